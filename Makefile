@@ -1,0 +1,52 @@
+PYTHON ?= python3
+BIN := .venv/bin
+C_SOURCES := $(wildcard kernels_c/*.c)
+
+.PHONY: install study lab test lint benchmarks reference notebooks clean
+
+install: .venv/installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# The extension is optional to pip, which hides a failed build; the import below does not.
+.venv/installed: pyproject.toml $(wildcard kernels_c/*.*) | $(BIN)/python
+	rm -f analysis/syscost/_kernels*.so
+	$(BIN)/python -m pip install --quiet --editable ".[lab]"
+	@$(BIN)/python -c "import syscost._kernels" 2>/dev/null || { \
+		echo "The C kernels did not build. They need Linux, a C compiler and Python's headers."; \
+		echo "For the compiler's message: $(BIN)/python -m pip install -v -e ."; exit 1; }
+	touch $@
+
+.venv/installed-dev: pyproject.toml | .venv/installed
+	$(BIN)/python -m pip install --quiet --editable ".[lab,dev]"
+	touch $@
+
+study: install
+	$(BIN)/syscost study --out study
+
+lab: install
+	$(BIN)/python -m jupyterlab notebooks
+
+lint: install .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	for source in $(C_SOURCES); do \
+		$(CC) -O2 -std=gnu11 -Wall -Wextra -Werror -c $$source -o /dev/null || exit 1; done
+
+test: lint
+	$(BIN)/python -m pytest
+
+benchmarks: install
+	$(BIN)/python benchmarks/targets.py
+
+# Records data/reference on this machine, then redraws the committed notebooks from it.
+reference: install
+	$(BIN)/python -m syscost.publishing.refresh --measure
+
+notebooks: install
+	$(BIN)/python -m syscost.publishing.refresh
+
+clean:
+	rm -rf .venv build study analysis/*.egg-info analysis/syscost/_kernels*.so

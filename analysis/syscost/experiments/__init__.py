@@ -1,0 +1,1 @@
+"""Declares the experiments, schedules their rounds, and runs the worker."""

@@ -1,0 +1,29 @@
+"""What an experiment declares: its parameters, and the arms that each setting of them needs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from syscost.experiments.parameters import Parameter, make_grid
+from syscost.experiments.plan import Check, Group
+from syscost.host.description import Host
+from syscost.run import Params
+
+
+class Unavailable(Exception):
+    """This machine cannot run one point. The message has the reason and the remedy."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    summary: str
+    parameters: Sequence[Parameter]
+    # The arms of one point.
+    groups: Callable[[Params, Host], list[Group]]
+    # Settings to points; the place for rules that span parameters.
+    grid: Callable[[Sequence[Parameter], dict[str, list[Any]]], list[Params]] = make_grid
+    # Completes the points with what must be measured first, given the host and a CPU.
+    calibrate: Callable[[list[Params], Host, int], list[Params]] = lambda grid, _host, _cpu: grid
+    checks: Callable[[list[Params], Host], list[Check]] = lambda _grid, _host: []
+    provenance: Callable[[Params], str] = lambda _params: "measured"

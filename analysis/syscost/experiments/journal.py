@@ -1,0 +1,34 @@
+"""Keeps each finished round on disk, so that a sweep can be stopped, watched and resumed."""
+
+from pathlib import Path
+
+from syscost.errors import SyscostError
+from syscost.files import check_writable
+from syscost.run import Run, load_run, save_run
+
+
+class Journal:
+    """An unfinished run lives beside its destination, as an ordinary run file."""
+
+    def __init__(self, destination: Path) -> None:
+        check_writable(destination)
+        self.destination = destination
+        self.partial = destination.with_name(destination.name + ".partial")
+
+    def earlier(self) -> Run:
+        for path in (self.partial, self.destination):
+            if path.exists():
+                return load_run(path)
+        raise SyscostError(f"Cannot resume: there is no {self.destination} or {self.partial.name}.")
+
+    def record(self, run: Run) -> None:
+        save_run(run, self.partial)
+
+    def close(self, run: Run) -> Path:
+        """Returns where the run is. An unfinished run never replaces an existing file."""
+        if not run.complete and self.destination.exists():
+            self.record(run)
+            return self.partial
+        save_run(run, self.destination)
+        self.partial.unlink(missing_ok=True)
+        return self.destination

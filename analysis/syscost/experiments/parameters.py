@@ -1,0 +1,77 @@
+"""Turns users' settings into a checked grid of points."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from syscost.errors import SyscostError, unknown_name
+from syscost.run import Params
+
+MAX_POINTS = 5000
+
+Parser = Callable[[object], Any]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    parse: Parser
+    default: Sequence[Any]
+    help: str
+
+
+def one_of(*choices: str) -> Parser:
+    def parse(value: object) -> str:
+        word = str(value).strip().lower()
+        if word not in choices:
+            raise unknown_name("value", value, choices)
+        return word
+
+    return parse
+
+
+def between(parse_value: Callable[[object], float], low: int, high: int) -> Parser:
+    def parse(value: object) -> float:
+        number = parse_value(value)
+        if not low <= number <= high:
+            raise SyscostError(f"{value!r} is outside the range {low:,} to {high:,}")
+        return number
+
+    return parse
+
+
+def _split(value: object) -> list[object]:
+    if isinstance(value, str):
+        if re.search(r"\d,0\d", value):
+            raise SyscostError(f"commas in {value!r} separate values; write 1000, not 1,000")
+        return list(value.split(","))
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def parse_settings(
+    parameters: Sequence[Parameter], settings: Mapping[str, object]
+) -> dict[str, list[Any]]:
+    """The given settings, each as a list of distinct, checked values."""
+    known = {parameter.name: parameter for parameter in parameters}
+    parsed = {}
+    for name, value in settings.items():
+        if name not in known:
+            raise unknown_name("parameter", name, known)
+        try:
+            parsed[name] = list(dict.fromkeys(map(known[name].parse, _split(value))))
+        except SyscostError as error:
+            raise SyscostError(f"Bad {name}: {str(error).rstrip('.')}.") from None
+        if not parsed[name]:
+            raise SyscostError(f"Bad {name}: it has no values.")
+    return parsed
+
+
+def make_grid(parameters: Sequence[Parameter], parsed: Mapping[str, list[Any]]) -> list[Params]:
+    """Every combination of the values. The last parameter changes fastest."""
+    axes = {p.name: parsed.get(p.name, p.default) for p in parameters}
+    if (size := math.prod(map(len, axes.values()))) > MAX_POINTS:
+        raise SyscostError(f"The grid has {size:,} points, and the limit is {MAX_POINTS:,}.")
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]

@@ -1,0 +1,87 @@
+"""Checks a user's request, and turns it into points and groups."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from syscost.errors import SyscostError
+from syscost.experiments.catalog import find_experiment
+from syscost.experiments.declaration import Experiment, Unavailable
+from syscost.experiments.pages import check_memory
+from syscost.experiments.parameters import Parser, between, parse_settings
+from syscost.experiments.plan import Group, regions_of
+from syscost.extension import require_extension
+from syscost.host.description import SOFTWARE_EMULATOR, Host, describe_host
+from syscost.host.limits import choose_cpu
+from syscost.run import Params, Point
+from syscost.units import parse_count, parse_number
+
+DEFAULT_BUDGET_S = 18.0
+DEFAULT_ROUNDS = 9
+
+
+@dataclass(frozen=True)
+class Request:
+    experiment: Experiment
+    settings: dict[str, list[Any]]
+    grid: list[Params]
+    budget_s: float
+    rounds: int
+    cpu: int
+    host: Host
+
+
+def _option(name: str, parse: Parser, value: object) -> Any:
+    try:
+        return parse(value)
+    except SyscostError as error:
+        raise SyscostError(f"Bad {name}: {error}.") from None
+
+
+def make_request(
+    name: str,
+    settings: Mapping[str, object],
+    budget: float | None = None,
+    rounds: int = DEFAULT_ROUNDS,
+    cpu: int | None = None,
+) -> Request:
+    """Refuses bad input, and a grid beyond the memory, without running anything."""
+    experiment = find_experiment(name)
+    parsed = parse_settings(experiment.parameters, settings)
+    grid = experiment.grid(experiment.parameters, parsed)
+    rounds = _option("rounds", between(parse_count, 1, 200), rounds)
+    if budget is None:
+        budget = DEFAULT_BUDGET_S * rounds / DEFAULT_ROUNDS
+    budget_s = _option("budget", between(parse_number, 0, 3600), budget)
+    if not budget_s:
+        raise SyscostError("Bad budget: it must be more than 0 seconds.")
+
+    require_extension()
+    cpu = choose_cpu(None if cpu is None else _option("cpu", parse_count, cpu))
+    request = Request(experiment, parsed, grid, budget_s, rounds, cpu, describe_host(cpu))
+    check_memory(regions_of(declare(request, grid)[1]))
+    return request
+
+
+def declare(request: Request, grid: list[Params]) -> tuple[list[Point], list[Group]]:
+    """The points of a grid, then the experiment's checks, and the groups that time them all."""
+    experiment, host = request.experiment, request.host
+    names = [parameter.name for parameter in experiment.parameters]
+    points: list[Point] = []
+    groups: list[Group] = []
+
+    def add(params: Params, role: str, own: list[Group], unavailable: str | None = None) -> None:
+        emulator = host["hypervisor"] == SOFTWARE_EMULATOR
+        provenance = "simulated" if emulator else experiment.provenance(params)
+        shown = {name: params[name] for name in names if name in params}
+        groups.extend(replace(group, point=len(points)) for group in own)
+        points.append(Point(shown, provenance, role, unavailable))
+
+    for params in grid:
+        try:
+            add(params, "result", experiment.groups(params, host))
+        except Unavailable as reason:
+            add(params, "result", [], str(reason))
+    for check in experiment.checks(grid, host):
+        add(check.params, check.role, check.groups)
+    return points, groups

@@ -1,0 +1,94 @@
+"""Runs one round in a freshly exec'd process that loads the extension and nothing else.
+
+That keeps Jupyter's threads out of the flushes, contains crashes and seccomp filters, and
+lets an interrupt end the timing at once.
+"""
+
+import importlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import IO
+
+from syscost.errors import SyscostError
+from syscost.experiments.plan import Group, Visit, Waiting
+from syscost.experiments.wire import Records, decode_records, encode_plan
+from syscost.extension import require_extension
+
+_TICK_S = 0.25
+_BOOTSTRAP = """\
+import sys
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+name, path = "syscost._kernels", sys.argv[1]
+sys.path.append(sys.argv[2])
+kernels = ExtensionFileLoader(name, path).create_module(ModuleSpec(name, None, origin=path))
+sys.exit(kernels.lib.sc_run_round())
+"""
+
+
+class WorkerError(SyscostError):
+    """The worker ended without finishing its round."""
+
+
+def worker_command() -> list[str]:
+    extension = require_extension().__file__
+    cffi_folder = Path(str(importlib.import_module("_cffi_backend").__file__)).parent
+    return [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, str(extension), str(cffi_folder)]
+
+
+def _memory_file(name: str) -> IO[bytes]:
+    # Unlike a pipe, it never wakes this process while the worker is timing.
+    return os.fdopen(os.memfd_create(name), "w+b")
+
+
+def run_worker(
+    groups: Sequence[Group],
+    visits: Sequence[Visit],
+    cpu: int,
+    seed: int,
+    tick: Callable[[], None] = lambda: None,
+    waiting: Waiting | None = None,
+) -> Records:
+    command = worker_command()
+    process = {"cpu": cpu, "seed": seed, "parent": os.getpid(), **(vars(waiting) if waiting else {})}
+    with _memory_file("plan") as plan, _memory_file("records") as records:
+        plan.write(encode_plan(groups, visits, **process).encode())
+        plan.seek(0)
+        # In its own process group, so that Ctrl-C reaches only this process, which cleans up.
+        with subprocess.Popen(
+            command, stdin=plan, stdout=records, stderr=subprocess.PIPE, process_group=0
+        ) as worker:
+            try:
+                complaint = _wait(worker, tick)
+            finally:
+                worker.kill()
+                worker.wait()
+        if worker.returncode:
+            raise WorkerError(_describe_failure(worker.returncode, complaint))
+        records.seek(0)
+        try:
+            return decode_records(records.read())
+        except ValueError as error:
+            raise WorkerError(f"The worker's records are unreadable: {error}.") from None
+
+
+def _wait(worker: "subprocess.Popen[bytes]", tick: Callable[[], None]) -> str:
+    while True:
+        try:
+            return worker.communicate(timeout=_TICK_S)[1].decode(errors="replace").strip()
+        except subprocess.TimeoutExpired:
+            tick()
+
+
+def _describe_failure(status: int, complaint: str) -> str:
+    if status > 0:
+        return f"The worker failed: {complaint or f'exit status {status}'}."
+    hints = {
+        -signal.SIGKILL: " The kernel does that when memory runs out.",
+        -signal.SIGSYS: " A sandbox forbids one of its syscalls.",
+    }
+    name = signal.strsignal(-status)
+    return f"The worker was ended by signal {-status} ({name}).{hints.get(status, '')}"

@@ -1,0 +1,1 @@
+"""Describes a machine and what it can do."""

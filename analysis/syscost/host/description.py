@@ -1,0 +1,130 @@
+"""The host that a run records. Runs get published, so it holds no host name, user or path."""
+
+import mmap
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+from syscost.extension import find_extension
+from syscost.host.limits import cpu_quota
+from syscost.host.procfs import (
+    ROOT,
+    meminfo_bytes,
+    parse_fields,
+    read_choice,
+    read_integer,
+    read_text,
+)
+from syscost.units import parse_size
+from syscost.version import VERSION
+
+Host = dict[str, Any]
+
+SOFTWARE_EMULATOR = "QEMU TCG"
+_HYPERVISORS = {
+    "KVMKVMKVM": "KVM",
+    "TCGTCGTCGTCG": SOFTWARE_EMULATOR,
+    "Microsoft Hv": "Hyper-V",
+    "VMwareVMware": "VMware",
+    "XenVMMXenVMM": "Xen",
+    "VBoxVBoxVBox": "VirtualBox",
+}
+# The rest of the kernel's command line may name disks, addresses and hosts.
+_BOOT_PARAMETERS = (
+    *("mitigations", "pti", "nopti", "kpti", "nopcid", "noinvpcid", "spectre", "nospectre"),
+    *("spec_", "nospec_", "retbleed", "mds", "l1tf", "tsx", "tsa", "mmio_stale_data", "nosmt"),
+    *("transparent_hugepage", "hugepages", "default_hugepagesz", "nohz", "isolcpus", "preempt"),
+)
+
+
+def describe_host(cpu: int, root: Path = ROOT) -> Host:
+    """This machine as `cpu` sees it. What cannot be read is None."""
+    info = _cpuinfo(cpu, root)
+    # Only x86 has `flags`; arm64 reveals KPTI in the kernel log alone.
+    flags = set(info["flags"].split()) if "flags" in info else None
+    status = parse_fields(read_text(root / "proc/self/status"))
+    thp = root / "sys/kernel/mm/transparent_hugepage"
+    vulnerabilities = root / "sys/devices/system/cpu/vulnerabilities"
+    clocksource = root / "sys/devices/system/clocksource/clocksource0/current_clocksource"
+    return {
+        "cpu": _identity(info),
+        "architecture": platform.machine(),
+        "cpus": os.cpu_count(),
+        "cpu_quota": cpu_quota(root),
+        "caches": _caches(cpu, root),
+        "memory_bytes": meminfo_bytes("MemTotal", root),
+        "page_bytes": mmap.PAGESIZE,
+        "kernel": platform.release(),
+        "boot_parameters": _boot_parameters(root),
+        "mitigations": {path.name: read_text(path) for path in sorted(vulnerabilities.glob("*"))},
+        "pti": None if flags is None else "pti" in flags,
+        "pcid": None if flags is None else "pcid" in flags,
+        "invpcid": None if flags is None else "invpcid" in flags,
+        "thp": {
+            "enabled": read_choice(thp / "enabled"),
+            "defrag": read_choice(thp / "defrag"),
+            "page_bytes": read_integer(thp / "hpage_pmd_size"),
+            "disabled_for_process": status.get("THP_enabled") == "0",
+        },
+        "hugetlb_page_bytes": meminfo_bytes("Hugepagesize", root),
+        "seccomp": status.get("Seccomp", "0") != "0",
+        "clocksource": read_text(clocksource),
+        "hypervisor": _hypervisor(flags, root),
+        "compiler": _compiled_text("sc_compiler"),
+        "compiler_flags": _compiled_text("sc_compiler_flags"),
+        "python": platform.python_version(),
+        "syscost": VERSION,
+    }
+
+
+def _cpuinfo(cpu: int, root: Path) -> dict[str, str]:
+    stanzas = [parse_fields(s) for s in (read_text(root / "proc/cpuinfo") or "").split("\n\n")]
+    return next((s for s in stanzas if s.get("processor") == str(cpu)), stanzas[0])
+
+
+def _identity(info: dict[str, str]) -> dict[str, str | None]:
+    return {
+        "name": info.get("model name"),
+        "vendor": info.get("vendor_id") or info.get("CPU implementer"),
+        "family": info.get("cpu family") or info.get("CPU architecture"),
+        "model": info.get("model") or info.get("CPU part"),
+        "stepping": info.get("stepping") or info.get("CPU revision"),
+        "microcode": info.get("microcode"),
+    }
+
+
+def _caches(cpu: int, root: Path) -> list[dict[str, Any]]:
+    """The caches that hold data, smallest first."""
+    return [
+        {
+            "level": read_integer(folder / "level"),
+            "bytes": parse_size(size),
+            "ways": read_integer(folder / "ways_of_associativity"),
+            "line_bytes": read_integer(folder / "coherency_line_size"),
+        }
+        for folder in sorted(root.glob(f"sys/devices/system/cpu/cpu{cpu}/cache/index*"))
+        if read_text(folder / "type") != "Instruction" and (size := read_text(folder / "size"))
+    ]
+
+
+def _boot_parameters(root: Path) -> list[str]:
+    words = (read_text(root / "proc/cmdline") or "").partition(" -- ")[0].split()
+    return [word for word in words if word.startswith(_BOOT_PARAMETERS) and "/" not in word]
+
+
+def _hypervisor(flags: set[str] | None, root: Path) -> str | None:
+    if signature := _compiled_text("sc_hypervisor"):
+        return _HYPERVISORS.get(signature, signature)
+    if kind := read_text(root / "sys/hypervisor/type"):
+        return kind.capitalize()
+    if flags is None:
+        return None
+    return "unidentified" if "hypervisor" in flags else "none"
+
+
+def _compiled_text(function: str) -> str | None:
+    extension = find_extension()
+    if extension is None:
+        return None
+    return str(extension.ffi.string(getattr(extension.lib, function)()).decode(errors="replace"))

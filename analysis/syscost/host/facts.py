@@ -1,0 +1,42 @@
+"""Answers read from a host description, which may be recorded, published or partial."""
+
+from typing import Any
+
+from syscost.units import MIB
+
+_SAME_MACHINE = ("cpu", "architecture", "caches", "kernel", "mitigations", "pti", "pcid")
+
+
+def cache_bytes(host: dict[str, Any]) -> dict[str, int]:
+    """The data caches that are known, named `l1`, `l2` and `llc`."""
+    sizes = {cache["level"]: cache["bytes"] for cache in host.get("caches", [])}
+    named = {f"l{level}": sizes[level] for level in (1, 2) if level in sizes}
+    return named | ({"llc": sizes[3]} if 3 in sizes else {})
+
+
+def base_page_bytes(host: dict[str, Any]) -> int:
+    return int(host.get("page_bytes") or 4096)
+
+
+def page_bytes(host: dict[str, Any], pages: str) -> int:
+    if pages == "base":
+        return base_page_bytes(host)
+    known = host.get("thp", {}).get("page_bytes") if pages == "thp" else None
+    return int(known or host.get("hugetlb_page_bytes") or 2 * MIB)
+
+
+def differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    """What tells two hosts apart, among the things that change these costs."""
+    return [key for key in _SAME_MACHINE if first.get(key) != second.get(key)]
+
+
+def host_line(host: dict[str, Any]) -> str:
+    """A host in one line, such as `AMD EPYC, Linux 6.12, KVM guest, PTI off`."""
+    parts = [host.get("cpu", {}).get("name") or host.get("architecture") or "unknown CPU"]
+    if host.get("kernel"):
+        parts.append(f"Linux {host['kernel']}")
+    if host.get("hypervisor") not in (None, "none"):
+        parts.append(f"{host['hypervisor']} guest")
+    if host.get("pti") is not None:
+        parts.append(f"PTI {'on' if host['pti'] else 'off'}")
+    return ", ".join(parts)

@@ -1,0 +1,89 @@
+"""The memory and CPU time that this process may use, cgroups included."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from syscost.errors import SyscostError
+from syscost.host.procfs import ROOT, meminfo_bytes, parse_fields, read_integer, read_text
+
+# Limit file, usage file, and the prefix of memory.stat's figures for the whole subtree.
+_MEMORY_FILES = [
+    ("memory.max", "memory.current", ""),
+    ("memory.high", "memory.current", ""),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+]
+
+
+class Headroom(NamedTuple):
+    bytes: int
+    limited_by: str
+
+
+def choose_cpu(wanted: int | None = None) -> int:
+    """By default the last CPU allowed, since the first tends to take the most interrupts."""
+    allowed = sorted(os.sched_getaffinity(0))
+    if wanted is not None and wanted not in allowed:
+        raise SyscostError(f"CPU {wanted} is not one that this process may use: {allowed}.")
+    return allowed[-1] if wanted is None else wanted
+
+
+def _cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
+    """This process's cgroup and its visible ancestors, under version 1 and version 2."""
+    paths = {}
+    for line in (read_text(root / "proc/self/cgroup") or "").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            paths["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+
+    for line in (read_text(root / "proc/self/mountinfo") or "").splitlines():
+        mount, _, filesystem = line.partition(" - ")
+        kind, *_, options = filesystem.split()
+        if kind not in paths or (kind == "cgroup" and controller not in options.split(",")):
+            continue
+        # A container sees its own cgroup at the mount point, whatever its full path is.
+        mounted_from, mount_point = mount.split()[3:5]
+        own = paths[kind]
+        inside = own.relative_to(mounted_from) if own.is_relative_to(mounted_from) else Path()
+        for folder in (inside, *inside.parents):
+            yield root / mount_point.lstrip("/") / folder
+
+
+def memory_headroom(root: Path = ROOT) -> Headroom | None:
+    """The tightest of the machine's available memory and every cgroup's unused allowance."""
+    found = []
+    if (available := meminfo_bytes("MemAvailable", root)) is not None:
+        found.append(Headroom(available, "the machine's available memory"))
+    for folder in _cgroup_folders("memory", root):
+        stat = parse_fields(read_text(folder / "memory.stat"), " ")
+        for limit_file, usage_file, prefix in _MEMORY_FILES:
+            if (limit := read_integer(folder / limit_file)) is None:
+                continue
+            reclaimable = sum(int(stat.get(f"{prefix}{s}_file", 0)) for s in ("active", "inactive"))
+            used = max((read_integer(folder / usage_file) or 0) - reclaimable, 0)
+            found.append(Headroom(max(limit - used, 0), f"the cgroup limit {limit_file}"))
+    return min(found, default=None)
+
+
+def cpu_quota(root: Path = ROOT) -> float | None:
+    """The tightest cgroup quota, in CPUs; None without one."""
+    quotas = []
+    for folder in _cgroup_folders("cpu", root):
+        version_1 = [read_text(folder / f"cpu.cfs_{name}_us") or "" for name in ("quota", "period")]
+        quota, period = (read_text(folder / "cpu.max") or "").split() or version_1
+        if quota.isdigit() and period.isdigit():
+            quotas.append(int(quota) / int(period))
+    return min(quotas, default=None)
+
+
+def throttled_periods(root: Path = ROOT) -> int:
+    """How often a CPU quota has paused this process's cgroups so far."""
+    stats = (read_text(folder / "cpu.stat") for folder in _cgroup_folders("cpu", root))
+    return sum(int(parse_fields(stat, " ").get("nr_throttled", 0)) for stat in stats)
+
+
+def stolen_seconds(cpu: int, root: Path = ROOT) -> float | None:
+    """Time for which the hypervisor admits to having run something else on `cpu`."""
+    ticks = parse_fields(read_text(root / "proc/stat"), " ").get(f"cpu{cpu}", "").split()
+    return int(ticks[7]) / os.sysconf("SC_CLK_TCK") if len(ticks) > 7 else None

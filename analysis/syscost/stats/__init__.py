@@ -1,0 +1,1 @@
+"""Samples to estimates, with intervals and warnings. Pure functions."""

@@ -1,0 +1,32 @@
+"""Grades each block by what disturbed it."""
+
+from enum import IntEnum
+
+import numpy as np
+import pandas as pd
+
+# The canary doubles beside a busy sibling thread, and wanders by a few percent when alone.
+_CANARY_LIMIT = 1.15
+_CANARY_FLOOR_QUANTILE = 0.02
+
+
+class Grade(IntEnum):
+    QUIET = 0
+    # Another thread, perhaps another guest's, shared the physical core.
+    CONTENDED = 1
+    # Another process took the CPU.
+    PREEMPTED = 2
+
+
+def grade_blocks(samples: pd.DataFrame) -> "pd.Series[int]":
+    """The canary's floor is pooled over the whole run: one round may never have been quiet."""
+    grades = pd.Series(int(Grade.QUIET), index=samples.index)
+    if "canary_ns" in samples:
+        # In cycles where they are known, so that a change of clock speed is not contention.
+        khz = samples.groupby(["round", "point"])["khz"].transform("median")
+        canary = samples["canary_ns"] * (khz if khz.notna().any() else 1)
+        floor = np.nanquantile(canary, _CANARY_FLOOR_QUANTILE)
+        grades[canary > _CANARY_LIMIT * floor] = int(Grade.CONTENDED)
+    if "preemptions" in samples:
+        grades[samples["preemptions"] > 0] = int(Grade.PREEMPTED)
+    return grades

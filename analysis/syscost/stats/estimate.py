@@ -1,0 +1,102 @@
+"""The one estimate type, and its interval."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtr
+
+from syscost.units import format_number
+
+# Six is the fewest rounds whose range holds their median with 95% confidence.
+MIN_ROUNDS = 6
+# What the 2nd to 8th of nine rounds give. The margin over 95% pays for interpolating.
+_COVERAGE = 0.96
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with a 95% interval. Whatever is unknown is None, never zero."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    @classmethod
+    def of(cls, *numbers: Any) -> "Estimate":
+        """From a value and perhaps its bounds, where NaN means unknown."""
+        return cls(*(None if n is None or not math.isfinite(n) else float(n) for n in numbers))
+
+    def map(self, monotonic: Callable[[float], float]) -> "Estimate":
+        if self.value is None:
+            return self
+        if self.low is None or self.high is None:
+            return Estimate.of(monotonic(self.value))
+        return Estimate.of(monotonic(self.value), *sorted(map(monotonic, (self.low, self.high))))
+
+    def contains(self, number: float) -> bool:
+        """Whether the interval allows `number`. Without bounds, it allows anything."""
+        return self.low is None or self.high is None or self.low <= number <= self.high
+
+    def to_json(self) -> dict[str, Any]:
+        return {"value": self.value, "low": self.low, "high": self.high}
+
+    def __format__(self, spec: str) -> str:
+        """`344 (343 to 346)`; a format spec applies to all three numbers."""
+        if self.value is None:
+            return "unknown"
+
+        def show(number: float) -> str:
+            return format(number, spec) if spec else format_number(number)
+
+        if self.low is None or self.high is None:
+            return show(self.value)
+        return f"{show(self.value)} ({show(self.low)} to {show(self.high)})"
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+@functools.cache
+def _rank_of_bound(count: int) -> float:
+    """How far in from each end of the sorted values the bounds lie, counting from 0.
+
+    The sign test gives exact coverage at whole ranks. Between them this interpolates as
+    Hettmansperger and Sheather (1986) do, so that one lost round does not double the width.
+    """
+    coverage = 1 - 2 * bdtr(np.arange(count // 2 + 1), count, 0.5)
+    rank = int(np.sum(coverage >= _COVERAGE))
+    excess = (coverage[rank - 1] - _COVERAGE) / (coverage[rank - 1] - coverage[rank])
+    return float(rank - 1 + (count - rank) * excess / (rank + (count - 2 * rank) * excess))
+
+
+def across_rounds(values: Iterable[float]) -> Estimate:
+    """The median of independent rounds, with an interval that assumes no distribution."""
+    ordered = np.sort([value for value in values if math.isfinite(value)])
+    count = len(ordered)
+    if count < MIN_ROUNDS:
+        return Estimate.of(np.median(ordered)) if count else Estimate()
+    rank = _rank_of_bound(count)
+    return Estimate.of(*np.interp([(count - 1) / 2, rank, count - 1 - rank], range(count), ordered))
+
+
+def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
+    """`first` minus `second`, measured apart. Each bound combines the two that pull its way."""
+    if first.value is None or second.value is None:
+        return Estimate()
+    value = first.value - second.value
+    if first.low is None or first.high is None or second.low is None or second.high is None:
+        return Estimate(value)
+    return Estimate(
+        value,
+        value - math.hypot(first.value - first.low, second.high - second.value),
+        value + math.hypot(first.high - first.value, second.value - second.low),
+    )
+
+
+def throughput_loss(overhead: float) -> float:
+    """Overhead is added time over the baseline's; this is the share of work no longer done."""
+    return overhead / (1 + overhead) if overhead > -1 else math.nan

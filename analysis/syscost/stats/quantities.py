@@ -1,0 +1,47 @@
+"""Defines each reported quantity in terms of arms."""
+
+from syscost.run import Run
+from syscost.stats.flush_checks import FlushCheck
+from syscost.stats.rounds import Blocks, PerRound
+
+
+def _treatment_effect(run: Run, blocks: Blocks, checks: dict[str, FlushCheck], metric: str) -> PerRound:
+    """Treated minus control, except where the two calls differ in more than the treatment."""
+    effect = blocks.difference("treated", "control", metric)
+    empty_loop = next((i for i, p in enumerate(run.points) if p.role == "empty-loop"), None)
+    if empty_loop is None:
+        return effect
+
+    def under(treatment: str) -> set[int]:
+        return {i for i, p in run.results.items() if p.params["treatment"] == treatment}
+
+    lossy = {pages for pages, check in checks.items() if check.control_flushes}
+    with_inert = set(blocks.graded[blocks.graded["arm"] == "inert"].index.get_level_values("point"))
+    substituted = {i for i in under("flush") & with_inert if run.points[i].params["pages"] in lossy}
+    own_difference = effect.shared_from(empty_loop, substituted | under("placebo"))
+    if substituted:
+        effect = effect.replacing(substituted, blocks.difference("treated", "inert", metric))
+    if metric == "hot_ns":
+        return effect  # The calls themselves lie outside the timed chase.
+    return effect.replacing(substituted | under("placebo"), effect - own_difference)
+
+
+def per_round_quantities(run: Run, blocks: Blocks, checks: dict[str, FlushCheck]) -> dict[str, PerRound]:
+    """Every quantity that the run's arms allow, per iteration."""
+    arms = set(run.samples["arm"].unique())
+    ns = blocks.level("plain")
+    found = {"ns": ns, "cycles": blocks.in_cycles(ns)}
+    if "packed" in arms:
+        translation = blocks.difference("plain", "packed")
+        found |= {"translation_ns": translation, "translation_cycles": blocks.in_cycles(translation)}
+    if "treated" in arms:
+        added = _treatment_effect(run, blocks, checks, "elapsed_ns")
+        found |= {
+            "added_ns": added,
+            "added_cycles": blocks.in_cycles(added),
+            "refill_ns": _treatment_effect(run, blocks, checks, "hot_ns"),
+            "overhead": added / ns,
+        }
+        if "base" in arms:
+            found["overhead_vs_base"] = (added + blocks.difference("plain", "base")) / blocks.level("base")
+    return {name: quantity.only(set(run.results)) for name, quantity in found.items()}

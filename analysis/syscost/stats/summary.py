@@ -1,0 +1,98 @@
+"""A run's estimates, one row per point: the table that every fit and chart reads."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from syscost.footprint import bytes_between_calls
+from syscost.run import Params, Run
+from syscost.stats.blocks import Grade
+from syscost.stats.estimate import Estimate, throughput_loss
+from syscost.stats.flush_checks import FlushCheck, check_flushes
+from syscost.stats.quality import warnings_for
+from syscost.stats.quantities import per_round_quantities
+from syscost.stats.rounds import Blocks
+from syscost.stats.row import Row
+
+_NO_CYCLES = "the clock speed was not recorded"
+_WHY_UNKNOWN = {
+    "refill_ns": "there are no hot pages to time",
+    "overhead_vs_base": "this row is on base pages",
+    "cycles": _NO_CYCLES,
+    "added_cycles": _NO_CYCLES,
+    "translation_cycles": _NO_CYCLES,
+}
+_NO_SAMPLES = "no round measured it"
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    experiment: str
+    host: dict[str, Any]
+    rows: list[Row]
+    warnings: list[str]
+    credit: str | None = None
+    flush_checks: dict[str, FlushCheck] = field(default_factory=dict)
+    # Columns point, round, quantity and value, for the rounds behind the estimates.
+    per_round: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def provenance(self) -> str:
+        return " and ".join(sorted({row.provenance for row in self.rows})) or "not measured"
+
+    @functools.cached_property
+    def table(self) -> pd.DataFrame:
+        """Indexed by point. An estimate `x` becomes the columns `x`, `x_low` and `x_high`."""
+        return pd.DataFrame(
+            [row.flat() for row in self.rows], pd.Index([r.point for r in self.rows], name="point")
+        )
+
+
+def _with_footprint(experiment: str, params: Params) -> Params:
+    if experiment != "sweep":
+        return params
+    shape = (params[key] for key in ("reads", "wss", "stride", "pattern"))
+    return params | {"bytes_between_calls": bytes_between_calls(*shape)}
+
+
+def with_derived(experiment: str, estimates: dict[str, Estimate]) -> dict[str, Estimate]:
+    derived = {}
+    if experiment == "sweep":
+        derived["syscalls_per_s"] = estimates["ns"].map(lambda ns: 1e9 / ns)
+    if "overhead" in estimates:
+        derived["throughput_loss"] = estimates["overhead"].map(throughput_loss)
+    return estimates | derived
+
+
+def summarise(run: Run) -> Summary:
+    if run.samples.empty:
+        return Summary(run.experiment, run.host, [], warnings_for(run, [], {}), run.credit)
+    blocks = Blocks(run.samples)
+    checks = check_flushes(run, blocks)
+    quantities = per_round_quantities(run, blocks, checks)
+    estimates = {name: quantity.estimates() for name, quantity in quantities.items()}
+    used = pd.concat([q.trusted().assign(quantity=name) for name, q in quantities.items()])
+    worst = used.groupby("point")["grade"].max()
+    rounds = used.groupby(["point", "quantity"]).size().groupby("point").min()
+
+    rows = []
+    for number in sorted(estimates["ns"]):
+        point = run.points[number]
+        own = {name: by_point.get(number, Estimate()) for name, by_point in estimates.items()}
+        unknown = [name for name, estimate in own.items() if estimate.value is None]
+        rows.append(
+            Row(
+                point=number,
+                params=_with_footprint(run.experiment, point.params),
+                provenance=point.provenance,
+                estimates=with_derived(run.experiment, own),
+                why_unknown={name: _WHY_UNKNOWN.get(name, _NO_SAMPLES) for name in unknown},
+                rounds=int(rounds[number]),
+                conditions=Grade(worst[number]).name.lower(),
+            )
+        )
+    per_round = used[["point", "round", "quantity", "value"]].sort_values(["point", "round"])
+    warnings = warnings_for(run, rows, checks)
+    return Summary(run.experiment, run.host, rows, warnings, run.credit, checks, per_round)

@@ -1,0 +1,25 @@
+name: syscost
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - c-compiler
+  - jupyterlab
+  - numpy
+  - scipy
+  - pandas
+  - altair
+  - cffi
+  - click
+  - ipykernel
+  - nbclient
+  - nbconvert
+  - nbformat
+  - pillow
+  - pyarrow
+  - tqdm
+  - vl-convert-python<2
+  - pip
+  - pip:
+      - -e .

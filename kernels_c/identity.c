@@ -1,0 +1,40 @@
+/* Facts for the host description that only compiled code can give. */
+#include "syscost.h"
+
+#include <string.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+const char *sc_compiler(void)
+{
+#ifdef __clang__
+    return "clang " __clang_version__;
+#else
+    return "gcc " __VERSION__;
+#endif
+}
+
+const char *sc_compiler_flags(void)
+{
+#ifdef SC_FLAGS
+    return SC_FLAGS;
+#else
+    return "";
+#endif
+}
+
+/* The hypervisor's CPUID signature, or "" where there is none to read. */
+const char *sc_hypervisor(void)
+{
+    static char signature[13];
+#ifdef __x86_64__
+    unsigned eax, words[3];
+    __cpuid(1, eax, words[0], words[1], words[2]);
+    if (words[1] >> 31) {
+        __cpuid(0x40000000, eax, words[0], words[1], words[2]);
+        memcpy(signature, words, sizeof words);
+    }
+#endif
+    return signature;
+}

@@ -1,0 +1,152 @@
+/* Maps the memory that arms read, on the page size asked for, and checks what was granted. */
+#include "syscost.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+
+static struct sc_region **regions;
+static size_t region_count;
+
+size_t sc_base_page_bytes(void)
+{
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+void sc_declare_region(const char *line)
+{
+    struct sc_region *region = sc_allocate(NULL, 1, sizeof *region);
+    sc_word(line, "name", region->name, sizeof region->name);
+    sc_word(line, "pages", region->pages, sizeof region->pages);
+    region->page_bytes = sc_number(line, "page_bytes");
+    region->bytes = sc_number(line, "bytes");
+    if (!region->page_bytes || region->bytes % region->page_bytes)
+        sc_die("a region must be whole pages: %s", line);
+    regions = sc_allocate(regions, region_count + 1, sizeof *regions);
+    regions[region_count++] = region;
+}
+
+/* An inaccessible page on each side stops the kernel merging this mapping with a neighbour. */
+char *sc_map_guarded(size_t bytes, size_t alignment, int flags)
+{
+    size_t guard = sc_base_page_bytes(), reserved_bytes = bytes + alignment + 2 * guard;
+    char *reserved =
+        mmap(NULL, reserved_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (reserved == MAP_FAILED)
+        return NULL;
+    char *start = reserved + guard + (alignment - (uintptr_t)(reserved + guard) % alignment) % alignment;
+    char *end = start + bytes + guard;
+    if (start - guard > reserved)
+        munmap(reserved, (size_t)(start - guard - reserved));
+    munmap(end, (size_t)(reserved + reserved_bytes - end));
+    flags |= MAP_ANONYMOUS | MAP_FIXED;
+    return mmap(start, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED ? NULL : start;
+}
+
+/* The bytes of a region that /proc/self/smaps puts on huge pages; SIZE_MAX if unreadable. */
+static size_t granted_huge_bytes(const struct sc_region *region)
+{
+    FILE *smaps = fopen("/proc/self/smaps", "r");
+    if (!smaps)
+        return SIZE_MAX;
+    char *line = NULL;
+    size_t capacity = 0, total = 0, kib;
+    uintptr_t from, to, start = (uintptr_t)region->start;
+    bool inside = false;
+    while (getline(&line, &capacity, smaps) > 0) {
+        if (sscanf(line, "%" SCNxPTR "-%" SCNxPTR, &from, &to) == 2)
+            inside = from >= start && to <= start + region->bytes;
+        else if (inside && (sscanf(line, "AnonHugePages: %zu", &kib) == 1 ||
+                            sscanf(line, "Private_Hugetlb: %zu", &kib) == 1 ||
+                            sscanf(line, "Shared_Hugetlb: %zu", &kib) == 1))
+            total += kib * 1024;
+    }
+    free(line);
+    fclose(smaps);
+    return total;
+}
+
+static bool populate_huge(struct sc_region *region, bool transparent)
+{
+    if (transparent && madvise(region->start, region->bytes, MADV_HUGEPAGE))
+        return sc_refuse("the kernel has no transparent huge pages (%s)", strerror(errno));
+    /* Touching a hugetlb page beyond a cgroup's limit is a SIGBUS; populating is an error. */
+    if (madvise(region->start, region->bytes, MADV_POPULATE_WRITE) && errno != EINVAL)
+        return sc_refuse("huge pages could not be populated (%s)", strerror(errno));
+    for (size_t offset = 0; offset < region->bytes; offset += region->page_bytes)
+        region->start[offset] = 1;
+
+    region->huge_bytes = granted_huge_bytes(region);
+    if (transparent && region->huge_bytes < region->bytes) {
+        madvise(region->start, region->bytes, MADV_COLLAPSE);
+        region->huge_bytes = granted_huge_bytes(region);
+    }
+    if (region->huge_bytes == SIZE_MAX)
+        return sc_refuse("/proc/self/smaps is unreadable, so huge pages cannot be confirmed");
+    if (region->huge_bytes < region->bytes - region->bytes / 10)
+        return sc_refuse("the kernel granted %zu of %zu huge pages",
+                         region->huge_bytes / region->page_bytes,
+                         region->bytes / region->page_bytes);
+    return true;
+}
+
+static bool map_region(struct sc_region *region)
+{
+    bool hugetlb = strcmp(region->pages, "hugetlb") == 0;
+    region->start = sc_map_guarded(region->bytes, region->page_bytes,
+                                   MAP_PRIVATE | (hugetlb ? MAP_HUGETLB : 0));
+    if (!region->start)
+        return sc_refuse("%zu bytes of %s pages could not be mapped (%s)", region->bytes,
+                         region->pages, strerror(errno));
+    if (strcmp(region->pages, "base") == 0) {
+        madvise(region->start, region->bytes, MADV_NOHUGEPAGE);
+        /* Only for speed: the kernels write every page that they read. */
+        madvise(region->start, region->bytes, MADV_POPULATE_WRITE);
+        return true;
+    }
+    if (populate_huge(region, !hugetlb))
+        return true;
+    munmap(region->start, region->bytes);
+    region->start = NULL;
+    return false;
+}
+
+/* The region that `key` names in an arm's line, or NULL with the refusal noted. */
+struct sc_region *sc_open_region(const char *line, const char *key)
+{
+    for (size_t i = 0; i < region_count; i++) {
+        struct sc_region *region = regions[i];
+        if (!sc_is(line, key, region->name))
+            continue;
+        if (!region->start && !region->refusal[0] && !map_region(region))
+            snprintf(region->refusal, sizeof region->refusal, "%s", sc_refusal());
+        if (region->start)
+            return region;
+        sc_refuse("%s", region->refusal);
+        return NULL;
+    }
+    sc_die("the plan does not declare the %s region of: %s", key, line);
+}
+
+/* Backing is read again after the timing, because the kernel may split or merge pages. */
+void sc_report_regions(void)
+{
+    for (size_t i = 0; i < region_count; i++) {
+        const struct sc_region *region = regions[i];
+        size_t after = region->start ? granted_huge_bytes(region) : SIZE_MAX;
+        if (after != SIZE_MAX)
+            printf("{\"record\":\"region\",\"name\":\"%s\",\"pages\":\"%s\",\"bytes\":%zu,"
+                   "\"huge_before\":%zu,\"huge_after\":%zu}\n",
+                   region->name, region->pages, region->bytes, region->huge_bytes, after);
+    }
+}

@@ -1,0 +1,184 @@
+/* The `sweep` kernel: `reads` reads of a working set, a call, then a visit to each hot page.
+ * More reads mean fewer calls per second. The reads keep their place between calls. */
+#include "syscost.h"
+
+/* More entries than any TLB holds: a stream over more pages than this misses regardless. */
+#define BEYOND_ANY_TLB 8192
+/* A working set up to this size may live in a core's private caches. */
+#define PRIVATE_CACHE_BYTES (2u << 20)
+
+struct sweep {
+    struct sc_call call;
+    struct sc_toggle toggle;
+    struct sc_region *hot, *data;
+    uint64_t hot_pages, reads, work, hot_ticks;
+    bool chase, time_hot_pages;
+};
+
+/* `work` multiplies follow each read. Without them the loop runs at the speed of the memory
+ * bus, and its time follows whatever the machine's other tenants are doing. */
+static inline uint64_t stream(struct sc_region *data, uint64_t reads, uint64_t work)
+{
+    const char *start = data->start;
+    size_t offset = data->cursor, stride = data->spacing, end = data->nodes * stride;
+    uint64_t checksum = 0, one = 1;
+    while (reads--) {
+        checksum += sc_load(start + offset);
+        for (uint64_t step = work; step; step--) {
+            __asm__ volatile("" : "+r"(one), "+r"(checksum));
+            checksum *= one;
+        }
+        offset += stride;
+        if (offset == end)
+            offset = 0;
+    }
+    data->cursor = offset;
+    return checksum;
+}
+
+static uint64_t read_working_set(const struct sweep *sweep, uint64_t reads, uint64_t work)
+{
+    struct sc_region *data = sweep->data;
+    return sweep->chase ? sc_chase(data->start, &data->cursor, reads) : stream(data, reads, work);
+}
+
+static uint64_t call_and_revisit(struct sweep *sweep)
+{
+    const char *hot = sweep->hot ? sweep->hot->start : NULL;
+    uint64_t hot_pages = sweep->hot_pages, checksum = sc_make_call(&sweep->call);
+    size_t cursor = 0;
+    if (sweep->toggle.start)
+        sc_flip(&sweep->toggle);
+    if (!sweep->time_hot_pages)
+        return checksum + sc_chase(hot, &cursor, hot_pages);
+
+    uint64_t before = sc_ticks();
+    checksum += sc_chase(hot, &cursor, hot_pages);
+    sweep->hot_ticks += sc_ticks() - before;
+    return checksum;
+}
+
+static uint64_t run(uint64_t iterations, void *state)
+{
+    struct sweep *sweep = state;
+    uint64_t checksum = 0;
+    sweep->hot_ticks = 0;
+    while (iterations--) {
+        if (sweep->reads)
+            checksum += read_working_set(sweep, sweep->reads, sweep->work);
+        checksum += call_and_revisit(sweep);
+    }
+    return checksum;
+}
+
+/* Reads every `step` bytes once round the working set, at most `limit` times. */
+static void touch(const struct sc_region *data, size_t step, size_t limit)
+{
+    size_t end = data->nodes * data->spacing, offset = data->cursor / step * step;
+    for (size_t seen = 0; seen < end && limit--; seen += step) {
+        sc_load(data->start + offset);
+        offset = offset + step < end ? offset + step : 0;
+    }
+}
+
+/* A flush in one arm would otherwise be paid for by the next, which may take hundreds of
+ * iterations to revisit its whole working set. Both would miss, and the cost would vanish. */
+static void rewarm_working_set(const struct sweep *sweep)
+{
+    const struct sc_region *data = sweep->data;
+    size_t bytes = data->nodes * data->spacing, page_bytes = sc_base_page_bytes();
+    if (bytes <= PRIVATE_CACHE_BYTES) {
+        read_working_set(sweep, data->nodes, 0);
+        return;
+    }
+    if (sweep->chase || data->nodes <= BEYOND_ANY_TLB || bytes / page_bytes <= BEYOND_ANY_TLB)
+        touch(data, data->spacing > page_bytes ? data->spacing : page_bytes, BEYOND_ANY_TLB);
+    if (data->page_bytes > page_bytes)
+        touch(data, data->page_bytes, BEYOND_ANY_TLB);
+}
+
+/* The reads come first in an iteration, so a bare call leaves the TLB and the caches as a whole
+ * iteration of this arm would, at a fraction of the cost. */
+static void settle(void *state)
+{
+    struct sweep *sweep = state;
+    call_and_revisit(sweep);
+    if (sweep->data)
+        rewarm_working_set(sweep);
+    call_and_revisit(sweep);
+}
+
+/* Each word that is read holds its own offset. Unwritten pages would all be the zero page. */
+static void write_stream(struct sc_region *data, size_t nodes, size_t stride)
+{
+    if (data->nodes)
+        return;
+    for (size_t node = 0; node < nodes; node++)
+        *(uint64_t *)(data->start + node * stride) = node * stride;
+    data->nodes = nodes;
+    data->spacing = stride;
+}
+
+static bool open_working_set(struct sweep *sweep, const char *arm_line)
+{
+    if (!(sweep->data = sc_open_region(arm_line, "data")))
+        return false;
+    size_t wss = sc_number(arm_line, "wss"), stride = sc_number(arm_line, "stride");
+    if (!stride || stride % sizeof(uint64_t) || stride > wss || wss > sweep->data->bytes)
+        sc_die("the working set does not fit its stride or region in: %s", arm_line);
+    sweep->work = sc_number(arm_line, "work");
+    sweep->chase = sc_is(arm_line, "pattern", "chase");
+    if (sweep->chase)
+        sc_link_chain(sweep->data, wss / stride, stride);
+    else
+        write_stream(sweep->data, wss / stride, stride);
+
+    /* If another working set was read last, bring back what the caches would hold of this one. */
+    static const struct sc_region *read_last;
+    if (read_last != sweep->data)
+        for (uint64_t pass = sc_number(arm_line, "priming_passes"); pass; pass--)
+            touch(sweep->data, stride, SIZE_MAX);
+    read_last = sweep->data;
+    return true;
+}
+
+static bool setup(void *state, const char *arm_line)
+{
+    struct sweep *sweep = state;
+    if (!sc_open_call(&sweep->call, arm_line))
+        return false;
+    if (sc_has(arm_line, "toggle") && !sc_open_toggle(&sweep->toggle, arm_line))
+        return false;
+    if ((sweep->hot_pages = sc_number(arm_line, "hot_pages"))) {
+        if (!(sweep->hot = sc_open_region(arm_line, "hot")))
+            return false;
+        sc_link_chain(sweep->hot, sweep->hot_pages, sc_number(arm_line, "hot_spacing"));
+        sweep->time_hot_pages = sc_number(arm_line, "time_hot_pages");
+    }
+    sweep->reads = sc_number(arm_line, "reads");
+    return !sweep->reads || open_working_set(sweep, arm_line);
+}
+
+static void report(void *state, struct sc_metrics *metrics)
+{
+    const struct sweep *sweep = state;
+    if (sweep->time_hot_pages)
+        sc_record(metrics, "hot_ns", (int64_t)((double)sweep->hot_ticks * sc_ns_per_tick() + 0.5));
+}
+
+static void cleanup(void *state)
+{
+    struct sweep *sweep = state;
+    sc_close_call(&sweep->call);
+    sc_close_toggle(&sweep->toggle);
+}
+
+const struct sc_kernel sc_sweep_kernel = {
+    .name = "sweep",
+    .state_bytes = sizeof(struct sweep),
+    .setup = setup,
+    .run = run,
+    .settle = settle,
+    .report = report,
+    .cleanup = cleanup,
+};

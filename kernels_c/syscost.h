@@ -1,0 +1,173 @@
+/* The sampler, the kernels that it times, and the helpers that they share.
+ *
+ * One process runs one round: it reads a plan and writes records, both plain text
+ * (docs/formats.md). Nothing here knows about Python.
+ */
+#ifndef SYSCOST_H
+#define SYSCOST_H
+
+#define _GNU_SOURCE 1
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <time.h>
+
+#define SC_LINE_BYTES 64
+#define SC_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* round.c: run the plan on standard input, write records to standard output. */
+int sc_run_round(void);
+
+/* identity.c: what only the compiled code can tell about itself and the CPU. */
+const char *sc_compiler(void);
+const char *sc_compiler_flags(void);
+const char *sc_hypervisor(void);
+
+/* plan.c: a plan line is a verb followed by key=value words. */
+bool sc_has(const char *line, const char *key);
+bool sc_is(const char *line, const char *key, const char *word);
+uint64_t sc_number(const char *line, const char *key);
+void sc_word(const char *line, const char *key, char *word, size_t size);
+
+/* failure.c: sc_refuse notes why this machine cannot run an arm and returns false;
+ * sc_die ends the process, for a bad plan or a fault in the middle of timing. */
+bool sc_refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
+const char *sc_refusal(void);
+void sc_die(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));
+void *sc_allocate(void *old, size_t count, size_t size);
+
+/* metrics.c: the named numbers of an arm's blocks, one column per name. */
+struct sc_column {
+    const char *name;
+    int64_t *values;
+};
+struct sc_metrics {
+    struct sc_column *columns;
+    size_t column_count, capacity, blocks;
+};
+#define SC_MISSING INT64_MIN
+void sc_record(struct sc_metrics *metrics, const char *name, int64_t value);
+void sc_print_metrics(const struct sc_metrics *metrics);
+void sc_free_metrics(struct sc_metrics *metrics);
+
+/* A kernel is one timed loop. Only `setup` and `run` are required. */
+struct sc_kernel {
+    const char *name;
+    size_t state_bytes;
+    bool (*setup)(void *state, const char *arm_line);
+    /* Returns a checksum of the work, which keeps the loop alive and lets tests audit it. */
+    uint64_t (*run)(uint64_t iterations, void *state);
+    /* Before each block, restores what the previous arm may have evicted. */
+    void (*settle)(void *state);
+    /* After each block, records the kernel's own metrics for the latest `run`. */
+    void (*report)(void *state, struct sc_metrics *metrics);
+    void (*cleanup)(void *state);
+};
+extern const struct sc_kernel sc_call_kernel, sc_sweep_kernel, sc_reach_kernel;
+
+/* sampler.c: time a group of arms in interleaved blocks, and print their records. */
+void sc_sample(const char *sample_line, char *const *arm_lines, size_t arm_count);
+
+/* canary.c: two fixed loops that show the state of the core. */
+int64_t sc_time_canary(void);
+int64_t sc_estimate_khz(void);
+void sc_allow_waiting(int64_t patience_ns, int64_t quiet_cycles);
+int64_t sc_wait_for_quiet(void);
+
+/* random.c */
+void sc_seed(uint64_t seed);
+uint64_t sc_random_below(uint64_t bound);
+
+/* regions.c: named memory, mapped at first use and shared by arms for the whole round. */
+struct sc_region {
+    char name[64], pages[16];
+    size_t bytes, page_bytes;
+    char *start;
+    size_t huge_bytes;
+    char refusal[160];
+    /* The layout last written, so that arms which share it neither rebuild nor rewind it. */
+    size_t nodes, spacing, cursor;
+};
+void sc_declare_region(const char *line);
+struct sc_region *sc_open_region(const char *line, const char *key);
+void sc_report_regions(void);
+char *sc_map_guarded(size_t bytes, size_t alignment, int flags);
+size_t sc_base_page_bytes(void);
+
+/* chains.c: link `nodes` lines, `spacing` bytes apart, into one random cycle of offsets. */
+void sc_link_chain(struct sc_region *region, size_t nodes, size_t spacing);
+
+/* calls.c */
+enum sc_call_kind { SC_FUNCTION, SC_VDSO, SC_SYSCALL };
+struct sc_call {
+    enum sc_call_kind kind;
+    long number, descriptor;
+    uint64_t tag; /* an argument that the call ignores and the seccomp filter reads */
+    char buffer[SC_LINE_BYTES];
+};
+bool sc_open_call(struct sc_call *call, const char *arm_line);
+uint64_t sc_make_call(struct sc_call *call);
+void sc_close_call(struct sc_call *call);
+
+/* flush.c: an mprotect that invalidates the whole TLB, two entries, or none. */
+struct sc_toggle {
+    char *start;
+    size_t bytes;
+    int other_protection;
+    bool toggled;
+};
+bool sc_open_toggle(struct sc_toggle *toggle, const char *arm_line);
+void sc_flip(struct sc_toggle *toggle);
+void sc_close_toggle(struct sc_toggle *toggle);
+
+/* tax.c: a seccomp filter that works for as many steps as a call's tag asks. */
+bool sc_install_tax(void);
+uint64_t sc_tax_tag(uint64_t steps);
+
+/* clock.c */
+double sc_ns_per_tick(void);
+
+static inline int64_t sc_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+/* For timing part of an iteration. clock_gettime would touch about five pages of its
+ * own, and after a flush their misses would be charged to the loop. */
+static inline uint64_t sc_ticks(void)
+{
+#if defined(__x86_64__)
+    uint32_t low, high;
+    __asm__ volatile("lfence; rdtsc; lfence" : "=a"(low), "=d"(high) : : "memory");
+    return (uint64_t)high << 32 | low;
+#elif defined(__aarch64__)
+    uint64_t ticks;
+    __asm__ volatile("dsb ld; isb; mrs %0, cntvct_el0; isb" : "=r"(ticks) : : "memory");
+    return ticks;
+#else
+    return (uint64_t)sc_now_ns();
+#endif
+}
+
+/* Volatile, so that the compiler can neither drop nor merge the read. */
+static inline uint64_t sc_load(const char *address)
+{
+    return *(const volatile uint64_t *)address;
+}
+
+/* Follows a chain from `*cursor`; each read needs the one before it. */
+static inline uint64_t sc_chase(const char *start, size_t *cursor, uint64_t hops)
+{
+    uint64_t checksum = 0, offset = *cursor;
+    while (hops--) {
+        offset = sc_load(start + offset);
+        checksum += offset;
+    }
+    *cursor = offset;
+    return checksum;
+}
+
+#endif
