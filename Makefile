@@ -43,10 +43,10 @@ benchmarks: install
 
 # Records data/reference on this machine, then redraws the committed notebooks from it.
 reference: install
-	$(BIN)/python -m syscost.publishing.refresh --measure
+	$(BIN)/python scripts/refresh_notebooks.py --measure
 
 notebooks: install
-	$(BIN)/python -m syscost.publishing.refresh
+	$(BIN)/python scripts/refresh_notebooks.py
 
 clean:
 	rm -rf .venv build study analysis/*.egg-info analysis/syscost/_kernels*.so

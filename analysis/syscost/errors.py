@@ -2,10 +2,14 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class SyscostError(Exception):
     """Bad input or a missing capability. The message names the cause."""
+
+    # Where a measurement failed part-way, the rounds that had finished.
+    run: Any = None
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> SyscostError:

@@ -61,7 +61,9 @@ def in_running_order(visits: list[Visit], groups: Sequence[Group]) -> list[Visit
     return sorted(visits, key=lambda visit: groups[visit.group].stage)
 
 
-def _fair_shares(wanted: dict[int, float], weights: dict[int, float], total: float) -> dict[int, float]:
+def _fair_shares(
+    wanted: dict[int, float], weights: dict[int, float], total: float
+) -> dict[int, float]:
     """Each gets what it wants, or its weight's share of what the modest ones leave."""
     shares, weight_left = {}, sum(weights.values())
     for key in sorted(wanted, key=lambda key: wanted[key] / weights[key]):

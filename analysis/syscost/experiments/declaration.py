@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from syscost.experiments.parameters import Parameter, make_grid
 from syscost.experiments.plan import Check, Group
 from syscost.host.description import Host
+from syscost.parameters import Parameter, make_grid
 from syscost.run import Params
 
 

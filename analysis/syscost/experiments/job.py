@@ -11,7 +11,13 @@ import pandas as pd
 
 from syscost.errors import SyscostError
 from syscost.experiments import pages
-from syscost.experiments.allocation import Cost, costs_of, in_running_order, plan_visits, quiet_canary_cycles
+from syscost.experiments.allocation import (
+    Cost,
+    costs_of,
+    in_running_order,
+    plan_visits,
+    quiet_canary_cycles,
+)
 from syscost.experiments.plan import Group, Visit, Waiting, regions_of
 from syscost.experiments.request import DEFAULT_BUDGET_S, DEFAULT_ROUNDS, Request, declare
 from syscost.experiments.wire import Records, tabulate
@@ -107,7 +113,9 @@ class Job:
 
         tables = [t for t in (run.samples, tabulate(records, self.groups, number)) if len(t)]
         samples = pd.concat(tables, ignore_index=True) if tables else run.samples
-        self.run = replace(run, samples=samples.astype({"arm": "category"}), rounds=(*run.rounds, log))
+        self.run = replace(
+            run, samples=samples.astype({"arm": "category"}), rounds=(*run.rounds, log)
+        )
         return self.run
 
     def _schedule(self) -> dict[str, object]:
@@ -154,7 +162,10 @@ def _stolen_since(before: float | None, cpu: int) -> float | None:
 
 
 def _check_same_request(earlier: Run, request: Request) -> None:
-    if (earlier.experiment, earlier.plan.get("settings")) != (request.experiment.name, request.settings):
+    if (earlier.experiment, earlier.plan.get("settings")) != (
+        request.experiment.name,
+        request.settings,
+    ):
         raise SyscostError(
             f"Cannot resume: that run is {earlier.experiment} with {earlier.plan.get('settings')}."
         )

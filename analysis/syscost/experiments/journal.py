@@ -15,6 +15,10 @@ class Journal:
         self.destination = destination
         self.partial = destination.with_name(destination.name + ".partial")
 
+    @property
+    def started(self) -> bool:
+        return self.partial.exists() or self.destination.exists()
+
     def earlier(self) -> Run:
         for path in (self.partial, self.destination):
             if path.exists():
@@ -26,7 +30,7 @@ class Journal:
 
     def close(self, run: Run) -> Path:
         """Returns where the run is. An unfinished run never replaces an existing file."""
-        if not run.complete and self.destination.exists():
+        if run.rounds and not run.complete and self.destination.exists():
             self.record(run)
             return self.partial
         save_run(run, self.destination)

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from syscost.errors import SyscostError
-from syscost.experiments.parameters import Parameter, one_of
 from syscost.experiments.plan import Region
 from syscost.host.description import Host
 from syscost.host.facts import page_bytes
 from syscost.host.limits import memory_headroom
+from syscost.parameters import PAGE_KINDS, Parameter, one_of
 from syscost.units import MIB, format_size
 
-PAGE_KINDS = ("base", "thp", "hugetlb")
 # The worker's interpreter, and the samples that the parent collects.
 _FIXED_BYTES = 64 * MIB
 # Page tables, and the scratch array that lays out a chase.

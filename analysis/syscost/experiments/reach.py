@@ -2,10 +2,10 @@
 
 from syscost.experiments.declaration import Experiment
 from syscost.experiments.pages import pages_parameter, region
-from syscost.experiments.parameters import Parameter, between
 from syscost.experiments.plan import Arm, Group
 from syscost.host.description import Host
 from syscost.host.facts import base_page_bytes
+from syscost.parameters import Parameter, between
 from syscost.run import Params
 from syscost.units import LINE_BYTES, parse_count
 

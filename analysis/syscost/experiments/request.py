@@ -8,11 +8,11 @@ from syscost.errors import SyscostError
 from syscost.experiments.catalog import find_experiment
 from syscost.experiments.declaration import Experiment, Unavailable
 from syscost.experiments.pages import check_memory
-from syscost.experiments.parameters import Parser, between, parse_settings
 from syscost.experiments.plan import Group, regions_of
 from syscost.extension import require_extension
 from syscost.host.description import SOFTWARE_EMULATOR, Host, describe_host
 from syscost.host.limits import choose_cpu
+from syscost.parameters import between, parse_named, parse_settings
 from syscost.run import Params, Point
 from syscost.units import parse_count, parse_number
 
@@ -31,13 +31,6 @@ class Request:
     host: Host
 
 
-def _option(name: str, parse: Parser, value: object) -> Any:
-    try:
-        return parse(value)
-    except SyscostError as error:
-        raise SyscostError(f"Bad {name}: {error}.") from None
-
-
 def make_request(
     name: str,
     settings: Mapping[str, object],
@@ -49,15 +42,15 @@ def make_request(
     experiment = find_experiment(name)
     parsed = parse_settings(experiment.parameters, settings)
     grid = experiment.grid(experiment.parameters, parsed)
-    rounds = _option("rounds", between(parse_count, 1, 200), rounds)
+    rounds = parse_named("rounds", between(parse_count, 1, 200), rounds)
     if budget is None:
         budget = DEFAULT_BUDGET_S * rounds / DEFAULT_ROUNDS
-    budget_s = _option("budget", between(parse_number, 0, 3600), budget)
+    budget_s = parse_named("budget", between(parse_number, 0, 3600), budget)
     if not budget_s:
         raise SyscostError("Bad budget: it must be more than 0 seconds.")
 
     require_extension()
-    cpu = choose_cpu(None if cpu is None else _option("cpu", parse_count, cpu))
+    cpu = choose_cpu(None if cpu is None else parse_named("cpu", parse_count, cpu))
     request = Request(experiment, parsed, grid, budget_s, rounds, cpu, describe_host(cpu))
     check_memory(regions_of(declare(request, grid)[1]))
     return request

@@ -7,9 +7,9 @@ from syscost.errors import SyscostError
 from syscost.experiments.calibration import MAX_READS, calibrate_sweep
 from syscost.experiments.declaration import Experiment
 from syscost.experiments.pages import pages_parameter
-from syscost.experiments.parameters import Parameter, between, make_grid, one_of
 from syscost.experiments.sweep_arms import TREATMENTS, sweep_checks, sweep_groups
 from syscost.experiments.syscall import USER_MODE_CALLS, call_parameter
+from syscost.parameters import Parameter, between, make_grid, one_of
 from syscost.run import Params
 from syscost.units import GIB, MIB, format_size, parse_count, parse_number, parse_size
 
@@ -44,7 +44,9 @@ def _check(params: Params) -> None:
     if params["pattern"] == "chase" and wss // stride > _MAX_CHASE_NODES:
         raise SyscostError("Bad wss: a chase holds fewer than 2**32 strides.")
     if params["treatment"] == "seccomp" and params["call"] in USER_MODE_CALLS:
-        raise SyscostError(f"call={params['call']} never enters the kernel, so seccomp cannot tax it.")
+        raise SyscostError(
+            f"call={params['call']} never enters the kernel, so seccomp cannot tax it."
+        )
 
 
 def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> list[Params]:

@@ -1,9 +1,9 @@
 """`syscall`: what one call costs, from a plain function call to a small read."""
 
 from syscost.experiments.declaration import Experiment, Unavailable
-from syscost.experiments.parameters import Parameter, one_of
 from syscost.experiments.plan import Arm, Group
 from syscost.host.description import Host
+from syscost.parameters import Parameter, one_of
 from syscost.run import Params
 
 USER_MODE_CALLS = ("function", "vdso")

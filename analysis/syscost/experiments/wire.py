@@ -65,7 +65,9 @@ def tabulate(records: Records, groups: Sequence[Group], round_number: int) -> pd
         sets_so_far[group.point] += count
         for arm, record in zip(group.arms, visit["arms"], strict=True):
             labels = {"point": group.point, "round": round_number, "set": sets, "arm": arm.name}
-            pieces.append((count, labels | {"iterations": record["iterations"]} | record["metrics"]))
+            pieces.append(
+                (count, labels | {"iterations": record["iterations"]} | record["metrics"])
+            )
 
     types = dict.fromkeys(("point", "round", "set", "iterations"), "int32") | {"arm": "object"}
     columns = {}

@@ -53,7 +53,12 @@ def run_worker(
     waiting: Waiting | None = None,
 ) -> Records:
     command = worker_command()
-    process = {"cpu": cpu, "seed": seed, "parent": os.getpid(), **(vars(waiting) if waiting else {})}
+    process = {
+        "cpu": cpu,
+        "seed": seed,
+        "parent": os.getpid(),
+        **(vars(waiting) if waiting else {}),
+    }
     with _memory_file("plan") as plan, _memory_file("records") as records:
         plan.write(encode_plan(groups, visits, **process).encode())
         plan.seek(0)

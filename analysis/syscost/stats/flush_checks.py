@@ -1,6 +1,7 @@
 """Judges, from a run's own check points, whether its flush flushed and its control did not."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from syscost.run import Run
 from syscost.stats.estimate import Estimate
@@ -29,6 +30,15 @@ class FlushCheck:
         """By the upper bound, since a host may split huge pages in some rounds only."""
         limit = max(_LEAST_WALK_NS, _LOSSY_CONTROL * (self.flush_ns.value or 0))
         return (self.control_ns.high or self.control_ns.value or 0) > limit
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "pages": self.pages,
+            "flushes": self.flushes,
+            "control_flushes": self.control_flushes,
+            "flush_ns": self.flush_ns.to_json(),
+            "control_ns": self.control_ns.to_json(),
+        }
 
 
 def check_flushes(run: Run, blocks: Blocks) -> dict[str, FlushCheck]:

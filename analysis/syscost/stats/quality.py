@@ -84,8 +84,12 @@ def _flush(checks: dict[str, FlushCheck], run: Run) -> Iterator[str]:
     for pages, check in checks.items():
         if not check.control_flushes:
             continue
-        own = {i: p.params["treatment"] for i, p in run.results.items() if p.params["pages"] == pages}
-        flushed = {i for i, treatment in own.items() if treatment == "flush"} & set(run.samples["point"])
+        own = {
+            i: p.params["treatment"] for i, p in run.results.items() if p.params["pages"] == pages
+        }
+        flushed = {i for i, treatment in own.items() if treatment == "flush"} & set(
+            run.samples["point"]
+        )
         text = (
             f"On {pages} pages the control lost the TLB too ({check.control_ns} ns per hot page), "
             "as it does where a hypervisor splits huge pages."
@@ -104,7 +108,9 @@ def _pages(run: Run) -> Iterator[str]:
     for log in run.rounds:
         for region in log["regions"]:
             huge = (region["huge_before"] / region["bytes"], region["huge_after"] / region["bytes"])
-            granted[region["pages"]].append(1 - max(huge) if region["pages"] == "base" else min(huge))
+            granted[region["pages"]].append(
+                1 - max(huge) if region["pages"] == "base" else min(huge)
+            )
     for pages, shares in granted.items():
         if min(shares) < 1:
             yield (
@@ -129,7 +135,10 @@ def _noise(run: Run, rows: Sequence[Row]) -> Iterator[str]:
             "On a cloud host that is a neighbour; try again."
         )
     times = [row.estimates["ns"] for row in rows]
-    wide = sum(bool(t.value and t.low and t.high and t.high - t.low > 2 * _WIDE_INTERVAL * t.value) for t in times)
+    wide = sum(
+        bool(t.value and t.low and t.high and t.high - t.low > 2 * _WIDE_INTERVAL * t.value)
+        for t in times
+    )
     if wide > _NOTABLE_SHARE * len(rows):
         yield (
             f"{NOISE}at {wide} of {len(rows)} points the rounds disagree by more than "
@@ -146,7 +155,11 @@ def _missed_targets(rows: Sequence[Row]) -> Iterator[str]:
     def misses(target: float | None, got: float | None) -> bool:
         return bool(target and got and abs(got / target - 1) > _MISSED_TARGET)
 
-    rated = [r for r in rows if "rate" in r.params and misses(r.params["rate"], r.estimates["syscalls_per_s"].value)]
+    rated = [
+        r
+        for r in rows
+        if "rate" in r.params and misses(r.params["rate"], r.estimates["syscalls_per_s"].value)
+    ]
     if rated:
         first = rated[0]
         why = " That is as fast as it goes, with no reads." if first.params["reads"] == 0 else ""

@@ -5,7 +5,9 @@ from syscost.stats.flush_checks import FlushCheck
 from syscost.stats.rounds import Blocks, PerRound
 
 
-def _treatment_effect(run: Run, blocks: Blocks, checks: dict[str, FlushCheck], metric: str) -> PerRound:
+def _treatment_effect(
+    run: Run, blocks: Blocks, checks: dict[str, FlushCheck], metric: str
+) -> PerRound:
     """Treated minus control, except where the two calls differ in more than the treatment."""
     effect = blocks.difference("treated", "control", metric)
     empty_loop = next((i for i, p in enumerate(run.points) if p.role == "empty-loop"), None)
@@ -26,14 +28,19 @@ def _treatment_effect(run: Run, blocks: Blocks, checks: dict[str, FlushCheck], m
     return effect.replacing(substituted | under("placebo"), effect - own_difference)
 
 
-def per_round_quantities(run: Run, blocks: Blocks, checks: dict[str, FlushCheck]) -> dict[str, PerRound]:
+def per_round_quantities(
+    run: Run, blocks: Blocks, checks: dict[str, FlushCheck]
+) -> dict[str, PerRound]:
     """Every quantity that the run's arms allow, per iteration."""
     arms = set(run.samples["arm"].unique())
     ns = blocks.level("plain")
     found = {"ns": ns, "cycles": blocks.in_cycles(ns)}
     if "packed" in arms:
         translation = blocks.difference("plain", "packed")
-        found |= {"translation_ns": translation, "translation_cycles": blocks.in_cycles(translation)}
+        found |= {
+            "translation_ns": translation,
+            "translation_cycles": blocks.in_cycles(translation),
+        }
     if "treated" in arms:
         added = _treatment_effect(run, blocks, checks, "elapsed_ns")
         found |= {
@@ -43,5 +50,7 @@ def per_round_quantities(run: Run, blocks: Blocks, checks: dict[str, FlushCheck]
             "overhead": added / ns,
         }
         if "base" in arms:
-            found["overhead_vs_base"] = (added + blocks.difference("plain", "base")) / blocks.level("base")
+            found["overhead_vs_base"] = (added + blocks.difference("plain", "base")) / blocks.level(
+                "base"
+            )
     return {name: quantity.only(set(run.results)) for name, quantity in found.items()}

@@ -17,7 +17,9 @@ def _least_disturbed(table: pd.DataFrame, keys: list[str], enough: int) -> pd.Da
     """In each group, the rows of the best grades that together make `enough` rows."""
     ordered = table.sort_values("grade", kind="stable")
     needed = ordered["grade"].where(ordered.groupby(keys).cumcount() < enough)
-    return ordered[ordered["grade"] <= ordered.assign(needed=needed).groupby(keys)["needed"].transform("max")]
+    return ordered[
+        ordered["grade"] <= ordered.assign(needed=needed).groupby(keys)["needed"].transform("max")
+    ]
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,10 @@ class PerRound:
         operation: Callable[["pd.Series[float]", "pd.Series[float]"], "pd.Series[float]"],
     ) -> "PerRound":
         left, right = self.table.align(other.table, join="inner", axis=0)
-        value, grade = operation(left["value"], right["value"]), np.maximum(left["grade"], right["grade"])
+        value, grade = (
+            operation(left["value"], right["value"]),
+            np.maximum(left["grade"], right["grade"]),
+        )
         return PerRound(pd.DataFrame({"value": value, "grade": grade}))
 
     def __add__(self, other: "PerRound") -> "PerRound":
@@ -89,7 +94,9 @@ class Blocks:
 
     def difference(self, arm: str, reference: str, metric: str = "elapsed_ns") -> PerRound:
         """The median of the differences between two arms' blocks of the same set."""
-        pairs = PerRound(self._per_iteration(arm, metric)) - PerRound(self._per_iteration(reference, metric))
+        pairs = PerRound(self._per_iteration(arm, metric)) - PerRound(
+            self._per_iteration(reference, metric)
+        )
         return self._median(pairs.table)
 
     def in_cycles(self, ns: PerRound) -> PerRound:

@@ -16,6 +16,9 @@ from syscost.stats.quantities import per_round_quantities
 from syscost.stats.rounds import Blocks
 from syscost.stats.row import Row
 
+# The treatment of points whose baseline was measured apart, as under another boot.
+TWO_RUNS = "two runs"
+
 _NO_CYCLES = "the clock speed was not recorded"
 _WHY_UNKNOWN = {
     "refill_ns": "there are no hot pages to time",
@@ -57,10 +60,16 @@ def _with_footprint(experiment: str, params: Params) -> Params:
     return params | {"bytes_between_calls": bytes_between_calls(*shape)}
 
 
-def with_derived(experiment: str, estimates: dict[str, Estimate]) -> dict[str, Estimate]:
+def with_derived(
+    experiment: str, params: Params, estimates: dict[str, Estimate]
+) -> dict[str, Estimate]:
     derived = {}
     if experiment == "sweep":
         derived["syscalls_per_s"] = estimates["ns"].map(lambda ns: 1e9 / ns)
+    if "refill_ns" in estimates and params["hot_pages"]:
+        derived["refill_ns_per_page"] = estimates["refill_ns"].map(
+            lambda ns: float(ns / params["hot_pages"])
+        )
     if "overhead" in estimates:
         derived["throughput_loss"] = estimates["overhead"].map(throughput_loss)
     return estimates | derived
@@ -87,7 +96,7 @@ def summarise(run: Run) -> Summary:
                 point=number,
                 params=_with_footprint(run.experiment, point.params),
                 provenance=point.provenance,
-                estimates=with_derived(run.experiment, own),
+                estimates=with_derived(run.experiment, point.params, own),
                 why_unknown={name: _WHY_UNKNOWN.get(name, _NO_SAMPLES) for name in unknown},
                 rounds=int(rounds[number]),
                 conditions=Grade(worst[number]).name.lower(),

@@ -11,6 +11,7 @@ from syscost.errors import SyscostError, unknown_name
 from syscost.run import Params
 
 MAX_POINTS = 5000
+PAGE_KINDS = ("base", "thp", "hugetlb")
 
 Parser = Callable[[object], Any]
 
@@ -51,6 +52,22 @@ def _split(value: object) -> list[object]:
     return list(value) if isinstance(value, Iterable) else [value]
 
 
+def parse_named(name: str, parse: Parser, value: object) -> Any:
+    try:
+        return parse(value)
+    except SyscostError as error:
+        raise SyscostError(f"Bad {name}: {str(error).rstrip('.')}.") from None
+
+
+def parse_single_settings(parsers: Mapping[str, Parser], settings: Mapping[str, object]) -> Params:
+    """Settings that take one value each. One that is None counts as not given."""
+    for name in settings:
+        if name not in parsers:
+            raise unknown_name("setting", name, parsers)
+    given = {name: value for name, value in settings.items() if value is not None}
+    return {name: parse_named(name, parsers[name], value) for name, value in given.items()}
+
+
 def parse_settings(
     parameters: Sequence[Parameter], settings: Mapping[str, object]
 ) -> dict[str, list[Any]]:
@@ -60,10 +77,8 @@ def parse_settings(
     for name, value in settings.items():
         if name not in known:
             raise unknown_name("parameter", name, known)
-        try:
-            parsed[name] = list(dict.fromkeys(map(known[name].parse, _split(value))))
-        except SyscostError as error:
-            raise SyscostError(f"Bad {name}: {str(error).rstrip('.')}.") from None
+        values = (parse_named(name, known[name].parse, v) for v in parse_named(name, _split, value))
+        parsed[name] = list(dict.fromkeys(values))
         if not parsed[name]:
             raise SyscostError(f"Bad {name}: it has no values.")
     return parsed

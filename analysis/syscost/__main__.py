@@ -1,0 +1,3 @@
+from syscost.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The public functions. Their results wrap the plain types, and can show themselves."""

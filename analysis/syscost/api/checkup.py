@@ -1,0 +1,105 @@
+"""`doctor`: what this machine can and cannot show, found by trying."""
+
+import copy
+import sys
+from typing import Any
+
+from syscost.api.measurement import Measurement
+from syscost.api.measuring import run_jobs
+from syscost.display.card import Card, Shown
+from syscost.display.cards import doctor_card
+from syscost.experiments.job import Job
+from syscost.experiments.request import make_request
+from syscost.host.capabilities import Capability, described_capabilities
+from syscost.host.description import Host, describe_host
+from syscost.host.limits import choose_cpu
+
+_TRIAL_BUDGET_S, _TRIAL_ROUNDS = 0.4, 3
+_BARE: dict[str, object] = {"reads": 0, "hot_pages": 8}
+_TRIALS: dict[str, tuple[str, dict[str, object]]] = {
+    "empty_syscall": ("syscall", {"call": "invalid"}),
+    "flush": ("sweep", _BARE | {"treatment": "flush"}),
+    "seccomp": ("sweep", _BARE | {"treatment": "seccomp", "tax_ns": 100}),
+    "thp": ("reach", {"entries": 8, "pages": "thp"}),
+    "hugetlb": ("reach", {"entries": 8, "pages": "hugetlb"}),
+    "huge_page_reach": (
+        "reach",
+        {"entries": [8 << shift for shift in range(12)], "pages": "base,thp"},
+    ),
+}
+_WORKED = {
+    "empty_syscall": "An invalid syscall number reaches the kernel.",
+    "seccomp": "A filter can add a chosen direct cost to a syscall.",
+    "thp": "The kernel grants transparent huge pages.",
+    "hugetlb": "The hugetlb pool has free pages.",
+}
+
+
+class Checkup(Shown):
+    """A host's description and its capabilities, each with a reason. Made by `doctor`."""
+
+    def __init__(
+        self, host: Host, capabilities: dict[str, Capability], warnings: list[str]
+    ) -> None:
+        self.host = host
+        self.capabilities = capabilities
+        self.warnings = warnings
+
+    def to_json(self) -> dict[str, Any]:
+        capabilities = {name: vars(capability) for name, capability in self.capabilities.items()}
+        return copy.deepcopy(
+            {"host": self.host, "capabilities": capabilities, "warnings": self.warnings}
+        )
+
+    def _card(self) -> Card:
+        return doctor_card(self.host, self.capabilities, self.warnings)
+
+
+def doctor(*, progress: bool = True) -> Checkup:
+    """Describes this machine, and tries each facility for a moment. It changes no setting."""
+    host = describe_host(choose_cpu() if sys.platform == "linux" else 0)
+    capabilities = described_capabilities(host)
+    if capabilities["kernels"].available:
+        capabilities |= _tried(progress)
+    warnings = []
+    if host["cpu_quota"] is not None and host["cpu_quota"] < 1:
+        warnings.append(
+            f"A quota of {host['cpu_quota']:.2g} CPUs will pause the worker and widen intervals."
+        )
+    return Checkup(host, capabilities, warnings)
+
+
+def _tried(progress: bool) -> dict[str, Capability]:
+    jobs = {
+        name: Job(make_request(experiment, settings, _TRIAL_BUDGET_S, _TRIAL_ROUNDS))
+        for name, (experiment, settings) in _TRIALS.items()
+    }
+    run_jobs(dict.fromkeys(jobs.values()), "Trying this machine", progress)
+    return {name: _judge(name, job) for name, job in jobs.items()}
+
+
+def _judge(name: str, job: Job) -> Capability:
+    if job.obstacles or not job.run:
+        reason, _, remedy = job.obstacles[0].partition(". ")
+        return Capability(False, reason.rstrip(".") + ".", remedy or None)
+    run = Measurement(job.run)
+    if name == "flush":
+        check = run.flush_checks["base"]
+        adds = f"An mprotect adds {check.flush_ns} ns to each page that is revisited"
+        if check.flushes:
+            return Capability(True, f"{adds}, so it flushes the TLB.")
+        return Capability(
+            False, f"{adds}: no flush, or one on every call already.", "Use treatment=seccomp."
+        )
+    if name == "huge_page_reach":
+        if not run.tlb.huge_pages:
+            return Capability(None, "There are no transparent huge pages to time.")
+        verdict = run.tlb.huge_pages[0]
+        remedy = (
+            "Have the host back this guest with huge pages."
+            if verdict.extends_reach == "no"
+            else None
+        )
+        available = {"yes": True, "partly": True, "no": False}.get(verdict.extends_reach)
+        return Capability(available, verdict.evidence, remedy)
+    return Capability(True, _WORKED[name])

@@ -1,0 +1,82 @@
+"""`measure`: runs an experiment on this machine."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from syscost.api.measurement import Measurement
+from syscost.display.progress import progress_bar
+from syscost.errors import SyscostError
+from syscost.experiments.job import Job
+from syscost.experiments.journal import Journal
+from syscost.experiments.request import DEFAULT_ROUNDS, Request, make_request
+from syscost.experiments.schedule import Schedule
+from syscost.files import PathLike
+from syscost.run import Run
+
+
+def measure(
+    experiment: str,
+    /,
+    *,
+    budget: float | None = None,
+    rounds: int = DEFAULT_ROUNDS,
+    cpu: int | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: bool = True,
+    **settings: object,
+) -> Measurement:
+    """Measures every combination of the settings; each takes a value or a list of values.
+
+    `budget` is the most seconds to spend, by default 2 for each round. With `out`, every
+    finished round is saved, and `resume` carries on from the last of them. An interrupt
+    returns the rounds that finished.
+    """
+    request = make_request(experiment, settings, budget, rounds, cpu)
+    return measure_request(request, out, resume, progress)
+
+
+def measure_request(
+    request: Request, out: PathLike | None, resume: bool, progress: bool
+) -> Measurement:
+    if resume and out is None:
+        raise SyscostError("Resuming needs out: the path that the stopped run was given.")
+    journal = None if out is None else Journal(Path(out))
+    job = Job(request, journal.earlier() if journal and resume else None)
+    try:
+        run_jobs({job: journal}, f"Measuring {request.experiment.name}", progress)
+    except KeyboardInterrupt:
+        if not (job.run and job.run.rounds):
+            raise
+    except SyscostError as error:
+        if job.run and job.run.rounds:
+            raise _with_finished_rounds(error, job.run, journal) from None
+        raise
+    if job.obstacles:
+        raise SyscostError(f"Nothing can be measured. {' '.join(job.obstacles)}")
+    assert job.run
+    try:
+        saved = journal.close(job.run) if journal else None
+    except SyscostError as error:
+        raise _with_finished_rounds(error, job.run, journal) from None
+    notes = (
+        () if job.run.complete or not saved else (f"Its rounds are in {saved}; resume to finish.",)
+    )
+    return Measurement(job.run, notes)
+
+
+def run_jobs(journals: Mapping[Job, Journal | None], label: str, progress: bool) -> None:
+    def record(job: Job, run: Run) -> None:
+        if journal := journals[job]:
+            journal.record(run)
+
+    with progress_bar(label, progress) as report:
+        Schedule(list(journals), report, record).run()
+
+
+def _with_finished_rounds(error: SyscostError, run: Run, journal: Journal | None) -> SyscostError:
+    saved = journal and journal.partial.exists()
+    where = f"{journal.partial}; resume to finish" if journal and saved else "this error's `run`"
+    extended = SyscostError(f"{error} The rounds that finished are in {where}.")
+    extended.run = Measurement(run)
+    return extended

@@ -1,0 +1,122 @@
+"""`fit` and `predict`."""
+
+import copy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from syscost.api.measurement import RunLike, summary_of
+from syscost.display.card import Card, Shown
+from syscost.display.cards import forecast_card, model_card
+from syscost.errors import SyscostError
+from syscost.files import PathLike
+from syscost.model import additive
+from syscost.model.additive import AdditiveModel, Term
+from syscost.model.fitting import fit_model
+from syscost.model.prediction import Forecast, predict_overhead
+from syscost.model.workload import parse_workload
+from syscost.stats.estimate import Estimate, throughput_loss
+
+if TYPE_CHECKING:
+    from syscost.charts.style import Chart
+
+
+class Prediction(Shown):
+    """A workload's predicted overhead, with each term's part in it."""
+
+    def __init__(self, forecast: Forecast) -> None:
+        self._forecast = forecast
+
+    @property
+    def overhead(self) -> Estimate:
+        return self._forecast.overhead
+
+    @property
+    def throughput_loss(self) -> Estimate:
+        return self.overhead.map(throughput_loss)
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        return dict(self._forecast.terms)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._forecast.warnings)
+
+    def to_json(self) -> dict[str, Any]:
+        return self._forecast.to_json()
+
+    def _card(self) -> Card:
+        return forecast_card(self._forecast)
+
+
+class Model(Shown):
+    """The additive model, fitted. Made by `fit` and `load_model`."""
+
+    def __init__(self, model: AdditiveModel) -> None:
+        self._model = model
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        return dict(self._model.terms)
+
+    @property
+    def validation(self) -> dict[str, Any]:
+        """The error at points that the fit had not seen, and the same for a one-term model."""
+        return copy.deepcopy(self._model.validation)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The fitted points: overhead as measured, by factor, as fitted and as held out."""
+        return pd.DataFrame(self._model.points)
+
+    @property
+    def provenance(self) -> str:
+        return self._model.provenance
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._model.warnings)
+
+    def predict(self, **settings: object) -> Prediction:
+        """See `syscost.predict`."""
+        return Prediction(predict_overhead(self._model, parse_workload(settings)))
+
+    def chart(self) -> "Chart":
+        """Each term's share against the syscall rate, above the held-out residuals."""
+        from syscost.charts.models import model_chart
+
+        return model_chart(self._model)
+
+    def save(self, path: PathLike) -> None:
+        additive.save_model(self._model, Path(path))
+
+    def to_json(self) -> dict[str, Any]:
+        """What `syscost fit --json` prints."""
+        stored = self._model.to_json()
+        keys = ("terms", "shape", "validation", "provenance", "credit", "warnings")
+        return copy.deepcopy({key: stored[key] for key in keys})
+
+    def _card(self) -> Card:
+        return model_card(self._model)
+
+
+def fit(*runs: RunLike) -> Model:
+    """Fits the model to sweeps of one machine: seccomp for the direct term, flush for the TLB's."""
+    if not runs:
+        raise SyscostError("A fit needs at least one run.")
+    return Model(fit_model([summary_of(run) for run in runs]))
+
+
+def load_model(path: PathLike) -> Model:
+    return Model(additive.load_model(Path(path)))
+
+
+def predict(model: Model | PathLike, /, **settings: object) -> Prediction:
+    """Predicts a workload's overhead. Rates are per CPU-second.
+
+    Settings: `syscalls_per_s` (required), `context_switches_per_s`, `page_faults_per_s`, `wss`,
+    `hot_pages`, `bytes_between_calls`, `pages`, `pti` and `pcid`.
+    """
+    return (model if isinstance(model, Model) else load_model(model)).predict(**settings)

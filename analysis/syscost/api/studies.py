@@ -1,0 +1,83 @@
+"""`Study`: the runs that the notebooks read, measured live or replayed from a folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from syscost.api.measurement import Measurement, load
+from syscost.api.measuring import run_jobs
+from syscost.errors import SyscostError
+from syscost.experiments.job import Job
+from syscost.experiments.journal import Journal
+from syscost.experiments.study_plan import study_request
+from syscost.files import PathLike
+from syscost.resources import REFERENCE_RUNS
+
+_LIVE = {"live": False, "quick": True}
+
+
+def run_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.parquet"
+
+
+def measure_study(
+    names: Sequence[str], quick: bool, folder: Path | None = None, resume: bool = False
+) -> dict[str, Measurement]:
+    """A run that cannot be measured here is kept, with no rows and with the reason."""
+    requests = {name: study_request(name, quick) for name in names}
+    journals = {name: Journal(run_file(folder, name)) if folder else None for name in names}
+    jobs = {}
+    for name, request in requests.items():
+        journal = journals[name]
+        jobs[name] = Job(
+            request, journal.earlier() if resume and journal and journal.started else None
+        )
+    run_jobs({jobs[name]: journals[name] for name in names}, "Measuring", progress=True)
+
+    runs = {}
+    for name, job in jobs.items():
+        assert job.run
+        if journal := journals[name]:
+            journal.close(job.run)
+        runs[name] = Measurement(job.run)
+    return runs
+
+
+class Study:
+    """Where a notebook's runs come from.
+
+    `source` is "live" to measure this machine, "quick" to measure it roughly, "reference" for
+    the study that ships with syscost, or the folder that `syscost study` wrote.
+    """
+
+    def __init__(self, source: PathLike = "live") -> None:
+        self._source = source
+        self._runs: dict[str, Measurement] = {}
+        self._folder = None if source in _LIVE else _recorded_folder(source)
+
+    def runs(self, *names: str) -> list[Measurement]:
+        """The named runs. Those still to be measured share one schedule."""
+        missing = [name for name in dict.fromkeys(names) if name not in self._runs]
+        if self._folder:
+            self._runs |= {name: load(run_file(self._folder, name)) for name in missing}
+        elif missing:
+            self._runs |= measure_study(missing, _LIVE[str(self._source)])
+        return [self._runs[name] for name in names]
+
+    def __getitem__(self, name: str) -> Measurement:
+        return self.runs(name)[0]
+
+    def __repr__(self) -> str:
+        return f"Study({str(self._source)!r})"
+
+
+def _recorded_folder(source: PathLike) -> Path:
+    candidates = (
+        [REFERENCE_RUNS] if source == "reference" else [Path(source) / "runs", Path(source)]
+    )
+    for folder in candidates:
+        if any(folder.glob("*.parquet")):
+            return folder
+    raise SyscostError(
+        f"There is no recorded study in {str(source)!r}. Use 'live', 'quick', 'reference', "
+        "or a folder that `syscost study --out` wrote."
+    )

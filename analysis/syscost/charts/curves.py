@@ -1,0 +1,137 @@
+"""Estimates against one parameter, with a line for each setting of the others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import altair as alt
+import numpy as np
+import pandas as pd
+
+from syscost.charts import style
+from syscost.charts.style import QUANTITIES
+from syscost.display.words import setting_label, source_line
+from syscost.errors import SyscostError, unknown_name
+from syscost.host.facts import cache_bytes
+from syscost.stats.summary import Summary
+from syscost.units import format_size
+
+# These move together along a sweep, so none of them names a line when another is the x axis.
+_PACE = {"rate", "reads", "bytes_between_calls", "syscalls_per_s"}
+# The zoom shows the points of a typical server's overhead and below.
+_ZOOM = 0.1
+
+
+def series_labels(table: pd.DataFrame, settings: Sequence[str], x: str) -> "pd.Series[str]":
+    """Names each row by the fewest settings that tell the lines apart."""
+    along_x = _PACE if x in _PACE else {x, "bytes_between_calls"}
+    chosen: list[str] = []
+    for name in (s for s in settings if s not in along_x and s in table):
+        distinct = len(table.drop_duplicates(chosen)) if chosen else 1
+        if len(table.drop_duplicates([*chosen, name])) > distinct:
+            chosen.append(name)
+    rows = table[chosen].to_dict("records") if chosen else [{}] * len(table)
+    labels = [
+        ", ".join(setting_label(str(k), v) for k, v in row.items() if pd.notna(v)) for row in rows
+    ]
+    return pd.Series(labels, table.index)
+
+
+def curve_layers(
+    data: pd.DataFrame, x: str, y: str, y_axis: dict[str, Any], names: Sequence[str]
+) -> list[alt.Chart]:
+    """Lines, intervals and points. `data` has `series`, `x`, `y`, `low` and `high`."""
+    across, up = QUANTITIES[x], QUANTITIES[y]
+    picked = alt.selection_point(fields=["series"], bind="legend", name=f"picked_{y}")
+    base = alt.Chart(style.rounded(data)).encode(
+        x=alt.X(f"{x}:Q", **style.log_axis(across, data[x])),
+        color=style.colours("series", names, legend=any(names)),
+        opacity=alt.condition(picked, alt.value(1), alt.value(0.12)),
+    )
+    tooltip = [
+        *([alt.Tooltip("series:N", title="Line")] if any(names) else []),
+        alt.Tooltip(f"{x}:Q", title=across.title, format=across.exact),
+        alt.Tooltip(f"{y}:Q", title=up.title, format=up.exact),
+        alt.Tooltip("low:Q", title="95% interval, from", format=up.exact),
+        alt.Tooltip("high:Q", title="to", format=up.exact),
+    ]
+    height = alt.Y(f"{y}:Q", **y_axis)
+    return [
+        base.mark_line(strokeWidth=1.5, clip=True).encode(y=height),
+        base.mark_rule(clip=True).encode(y=alt.Y("bar_low:Q", **y_axis), y2="high:Q"),
+        base.mark_point(filled=True, size=42, clip=True)
+        .encode(y=height, tooltip=tooltip)
+        .add_params(picked),
+    ]
+
+
+def _check_axis(name: str, table: pd.DataFrame, estimates_only: bool) -> None:
+    possible = [q for q in QUANTITIES if (f"{q}_low" if estimates_only else q) in table]
+    if name not in possible:
+        raise unknown_name("axis", name, possible)
+
+
+def _guides(summary: Summary, x: str) -> dict[str, float]:
+    if x not in ("bytes_between_calls", "wss"):
+        return {}
+    return {
+        f"{name.upper()} {format_size(size)}": size
+        for name, size in cache_bytes(summary.host).items()
+    }
+
+
+def curves_chart(
+    summary: Summary,
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    log: bool,
+    zoom: bool = False,
+    guides: dict[str, float] | None = None,
+) -> style.Chart:
+    _check_axis(x, table, estimates_only=False)
+    _check_axis(y, table, estimates_only=True)
+    data = table[[x, y]].assign(low=table[f"{y}_low"], high=table[f"{y}_high"])
+    data = data.assign(series=series_labels(table, list(summary.rows[0].params), x)).dropna(
+        subset=y
+    )
+    names, notes = list(data["series"].unique()), ["Bars are 95% intervals."]
+    if hidden := int((data[x] <= 0).sum()):
+        data = data[data[x] > 0]
+        notes.append(f"Points at 0 on the x axis ({hidden}) are not shown.")
+    if data.empty:
+        raise SyscostError(f"No point has both {x} above 0 and {y}, so there is nothing to chart.")
+
+    extra = style.marks_at(_guides(summary, x) if guides is None else guides, x)
+    if log and not zoom:
+        # A point that may well be 0 would stretch a log axis over decades of noise.
+        resolved = (data[y] > 0) & ~(data["low"] <= 0)
+        if resolved.any():
+            if not resolved.all():
+                notes.append(
+                    f"A log axis cannot show the {(~resolved).sum()} points that may be 0 or less; zoom=True does."
+                )
+            data = data[resolved]
+        log = bool(resolved.any())
+    if log and not zoom:
+        y_axis = style.log_axis(QUANTITIES[y], data[y])
+        data = data.assign(bar_low=data["low"].clip(lower=data[y].min() / 2))
+    else:
+        y_axis = style.linear_axis(QUANTITIES[y], _zoomed(data[y], y) if zoom else None)
+        data = data.assign(bar_low=data["low"])
+        extra.append(style.zero_line())
+
+    chart = alt.layer(*curve_layers(data, x, y, y_axis, names), *extra)
+    title = f"{QUANTITIES[y].title.partition(' (')[0]}, by {QUANTITIES[x].title[0].lower()}{QUANTITIES[x].title[1:]}"
+    sized = chart.properties(width=style.WIDTH, height=style.HEIGHT)
+    source = source_line(
+        " and ".join(sorted(set(table["provenance"]))), summary.host, summary.credit
+    )
+    return style.finish(sized, title + (", near zero" if zoom else ""), source, *notes)
+
+
+def _zoomed(values: "pd.Series[float]", y: str) -> tuple[float, float]:
+    """A range about zero that keeps every negative value."""
+    is_fraction = QUANTITIES[y].tick == "~p"
+    top = min(_ZOOM, values.max() * 1.1) if is_fraction else float(np.quantile(values.abs(), 0.4))
+    top = max(top, values.min() * 2, -values.min() / 4, 1e-3)
+    return float(f"{min(values.min() * 1.25, -top / 5):.3g}"), float(f"{top:.3g}")

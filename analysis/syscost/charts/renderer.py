@@ -1,0 +1,40 @@
+"""Shows charts offline in JupyterLab, and as pictures on GitHub.
+
+No built-in Altair renderer does both. This one emits the spec for the Vega-Lite 5 that
+JupyterLab bundles, with a small PNG beside it.
+"""
+
+import base64
+import io
+from typing import Any
+
+import altair as alt
+import vl_convert
+from PIL import Image
+
+MIME_TYPE = "application/vnd.vegalite.v5+json"
+# The nearest to JupyterLab's 5.6 that vl-convert has.
+VEGA_LITE = "5.8"
+_SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
+_SCALE, _COLOURS = 2, 96
+
+
+def _render(spec: dict[str, Any], **_options: Any) -> Any:
+    spec = spec | {"$schema": _SCHEMA}
+    png = vl_convert.vegalite_to_png(spec, vl_version=VEGA_LITE, scale=_SCALE)
+    image = Image.open(io.BytesIO(png)).convert("RGB")
+    small = io.BytesIO()
+    image.quantize(_COLOURS, Image.Quantize.FASTOCTREE).save(small, "PNG", optimize=True)
+    data = {
+        MIME_TYPE: spec,
+        "image/png": base64.b64encode(small.getvalue()).decode(),
+        "text/plain": spec.get("description", "A chart"),
+    }
+    return data, {"image/png": {"width": image.width // _SCALE, "height": image.height // _SCALE}}
+
+
+def enable_renderer() -> None:
+    """Leaves alone any renderer that the user chose."""
+    if alt.renderers.active == "default":
+        alt.renderers.register("syscost", _render)
+        alt.renderers.enable("syscost")

@@ -1,0 +1,141 @@
+"""The one chart style: axes with units, safe colours, and provenance under the title."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import altair as alt
+import numpy as np
+import pandas as pd
+
+from syscost.charts.renderer import enable_renderer
+
+WIDTH, HEIGHT = 560, 300
+# Okabe and Ito's palette, which stays distinct with any common colour blindness.
+PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
+GUIDE = "#666666"
+_SUBTITLE_CHARACTERS = 115
+
+Chart = alt.Chart | alt.LayerChart | alt.VConcatChart | alt.HConcatChart
+
+_SIZE_LABEL = (
+    "datum.value >= 1073741824 ? format(datum.value / 1073741824, '~r') + ' GiB' : "
+    "datum.value >= 1048576 ? format(datum.value / 1048576, '~r') + ' MiB' : "
+    "datum.value >= 1024 ? format(datum.value / 1024, '~r') + ' KiB' : datum.value + ' B'"
+)
+
+
+class Quantity(NamedTuple):
+    title: str
+    # A d3 format for tooltips, and one for ticks.
+    exact: str = ",.4~r"
+    tick: str = ",~r"
+    # How far apart the ticks of a log axis lie.
+    ratio: int = 10
+
+
+def _fraction(title: str) -> Quantity:
+    return Quantity(title, ".2%", "~p")
+
+
+def _size(title: str) -> Quantity:
+    return Quantity(title, ",", "size", 4)
+
+
+QUANTITIES = {
+    "ns": Quantity("Time per iteration (ns)"),
+    "cycles": Quantity("Estimated cycles per iteration"),
+    "added_ns": Quantity("Added time per call (ns)"),
+    "added_cycles": Quantity("Added cycles per call, estimated"),
+    "refill_ns": Quantity("Added time in the hot pages (ns)"),
+    "refill_ns_per_page": Quantity("Added time per hot page (ns)"),
+    "translation_ns": Quantity("Translation time per read (ns)"),
+    "translation_cycles": Quantity("Translation cycles per read, estimated"),
+    "overhead": _fraction("Overhead (added time / baseline time)"),
+    "overhead_vs_base": _fraction("Overhead against untreated base pages"),
+    "throughput_loss": _fraction("Throughput lost"),
+    "syscalls_per_s": Quantity("Syscalls per CPU-second", ",.0f", "~s"),
+    "reads": Quantity("Reads per call", ",", ",", 4),
+    "hot_pages": Quantity("Hot pages", ",", ",", 4),
+    "entries": Quantity("Base pages visited", ",", ",", 2),
+    "bytes_between_calls": _size("Bytes read between calls"),
+    "wss": _size("Working-set size"),
+}
+
+
+def log_axis(quantity: Quantity, values: "pd.Series[float]") -> dict[str, Any]:
+    """The scale and axis for the positive values, with a little room at each end."""
+    positive = values[values > 0]
+    low, high = (positive.min() / 1.4, positive.max() * 1.4) if len(positive) else (1, 10)
+    powers = np.arange(
+        np.floor(np.log(low) / np.log(quantity.ratio)), np.log(high) / np.log(quantity.ratio) + 1
+    )
+    multiples = (1, 2, 5) if quantity.ratio == 10 and high / low < 300 else (1,)
+    ticks = [float(f"{m * quantity.ratio**p:.12g}") for p in powers for m in multiples]
+    scale = alt.Scale(type="log", domain=[float(f"{low:.4g}"), float(f"{high:.4g}")], nice=False)
+    return {"scale": scale, "axis": _axis(quantity, values=[t for t in ticks if low <= t <= high])}
+
+
+def linear_axis(quantity: Quantity, domain: Sequence[float] | None = None) -> dict[str, Any]:
+    scale = alt.Scale(domain=list(domain)) if domain else alt.Scale()
+    return {"scale": scale, "axis": _axis(quantity, tickCount=7)}
+
+
+def _axis(quantity: Quantity, **options: Any) -> alt.Axis:
+    labels = {
+        "labelExpr": _SIZE_LABEL
+        if quantity.tick == "size"
+        else f"format(datum.value, '{quantity.tick}')"
+    }
+    return alt.Axis(title=quantity.title, **labels, **options)
+
+
+def colours(field: str, names: Sequence[str], legend: bool = True) -> alt.Color:
+    palette: dict[str, Any] = (
+        {"range": PALETTE} if len(names) <= len(PALETTE) else {"scheme": "tableau20"}
+    )
+    shown = (
+        alt.Legend(title=None, orient="top", columns=4, labelLimit=300, symbolOpacity=1)
+        if legend
+        else None
+    )
+    return alt.Color(f"{field}:N", scale=alt.Scale(domain=list(names), **palette), legend=shown)
+
+
+def rounded(table: pd.DataFrame) -> pd.DataFrame:
+    """Five significant figures keep a notebook small, and its diffs readable."""
+    floats = table.select_dtypes("float")
+    return table.assign(**{name: floats[name].map(lambda v: float(f"{v:.5g}")) for name in floats})
+
+
+def marks_at(positions: dict[str, float], field: str) -> list[alt.Chart]:
+    """Labelled vertical lines, such as cache sizes, on a chart's x axis."""
+    if not positions:
+        return []
+    base = alt.Chart(pd.DataFrame({field: positions.values(), "label": positions.keys()})).encode(
+        x=f"{field}:Q"
+    )
+    return [
+        base.mark_rule(color=GUIDE, strokeDash=[4, 3], clip=True),
+        base.mark_text(color=GUIDE, align="left", baseline="top", dx=4, clip=True).encode(
+            y=alt.value(3), text="label:N"
+        ),
+    ]
+
+
+def zero_line() -> alt.Chart:
+    return alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=GUIDE).encode(y=alt.datum(0))
+
+
+def finish(chart: Chart, title: str, source: str, *notes: str) -> Chart:
+    """Adds the title, the provenance, and a description for readers who cannot see it."""
+    enable_renderer()
+    lines = [
+        line
+        for text in (source, " ".join(notes))
+        for line in textwrap.wrap(text, _SUBTITLE_CHARACTERS)
+    ]
+    heading = alt.Title(
+        title, subtitle=lines, anchor="start", fontSize=15, subtitleColor="#555555", offset=10
+    )
+    return chart.properties(title=heading, description=f"{title}. {source}")

@@ -1,0 +1,101 @@
+"""A titled block of sentences, tables and warnings, in text or HTML."""
+
+import html
+import re
+import shutil
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+# A longer table folds away in a notebook.
+_OPEN_ROWS = 14
+_NUMERIC = re.compile(r"[-−+]?\d[\d.,]*%?( \(.*\)| \w?i?B)?|-|unknown")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+Table = Sequence[dict[str, str]]
+
+
+def _is_numeric(table: Table, column: str) -> bool:
+    return all(_NUMERIC.fullmatch(row[column]) for row in table)
+
+
+def _escape(text: str) -> str:
+    # Jupyter would typeset text between dollar signs as maths.
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    lines: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    warnings: Sequence[str] = field(default_factory=list)
+
+    def text(self, with_warnings: bool = True) -> str:
+        warnings = [f"Warning: {warning}" for warning in self.warnings if with_warnings]
+        blocks = [
+            "\n".join(map(wrap, [self.title, *self.lines])),
+            *(_text_table(table) for table in self.tables if table),
+            "\n".join(map(wrap, warnings)),
+        ]
+        return "\n\n".join(block for block in blocks if block)
+
+    def html(self) -> str:
+        warning_style = "border-left:4px solid #E69F00;padding-left:.6em;margin:.4em 0"
+        parts = [
+            f"<p><strong>{_escape(self.title)}</strong></p>",
+            *(f'<p style="margin:.2em 0">{_escape(line)}</p>' for line in self.lines),
+            *(_html_table(table) for table in self.tables if table),
+            *(f'<p style="{warning_style}">{_escape(w)}</p>' for w in self.warnings),
+        ]
+        return f'<div class="syscost">{"".join(parts)}</div>'
+
+
+def wrap(text: str) -> str:
+    width = min(shutil.get_terminal_size((100, 24)).columns, 100)
+    plain = _CONTROL.sub(" ", text)
+    return textwrap.fill(plain, max(width, 40), break_long_words=False, break_on_hyphens=False)
+
+
+def _text_table(table: Table) -> str:
+    columns = []
+    for name in table[0]:
+        cells = [_CONTROL.sub(" ", cell) for cell in (name, *(row[name] for row in table))]
+        pad = str.rjust if _is_numeric(table, name) else str.ljust
+        columns.append([pad(cell, max(map(len, cells))) for cell in cells])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def _html_table(table: Table) -> str:
+    styles = {
+        name: "text-align:right;white-space:nowrap"
+        if _is_numeric(table, name)
+        else "text-align:left"
+        for name in table[0]
+    }
+
+    def line(tag: str, cells: dict[str, str]) -> str:
+        inner = "".join(
+            f'<{tag} style="{styles[n]}">{_escape(c)}</{tag}>' for n, c in cells.items()
+        )
+        return f"<tr>{inner}</tr>"
+
+    head = line("th", {name: name for name in styles})
+    body = "".join(line("td", row) for row in table)
+    markup = f'<table style="margin:.6em 0;table-layout:auto"><thead>{head}</thead><tbody>{body}</tbody></table>'
+    if len(table) <= _OPEN_ROWS:
+        return markup
+    return f"<details><summary>All {len(table)} rows</summary>{markup}</details>"
+
+
+class Shown:
+    """Gives a result its terminal and notebook forms, from its `_card`."""
+
+    def _card(self) -> Card:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self._card().text()
+
+    def _repr_html_(self) -> str:
+        return self._card().html()

@@ -1,0 +1,146 @@
+"""What each kind of result shows of itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from syscost.display.card import Card, Table
+from syscost.display.words import setting_value, source_line
+from syscost.host.capabilities import Capability
+from syscost.host.facts import cache_bytes, host_line
+from syscost.model.additive import AdditiveModel, Term
+from syscost.model.prediction import Forecast
+from syscost.model.validation import NOTABLE_OVERHEAD, OVERHEAD_TOLERANCE, RELATIVE_TOLERANCE
+from syscost.stats.estimate import Estimate, throughput_loss
+from syscost.stats.row import Row
+from syscost.stats.summary import Summary
+from syscost.units import format_number, format_size
+
+_INTERVALS = "Brackets hold 95% intervals."
+# The estimates that a table shows, where the run has them. `.table` has the rest.
+_COLUMNS = {
+    "syscall": ["ns", "cycles"],
+    "reach": ["ns", "translation_ns"],
+    "sweep": ["syscalls_per_s", "added_ns", "refill_ns", "overhead", "overhead_vs_base"],
+}
+
+
+def _percent(estimate: Estimate) -> str:
+    return format(estimate, "z.2%" if abs(estimate.value or 0) < 0.1 else "z.1%")
+
+
+def _cell(name: str, estimate: Estimate) -> str:
+    if estimate.value is None:
+        return "-"
+    if name == "syscalls_per_s":
+        return format_number(estimate.value)
+    return _percent(estimate) if name.startswith("overhead") else str(estimate)
+
+
+def _rows_table(rows: Sequence[Row], settings: Sequence[str], estimates: Sequence[str]) -> Table:
+    known = [
+        n for n in estimates if any(r.estimates.get(n, Estimate()).value is not None for r in rows)
+    ]
+    return [
+        {name: setting_value(name, row.params[name]) for name in settings}
+        | {name: _cell(name, row.estimates[name]) for name in known}
+        for row in rows
+    ]
+
+
+def run_card(
+    summary: Summary, rounds: int, findings: Sequence[str], warnings: Sequence[str]
+) -> Card:
+    rows = summary.rows
+    names = [name for name in (rows[0].params if rows else ()) if name != "bytes_between_calls"]
+    varied = [name for name in names if len({row.params[name] for row in rows}) > 1]
+    fixed = [
+        f"{name}={setting_value(name, rows[0].params[name]).replace(' ', '')}"
+        for name in names
+        if name not in varied and rows[0].params[name] is not None
+    ]
+    counts = f"{len(rows)} points" + (f", {rounds} rounds in fresh processes" if rounds else "")
+    lines = [
+        source_line(summary.provenance, summary.host, summary.credit),
+        f"{counts}{', with ' + ', '.join(fixed) if fixed else ''}. {_INTERVALS}",
+        *findings,
+    ]
+    estimates = _COLUMNS.get(summary.experiment, ["ns"])
+    if rows and "added_ns" not in rows[0].estimates:
+        estimates = list(dict.fromkeys(["ns", *estimates]))
+    return Card(
+        f"Run: {summary.experiment}", lines, [_rows_table(rows, varied, estimates)], warnings
+    )
+
+
+def _terms_table(terms: dict[str, Term], with_units: bool) -> Table:
+    return [
+        {
+            "term": name,
+            "value": _percent(term.estimate) if term.unit == "fraction" else str(term.estimate),
+            **(
+                {"unit": "of the time" if term.unit == "fraction" else term.unit}
+                if with_units
+                else {}
+            ),
+            "status": term.status,
+            "note": term.note,
+        }
+        for name, term in terms.items()
+    ]
+
+
+def _validation_table(validation: dict[str, Any]) -> Table:
+    tolerance = f"within {RELATIVE_TOLERANCE:.0%} or {OVERHEAD_TOLERANCE * 100:g} points"
+    return [
+        {
+            f"held out, {validation['method']}": label,
+            f"median error above {NOTABLE_OVERHEAD:.0%} overhead": format(
+                Estimate(score["median_error"]), ".1%"
+            ),
+            tolerance: f"{score['within_tolerance']} of {validation['points']}",
+        }
+        for label, score in (
+            ("this model", validation),
+            ("one cost per call", validation["one_term"]),
+        )
+    ]
+
+
+def model_card(model: AdditiveModel) -> Card:
+    source = source_line(model.provenance, model.host, model.credit, capital=False)
+    return Card(
+        "Additive overhead model",
+        [f"Fitted to {len(model.points)} points {source} {_INTERVALS}"],
+        [_terms_table(model.terms, with_units=True), _validation_table(model.validation)],
+        model.warnings,
+    )
+
+
+def forecast_card(forecast: Forecast) -> Card:
+    loss = _percent(forecast.overhead.map(throughput_loss))
+    lines = [
+        f"At {forecast.workload.crossings_per_s:,.0f} kernel entries per CPU-second, that is a "
+        f"throughput loss of {loss}.",
+        f"From a model of {forecast.provenance} data. The total's interval includes its held-out error.",
+    ]
+    title = f"Predicted overhead: {_percent(forecast.overhead)}"
+    return Card(title, lines, [_terms_table(forecast.terms, with_units=False)], forecast.warnings)
+
+
+def doctor_card(
+    host: dict[str, Any], capabilities: dict[str, Capability], warnings: Sequence[str]
+) -> Card:
+    caches = ", ".join(
+        f"{name.upper()} {format_size(size)}" for name, size in cache_bytes(host).items()
+    )
+    answers = {True: "yes", False: "no", None: "unknown"}
+    table = [
+        {
+            "capability": name,
+            "here": answers[c.available],
+            "why": f"{c.reason} {c.remedy or ''}".strip(),
+        }
+        for name, c in capabilities.items()
+    ]
+    lines = [f"Caches: {caches or 'unknown'}. Base pages: {format_size(host['page_bytes'])}."]
+    return Card(host_line(host), lines, [table], warnings)

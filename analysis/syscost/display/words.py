@@ -1,0 +1,52 @@
+"""How settings, calls and sources are named for readers."""
+
+from typing import Any
+
+from syscost.host.facts import host_line
+from syscost.units import format_size
+
+CALL_NAMES = {
+    "function": "function call",
+    "vdso": "clock_gettime (vDSO)",
+    "invalid": "empty syscall",
+    "getpid": "getpid",
+    "getppid": "getppid",
+    "close": "close, bad descriptor",
+    "read": "read, 64 bytes",
+}
+FACTOR_NAMES = {
+    "direct": "direct",
+    "tlb": "TLB refill",
+    "cache": "cache steps",
+    "background": "background",
+}
+_PAGE_NAMES = {"base": "base pages", "thp": "huge pages (THP)", "hugetlb": "huge pages (hugetlb)"}
+_SIZES = ("wss", "stride", "bytes_between_calls")
+
+
+def setting_value(name: str, value: Any) -> str:
+    if value is None:
+        return "-"
+    if name in _SIZES:
+        return format_size(value)
+    return value if isinstance(value, str) else f"{value:,.0f}"
+
+
+def setting_label(name: str, value: Any) -> str:
+    """A setting as it reads in a legend."""
+    if name == "pages":
+        return _PAGE_NAMES.get(value, str(value))
+    if name == "treatment" and value == "none":
+        return "none (A/A)"
+    if isinstance(value, str) or name == "wss":
+        return setting_value(name, value)
+    if name in ("hot_pages", "reads"):
+        return f"{setting_value(name, value)} {name.replace('_', ' ')}"
+    return f"{name} {setting_value(name, value)}"
+
+
+def source_line(
+    provenance: str, host: dict[str, Any], credit: str | None, capital: bool = True
+) -> str:
+    where = f"by {credit}" if credit else f"on {host_line(host)}"
+    return f"{provenance.capitalize() if capital else provenance} {where}."

@@ -1,0 +1,67 @@
+"""The runs of a study. It measures them once, on one schedule, and the notebooks read them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from syscost.errors import unknown_name
+from syscost.experiments.request import DEFAULT_ROUNDS, Request, make_request
+
+_QUICK_ROUNDS = 7
+_QUICK_BUDGET_SHARE = 0.2
+
+
+class Planned(NamedTuple):
+    experiment: str
+    budget_s: float
+    settings: Mapping[str, object]
+    # The settings that a quick study replaces.
+    quick: Mapping[str, object] = {}
+
+
+def _powers(first: int, last: int, factor: int = 2) -> list[int]:
+    return [first] if first * factor > last else [first, *_powers(first * factor, last, factor)]
+
+
+STUDY = {
+    "calls": Planned("syscall", 7, {}),
+    "reach": Planned("reach", 9, {}, {"entries": _powers(8, 8192)}),
+    "hot-pages": Planned(
+        "sweep",
+        9,
+        {
+            "reads": 0,
+            "hot_pages": [0, *_powers(8, 1024), 4096],
+            "treatment": ["flush", "placebo", "none"],
+        },
+        {"hot_pages": [0, 16, 64, 256, 1024]},
+    ),
+    "huge-pages": Planned(
+        "sweep",
+        16,
+        {"pattern": "chase", "wss": "64MiB", "pages": ["base", "thp"], "reads": _powers(4, 4096)},
+        {"wss": "16MiB", "reads": _powers(4, 1024, 4)},
+    ),
+    "flush": Planned(
+        "sweep",
+        36,
+        {"wss": ["256KiB", "100MiB"], "pages": ["base", "thp"], "reads": [0, *_powers(64, 131072)]},
+        {"wss": ["256KiB", "32MiB"], "reads": [0, *_powers(64, 65536, 4)]},
+    ),
+    "seccomp": Planned(
+        "sweep",
+        9,
+        {"treatment": "seccomp", "wss": "256KiB", "reads": [0, *_powers(64, 16384, 4)]},
+    ),
+}
+
+
+def study_request(name: str, quick: bool) -> Request:
+    if name not in STUDY:
+        raise unknown_name("run", name, STUDY)
+    planned = STUDY[name]
+    if not quick:
+        return make_request(planned.experiment, planned.settings, planned.budget_s, DEFAULT_ROUNDS)
+    settings = {**planned.settings, **planned.quick}
+    return make_request(
+        planned.experiment, settings, planned.budget_s * _QUICK_BUDGET_SHARE, _QUICK_ROUNDS
+    )

@@ -1,0 +1,1 @@
+"""Fits, validates, predicts and explains. Pure functions of tables."""

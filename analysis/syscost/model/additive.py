@@ -1,0 +1,82 @@
+"""A fitted additive model, and its JSON file."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from syscost.errors import SyscostError
+from syscost.files import read_start, write_atomically
+from syscost.model.terms import Shape, Step
+from syscost.stats.estimate import Estimate
+
+FORMAT, FORMAT_VERSION = "syscost-model", 1
+_MAX_FILE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Term:
+    estimate: Estimate
+    unit: str
+    # fitted, assumed, bound or unknown
+    status: str
+    note: str
+
+    def to_json(self) -> dict[str, Any]:
+        return self.estimate.to_json() | {
+            "unit": self.unit,
+            "status": self.status,
+            "note": self.note,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Term":
+        estimate = Estimate.of(stored["value"], stored["low"], stored["high"])
+        return cls(estimate, stored["unit"], stored["status"], stored["note"])
+
+
+@dataclass(frozen=True)
+class AdditiveModel:
+    terms: dict[str, Term]
+    shape: Shape
+    validation: dict[str, Any]
+    # The fitted points: their settings, and their overhead as measured, fitted and held out.
+    points: list[dict[str, Any]]
+    host: dict[str, Any]
+    provenance: str
+    credit: str | None
+    warnings: list[str]
+
+    @property
+    def treatments(self) -> set[str]:
+        return {point["treatment"] for point in self.points}
+
+    def to_json(self) -> dict[str, Any]:
+        terms = {name: term.to_json() for name, term in self.terms.items()}
+        return vars(self) | {"terms": terms, "shape": asdict(self.shape)}
+
+
+def save_model(model: AdditiveModel, path: Path) -> None:
+    stored = {"format": FORMAT, "format_version": FORMAT_VERSION, **model.to_json()}
+    write_atomically(path, (json.dumps(stored, indent=1, allow_nan=False) + "\n").encode())
+
+
+def load_model(path: Path) -> AdditiveModel:
+    try:
+        stored = json.loads(read_start(path, _MAX_FILE_BYTES))
+    except (ValueError, RecursionError):
+        raise SyscostError(f"{path} is not a syscost model: it is not whole JSON.") from None
+    if not isinstance(stored, dict) or stored.pop("format", None) != FORMAT:
+        raise SyscostError(f"{path} is not a syscost model. Make one with `syscost fit --out`.")
+    try:
+        if (version := stored.pop("format_version")) > FORMAT_VERSION:
+            raise SyscostError(
+                f"{path} has model format {version}, and this syscost reads up to "
+                f"{FORMAT_VERSION}. Upgrade syscost."
+            )
+        terms = {name: Term.from_json(term) for name, term in stored["terms"].items()}
+        steps = tuple(Step(*step) for step in stored["shape"]["steps"])
+        shape = Shape(**stored["shape"] | {"steps": steps})
+        return AdditiveModel(**stored | {"terms": terms, "shape": shape})
+    except (KeyError, TypeError, AttributeError) as error:
+        raise SyscostError(f"{path} is a damaged model: {error!r}.") from None

@@ -1,0 +1,227 @@
+"""Predicts a workload's overhead from a fitted model, and says what had to be assumed."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from syscost.errors import SyscostError
+from syscost.footprint import pages_between_calls
+from syscost.model.additive import AdditiveModel, Term
+from syscost.model.terms import Loads, columns, kind_of, refills
+from syscost.model.workload import Workload
+from syscost.stats.estimate import Estimate, throughput_loss
+from syscost.stats.summary import TWO_RUNS
+from syscost.units import LINE_BYTES, format_number, format_size
+
+_DEFAULT_HOT_PAGES = 64
+_EXTRAPOLATION_MARGIN = 1.25
+
+
+@dataclass(frozen=True)
+class Forecast:
+    overhead: Estimate
+    # Each factor's part of the overhead.
+    terms: dict[str, Term]
+    workload: Workload
+    provenance: str
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "overhead": self.overhead.to_json(),
+            "throughput_loss": self.overhead.map(throughput_loss).to_json(),
+            "terms": {name: term.to_json() for name, term in self.terms.items()},
+            "workload": vars(self.workload),
+            "provenance": self.provenance,
+            "warnings": self.warnings,
+        }
+
+
+def predict_overhead(model: AdditiveModel, workload: Workload) -> Forecast:
+    if workload.pcid is not None and TWO_RUNS in model.treatments:
+        raise SyscostError(
+            "This model compares two boots, so PCID is as it was in the treated one. "
+            "Leave pcid out, and fit the other boot for the other answer."
+        )
+    if not workload.pti:
+        off = Term(Estimate(0.0, 0.0, 0.0), "fraction", "assumed", "without PTI nothing is added")
+        return Forecast(off.estimate, {"direct": off}, workload, model.provenance, [])
+
+    filled, assumptions = _fill_in(model, workload)
+    terms = _factors(model, filled, assumptions)
+    known = [term.estimate for term in terms.values() if term.estimate.value is not None]
+    overhead = _with_model_error(_total(known), model) if known else Estimate()
+    if assumptions.get("tlb", ("", ""))[0] == "bound" and overhead.low is not None:
+        without = predict_overhead(model, replace(filled, hot_pages=0)).overhead
+        overhead = replace(overhead, low=min(without.low or 0.0, overhead.low))
+    warnings = [*_gaps(terms), *_extrapolations(model, filled)]
+    return Forecast(overhead, terms, filled, model.provenance, warnings)
+
+
+def overhead_by_rate(model: AdditiveModel) -> tuple[Workload, pd.DataFrame]:
+    """Each factor's overhead over the fitted rates, for the sweep's most usual loop."""
+    points = pd.DataFrame(model.points)
+    usual = Workload(0, wss=int(points["wss"].max()), hot_pages=int(points["hot_pages"].mode()[0]))
+    rows = []
+    for rate in np.geomspace(points["syscalls_per_s"].min(), points["syscalls_per_s"].max(), 80):
+        terms = predict_overhead(model, replace(usual, syscalls_per_s=rate)).terms
+        rows.append({"syscalls_per_s": rate} | {n: t.estimate.value for n, t in terms.items()})
+    return usual, pd.DataFrame(rows, dtype=float)
+
+
+def _fill_in(
+    model: AdditiveModel, workload: Workload
+) -> tuple[Workload, dict[str, tuple[str, str]]]:
+    """The workload with its gaps filled, and the status and note that this gives each factor."""
+    assumptions = {}
+    if workload.bytes_between_calls is None:
+        streamed = min(_streamed_at(model, workload.crossings_per_s), workload.wss or 0)
+        workload = replace(workload, bytes_between_calls=streamed)
+        why = "as the sweep did at this rate" if workload.wss else "as no size was given"
+        assumptions["cache"] = ("assumed", f"reads {format_size(streamed)} between calls, {why}")
+
+    if workload.hot_pages is None and workload.wss is not None:
+        most = math.ceil(workload.wss / model.shape.page_bytes)
+        options = [
+            replace(workload, hot_pages=round(n)) for n in np.geomspace(1, max(most, 1), 200)
+        ]
+        workload = max(options, key=lambda w: refills(_loads(model, w), model.shape).hot_entries[0])
+        assumptions["tlb"] = (
+            "bound",
+            f"at most {workload.hot_pages:,} pages can be refilled after every call; "
+            "real programs revisit far fewer, so give hot_pages for an estimate",
+        )
+    elif workload.hot_pages is None:
+        workload = replace(workload, hot_pages=_DEFAULT_HOT_PAGES)
+        assumptions["tlb"] = ("assumed", f"{_DEFAULT_HOT_PAGES} hot pages, as none were given")
+
+    if workload.pages != "base" and "per_walk_huge" not in model.terms:
+        assumptions["tlb"] = ("bound", "the model has seen only base pages")
+    return workload, assumptions
+
+
+def _streamed_at(model: AdditiveModel, rate: float) -> int:
+    """The bytes that the sweep's largest stream read between calls at this rate."""
+
+    def loop(point: dict[str, Any]) -> tuple[object, ...]:
+        return point["pattern"] == "stream", point["wss"]
+
+    largest = max(map(loop, model.points))
+    alike = [point for point in model.points if loop(point) == largest]
+    usual = statistics.mode(point["hot_pages"] for point in alike)
+    pairs = [
+        (1 / p["syscalls_per_s"], p["bytes_between_calls"])
+        for p in alike
+        if p["hot_pages"] == usual
+    ]
+    periods, sizes = zip(*sorted(pairs), strict=True)
+    return round(np.interp(1 / max(rate, 1e-9), periods, sizes))
+
+
+def _loads(model: AdditiveModel, workload: Workload) -> Loads:
+    streamed, page = workload.bytes_between_calls or 0, model.shape.page_bytes
+    rebooted = TWO_RUNS in model.treatments
+    between = pages_between_calls(streamed // LINE_BYTES, streamed, LINE_BYTES, "stream", page)
+    # A model that has seen one page size answers with that one.
+    seen_base = model.terms["per_walk"].status == "fitted"
+    huge = "per_walk_huge" in model.terms and (workload.pages != "base" or not seen_base)
+    return Loads(
+        ns=np.array([1e9 / max(workload.crossings_per_s, 1e-9)]),
+        taxed=np.array([True]),
+        flushed=np.array([not rebooted and not workload.pcid]),
+        rebooted=np.array([rebooted]),
+        huge=np.array([huge]),
+        chase=np.array([False]),
+        hot_pages=np.array([float(workload.hot_pages or 0)]),
+        wss_pages=np.array([math.inf if workload.wss is None else workload.wss / page]),
+        pages_between_calls=np.array([between]),
+        bytes_between_calls=np.array([float(streamed)]),
+    )
+
+
+def _factors(
+    model: AdditiveModel, workload: Workload, assumptions: dict[str, tuple[str, str]]
+) -> dict[str, Term]:
+    loads = _loads(model, workload)
+    multiples = {name: float(c[0] / loads.ns[0]) for name, c in columns(loads, model.shape).items()}
+    multiples |= {
+        "direct": workload.syscalls_per_s / 1e9,
+        "per_switch": workload.context_switches_per_s / 1e9,
+        "per_fault": workload.page_faults_per_s / 1e9,
+    }
+
+    def part(names: list[str], status: str, note: str) -> Term:
+        known = [name for name in names if model.terms[name].estimate.value is not None]
+        if not known:
+            return Term(Estimate(), "fraction", "unknown", model.terms[names[0]].note)
+        scaled = [model.terms[name].estimate.map(multiples[name].__mul__) for name in known]
+        return Term(_total(scaled), "fraction", status, note)
+
+    terms = {"direct": part(["direct"], "fitted", "the syscalls themselves")}
+    for label, name in (("switches", "per_switch"), ("faults", "per_fault")):
+        if multiples[name]:
+            terms[label] = part([name], model.terms[name].status, model.terms[name].note)
+    notes = {
+        "tlb": "none, since PCID keeps the TLB" if workload.pcid else "refilling the TLB",
+        "cache": "steps where the work between calls outgrows a cache",
+        "background": "independent of the rate",
+    }
+    for factor, note in notes.items():
+        names = [n for n in model.terms if n in multiples and kind_of(n).factor == factor]
+        assumed = None if workload.pcid else assumptions.get(factor)
+        if names:
+            terms[factor] = part(names, *(assumed or ("fitted", note)))
+    if assumptions.get("tlb", ("", ""))[0] == terms["tlb"].status == "bound" and "cache" in terms:
+        terms["cache"] = replace(terms["cache"], status="bound")
+    return terms
+
+
+def _total(parts: list[Estimate]) -> Estimate:
+    """Bounds add outright, since the coefficients share their data and err together."""
+    numbers = np.array([[part.value, part.low, part.high] for part in parts], dtype=float)
+    return Estimate.of(*numbers.sum(axis=0))
+
+
+def _with_model_error(total: Estimate, model: AdditiveModel) -> Estimate:
+    if total.value is None or total.low is None or total.high is None:
+        return total
+    error = (model.validation["p95_error"] or 0.0) * total.value
+    low = total.value - math.hypot(total.value - total.low, error)
+    return Estimate(
+        total.value, max(low, 0.0), total.value + math.hypot(total.high - total.value, error)
+    )
+
+
+def _gaps(terms: dict[str, Term]) -> Iterator[str]:
+    for name, term in terms.items():
+        if term.status == "unknown":
+            yield f"The overhead has no {name} term of its own: {term.note}."
+        elif term.status != "fitted":
+            yield f"The {name} term is {'an upper bound' if term.status == 'bound' else 'assumed'}: {term.note}."
+
+
+def _extrapolations(model: AdditiveModel, workload: Workload) -> Iterator[str]:
+    asked = {
+        "syscalls_per_s": workload.crossings_per_s,
+        "bytes_between_calls": workload.bytes_between_calls,
+    }
+    if any(
+        kind_of(name).in_refill and term.status == "fitted" for name, term in model.terms.items()
+    ):
+        asked["hot_pages"] = workload.hot_pages
+    for name, value in asked.items():
+        seen = [point[name] for point in model.points]
+        if (
+            not min(seen) / _EXTRAPOLATION_MARGIN
+            <= (value or 0)
+            <= max(seen) * _EXTRAPOLATION_MARGIN
+        ):
+            yield (
+                f"Extrapolation: {name} is {format_number(value or 0)}, and the model was fitted from "
+                f"{format_number(min(seen))} to {format_number(max(seen))}."
+            )

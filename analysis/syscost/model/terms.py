@@ -1,0 +1,159 @@
+"""The additive model's terms, and how many times a workload pays each of them per call."""
+
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from syscost.footprint import HOT_PAGE_SPACING
+from syscost.units import LINE_BYTES
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+# A TLB starts to lose entries before it is full, because its sets fill unevenly.
+_FADE = 0.35
+# A hot page holds two lines in the caches: its own, and its page-table entry's.
+_LINES_PER_HOT_PAGE = 2
+
+
+class Kind(NamedTuple):
+    factor: str
+    unit: str
+    meaning: str
+    # Whether the cost falls in the separately timed chase of the hot pages.
+    in_refill: bool = False
+
+
+_KINDS = {
+    "direct": Kind("direct", "ns per syscall", "added to the call itself"),
+    "per_switch": Kind("direct", "ns per switch", "added to a context switch"),
+    "per_fault": Kind("direct", "ns per fault", "added to a page fault"),
+    "background": Kind("background", "fraction", "added at any rate, as by timer interrupts"),
+    "per_flush": Kind("tlb", "ns per crossing", "refilling the loop's own code and stack"),
+    "per_walk": Kind("tlb", "ns per page", "refilling a hot page", True),
+    "per_walk_huge": Kind("tlb", "ns per page", "refilling a hot page, on huge pages", True),
+    "per_chased_page": Kind("tlb", "ns per page", "refilling a working-set page, read at random"),
+    "per_streamed_page": Kind("tlb", "ns per page", "refilling a working-set page, read in order"),
+    "reach": Kind("tlb", "entries", "pages between calls at which no entry survives anyway"),
+}
+_STEP_KINDS = {
+    "": Kind("cache", "ns per crossing", "added to each crossing"),
+    "per_walk": Kind("cache", "ns per page", "added to each refill", True),
+    "per_walk_huge": Kind("cache", "ns per page", "added to each refill on huge pages", True),
+}
+
+
+def kind_of(name: str) -> Kind:
+    """Steps are named `step1`, `step1_per_walk` and so on."""
+    return _STEP_KINDS[name.partition("_")[2]] if name.startswith("step") else _KINDS[name]
+
+
+class Step(NamedTuple):
+    """A cost that sets in, or ends, as the bytes touched between calls pass from low to high."""
+
+    low_bytes: float
+    high_bytes: float
+    direction: str = "up"
+
+    def share_paid(self, footprint: Floats) -> Floats:
+        bounds = np.log1p([self.low_bytes, self.high_bytes])
+        return np.interp(np.log1p(footprint), bounds, [0, 1] if self.direction == "up" else [1, 0])
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The parts of the model that are not coefficients."""
+
+    page_bytes: int
+    huge_page_bytes: int
+    reach: float
+    # False where a hypervisor splits huge pages, so that each base page still takes an entry.
+    huge_extends_reach: bool = False
+    steps: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True)
+class Loads:
+    """Workloads, one per array element. Page counts are in base pages."""
+
+    ns: Floats
+    # Which costs apply: a taxed call, a flush, or both at once as between two boots.
+    taxed: Flags
+    flushed: Flags
+    rebooted: Flags
+    huge: Flags
+    chase: Flags
+    hot_pages: Floats
+    wss_pages: Floats
+    pages_between_calls: Floats
+    bytes_between_calls: Floats
+
+    def take(self, chosen: Flags) -> "Loads":
+        return Loads(**{item.name: getattr(self, item.name)[chosen] for item in fields(self)})
+
+    @property
+    def footprint(self) -> Floats:
+        return self.bytes_between_calls + _LINES_PER_HOT_PAGE * LINE_BYTES * self.hot_pages
+
+
+class Refills(NamedTuple):
+    """What an untreated TLB would have kept from one call to the next."""
+
+    share: Floats
+    hot_entries: Floats
+    data_entries: Floats
+
+
+def refills(loads: Loads, shape: Shape) -> Refills:
+    large = loads.huge & shape.huge_extends_reach
+    per_entry = np.where(large, shape.huge_page_bytes / shape.page_bytes, 1.0)
+    hot = np.minimum(loads.hot_pages, np.ceil(loads.hot_pages * HOT_PAGE_SPACING / per_entry))
+    wss = np.ceil(loads.wss_pages / per_entry)
+    between = np.where(
+        loads.chase,
+        np.minimum(loads.pages_between_calls, wss),
+        np.ceil(loads.pages_between_calls / per_entry),
+    )
+
+    def survives(entries: Floats) -> Floats:
+        return np.clip((1 - entries / shape.reach) / _FADE, 0, 1)
+
+    share = survives(hot + between) * (loads.flushed | loads.rebooted)
+    # Random reads of a large working set find some of it in the TLB; a stream finds none.
+    resident = np.where(
+        loads.chase, np.minimum(shape.reach / np.maximum(wss, 1), 1), survives(hot + wss)
+    )
+    return Refills(share, share * hot, share * between * resident)
+
+
+def _per_walk(loads: Loads, kept: Refills) -> dict[str, Floats]:
+    return {
+        "per_walk": kept.hot_entries * ~loads.huge,
+        "per_walk_huge": kept.hot_entries * loads.huge,
+    }
+
+
+def step_columns(number: int, step: Step, loads: Loads, kept: Refills) -> dict[str, Floats]:
+    paid = step.share_paid(loads.footprint)
+    # Between boots the kernel refills too, however many pages the loop touches.
+    crossing = np.where(loads.rebooted, 1.0, kept.share)
+    per_walk = {f"step{number}_{name}": paid * n for name, n in _per_walk(loads, kept).items()}
+    return {f"step{number}": paid * crossing, **per_walk}
+
+
+def columns(loads: Loads, shape: Shape) -> dict[str, Floats]:
+    """For each term, the added ns per call that a coefficient of 1 would give."""
+    kept = refills(loads, shape)
+    found = {
+        "direct": 1.0 * (loads.taxed | loads.rebooted),
+        "background": loads.ns * loads.rebooted,
+        "per_flush": kept.share * loads.flushed,
+        **_per_walk(loads, kept),
+        "per_chased_page": kept.data_entries * loads.chase,
+        "per_streamed_page": kept.data_entries * ~loads.chase,
+    }
+    for number, step in enumerate(shape.steps, 1):
+        found |= step_columns(number, step, loads, kept)
+    return found

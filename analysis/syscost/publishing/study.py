@@ -1,0 +1,65 @@
+"""`syscost study`: measures once, executes every notebook on those runs, and writes the report."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from syscost.api.studies import measure_study, run_file
+from syscost.errors import SyscostError
+from syscost.experiments.study_plan import STUDY
+from syscost.files import check_writable, write_atomically
+from syscost.host.facts import host_line
+from syscost.publishing.execution import execute_notebook, notebook_bytes, notebook_paths
+from syscost.publishing.report import render_report
+
+
+def _check_folder(out: Path) -> None:
+    """A study replaces an earlier study's files, and nobody else's."""
+    ours = any((out / "runs").glob("*.parquet*"))
+    names = ["index.html", *(f"notebooks/{path.name}" for path in notebook_paths())]
+    if not ours and (taken := [name for name in names if (out / name).exists()]):
+        raise SyscostError(
+            f"{out} is not a study, and its {taken[0]} would be overwritten. Choose another --out."
+        )
+    for name in names:
+        check_writable(out / name)
+
+
+def conduct_study(
+    out: Path, quick: bool, resume: bool, say: Callable[[str], None]
+) -> dict[str, Any]:
+    _check_folder(out)
+    say(f"Measuring {len(STUDY)} runs. Leave the machine quiet.")
+    started = time.monotonic()
+    try:
+        runs = measure_study(list(STUDY), quick, out / "runs", resume)
+    except KeyboardInterrupt:
+        say(f"The rounds that finished are in {out / 'runs'}. Add --resume to carry on.")
+        raise
+    measuring_s = time.monotonic() - started
+
+    executed = {}
+    for path in notebook_paths():
+        say(f"Executing {path.name}")
+        # Relative, so that the folder can be moved or published.
+        executed[out / "notebooks" / path.name] = execute_notebook(
+            path, "../runs", out / "notebooks"
+        )
+    # Only now, so that a failed notebook leaves an earlier report and its notebooks whole.
+    for path, notebook in executed.items():
+        write_atomically(path, notebook_bytes(notebook))
+    host = next(iter(runs.values())).host
+    subtitle = (
+        f"A {'quick ' if quick else ''}study of {host_line(host)}, by syscost {host['syscost']}."
+    )
+    write_atomically(out / "index.html", render_report(list(executed.values()), subtitle).encode())
+    return {
+        "report": str((out / "index.html").resolve()),
+        "runs": {name: str(run_file(out / "runs", name).resolve()) for name in runs},
+        "notebooks": [str(path.resolve()) for path in executed],
+        "measuring_s": round(measuring_s, 1),
+        "warnings": [
+            f"{name}: {warning}" for name, run in runs.items() for warning in run.warnings
+        ],
+    }

@@ -1,0 +1,9 @@
+"""Where the files that ship with the package are."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+
+DATA = _PACKAGE / "data"
+REFERENCE_RUNS = DATA / "reference"
+NOTEBOOKS = _PACKAGE / "notebooks"
