@@ -63,6 +63,8 @@ class Measurement(Shown):
     @property
     def table(self) -> pd.DataFrame:
         """One row per point. An estimate `x` has the columns `x`, `x_low` and `x_high`."""
+        if not self._summary.rows:
+            return pd.DataFrame(columns=list(self._run.points[0].params))
         return self._summary.table.copy()
 
     @property
@@ -94,12 +96,10 @@ class Measurement(Shown):
         return dict(self._summary.flush_checks)
 
     def _select(self, where: Mapping[str, object]) -> pd.DataFrame:
-        table = self._summary.table
+        table = self.table
         for name, wanted in where.items():
             if name not in table:
-                raise unknown_name(
-                    "setting", name, self._summary.rows[0].params if len(table) else []
-                )
+                raise unknown_name("setting", name, self._run.points[0].params)
             values = wanted if isinstance(wanted, list | tuple) else [wanted]
             if name in ("wss", "stride", "bytes_between_calls"):
                 values = [parse_size(value) for value in values]
@@ -107,8 +107,13 @@ class Measurement(Shown):
         return table
 
     def estimate(self, quantity: str, /, **where: object) -> Estimate:
-        """One estimate of one point, as in `run.estimate("ns", call="getpid")`."""
+        """One estimate of one point, as in `run.estimate("ns", call="getpid")`.
+
+        It is unknown where the point was unavailable; `warnings` has the reason.
+        """
         table = self._select(where)
+        if table.empty and any(point.unavailable for point in self._run.results.values()):
+            return Estimate()
         if len(table) != 1:
             raise SyscostError(f"{len(table)} points match {where or 'no settings'}; one must.")
         estimates = next(r.estimates for r in self._summary.rows if r.point == table.index[0])

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 # A longer table folds away in a notebook.
-_OPEN_ROWS = 14
-_NUMERIC = re.compile(r"[-−+]?\d[\d.,]*%?( \(.*\)| \w?i?B)?|-|unknown")
+_OPEN_ROWS = 24
+_NUMERIC = re.compile(r"[-−+]?\d[\d.,]*%?( \(.*\)| \w?i?B| of \d+)?|-|unknown")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 Table = Sequence[dict[str, str]]
@@ -51,18 +51,25 @@ class Card:
         return f'<div class="syscost">{"".join(parts)}</div>'
 
 
-def wrap(text: str) -> str:
-    width = min(shutil.get_terminal_size((100, 24)).columns, 100)
+def wrap(text: str, indent: int = 0) -> str:
+    """Folds text that starts at column `indent`, keeping its later lines under the first."""
+    width = min(shutil.get_terminal_size((100, 24)).columns, 120) - indent
     plain = _CONTROL.sub(" ", text)
-    return textwrap.fill(plain, max(width, 40), break_long_words=False, break_on_hyphens=False)
+    lines = textwrap.wrap(plain, max(width, 30), break_long_words=False, break_on_hyphens=False)
+    return ("\n" + " " * indent).join(lines)
 
 
 def _text_table(table: Table) -> str:
-    columns = []
+    columns: list[list[str]] = []
     for name in table[0]:
         cells = [_CONTROL.sub(" ", cell) for cell in (name, *(row[name] for row in table))]
-        pad = str.rjust if _is_numeric(table, name) else str.ljust
-        columns.append([pad(cell, max(map(len, cells))) for cell in cells])
+        if _is_numeric(table, name):
+            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
+        elif len(columns) + 1 < len(table[0]):
+            columns.append([cell.ljust(max(map(len, cells))) for cell in cells])
+        else:
+            indent = sum(len(column[0]) + 2 for column in columns)
+            columns.append([wrap(cell, indent) for cell in cells])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 
 

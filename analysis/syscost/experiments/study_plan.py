@@ -30,7 +30,7 @@ STUDY = {
         9,
         {
             "reads": 0,
-            "hot_pages": [0, *_powers(8, 1024), 4096],
+            "hot_pages": [0, *_powers(8, 4096)],
             "treatment": ["flush", "placebo", "none"],
         },
         {"hot_pages": [0, 16, 64, 256, 1024]},

@@ -58,11 +58,13 @@ def usable_points(summaries: Sequence[Summary]) -> pd.DataFrame:
     if "added_ns" not in table:
         raise SyscostError("There is no added time to fit. Give the untreated run as the baseline.")
     table = table[table["treatment"].isin(_EFFECTS) & table["added_ns"].notna()]
+    checks = [summary.flush_checks.get("base") for summary in summaries]
+    failed = [run for run, check in enumerate(checks) if check and not check.flushes]
+    unflushed = table["run"].isin(failed) & (table["treatment"] == "flush")
+    if unflushed.any() and unflushed.all():
+        raise SyscostError("The flush did not flush, so these runs cannot show a refill's cost.")
+    table = table[~unflushed]
     _check(table)
-    for summary in summaries:
-        check = summary.flush_checks.get("base")
-        if check and not check.flushes and "flush" in set(summary.table["treatment"]):
-            raise SyscostError("One run's flush did not flush, so it cannot show a refill's cost.")
     return table.reset_index(drop=True)
 
 

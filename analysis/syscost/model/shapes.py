@@ -1,5 +1,6 @@
 """Learns the model's shape from the data: TLB reach, and where the cache steps lie."""
 
+import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from syscost.model.observations import Observations
-from syscost.model.solver import Solution, solve
+from syscost.model.solver import Solution, likely_gain, solve
 from syscost.model.terms import Shape, Step, columns, refills, step_columns
 
 # Used until the data say otherwise; second-level TLBs hold 1,024 to 4,096 entries.
@@ -20,6 +21,7 @@ _MAX_STEPS = 3
 # A step may climb over a few neighbouring points, but no further than this factor in bytes.
 _WIDEST_STEP = 4.2
 _MOST_EDGES = 48
+_SHORTLIST = 8
 _POINTS_EACH_SIDE = 2
 # A step's place is chosen from many, so it must do clearly better to be believed.
 _REQUIRED_GAIN, _REQUIRED_SHARE = 4.0, 0.1
@@ -64,11 +66,11 @@ def _possible_steps(data: Observations, shape: Shape) -> Iterator[Step]:
 
 def _with_best_step(data: Observations, shape: Shape) -> Shape:
     known, kept = columns(data.loads, shape), refills(data.loads, shape)
-
-    def loss(step: Step) -> float:
-        return solve(data, known | step_columns(len(shape.steps) + 1, step, data.loads, kept)).loss
-
-    best = min(_possible_steps(data, shape), key=loss, default=None)
+    without = solve(data, known)
+    number = len(shape.steps) + 1
+    extra = {step: step_columns(number, step, data.loads, kept) for step in _possible_steps(data, shape)}
+    shortlist = heapq.nlargest(_SHORTLIST, extra, key=lambda step: likely_gain(data, without, extra[step]))
+    best = min(shortlist, key=lambda step: solve(data, known | extra[step]).loss, default=None)
     return replace(shape, steps=tuple(sorted((*shape.steps, best)))) if best else shape
 
 

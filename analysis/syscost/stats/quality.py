@@ -12,8 +12,10 @@ from syscost.stats.row import Row
 
 # Every warning about the state of the machine starts with this.
 NOISE = "Noise: "
+UNAVAILABLE = "Unavailable: "
 _NOTABLE_SHARE = 0.1
-_WIDE_INTERVAL = 0.25
+# Points on a knee disagree by nature, so only many wide intervals suggest noise.
+_WIDE_INTERVAL, _WIDE_SHARE = 0.25, 0.25
 _CLOSE_ROUNDS_S = 0.8
 _MISSED_TARGET = 0.3
 _SLOW_CLOCKS = ("hpet", "acpi_pm", "jiffies")
@@ -48,7 +50,7 @@ def _unavailable(run: Run) -> Iterator[str]:
     measured = by_reason.pop(None, [])
     for reason, points in by_reason.items():
         count = f"{len(points)} of {len(run.results)} points"
-        yield f"Unavailable: {count}{_what_they_share(points, measured)}. {reason}"
+        yield f"{UNAVAILABLE}{count}{_what_they_share(points, measured)}. {reason}"
     for reason in sorted({reason for log in run.rounds for reason in log["refusals"]}):
         yield f"Some rounds had to leave points out. {reason}"
 
@@ -139,7 +141,7 @@ def _noise(run: Run, rows: Sequence[Row]) -> Iterator[str]:
         bool(t.value and t.low and t.high and t.high - t.low > 2 * _WIDE_INTERVAL * t.value)
         for t in times
     )
-    if wide > _NOTABLE_SHARE * len(rows):
+    if wide > _WIDE_SHARE * len(rows):
         yield (
             f"{NOISE}at {wide} of {len(rows)} points the rounds disagree by more than "
             f"±{_WIDE_INTERVAL:.0%}. Close other programs, or use more rounds."

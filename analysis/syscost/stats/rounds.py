@@ -80,7 +80,7 @@ class Blocks:
 
     def _per_iteration(self, arm: str, metric: str) -> pd.DataFrame:
         blocks = self.graded[self.graded["arm"] == arm]
-        totals = blocks[metric] if metric in blocks else np.nan
+        totals = blocks.get(metric, np.nan)
         return pd.DataFrame({"value": totals / blocks["iterations"], "grade": blocks["grade"]})
 
     @staticmethod

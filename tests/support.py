@@ -1,0 +1,117 @@
+"""Helpers for tests: the command line, processes, and made-up runs with known answers."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from syscost.api.measurement import Measurement
+from syscost.run import Point, Run
+
+SYSCOST = [sys.executable, "-m", "syscost"]
+FIXTURES = Path(__file__).parent / "fixtures"
+KIB, MIB = 1 << 10, 1 << 20
+HOST = {
+    "page_bytes": 4096,
+    "caches": [
+        {"level": 1, "bytes": 32 * KIB},
+        {"level": 2, "bytes": MIB},
+        {"level": 3, "bytes": 32 * MIB},
+    ],
+}
+
+
+def cli(*words, **options):
+    command = [*SYSCOST, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
+
+
+def cli_json(*words, **options):
+    done = cli(*words, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.005)
+    return result
+
+
+def workers_of(parent):
+    """The live worker processes whose parent is `parent`."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            fields = (folder / "stat").read_text().rpartition(")")[2].split()
+            if int(fields[1]) == parent and b"sc_run_round" in (folder / "cmdline").read_bytes():
+                found.append(int(folder.name))
+        except OSError:
+            continue
+    return found
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def sweep_params(**changes):
+    return {
+        "treatment": "flush",
+        "pages": "base",
+        "wss": 100 * MIB,
+        "stride": 64,
+        "pattern": "stream",
+        "hot_pages": 64,
+        "reads": 0,
+    } | changes
+
+
+def made_up_run(points, experiment="sweep", rounds=9, sets=5, noise=0.0, seed=0, host=HOST):
+    """`points` are (params, arms) or (params, arms, role). An arm is its ns, or its metrics."""
+    random = np.random.default_rng(seed)
+    blocks = []
+    for number, (_, arms, *_) in enumerate(points):
+        for round_, set_ in np.ndindex(rounds, sets):
+            for arm, metrics in arms.items():
+                totals = metrics if isinstance(metrics, dict) else {"elapsed_ns": metrics}
+                blocks.append(
+                    {"point": number, "round": round_, "set": set_, "arm": arm, "iterations": 10}
+                    | {"canary_ns": 700.0, "khz": 3e6, "preemptions": 0.0}
+                    | {k: 10 * v * (1 + noise * random.normal()) for k, v in totals.items()}
+                )
+    logs = [
+        {"started_s": float(i), "throttled_periods": 0, "regions": [], "refusals": []}
+        for i in range(rounds)
+    ]
+    return Run(
+        experiment,
+        tuple(Point(params, "simulated", *role) for params, _, *role in points),
+        pd.DataFrame(blocks),
+        host,
+        {"rounds": rounds},
+        tuple(logs),
+    )
+
+
+def made_up_sweep(settings, cost, **options):
+    """`cost(params)` gives the time added outside the hot pages, and inside them."""
+    points = []
+    for changes in settings:
+        params = sweep_params(**changes)
+        ns = 500 + 5 * params["reads"] + 5 * params["hot_pages"]
+        outside, inside = cost(params)
+        treated, control = {"elapsed_ns": ns + outside + inside}, {"elapsed_ns": ns}
+        if hot_ns := 5 * params["hot_pages"]:
+            treated["hot_ns"], control["hot_ns"] = hot_ns + inside, hot_ns
+        points.append((params, {"plain": ns, "treated": treated, "control": control}))
+    return Measurement(made_up_run(points, **options))

@@ -1,0 +1,75 @@
+"""The contract that outside scripts depend on."""
+
+import os
+import pty
+import subprocess
+
+import pytest
+from support import FIXTURES, SYSCOST, cli, cli_json
+
+ESTIMATE = {"value", "low", "high"}
+
+
+def test_doctor_gives_a_reason_for_everything_and_a_remedy_for_what_is_missing():
+    report = cli_json("doctor")
+    assert report["host"]["kernel"] == os.uname().release
+    assert report["capabilities"]["kernels"]["available"]
+    assert {"flush", "seccomp", "thp", "hugetlb", "kpti"} <= set(report["capabilities"])
+    for capability in report["capabilities"].values():
+        assert capability["reason"]
+        assert capability["available"] is not False or capability["remedy"]
+
+
+def test_measure_fit_predict(tmp_path):
+    run, model = tmp_path / "a folder" / "run.parquet", tmp_path / "model.json"
+    settings = ["treatment=seccomp,flush", "wss=64KiB", "reads=0,64", "reads=256"]
+    sets = [word for setting in settings for word in ("--set", setting)]
+    rows = cli_json("measure", "sweep", *sets, "--budget", 3, "--out", run)["rows"]
+    assert [(row["wss"], row["reads"]) for row in rows] == [(65536, n) for n in (0, 64, 256)] * 2
+    for name in ("ns", "added_ns", "refill_ns", "overhead"):
+        assert set(rows[0][name]) == ESTIMATE
+
+    fitted = cli_json("fit", run, "--out", model)
+    assert set(fitted["terms"]["direct"]) >= ESTIMATE | {"unit", "status"}
+    assert fitted["validation"]["points"] >= 3
+
+    predicted = cli_json("predict", model, "--set", "syscalls_per_s=100000")
+    assert predicted["overhead"]["value"] >= fitted["terms"]["direct"]["value"] * 1e-4
+    assert isinstance(predicted["warnings"], list)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["measure", "nothing"], "Unknown experiment"),
+        (["measure", "sweep", "--set", "wss"], "name=value"),
+        (["measure", "sweep", "--set", "budget=1"], "Unknown parameter"),
+        (["measure", "sweep", "--budget", "soon"], "--budget"),
+        (["fit", "missing.parquet"], "missing.parquet"),
+        (["fit", "run", "--out", "run"], "overwrite"),
+        (["predict", FIXTURES / "run-format-1.parquet"], "not a syscost model"),
+        (["predict", FIXTURES / "model-format-1.json"], "syscalls_per_s"),
+        (["study", "--out", FIXTURES / "model-format-1.json"], "Cannot write"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause(words, cause):
+    done = cli(*words, "--json")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_measure_help_lists_the_parameters():
+    assert "hot_pages" in cli("measure", "--help").stdout
+
+
+def test_a_terminal_shows_the_time_left():
+    import termios
+
+    controller, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    command = [*SYSCOST, "measure", "syscall", "--rounds", "2", "--set", "call=getpid"]
+    subprocess.run(command, stderr=terminal, stdout=subprocess.DEVNULL, check=True)
+    assert b" left" in os.read(controller, 65536)
+    os.close(controller)
+    os.close(terminal)

@@ -1,0 +1,75 @@
+import pytest
+
+from syscost.host.description import describe_host
+from syscost.host.limits import cpu_quota, memory_headroom, throttled_periods
+
+MIB = 1 << 20
+MEMINFO = {"proc/meminfo": "MemTotal: 8388608 kB\nMemAvailable: 4194304 kB\n"}
+VERSION_2 = {
+    "proc/self/cgroup": "0::/outer/inner\n",
+    "proc/self/mountinfo": "1 2 0:3 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n",
+}
+
+
+@pytest.fixture
+def machine(tmp_path):
+    def build(files):
+        for name, text in (MEMINFO | files).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(str(text))
+        return tmp_path
+
+    return build
+
+
+def test_without_cgroups_the_available_memory_is_the_limit(machine):
+    assert memory_headroom(machine({})).bytes == 4096 * MIB
+
+
+def test_an_ancestors_limit_counts_and_file_cache_is_reclaimable(machine):
+    files = VERSION_2 | {
+        "sys/fs/cgroup/outer/inner/memory.max": "max",
+        "sys/fs/cgroup/outer/memory.high": 512 * MIB,
+        "sys/fs/cgroup/outer/memory.current": 400 * MIB,
+        "sys/fs/cgroup/outer/memory.stat": f"anon 1\ninactive_file {300 * MIB}\n",
+    }
+    assert memory_headroom(machine(files)) == (412 * MIB, "the cgroup limit memory.high")
+
+
+def test_a_version_1_container_finds_its_limit_at_the_mount_point(machine):
+    files = {
+        "proc/self/cgroup": "4:memory:/docker/abc\n",
+        "proc/self/mountinfo": "1 2 0:3 /docker/abc /sys/fs/cgroup/memory ro - cgroup c rw,memory",
+        "sys/fs/cgroup/memory/memory.limit_in_bytes": 256 * MIB,
+        "sys/fs/cgroup/memory/memory.usage_in_bytes": 56 * MIB,
+    }
+    assert memory_headroom(machine(files)).bytes == 200 * MIB
+
+
+def test_cpu_quota_and_throttling(machine):
+    files = VERSION_2 | {
+        "sys/fs/cgroup/outer/inner/cpu.max": "max 100000",
+        "sys/fs/cgroup/outer/cpu.max": "50000 100000",
+        "sys/fs/cgroup/outer/cpu.stat": "nr_periods 9\nnr_throttled 4\n",
+    }
+    root = machine(files)
+    assert (cpu_quota(root), throttled_periods(root)) == (0.5, 4)
+
+
+@pytest.mark.parametrize(
+    ("line", "pti", "pcid"),
+    [
+        ("flags : fpu pti invpcid", True, False),
+        ("flags : fpu pcid", False, True),
+        ("Features : fp asimd", None, None),
+    ],
+)
+def test_flags_match_whole_and_are_unknown_off_x86(machine, line, pti, pcid):
+    host = describe_host(0, machine({"proc/cpuinfo": f"processor : 0\n{line}\n"}))
+    assert (host["pti"], host["pcid"]) == (pti, pcid)
+
+
+def test_only_boot_parameters_that_change_these_costs_are_kept(machine):
+    line = "BOOT_IMAGE=/boot/vmlinuz root=UUID=1 ip=10.0.0.7 pti=on nopcid systemd.hostname=db1"
+    host = describe_host(0, machine({"proc/cmdline": line}))
+    assert host["boot_parameters"] == ["pti=on", "nopcid"]

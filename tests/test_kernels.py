@@ -1,0 +1,108 @@
+"""The compiled loops do the work that the plan asks for, so the compiler has kept them."""
+
+import os
+import re
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+from syscost.experiments.plan import Arm, Group, Visit
+from syscost.experiments.request import declare, make_request
+from syscost.experiments.wire import decode_records, encode_plan
+from syscost.experiments.worker import WorkerError, run_worker, worker_command
+from syscost.host.limits import choose_cpu
+
+SETS, ITERATIONS, WARM_UP = 5, 30, 2
+TOTAL = SETS * (ITERATIONS + WARM_UP)
+VISIT = Visit(0, SETS, SETS, iterations=ITERATIONS)
+
+
+def group_for(experiment, which=0, **settings):
+    request = make_request(experiment, settings)
+    return declare(request, request.grid)[1][which]
+
+
+def arms_of(group, visit=VISIT):
+    return run_worker([group], [visit], choose_cpu(), seed=1).visits[0]["arms"]
+
+
+def traced(program, group, tmp_path):
+    """The count of each syscall that the worker made."""
+    summary = tmp_path / "summary"
+    plan = encode_plan([group], [VISIT], cpu=choose_cpu(), seed=1)
+    command = [program("strace"), "-c", "-U", "name,calls", "-o", summary, *worker_command()]
+    done = subprocess.run(command, input=plan.encode(), capture_output=True, check=True)
+    assert decode_records(done.stdout).visits
+    return {n: int(c) for n, c in re.findall(r"^(\w+) +(\d+)$", summary.read_text(), re.MULTILINE)}
+
+
+@pytest.mark.parametrize(
+    ("call", "result"),
+    [("function", 1), ("vdso", 1), ("getppid", os.getpid()), ("close", -1), ("read", 64)],
+)
+def test_each_call_returns_its_result_once_per_iteration(call, result):
+    (arm,) = arms_of(group_for("syscall", call=call))
+    assert arm["total_iterations"] == TOTAL
+    assert arm["checksum"] == TOTAL * result % 2**64
+
+
+def test_kernel_sees_exactly_the_planned_syscalls(program, tmp_path):
+    assert traced(program, group_for("syscall", call="getppid"), tmp_path)["getppid"] == TOTAL
+
+
+def test_every_treated_iteration_makes_its_call_and_its_mprotect(program, tmp_path):
+    settings = {"call": "getppid", "reads": 8, "wss": "64KiB"}
+    plain = traced(program, group_for("sweep", 0, **settings), tmp_path)
+    flushed = traced(program, group_for("sweep", 1, **settings), tmp_path)
+    per_arm = TOTAL + 2 * SETS  # settling makes two bare calls before each block
+    assert plain["getppid"] == per_arm
+    assert flushed["getppid"] == flushed["mprotect"] - plain["mprotect"] == 2 * per_arm
+
+
+@pytest.mark.parametrize(
+    ("wss", "stride", "reads", "work"),
+    [(65536, 64, 100, 6), (8 << 20, 4096, 7, 0), (1000, 24, 50, 1)],
+)
+def test_stream_reads_the_planned_words_and_keeps_its_place(wss, stride, reads, work):
+    settings = {"wss": wss, "stride": stride, "reads": reads, "work": work}
+    (arm,) = arms_of(group_for("sweep", call="function", hot_pages=0, **settings))
+    offsets = (read % (wss // stride) * stride for read in range(TOTAL * reads))
+    assert arm["checksum"] == sum(offsets) + TOTAL
+
+
+def test_chase_visits_every_line_once_a_lap():
+    lines = 1024
+    settings = {"wss": 64 * lines, "reads": lines, "pattern": "chase"}
+    (arm,) = arms_of(group_for("sweep", call="function", hot_pages=0, **settings))
+    assert arm["checksum"] == TOTAL * (sum(range(0, 64 * lines, 64)) + 1)
+
+
+def test_every_hot_page_is_revisited_after_every_call():
+    page = os.sysconf("SC_PAGESIZE")
+    (arm,) = arms_of(group_for("sweep", call="function", hot_pages=50, reads=0))
+    assert arm["checksum"] == TOTAL * (sum(i * 9 * page + i * 64 for i in range(50)) + 1)
+
+
+def test_reach_chases_both_layouts_in_whole_laps():
+    page, laps = os.sysconf("SC_PAGESIZE"), TOTAL // 2
+    plain, packed = arms_of(group_for("reach", entries=2, pages="base"))
+    assert (plain["checksum"], packed["checksum"]) == (laps * (page + 64), laps * 64)
+
+
+def test_arms_alternate_in_a_random_order():
+    group = group_for("sweep", 1, treatment="none", reads=0)
+    first, second = (a["metrics"]["position"] for a in arms_of(group, Visit(0, 200, 200)))
+    assert all(a + b == 1 for a, b in zip(first, second, strict=True))
+    assert 60 < sum(first) < 140
+
+
+def test_a_bad_plan_is_an_error_that_names_the_line():
+    with pytest.raises(WorkerError, match="unknown kernel in: arm kernel=missing"):
+        arms_of(Group((Arm("plain", "missing", {}),)))
+
+
+def test_a_chain_that_does_not_fit_its_region_is_refused():
+    arm = group_for("reach", entries=8, pages="base").arms[0]
+    with pytest.raises(WorkerError, match="do not fit"):
+        arms_of(Group((replace(arm, args=arm.args | {"entries": 9}),)))

@@ -1,0 +1,124 @@
+"""Made-up samples with known answers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import made_up_run, sweep_params
+
+from syscost import Estimate, Measurement
+from syscost.stats.estimate import across_rounds, throughput_loss, unpaired_difference
+
+
+def noise_warnings(run):
+    return [warning for warning in run.warnings if warning.startswith("Noise")]
+
+
+def test_nine_rounds_give_about_the_second_to_the_eighth():
+    estimate = across_rounds([900, 1, 2, 3, 4, 5, 6, 7, -900])
+    assert vars(estimate) == pytest.approx({"value": 4, "low": 1, "high": 7}, abs=0.03)
+
+
+def test_too_few_rounds_give_no_bounds_and_none_give_no_value():
+    assert across_rounds([1, 2, 3, 4, 5, np.nan]) == Estimate(3.0)
+    assert across_rounds([]) == Estimate()
+
+
+@pytest.mark.parametrize("rounds", [6, 7, 8, 9, 20])
+def test_intervals_cover_a_skewed_median_95_percent_of_the_time(rounds):
+    draws = np.random.default_rng(rounds).lognormal(size=(3000, rounds))
+    assert 0.945 < np.mean([across_rounds(draw).contains(1) for draw in draws]) < 0.98
+
+
+def test_unpaired_bounds_add_in_quadrature():
+    assert unpaired_difference(Estimate(20, 17, 20), Estimate(10, 9, 14)) == Estimate(10, 5, 11)
+
+
+def test_overhead_is_not_throughput_loss():
+    assert throughput_loss(1.0) == 0.5
+
+
+def flush_run(pages, control_loses_ns, treatment="flush"):
+    """A flush adds 1,000 ns of refill. The inert call is 300 ns cheaper than the other two."""
+
+    def arm(call_ns, refill_ns):
+        return {"elapsed_ns": 2000 + call_ns + refill_ns, "hot_ns": 400 + refill_ns}
+
+    flush, control, inert = arm(1700, 1000), arm(1700, control_loses_ns), arm(1400, 0)
+    arms = {"treated": flush, "control": control, "inert": inert}
+    own = arms if treatment == "flush" else {"treated": control, "control": inert}
+    points = [
+        (sweep_params(pages=pages, treatment=treatment), own | {"plain": 2000, "base": 4000}),
+        (sweep_params(pages=pages), arms, "flush-check"),
+        (sweep_params(), {"treated": 1700, "control": 1400}, "empty-loop"),
+    ]
+    return Measurement(made_up_run(points))
+
+
+@pytest.mark.parametrize("control_loses_ns", [0, 1000])
+def test_flush_cost_is_the_same_whether_or_not_the_control_lies(control_loses_ns):
+    run = flush_run("thp", control_loses_ns)
+    row = run.table.iloc[0]
+    assert (row["added_ns"], row["refill_ns"], row["overhead"]) == (1000, 1000, 0.5)
+    assert row["added_cycles"] == 3000
+    assert row["overhead_vs_base"] == -0.25
+    assert any("control lost the TLB" in w for w in run.warnings) == bool(control_loses_ns)
+
+
+def test_placebo_subtracts_the_calls_own_difference():
+    assert flush_run("base", 0, "placebo").estimate("added_ns").value == 0
+
+
+def test_a_flush_that_does_not_flush_is_reported():
+    same = {"elapsed_ns": 2000, "hot_ns": 400}
+    arms = {"treated": same, "control": same, "inert": same}
+    points = [(sweep_params(), arms | {"plain": 1000}), (sweep_params(), arms, "flush-check")]
+    assert any("did not flush" in w for w in Measurement(made_up_run(points)).warnings)
+
+
+def disturbed(which, **metrics):
+    run = made_up_run([({"call": "getpid"}, {"plain": 400})], "syscall", sets=10)
+    samples = run.samples.copy()
+    for name, value in ({"elapsed_ns": 6000.0} | metrics).items():
+        samples.loc[samples.eval(which), name] = value
+    return Measurement(replace(run, samples=samples))
+
+
+@pytest.mark.parametrize("sign", [{"canary_ns": 1400.0}, {"preemptions": 1.0}])
+@pytest.mark.parametrize("which", ["set < 7", "round < 3"])
+def test_disturbed_blocks_are_left_out_even_when_they_are_most_of_a_round(which, sign):
+    run = disturbed(which, **sign)
+    assert run.estimate("ns") == Estimate(400, 400, 400)
+    assert not noise_warnings(run)
+
+
+def test_contention_that_cannot_be_left_out_widens_the_interval_and_warns():
+    run = disturbed("round < 5", canary_ns=1400.0)
+    assert run.estimate("ns") == Estimate(600, 400, 600)
+    assert "shared the physical core" in noise_warnings(run)[0]
+
+
+def test_a_slower_clock_is_not_contention():
+    run = disturbed("round < 5", canary_ns=1050.0, khz=2e6)
+    assert run.estimate("cycles") == Estimate(1200, 1200, 1200)
+    assert not noise_warnings(run)
+
+
+def test_pairing_cancels_a_drift_that_dwarfs_the_effect():
+    run = made_up_run([(sweep_params(), {"plain": 1000, "treated": 1005, "control": 1000})])
+    drifting = run.samples.assign(elapsed_ns=run.samples.eval("elapsed_ns + 9000 * set * round"))
+    assert Measurement(replace(run, samples=drifting)).estimate("added_ns") == Estimate(5, 5, 5)
+
+
+def test_what_was_not_measured_is_unknown_with_a_reason():
+    arms = {"plain": 1000, "treated": 1005, "control": 1000}
+    (row,) = Measurement(made_up_run([(sweep_params(hot_pages=0), arms)])).to_json()["rows"]
+    assert row["refill_ns"]["value"] is None
+    assert "no hot pages" in row["refill_ns"]["reason"]
+
+
+def test_pages_that_were_lost_during_a_round_are_reported():
+    run = made_up_run([({"call": "getpid"}, {"plain": 400})], "syscall")
+    region = {"pages": "thp", "bytes": 100, "huge_before": 100, "huge_after": 60}
+    run = replace(run, rounds=(run.rounds[0] | {"regions": [region]}, *run.rounds[1:]))
+    assert any("only 60% of a region" in warning for warning in Measurement(run).warnings)
