@@ -38,7 +38,7 @@ lint: install .venv/installed-dev
 test: lint
 	$(BIN)/python -m pytest
 
-benchmarks: install
+benchmarks: install .venv/installed-dev
 	$(BIN)/python benchmarks/targets.py
 
 # Records data/reference on this machine, then redraws the committed notebooks from it.

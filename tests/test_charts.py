@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from support import HOST, made_up_sweep
 
 import syscost as sc
+from support import HOST, made_up_sweep
 from syscost.charts.renderer import MIME_TYPE
 
 HOSTILE = "</script><img src=x onerror=alert(1)>"

@@ -4,9 +4,9 @@ import json
 
 import pandas as pd
 import pytest
-from support import FIXTURES
 
 import syscost as sc
+from support import FIXTURES
 from syscost import run as run_module
 
 RUN, MODEL = FIXTURES / "run-format-1.parquet", FIXTURES / "model-format-1.json"

@@ -1,9 +1,9 @@
 """The fit recovers made-up coefficients, and refuses data that cannot support one."""
 
 import pytest
-from support import HOST, KIB, MIB, made_up_sweep
 
 import syscost as sc
+from support import HOST, KIB, MIB, made_up_sweep
 
 READS = [0, *(64 << shift for shift in range(13))]
 NOISE = 0.0005
@@ -62,7 +62,9 @@ def test_a_point_does_not_help_to_predict_itself():
 
 
 def test_no_step_is_invented():
-    run = made_up_sweep([{"reads": reads} for reads in READS[:11]], lambda _: (200, 960), noise=0.002)
+    run = made_up_sweep(
+        [{"reads": reads} for reads in READS[:11]], lambda _: (200, 960), noise=0.002
+    )
     model = sc.fit(run)
     assert not model.to_json()["shape"]["steps"]
     assert model.terms["reach"].status == "assumed"
@@ -70,7 +72,9 @@ def test_no_step_is_invented():
 
 def test_huge_pages_that_extend_reach_cost_an_entry_per_huge_page():
     def cost(params):
-        entries = -(-params["hot_pages"] * 9 // 512) if params["pages"] == "thp" else params["hot_pages"]
+        entries = (
+            -(-params["hot_pages"] * 9 // 512) if params["pages"] == "thp" else params["hot_pages"]
+        )
         return 200, 15 * entries
 
     grid = [{"pages": p, "hot_pages": hot} for p in ("base", "thp") for hot in (16, 128, 512, 1024)]
@@ -81,7 +85,11 @@ def test_huge_pages_that_extend_reach_cost_an_entry_per_huge_page():
 
 def test_terms_that_the_data_cannot_identify_are_never_fitted(flush, seccomp):
     only_flush, only_seccomp = sc.fit(flush), sc.fit(seccomp)
-    for term in (only_flush.terms["direct"], only_seccomp.terms["per_walk"], only_flush.terms["background"]):
+    for term in (
+        only_flush.terms["direct"],
+        only_seccomp.terms["per_walk"],
+        only_flush.terms["background"],
+    ):
         assert (term.status, term.estimate) == ("unknown", sc.Estimate())
     assert only_seccomp.terms["per_switch"].status == "assumed"
     assert any("no direct term" in w for w in only_flush.predict(syscalls_per_s=1e4).warnings)
@@ -91,7 +99,9 @@ def test_prediction_is_the_sum_of_its_terms(model):
     prediction = model.predict(
         syscalls_per_s=75_000, context_switches_per_s=5_000, hot_pages=60, bytes_between_calls=KIB
     )
-    assert prediction.overhead.value == pytest.approx(80_000 * (500 + 200 + 60 * 15) / 1e9, rel=0.02)
+    assert prediction.overhead.value == pytest.approx(
+        80_000 * (500 + 200 + 60 * 15) / 1e9, rel=0.02
+    )
     parts = [term.estimate.value or 0 for term in prediction.terms.values()]
     assert sum(parts) == pytest.approx(prediction.overhead.value)
     assert prediction.overhead.low < prediction.overhead.value < prediction.overhead.high

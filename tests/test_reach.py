@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support import made_up_run
 
+from support import made_up_run
 from syscost import Measurement
 from syscost.experiments.reach import ENTRIES
 

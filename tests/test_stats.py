@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import made_up_run, sweep_params
 
+from support import made_up_run, sweep_params
 from syscost import Estimate, Measurement
 from syscost.stats.estimate import across_rounds, throughput_loss, unpaired_difference
 

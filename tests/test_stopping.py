@@ -8,12 +8,21 @@ import threading
 import time
 
 import pytest
-from support import SYSCOST, cli_json, is_running, wait_until, workers_of
 
 import syscost as sc
+from support import SYSCOST, cli_json, is_running, wait_until, workers_of
 
 # Each round takes over a second, so a signal always finds a worker at work.
-SLOW = ["measure", "sweep", "--set", "wss=1MiB", "--set", "reads=1000000", "--set", "treatment=none"]
+SLOW = [
+    "measure",
+    "sweep",
+    "--set",
+    "wss=1MiB",
+    "--set",
+    "reads=1000000",
+    "--set",
+    "treatment=none",
+]
 
 
 @pytest.fixture
@@ -21,7 +30,9 @@ def sweeping(tmp_path):
     """A sweep that has finished a round and is in the next: its process, worker and file."""
     out = tmp_path / "run.parquet"
     command = [*SYSCOST, *SLOW, "--out", out, "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as parent:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as parent:
         try:
             wait_until(out.with_name("run.parquet.partial").exists)
             (worker,) = wait_until(lambda: workers_of(parent.pid))
@@ -88,7 +99,7 @@ def signal_third_worker(send):
         seen = set()
         while len(seen) < 3:
             latest = wait_until(lambda: set(workers_of(os.getpid())) - seen)
-            seen |= latest
+            seen.update(latest)
         time.sleep(0.05)
         send(latest.pop())
 

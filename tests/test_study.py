@@ -10,9 +10,9 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from support import cli, cli_json, wait_until
 
 import syscost as sc
+from support import cli, cli_json, wait_until
 from syscost.charts.renderer import MIME_TYPE
 from syscost.publishing.execution import execute_notebook, notebook_paths
 
@@ -66,12 +66,17 @@ def test_committed_notebooks_are_small_and_show_pictures(path):
 def test_one_setting_runs_a_notebook_live_or_replays_it(source, tmp_path):
     notebook = execute_notebook(notebook_paths()[0], source, tmp_path)
     committed = nbformat.read(notebook_paths()[0], 4)
-    same = charts_in(notebook)[0][MIME_TYPE]["datasets"] == charts_in(committed)[0][MIME_TYPE]["datasets"]
+    same = (
+        charts_in(notebook)[0][MIME_TYPE]["datasets"]
+        == charts_in(committed)[0][MIME_TYPE]["datasets"]
+    )
     assert same == (source == "reference")
 
 
 def test_a_failing_notebook_is_named_with_its_cell(tmp_path):
-    with pytest.raises(sc.SyscostError, match=r"01-syscall-cost.ipynb failed in code cell 1.*no rec"):
+    with pytest.raises(
+        sc.SyscostError, match=r"01-syscall-cost.ipynb failed in code cell 1.*no rec"
+    ):
         execute_notebook(notebook_paths()[0], "nowhere", tmp_path)
 
 
@@ -109,8 +114,10 @@ def lab(tmp_path):
 
 def test_jupyterlab_measures_with_a_progress_bar_and_draws_offline(page, lab):
     page.set_default_timeout(120_000)
+    # Tall, because JupyterLab draws only the cells in view.
+    page.set_viewport_size({"width": 1200, "height": 6000})
     page.goto(lab)
-    page.wait_for_selector(".jp-Notebook-ExecutionIndicator[data-status=idle]")
+    page.get_by_text("| Idle").wait_for()
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
     page.wait_for_selector(".jp-OutputArea progress", state="attached")
     page.wait_for_selector(".vega-embed canvas, .vega-embed svg.marks", state="attached")

@@ -80,8 +80,8 @@ def _tried(progress: bool) -> dict[str, Capability]:
 
 def _judge(name: str, job: Job) -> Capability:
     if job.obstacles or not job.run:
-        reason, _, remedy = job.obstacles[0].partition(". ")
-        return Capability(False, reason.rstrip(".") + ".", remedy or None)
+        reason, _, advice = job.obstacles[0].partition(". ")
+        return Capability(False, reason.rstrip(".") + ".", advice or None)
     run = Measurement(job.run)
     if name == "flush":
         check = run.flush_checks["base"]

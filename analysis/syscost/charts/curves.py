@@ -108,7 +108,8 @@ def curves_chart(
         if resolved.any():
             if not resolved.all():
                 notes.append(
-                    f"A log axis cannot show the {(~resolved).sum()} points that may be 0 or less; zoom=True does."
+                    f"A log axis cannot show the {(~resolved).sum()} points that may be 0 or less; "
+                    "zoom=True does."
                 )
             data = data[resolved]
         log = bool(resolved.any())
@@ -121,7 +122,8 @@ def curves_chart(
         extra.append(style.zero_line())
 
     chart = alt.layer(*curve_layers(data, x, y, y_axis, names), *extra)
-    title = f"{QUANTITIES[y].title.partition(' (')[0]}, by {QUANTITIES[x].title[0].lower()}{QUANTITIES[x].title[1:]}"
+    up, across = QUANTITIES[y].title.partition(" (")[0], QUANTITIES[x].title
+    title = f"{up}, by {across[0].lower()}{across[1:]}"
     sized = chart.properties(width=style.WIDTH, height=style.HEIGHT)
     source = source_line(
         " and ".join(sorted(set(table["provenance"]))), summary.host, summary.credit

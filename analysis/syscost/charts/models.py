@@ -55,14 +55,15 @@ def _residuals_chart(model: AdditiveModel) -> style.Chart:
         "Residuals: each point predicted by a fit that had not seen it",
         source_line(model.provenance, model.host, model.credit),
         f"The band is ±{RELATIVE_TOLERANCE:.0%}; bars are the measurement's own interval.",
-        f"Overheads under {NOTABLE_OVERHEAD:.0%} count as {NOTABLE_OVERHEAD:.0%}, and misses are cut at ±100%.",
+        f"Overheads under {NOTABLE_OVERHEAD:.0%} count as that much, and misses stop at ±100%.",
     )
 
 
 def _shares_chart(model: AdditiveModel) -> style.Chart:
     workload, by_rate = overhead_by_rate(model)
     hot_pages = f", revisits {workload.hot_pages} hot pages" if workload.hot_pages else ""
-    note = f"For a loop that streams through {format_size(workload.wss or 0)}{hot_pages} and makes a call."
+    size = format_size(workload.wss or 0)
+    note = f"For a loop that streams through {size}{hot_pages} and makes a call."
     factors = [name for name in FACTOR_NAMES if name in by_rate and by_rate[name].gt(0).any()]
     data = by_rate.melt(_RATE, factors, "factor", "overhead")
     data["share"] = data["overhead"] / data.groupby(_RATE)["overhead"].transform("sum")
@@ -103,5 +104,5 @@ def _shares_chart(model: AdditiveModel) -> style.Chart:
 
 def model_chart(model: AdditiveModel) -> style.Chart:
     charts = (_shares_chart(model), _residuals_chart(model))
-    both = alt.vconcat(*charts, spacing=28).resolve_scale(color="independent")
+    both: alt.VConcatChart = alt.vconcat(*charts, spacing=28).resolve_scale(color="independent")
     return both.properties(description=" ".join(str(chart.description) for chart in charts))

@@ -5,10 +5,10 @@ import pandas as pd
 
 from syscost.charts import style
 from syscost.charts.curves import curves_chart
+from syscost.charts.style import QUANTITIES
 from syscost.display.words import CALL_NAMES, source_line
 from syscost.errors import SyscostError, unknown_name
 from syscost.model.tlb import analyse_reach
-from syscost.charts.style import QUANTITIES
 from syscost.stats.quality import UNAVAILABLE
 from syscost.stats.summary import Summary
 from syscost.units import format_number
@@ -27,7 +27,9 @@ def run_chart(
     unavailable = [warning for warning in summary.warnings if warning.startswith(UNAVAILABLE)]
     if unavailable and (table.empty or (y in QUANTITIES and y not in table)):
         blank = alt.Chart(pd.DataFrame({"blank": []})).mark_point()
-        return style.finish(blank.properties(width=style.WIDTH, height=1), "Nothing to chart", *unavailable)
+        return style.finish(
+            blank.properties(width=style.WIDTH, height=1), "Nothing to chart", *unavailable
+        )
     if table.empty:
         raise SyscostError("No measured point matches, so there is nothing to chart.")
     if summary.experiment == "syscall":

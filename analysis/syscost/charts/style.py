@@ -16,7 +16,7 @@ PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 GUIDE = "#666666"
 _SUBTITLE_CHARACTERS = 115
 
-Chart = alt.Chart | alt.LayerChart | alt.VConcatChart | alt.HConcatChart
+Chart = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChart | alt.HConcatChart
 
 _SIZE_LABEL = (
     "datum.value >= 1073741824 ? format(datum.value / 1073741824, '~r') + ' GiB' : "
@@ -82,12 +82,8 @@ def linear_axis(quantity: Quantity, domain: Sequence[float] | None = None) -> di
 
 
 def _axis(quantity: Quantity, **options: Any) -> alt.Axis:
-    labels = {
-        "labelExpr": _SIZE_LABEL
-        if quantity.tick == "size"
-        else f"format(datum.value, '{quantity.tick}')"
-    }
-    return alt.Axis(title=quantity.title, **labels, **options)
+    label = _SIZE_LABEL if quantity.tick == "size" else f"format(datum.value, '{quantity.tick}')"
+    return alt.Axis(title=quantity.title, labelExpr=label, **options)
 
 
 def colours(field: str, names: Sequence[str], legend: bool = True) -> alt.Color:
@@ -104,8 +100,10 @@ def colours(field: str, names: Sequence[str], legend: bool = True) -> alt.Color:
 
 def rounded(table: pd.DataFrame) -> pd.DataFrame:
     """Five significant figures keep a notebook small, and its diffs readable."""
-    floats = table.select_dtypes("float")
-    return table.assign(**{name: floats[name].map(lambda v: float(f"{v:.5g}")) for name in floats})
+    table = table.copy()
+    for name in table.select_dtypes("float").columns:
+        table[name] = table[name].map(lambda value: float(f"{value:.5g}"))
+    return table
 
 
 def marks_at(positions: dict[str, float], field: str) -> list[alt.Chart]:
@@ -124,7 +122,8 @@ def marks_at(positions: dict[str, float], field: str) -> list[alt.Chart]:
 
 
 def zero_line() -> alt.Chart:
-    return alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=GUIDE).encode(y=alt.datum(0))
+    line: alt.Chart = alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=GUIDE)
+    return line.encode(y=alt.datum(0))
 
 
 def finish(chart: Chart, title: str, source: str, *notes: str) -> Chart:

@@ -89,7 +89,8 @@ def _html_table(table: Table) -> str:
 
     head = line("th", {name: name for name in styles})
     body = "".join(line("td", row) for row in table)
-    markup = f'<table style="margin:.6em 0;table-layout:auto"><thead>{head}</thead><tbody>{body}</tbody></table>'
+    layout = "margin:.6em 0;table-layout:auto"
+    markup = f'<table style="{layout}"><thead>{head}</thead><tbody>{body}</tbody></table>'
     if len(table) <= _OPEN_ROWS:
         return markup
     return f"<details><summary>All {len(table)} rows</summary>{markup}</details>"

@@ -121,7 +121,7 @@ def forecast_card(forecast: Forecast) -> Card:
     lines = [
         f"At {forecast.workload.crossings_per_s:,.0f} kernel entries per CPU-second, that is a "
         f"throughput loss of {loss}.",
-        f"From a model of {forecast.provenance} data. The total's interval includes its held-out error.",
+        f"From a model of {forecast.provenance} data. The interval includes its held-out error.",
     ]
     title = f"Predicted overhead: {_percent(forecast.overhead)}"
     return Card(title, lines, [_terms_table(forecast.terms, with_units=False)], forecast.warnings)

@@ -44,7 +44,7 @@ class Group:
             Arm(**arm | {"regions": {key: Region(**r) for key, r in arm["regions"].items()}})
             for arm in stored["arms"]
         )
-        return cls(**stored | {"arms": arms})
+        return cls(arms, stored["stage"], stored["weight"], stored["point"])
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _WORD_BYTES = 8
 _MAX_CHASE_NODES = (1 << 32) - 1
 
 _PARAMETERS = [
-    Parameter("treatment", one_of(*TREATMENTS), ["flush"], "what is added: " + ", ".join(TREATMENTS)),
+    Parameter("treatment", one_of(*TREATMENTS), ["flush"], ", ".join(TREATMENTS)),
     Parameter("tax_ns", between(parse_count, 10, 100_000), [500], "the seccomp filter's work"),
     call_parameter("close"),
     pages_parameter("base"),
@@ -29,7 +29,7 @@ _PARAMETERS = [
     Parameter("hot_pages", between(parse_count, 0, 1 << 16), [64], "pages revisited after a call"),
     Parameter("rate", between(parse_number, 10, 10**9), [None], "calls per second, for reads"),
     Parameter("reads", between(parse_count, 0, MAX_READS), _READS, "reads per call"),
-]  # fmt: skip
+]
 
 
 def _check(params: Params) -> None:

@@ -77,6 +77,7 @@ def load_model(path: Path) -> AdditiveModel:
         terms = {name: Term.from_json(term) for name, term in stored["terms"].items()}
         steps = tuple(Step(*step) for step in stored["shape"]["steps"])
         shape = Shape(**stored["shape"] | {"steps": steps})
-        return AdditiveModel(**stored | {"terms": terms, "shape": shape})
+        stored.update(terms=terms, shape=shape)
+        return AdditiveModel(**stored)
     except (KeyError, TypeError, AttributeError) as error:
         raise SyscostError(f"{path} is a damaged model: {error!r}.") from None

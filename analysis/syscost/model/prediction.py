@@ -56,9 +56,9 @@ def predict_overhead(model: AdditiveModel, workload: Workload) -> Forecast:
     terms = _factors(model, filled, assumptions)
     known = [term.estimate for term in terms.values() if term.estimate.value is not None]
     overhead = _with_model_error(_total(known), model) if known else Estimate()
-    if assumptions.get("tlb", ("", ""))[0] == "bound" and overhead.low is not None:
-        without = predict_overhead(model, replace(filled, hot_pages=0)).overhead
-        overhead = replace(overhead, low=min(without.low or 0.0, overhead.low))
+    if terms["tlb"].status == "bound" and overhead.low is not None:
+        certain = sum(term.estimate.low or 0.0 for term in terms.values() if term.status != "bound")
+        overhead = replace(overhead, low=min(certain, overhead.low))
     warnings = [*_gaps(terms), *_extrapolations(model, filled)]
     return Forecast(overhead, terms, filled, model.provenance, warnings)
 
@@ -120,7 +120,7 @@ def _streamed_at(model: AdditiveModel, rate: float) -> int:
         if p["hot_pages"] == usual
     ]
     periods, sizes = zip(*sorted(pairs), strict=True)
-    return round(np.interp(1 / max(rate, 1e-9), periods, sizes))
+    return round(float(np.interp(1 / max(rate, 1e-9), periods, sizes)))
 
 
 def _loads(model: AdditiveModel, workload: Workload) -> Loads:
@@ -176,7 +176,7 @@ def _factors(
         assumed = None if workload.pcid else assumptions.get(factor)
         if names:
             terms[factor] = part(names, *(assumed or ("fitted", note)))
-    if assumptions.get("tlb", ("", ""))[0] == terms["tlb"].status == "bound" and "cache" in terms:
+    if terms["tlb"].status == "bound" and "cache" in terms:
         terms["cache"] = replace(terms["cache"], status="bound")
     return terms
 
@@ -202,7 +202,8 @@ def _gaps(terms: dict[str, Term]) -> Iterator[str]:
         if term.status == "unknown":
             yield f"The overhead has no {name} term of its own: {term.note}."
         elif term.status != "fitted":
-            yield f"The {name} term is {'an upper bound' if term.status == 'bound' else 'assumed'}: {term.note}."
+            status = "an upper bound" if term.status == "bound" else "assumed"
+            yield f"The {name} term is {status}: {term.note}."
 
 
 def _extrapolations(model: AdditiveModel, workload: Workload) -> Iterator[str]:
@@ -222,6 +223,6 @@ def _extrapolations(model: AdditiveModel, workload: Workload) -> Iterator[str]:
             <= max(seen) * _EXTRAPOLATION_MARGIN
         ):
             yield (
-                f"Extrapolation: {name} is {format_number(value or 0)}, and the model was fitted from "
-                f"{format_number(min(seen))} to {format_number(max(seen))}."
+                f"Extrapolation: {name} is {format_number(value or 0)}, and the model was fitted "
+                f"from {format_number(min(seen))} to {format_number(max(seen))}."
             )

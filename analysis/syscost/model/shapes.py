@@ -68,8 +68,12 @@ def _with_best_step(data: Observations, shape: Shape) -> Shape:
     known, kept = columns(data.loads, shape), refills(data.loads, shape)
     without = solve(data, known)
     number = len(shape.steps) + 1
-    extra = {step: step_columns(number, step, data.loads, kept) for step in _possible_steps(data, shape)}
-    shortlist = heapq.nlargest(_SHORTLIST, extra, key=lambda step: likely_gain(data, without, extra[step]))
+    extra = {
+        step: step_columns(number, step, data.loads, kept) for step in _possible_steps(data, shape)
+    }
+    shortlist = heapq.nlargest(
+        _SHORTLIST, extra, key=lambda step: likely_gain(data, without, extra[step])
+    )
     best = min(shortlist, key=lambda step: solve(data, known | extra[step]).loss, default=None)
     return replace(shape, steps=tuple(sorted((*shape.steps, best)))) if best else shape
 
@@ -92,7 +96,7 @@ def learn_shape(data: Observations, start: Shape) -> Shape:
 
 
 def plausible_reaches(data: Observations, shape: Shape) -> tuple[float, float]:
-    """The range of reaches that fit about as well as the chosen one; infinite if none is ruled out."""
+    """The range of reaches that fit about as well. Its top is infinite if the data set none."""
     best = solve_shape(data, shape)
     allowance = 2 * max(2 * best.loss / len(best.residuals), 1)
     plausible = [

@@ -61,13 +61,19 @@ def _design(data: Observations, columns: dict[str, Floats]) -> tuple[list[str], 
     added = np.array([columns[name] for name in names]).reshape(len(names), len(data.added)).T
     timed = ~np.isnan(data.refill)
     refill = added[timed] * [kind_of(name).in_refill for name in names]
-    return names, np.vstack([added / data.added_error[:, None], refill / data.refill_error[timed, None]])
+    return names, np.vstack(
+        [added / data.added_error[:, None], refill / data.refill_error[timed, None]]
+    )
 
 
-def solve(data: Observations, columns: dict[str, Floats], weights: Floats | None = None) -> Solution:
+def solve(
+    data: Observations, columns: dict[str, Floats], weights: Floats | None = None
+) -> Solution:
     names, matrix = _design(data, columns)
     timed = ~np.isnan(data.refill)
-    target = np.concatenate([data.added / data.added_error, (data.refill / data.refill_error)[timed]])
+    target = np.concatenate(
+        [data.added / data.added_error, (data.refill / data.refill_error)[timed]]
+    )
 
     kept = _distinguishable(matrix)
     if not kept:

@@ -1,7 +1,7 @@
 """The additive model's terms, and how many times a workload pays each of them per call."""
 
 from dataclasses import dataclass, fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from syscost.footprint import HOT_PAGE_SPACING
 from syscost.units import LINE_BYTES
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
 
 # A TLB starts to lose entries before it is full, because its sets fill unevenly.

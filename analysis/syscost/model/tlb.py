@@ -116,8 +116,8 @@ def _verdict(summary: Summary, pages: str, last: Level | None) -> HugeVerdict:
     own = figures[(figures["point"] == points[pages]) & (figures["quantity"] == "translation_ns")]
     shares = own["value"].to_numpy() / last.miss_ns.value
     costs = (
-        f"over {last.measured_at_entries:,} base pages, translation adds {across_rounds(own['value'])} ns "
-        f"a read, against {last.miss_ns} ns on base pages"
+        f"over {last.measured_at_entries:,} base pages' worth, translation adds "
+        f"{across_rounds(own['value'])} ns a read, against {last.miss_ns} ns on base pages"
     )
     if np.median(shares) <= _EXTENDS:
         return HugeVerdict(pages, "yes", f"Huge pages ({pages}) extend reach here: {costs}.")

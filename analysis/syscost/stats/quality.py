@@ -168,7 +168,7 @@ def _missed_targets(rows: Sequence[Row]) -> Iterator[str]:
         yield (
             f"{len(rated)} of {len(rows)} points missed their target rate: for "
             f"{first.params['rate']:,.0f} calls/s the loop made "
-            f"{first.estimates['syscalls_per_s'].value:,.0f}.{why} Charts and fits use the rate made."
+            f"{first.estimates['syscalls_per_s'].value:,.0f}.{why} Results use the rate made."
         )
 
 

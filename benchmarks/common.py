@@ -1,0 +1,51 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+SYSCOST = [sys.executable, "-m", "syscost"]
+# The reads per call of Brendan Gregg's KPTI sweep.
+GREGG_READS = [
+    0,
+    1,
+    8,
+    16,
+    32,
+    64,
+    128,
+    256,
+    *sorted(n << s for n in (384, 512) for s in range(13)),
+][:33]
+
+
+class Result(NamedTuple):
+    what: str
+    figure: str
+    target: str = "none"
+    # None for a figure that is only there to inform.
+    met: bool | None = None
+
+
+def syscost(*words: object) -> tuple[dict[str, Any], float]:
+    """A command's JSON, and its wall time in a fresh process."""
+    started = time.monotonic()
+    done = subprocess.run([*SYSCOST, *map(str, words), "--json"], capture_output=True, check=True)
+    return json.loads(done.stdout), time.monotonic() - started
+
+
+def sets(**settings: object) -> list[str]:
+    texts = {n: ",".join(map(str, v)) if isinstance(v, list) else v for n, v in settings.items()}
+    return [word for name, text in texts.items() for word in ("--set", f"{name}={text}")]
+
+
+def listed(values: Iterable[float], spec: str) -> str:
+    return ", ".join(format(value, spec) for value in values)
+
+
+def pin_to_workers_cpu() -> None:
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})

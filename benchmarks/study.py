@@ -1,0 +1,35 @@
+"""How long does a study take, and in how much memory?"""
+
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+
+import psutil
+from common import SYSCOST, Result, listed, syscost
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    try:
+        return sum(p.memory_info().rss for p in (process, *process.children(recursive=True)))
+    except psutil.Error:
+        return 0
+
+
+def study() -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        started, peak = time.monotonic(), 0
+        with subprocess.Popen(
+            [*SYSCOST, "study", "--out", folder], stdout=subprocess.DEVNULL
+        ) as running:
+            process = psutil.Process(running.pid)
+            while running.poll() is None:
+                peak = max(peak, _resident_bytes(process))
+                time.sleep(0.2)
+        seconds, finished = time.monotonic() - started, running.returncode == 0
+        quick = [syscost("study", "--quick", "--out", folder)[0]["measuring_s"] for _ in range(2)]
+    yield Result("Full study", f"{seconds:.0f} s", "300 s", finished and seconds <= 300)
+    yield Result(
+        "Its peak memory, all processes", f"{peak / 2**30:.2f} GiB", "2 GiB", peak < 2 << 30
+    )
+    yield Result("Quick study, measuring", f"{listed(quick, '.1f')} s", "30 s", max(quick) <= 30)

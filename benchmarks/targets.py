@@ -1,0 +1,41 @@
+"""Measures syscost against its targets, and prints a Markdown table. Run nothing else meanwhile.
+
+Usage: targets.py [NAME...]
+"""
+
+import sys
+
+import sampler
+import study
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        sampler.null_syscall,
+        sampler.gregg_sweep,
+        sampler.quiet_runs,
+        sampler.spinner,
+        sampler.interrupt,
+        study.study,
+    )
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - set(BENCHMARKS):
+        sys.exit(f"Unknown: {', '.join(sorted(unknown))}. Choose from: {', '.join(BENCHMARKS)}.")
+    print("| Benchmark | What | Measured | Target | Met |\n|---|---|---|---|---|")
+    missed = False
+    for name in names or BENCHMARKS:
+        for result in BENCHMARKS[name]():
+            verdict = {True: "yes", False: "**no**", None: ""}[result.met]
+            print(
+                f"| `{name}` | {result.what} | {result.figure} | {result.target} | {verdict} |",
+                flush=True,
+            )
+            missed |= result.met is False
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
