@@ -5,9 +5,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from common import GREGG_READS, SYSCOST, Result, listed, pin_to_workers_cpu, sets, syscost
@@ -15,30 +16,56 @@ from common import GREGG_READS, SYSCOST, Result, listed, pin_to_workers_cpu, set
 REPEATS = 5
 
 
-def _bare_loop_ns(program: Path) -> list[float]:
-    runs = (subprocess.check_output(program, preexec_fn=pin_to_workers_cpu) for _ in range(400))
-    return [float(output) for output in runs]
+def _bare_loop_ns(program: Path, calls: int) -> float:
+    """The bare loop has no canary, so loops over 15% above the fastest count as disturbed."""
+    command = [str(program), str(calls), str(3_000_000 // calls)]
+    loops = list(
+        map(float, subprocess.check_output(command, preexec_fn=pin_to_workers_cpu).split())
+    )
+    limit = 1.15 * min(loops)
+    return median(ns for ns in loops if ns < limit)
+
+
+def _bracketed(
+    treated: Callable[[], float], baseline: Callable[[], float], times: int
+) -> tuple[list[float], list[float]]:
+    """Each treated figure against the baselines on its two sides, and those against each other.
+
+    The machine's clock speed drifts by more than the targets allow, so neighbours in time are
+    compared, and the second list shows how much drift is left.
+    """
+    baselines, figures = [baseline()], []
+    for _ in range(times):
+        figures.append(treated())
+        baselines.append(baseline())
+    around = list(pairwise(baselines))
+    shifts = [figure / mean(pair) - 1 for figure, pair in zip(figures, around, strict=True)]
+    return shifts, [after / before - 1 for before, after in around]
+
+
+def _shift(what: str, shifts: list[float], drifts: list[float], limit: float) -> Result:
+    figure = (
+        f"{median(shifts):+.1%}, the median of {len(shifts)} from {min(shifts):+.1%} to "
+        f"{max(shifts):+.1%}; A/A from {min(drifts):+.1%} to {max(drifts):+.1%}"
+    )
+    return Result(what, figure, f"within {limit:.0%}", abs(median(shifts)) <= limit)
 
 
 def null_syscall() -> Iterator[Result]:
-    """The bare loop has no canary, so its runs over 15% above the fastest count as disturbed."""
+    def sampled_ns() -> float:
+        run, _ = syscost("measure", "syscall", *sets(call="invalid"), "--budget", 2)
+        return float(run["rows"][0]["ns"]["value"])
+
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "bare_loop"
         subprocess.run(
             ["cc", "-O2", Path(__file__).with_name("bare_loop.c"), "-o", program], check=True
         )
-        bare, ours = _bare_loop_ns(program), []
-        for _ in range(REPEATS):
-            ours.append(
-                syscost("measure", "syscall", *sets(call="invalid"))[0]["rows"][0]["ns"]["value"]
-            )
-            bare += _bare_loop_ns(program)
-    quiet = median(ns for ns in bare if ns < 1.15 * min(bare))
-    gap = median(ours) / quiet - 1
-    figure = (
-        f"{gap:+.1%}: {listed(ours, '.0f')} ns against {quiet:.0f} ({median(bare):.0f} unfiltered)"
-    )
-    yield Result("Empty syscall against a bare C loop", figure, "within 2%", abs(gap) <= 0.02)
+        short = _bracketed(sampled_ns, lambda: _bare_loop_ns(program, 500), 15)
+        long = _bracketed(sampled_ns, lambda: _bare_loop_ns(program, 100_000), 9)
+    yield _shift("Empty syscall against bare C loops of 500 calls", *short, 0.02)
+    with_interrupts = "Against loops of 100,000, which cannot escape interrupts"
+    yield _shift(with_interrupts, *long, 0.02)._replace(target="none", met=None)
 
 
 def _median_half_width(rows: list[dict[str, Any]]) -> float:
@@ -93,21 +120,18 @@ def _flush_cost() -> float:
     )
 
 
+def _flush_cost_beside_spinner() -> float:
+    command = [sys.executable, "-c", "while True: pass"]
+    with subprocess.Popen(command, preexec_fn=pin_to_workers_cpu) as spinning:
+        try:
+            return _flush_cost()
+        finally:
+            spinning.kill()
+
+
 def spinner() -> Iterator[Result]:
-    shifts = []
-    for _ in range(REPEATS):
-        quiet = _flush_cost()
-        with subprocess.Popen(
-            [sys.executable, "-c", "while True: pass"], preexec_fn=pin_to_workers_cpu
-        ) as spinning:
-            try:
-                shifts.append(_flush_cost() / quiet - 1)
-            finally:
-                spinning.kill()
-    met = max(map(abs, shifts)) <= 0.05
-    yield Result(
-        "Flush cost beside a spinner on its core", listed(shifts, "+.1%"), "within 5%", met
-    )
+    shifts, drifts = _bracketed(_flush_cost_beside_spinner, _flush_cost, REPEATS)
+    yield _shift("Flush cost beside a spinner on its core", shifts, drifts, 0.05)
 
 
 def interrupt() -> Iterator[Result]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 
 import psutil
+
 from common import SYSCOST, Result, listed, syscost
 
 

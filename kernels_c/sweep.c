@@ -6,13 +6,19 @@
 #define BEYOND_ANY_TLB 8192
 /* A working set up to this size may live in a core's private caches. */
 #define PRIVATE_CACHE_BYTES (2u << 20)
+/* Shorter than an interrupt, and the fewest slices that make a trustworthy median. */
+#define SLICE_READS 2048
+#define FEWEST_SLICES 4
+/* What a treatment could add to a slice for each page that it reads, and not be a stall. */
+#define SLOW_WALK_NS 60.0
 
 struct sweep {
     struct sc_call call;
     struct sc_toggle toggle;
+    struct sc_slices slices;
     struct sc_region *hot, *data;
     uint64_t hot_pages, reads, work, hot_ticks;
-    bool chase, time_hot_pages;
+    bool chase, time_parts;
 };
 
 /* `work` multiplies follow each read. Without them the loop runs at the speed of the memory
@@ -42,6 +48,22 @@ static uint64_t read_working_set(const struct sweep *sweep, uint64_t reads, uint
     return sweep->chase ? sc_chase(data->start, &data->cursor, reads) : stream(data, reads, work);
 }
 
+static uint64_t read_in_slices(struct sweep *sweep)
+{
+    struct sc_slices *slices = &sweep->slices;
+    uint64_t checksum = 0, left = sweep->reads;
+    if (slices->ticks) {
+        uint64_t before = sc_ticks();
+        for (; left >= SLICE_READS && slices->count < slices->capacity; left -= SLICE_READS) {
+            checksum += read_working_set(sweep, SLICE_READS, sweep->work);
+            uint64_t after = sc_ticks();
+            slices->ticks[slices->count++] = after - before;
+            before = after;
+        }
+    }
+    return checksum + read_working_set(sweep, left, sweep->work);
+}
+
 static uint64_t call_and_revisit(struct sweep *sweep)
 {
     const char *hot = sweep->hot ? sweep->hot->start : NULL;
@@ -49,7 +71,7 @@ static uint64_t call_and_revisit(struct sweep *sweep)
     size_t cursor = 0;
     if (sweep->toggle.start)
         sc_flip(&sweep->toggle);
-    if (!sweep->time_hot_pages)
+    if (!sweep->time_parts || !hot_pages)
         return checksum + sc_chase(hot, &cursor, hot_pages);
 
     uint64_t before = sc_ticks();
@@ -62,10 +84,10 @@ static uint64_t run(uint64_t iterations, void *state)
 {
     struct sweep *sweep = state;
     uint64_t checksum = 0;
-    sweep->hot_ticks = 0;
+    sweep->hot_ticks = sweep->slices.count = 0;
     while (iterations--) {
         if (sweep->reads)
-            checksum += read_working_set(sweep, sweep->reads, sweep->work);
+            checksum += read_in_slices(sweep);
         checksum += call_and_revisit(sweep);
     }
     return checksum;
@@ -133,6 +155,14 @@ static bool open_working_set(struct sweep *sweep, const char *arm_line)
     else
         write_stream(sweep->data, wss / stride, stride);
 
+    if (sweep->time_parts && sweep->reads >= FEWEST_SLICES * SLICE_READS) {
+        size_t page_bytes = sc_base_page_bytes();
+        size_t pages = sweep->chase || stride > page_bytes ? SLICE_READS
+                                                           : SLICE_READS * stride / page_bytes;
+        size_t most_slices = 2 * sweep->reads / SLICE_READS + 64;
+        sc_open_slices(&sweep->slices, most_slices, (double)pages * SLOW_WALK_NS);
+    }
+
     /* If another working set was read last, bring back what the caches would hold of this one. */
     static const struct sc_region *read_last;
     if (read_last != sweep->data)
@@ -153,16 +183,18 @@ static bool setup(void *state, const char *arm_line)
         if (!(sweep->hot = sc_open_region(arm_line, "hot")))
             return false;
         sc_link_chain(sweep->hot, sweep->hot_pages, sc_number(arm_line, "hot_spacing"));
-        sweep->time_hot_pages = sc_number(arm_line, "time_hot_pages");
     }
+    sweep->time_parts = sc_has(arm_line, "time_parts");
     sweep->reads = sc_number(arm_line, "reads");
     return !sweep->reads || open_working_set(sweep, arm_line);
 }
 
 static void report(void *state, struct sc_metrics *metrics)
 {
-    const struct sweep *sweep = state;
-    if (sweep->time_hot_pages)
+    struct sweep *sweep = state;
+    if (sweep->slices.count)
+        sc_record(metrics, "stalled_ns", sc_stalled_ns(&sweep->slices));
+    if (sweep->time_parts && sweep->hot_pages)
         sc_record(metrics, "hot_ns", (int64_t)((double)sweep->hot_ticks * sc_ns_per_tick() + 0.5));
 }
 
@@ -171,6 +203,7 @@ static void cleanup(void *state)
     struct sweep *sweep = state;
     sc_close_call(&sweep->call);
     sc_close_toggle(&sweep->toggle);
+    sc_close_slices(&sweep->slices);
 }
 
 const struct sc_kernel sc_sweep_kernel = {

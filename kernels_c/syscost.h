@@ -125,6 +125,16 @@ void sc_close_toggle(struct sc_toggle *toggle);
 bool sc_install_tax(void);
 uint64_t sc_tax_tag(uint64_t steps);
 
+/* stalls.c: the times of a block's equal slices of work. */
+struct sc_slices {
+    uint64_t *ticks;
+    size_t count, capacity;
+    double allowance_ns;
+};
+void sc_open_slices(struct sc_slices *slices, size_t capacity, double allowance_ns);
+int64_t sc_stalled_ns(struct sc_slices *slices);
+void sc_close_slices(struct sc_slices *slices);
+
 /* clock.c */
 double sc_ns_per_tick(void);
 

@@ -71,6 +71,15 @@ def test_stream_reads_the_planned_words_and_keeps_its_place(wss, stride, reads, 
     assert arm["checksum"] == sum(offsets) + TOTAL
 
 
+def test_timing_in_slices_reads_the_same_words():
+    settings = {"call": "function", "hot_pages": 0, "wss": "64KiB", "reads": 9000}
+    (plain,) = arms_of(group_for("sweep", 0, **settings))
+    sliced = group_for("sweep", 1, treatment="none", **settings)
+    (arm,) = arms_of(replace(sliced, arms=sliced.arms[:1]))
+    assert arm["checksum"] == plain["checksum"]
+    assert len(arm["metrics"]["stalled_ns"]) == SETS
+
+
 def test_chase_visits_every_line_once_a_lap():
     lines = 1024
     settings = {"wss": 64 * lines, "reads": lines, "pattern": "chase"}

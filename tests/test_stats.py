@@ -110,6 +110,12 @@ def test_pairing_cancels_a_drift_that_dwarfs_the_effect():
     assert Measurement(replace(run, samples=drifting)).estimate("added_ns") == Estimate(5, 5, 5)
 
 
+def test_stalls_inside_long_iterations_are_left_out():
+    stalled = {"elapsed_ns": 1_042_000, "stalled_ns": 40_000}
+    run = made_up_run([(sweep_params(), {"plain": 1e6, "treated": stalled, "control": 1e6})])
+    assert Measurement(run).estimate("added_ns").value == 2000
+
+
 def test_what_was_not_measured_is_unknown_with_a_reason():
     arms = {"plain": 1000, "treated": 1005, "control": 1000}
     (row,) = Measurement(made_up_run([(sweep_params(hot_pages=0), arms)])).to_json()["rows"]

@@ -7,9 +7,8 @@ from syscost.charts import style
 from syscost.charts.curves import series_labels
 from syscost.charts.style import QUANTITIES, Quantity
 from syscost.display.words import FACTOR_NAMES, source_line
-from syscost.model.additive import AdditiveModel
+from syscost.model.additive import NOTABLE_OVERHEAD, RELATIVE_TOLERANCE, AdditiveModel
 from syscost.model.prediction import overhead_by_rate
-from syscost.model.validation import NOTABLE_OVERHEAD, RELATIVE_TOLERANCE
 from syscost.units import format_size
 
 _RATE = "syscalls_per_s"

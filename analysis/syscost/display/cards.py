@@ -4,12 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from syscost.display.card import Card, Table
-from syscost.display.words import setting_value, source_line
+from syscost.display.words import counted, setting_value, source_line
 from syscost.host.capabilities import Capability
 from syscost.host.facts import cache_bytes, host_line
-from syscost.model.additive import AdditiveModel, Term
+from syscost.model.additive import (
+    NOTABLE_OVERHEAD,
+    OVERHEAD_TOLERANCE,
+    RELATIVE_TOLERANCE,
+    AdditiveModel,
+    Term,
+)
 from syscost.model.prediction import Forecast
-from syscost.model.validation import NOTABLE_OVERHEAD, OVERHEAD_TOLERANCE, RELATIVE_TOLERANCE
 from syscost.stats.estimate import Estimate, throughput_loss
 from syscost.stats.row import Row
 from syscost.stats.summary import Summary
@@ -58,7 +63,9 @@ def run_card(
         for name in names
         if name not in varied and rows[0].params[name] is not None
     ]
-    counts = f"{len(rows)} points" + (f", {rounds} rounds in fresh processes" if rounds else "")
+    counts = counted(len(rows), "point")
+    if rounds:
+        counts += f", {counted(rounds, 'round')} in fresh processes"
     lines = [
         source_line(summary.provenance, summary.host, summary.credit),
         f"{counts}{', with ' + ', '.join(fixed) if fixed else ''}. {_INTERVALS}",

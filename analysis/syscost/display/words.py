@@ -24,6 +24,10 @@ _PAGE_NAMES = {"base": "base pages", "thp": "huge pages (THP)", "hugetlb": "huge
 _SIZES = ("wss", "stride", "bytes_between_calls")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def setting_value(name: str, value: Any) -> str:
     if value is None:
         return "-"

@@ -49,7 +49,7 @@ def loop(name: str, params: Params, host: Host, **extra: int | str) -> Arm:
     if hot_pages:
         spacing = HOT_PAGE_SPACING * base_page_bytes(host)
         regions["hot"] = region("hot", pages, hot_pages * spacing, host)
-        args |= {"hot_spacing": spacing, "time_hot_pages": 0}
+        args["hot_spacing"] = spacing
     if reads:
         layout = {key: params[key] for key in ("pattern", "wss", "stride")}
         regions["data"] = region("-".join(map(str, layout.values())), pages, wss, host)
@@ -74,7 +74,7 @@ def treated_group(params: Params, host: Host) -> Group:
     if params["treatment"] == "flush" and (params["pages"] != "base" or params.get("needs_inert")):
         arms["inert"] = toggles["nothing"]
     return Group(
-        tuple(loop(name, params, host, time_hot_pages=1, **args) for name, args in arms.items()),
+        tuple(loop(name, params, host, time_parts=1, **args) for name, args in arms.items()),
         stage=int(params["treatment"] == "seccomp"),
     )
 

@@ -13,6 +13,11 @@ from syscost.stats.estimate import Estimate
 FORMAT, FORMAT_VERSION = "syscost-model", 1
 _MAX_FILE_BYTES = 64 << 20
 
+# Validation counts a prediction as right within either of these.
+RELATIVE_TOLERANCE, OVERHEAD_TOLERANCE = 0.15, 0.002
+# Relative errors mean little where the overhead itself is lost in the noise.
+NOTABLE_OVERHEAD = 0.01
+
 
 @dataclass(frozen=True)
 class Term:

@@ -5,15 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from syscost.model.additive import NOTABLE_OVERHEAD, OVERHEAD_TOLERANCE, RELATIVE_TOLERANCE
 from syscost.model.observations import Observations
 from syscost.model.shapes import learn_shape, solve_shape
 from syscost.model.solver import added_by_term, solve
 from syscost.model.terms import Flags, Floats, Loads, Shape, columns
 
-# A prediction is right within either of these.
-RELATIVE_TOLERANCE, OVERHEAD_TOLERANCE = 0.15, 0.002
-# Relative errors mean little where the overhead itself is lost in the noise.
-NOTABLE_OVERHEAD = 0.01
 _LEAVE_ONE_OUT_UP_TO, _FOLDS = 40, 10
 
 Predictor = Callable[[Observations, Loads], Floats]

@@ -8,6 +8,7 @@ import pandas as pd
 # The canary doubles beside a busy sibling thread, and wanders by a few percent when alone.
 _CANARY_LIMIT = 1.15
 _CANARY_FLOOR_QUANTILE = 0.02
+_LONG_BLOCK_NS = 300_000
 
 
 class Grade(IntEnum):
@@ -16,6 +17,12 @@ class Grade(IntEnum):
     CONTENDED = 1
     # Another process took the CPU.
     PREEMPTED = 2
+
+
+def whole_block_grades(samples: pd.DataFrame, grades: "pd.Series[int]") -> "pd.Series[int]":
+    """The canary runs at a block's two ends, and so says little about the whole of a long one."""
+    typical_ns = samples.groupby("point")["elapsed_ns"].transform("median")
+    return grades.mask((grades == Grade.CONTENDED) & (typical_ns > _LONG_BLOCK_NS), Grade.QUIET)
 
 
 def grade_blocks(samples: pd.DataFrame) -> "pd.Series[int]":

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr
 
 from syscost.units import format_number
 
@@ -67,7 +66,8 @@ def _rank_of_bound(count: int) -> float:
     The sign test gives exact coverage at whole ranks. Between them this interpolates as
     Hettmansperger and Sheather (1986) do, so that one lost round does not double the width.
     """
-    coverage = 1 - 2 * bdtr(np.arange(count // 2 + 1), count, 0.5)
+    chances = [math.comb(count, below) / 2**count for below in range(count // 2 + 1)]
+    coverage = 1 - 2 * np.cumsum(chances)
     rank = int(np.sum(coverage >= _COVERAGE))
     excess = (coverage[rank - 1] - _COVERAGE) / (coverage[rank - 1] - coverage[rank])
     return float(rank - 1 + (count - rank) * excess / (rank + (count - 2 * rank) * excess))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from syscost.stats.blocks import grade_blocks
+from syscost.stats.blocks import grade_blocks, whole_block_grades
 from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds
 
 _ROUND = ["point", "round"]
@@ -75,13 +75,18 @@ class Blocks:
     """A run's samples, graded, from which any arm or pair of arms can be summarised."""
 
     def __init__(self, samples: pd.DataFrame) -> None:
-        graded = samples.assign(grade=grade_blocks(samples))
+        grades = grade_blocks(samples)
+        graded = samples.assign(grade=grades, whole_grade=whole_block_grades(samples, grades))
+        if "stalled_ns" in graded:
+            graded["elapsed_ns"] -= graded["stalled_ns"].fillna(0)
         self.graded = graded.set_index([*_ROUND, "set"])
 
     def _per_iteration(self, arm: str, metric: str) -> pd.DataFrame:
         blocks = self.graded[self.graded["arm"] == arm]
         totals = blocks.get(metric, np.nan)
-        return pd.DataFrame({"value": totals / blocks["iterations"], "grade": blocks["grade"]})
+        # The hot pages come last in a block, right beside the canary.
+        grade = blocks["grade" if metric == "hot_ns" else "whole_grade"]
+        return pd.DataFrame({"value": totals / blocks["iterations"], "grade": grade})
 
     @staticmethod
     def _median(sets: pd.DataFrame) -> PerRound:
