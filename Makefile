@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-C_SOURCES := $(wildcard kernels_c/*.c)
+C_SOURCES := $(wildcard kernels_c/*.c kernels_c/*/*.c)
 
 .PHONY: install study lab test lint benchmarks reference notebooks clean
 
@@ -10,7 +10,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # The extension is optional to pip, which hides a failed build; the import below does not.
-.venv/installed: pyproject.toml $(wildcard kernels_c/*.*) | $(BIN)/python
+.venv/installed: pyproject.toml $(C_SOURCES) $(wildcard kernels_c/*.py kernels_c/*.h kernels_c/*/*.h) | $(BIN)/python
 	rm -f analysis/syscost/_kernels*.so
 	$(BIN)/python -m pip install --quiet --editable ".[lab]"
 	@$(BIN)/python -c "import syscost._kernels" 2>/dev/null || { \
@@ -32,7 +32,7 @@ lint: install .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	for source in $(C_SOURCES); do \
+	@for source in $(C_SOURCES); do \
 		$(CC) -O2 -std=gnu11 -Wall -Wextra -Werror -c $$source -o /dev/null || exit 1; done
 
 test: lint

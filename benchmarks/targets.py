@@ -5,7 +5,9 @@ Usage: targets.py [NAME...]
 
 import sys
 
+import anomalies
 import sampler
+import simulation
 import study
 
 BENCHMARKS = {
@@ -17,6 +19,11 @@ BENCHMARKS = {
         sampler.spinner,
         sampler.interrupt,
         study.study,
+        anomalies.gregg_model,
+        anomalies.live_jump,
+        anomalies.false_alarms,
+        simulation.cachegrind,
+        simulation.notebook_simulation,
     )
 }
 

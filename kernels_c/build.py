@@ -30,11 +30,12 @@ ffi.cdef("""
     const char *sc_compiler_flags(void);
     const char *sc_hypervisor(void);
 """)
+ffi.cdef((SOURCES / "simulator/simulator.h").read_text())
 ffi.set_source(
     "syscost._kernels",
-    '#include "syscost.h"',
-    sources=sorted(map(str, SOURCES.glob("*.c"))),
-    depends=[str(SOURCES / "syscost.h")],
+    '#include "syscost.h"\n#include "simulator/simulator.h"',
+    sources=sorted(map(str, SOURCES.rglob("*.c"))),
+    depends=sorted(map(str, SOURCES.rglob("*.h"))),
     include_dirs=[str(SOURCES)],
     define_macros=[("SC_FLAGS", f'"{recorded_flags()}"')],
     extra_compile_args=FLAGS,

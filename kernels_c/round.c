@@ -57,6 +57,8 @@ int sc_run_round(void)
             begin(line);
         } else if (has_verb(line, "region")) {
             sc_declare_region(line);
+        } else if (has_verb(line, "counter")) {
+            sc_open_counter(line);
         } else if (has_verb(line, "arm")) {
             arm_lines = sc_allocate(arm_lines, arm_count + 1, sizeof *arm_lines);
             arm_lines[arm_count++] = strcpy(sc_allocate(NULL, strlen(line) + 1, 1), line);
@@ -71,6 +73,7 @@ int sc_run_round(void)
     free(line);
     free(arm_lines);
     sc_report_regions();
+    sc_report_counters();
     puts("{\"record\":\"end\"}");
     return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

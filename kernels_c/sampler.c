@@ -83,7 +83,9 @@ static void time_block(struct arm *arm, size_t position, int64_t khz)
         time_iterations(arm, WARM_ITERATIONS);
 
     int64_t canary_before = sc_time_canary();
+    sc_start_counters();
     int64_t elapsed = time_iterations(arm, arm->iterations);
+    sc_stop_counters();
     int64_t canary_after = sc_time_canary();
     long preempted = preemptions() - preemptions_before;
 
@@ -93,6 +95,7 @@ static void time_block(struct arm *arm, size_t position, int64_t khz)
     sc_record(metrics, "canary_ns", canary_before > canary_after ? canary_before : canary_after);
     sc_record(metrics, "khz", khz);
     sc_record(metrics, "preemptions", preempted);
+    sc_record_counters(metrics);
     if (kernel->report)
         kernel->report(arm->state, metrics);
     metrics->blocks++;

@@ -69,6 +69,13 @@ extern const struct sc_kernel sc_call_kernel, sc_sweep_kernel, sc_reach_kernel;
 /* sampler.c: time a group of arms in interleaved blocks, and print their records. */
 void sc_sample(const char *sample_line, char *const *arm_lines, size_t arm_count);
 
+/* counters.c: with no counters opened, the others do nothing. */
+void sc_open_counter(const char *line);
+void sc_start_counters(void);
+void sc_stop_counters(void);
+void sc_record_counters(struct sc_metrics *metrics);
+void sc_report_counters(void);
+
 /* canary.c: two fixed loops that show the state of the core. */
 int64_t sc_time_canary(void);
 int64_t sc_estimate_khz(void);

@@ -10,7 +10,17 @@ import syscost as sc
 PACKAGE = Path(sc.__file__).parent
 # A part imports only from its own line's left, or from the lines above.
 LAYERS = [
-    *("version", "errors", "resources", "units", "files", "extension", "footprint", "run"),
+    *(
+        "version",
+        "errors",
+        "resources",
+        "units",
+        "files",
+        "extension",
+        "footprint",
+        "counter_names",
+        "run",
+    ),
     *("parameters", "host", "experiments", "readers", "simulator"),
     *("stats", "model", "display", "charts", "api", "publishing", "cli", "__main__"),
 ]

@@ -10,37 +10,49 @@ from syscost.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from syscost.api.checkup import doctor
-    from syscost.api.measurement import Measurement, load
+    from syscost.api.comparing import Comparison, compare
+    from syscost.api.explaining import Explanation, explain
+    from syscost.api.measurement import Measurement, load, published
     from syscost.api.measuring import measure
     from syscost.api.modelling import Model, Prediction, fit, load_model, predict
+    from syscost.api.simulating import simulate
     from syscost.api.studies import Study
     from syscost.errors import SyscostError
     from syscost.stats.estimate import Estimate
 
 _HOMES = {
     "api.checkup": ["doctor"],
-    "api.measurement": ["Measurement", "load"],
+    "api.comparing": ["Comparison", "compare"],
+    "api.explaining": ["Explanation", "explain"],
+    "api.measurement": ["Measurement", "load", "published"],
     "api.measuring": ["measure"],
     "api.modelling": ["Model", "Prediction", "fit", "load_model", "predict"],
+    "api.simulating": ["simulate"],
     "api.studies": ["Study"],
     "errors": ["SyscostError"],
     "stats.estimate": ["Estimate"],
 }
 
 __all__ = [
+    "Comparison",
     "Estimate",
+    "Explanation",
     "Measurement",
     "Model",
     "Prediction",
     "Study",
     "SyscostError",
     "__version__",
+    "compare",
     "doctor",
+    "explain",
     "fit",
     "load",
     "load_model",
     "measure",
     "predict",
+    "published",
+    "simulate",
 ]
 
 

@@ -53,6 +53,9 @@ def _set_option(help_text: str) -> Callable[[Any], Any]:
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _PATH = click.Path(path_type=Path)
+_baseline_option = click.option(
+    "--baseline", type=_PATH, metavar="RUN", help="The untreated side, if it was measured apart."
+)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -83,6 +86,9 @@ class _MeasureCommand(click.Command):
 @click.option("--budget", type=float, metavar="SECONDS", help="The most time to spend [2 a round].")
 @click.option("--rounds", type=int, default=9, show_default=True, help="Fresh processes to use.")
 @click.option("--cpu", type=int, help="The CPU to pin to [the last one allowed].")
+@click.option(
+    "--counters/--no-counters", default=True, help="Count hardware events, where possible."
+)
 @click.option("--out", type=_PATH, metavar="RUN", help="Save the run here, round by round.")
 @click.option("--resume", is_flag=True, help="Carry on with the stopped run at --out.")
 @_json_option
@@ -92,6 +98,7 @@ def measure(
     budget: float | None,
     rounds: int,
     cpu: int | None,
+    counters: bool,
     out: Path | None,
     resume: bool,
     as_json: bool,
@@ -100,7 +107,9 @@ def measure(
     from syscost.api.measuring import measure_request
     from syscost.experiments.request import make_request
 
-    request = make_request(experiment, _settings(pairs, repeats_add=True), budget, rounds, cpu)
+    request = make_request(
+        experiment, _settings(pairs, repeats_add=True), budget, rounds, cpu, counters
+    )
     run = measure_request(request, out, resume, progress=True)
     _show(run, as_json)
     if not run.complete:
@@ -109,13 +118,17 @@ def measure(
 
 @commands.command()
 @click.argument("runs", nargs=-1, required=True, type=_PATH, metavar="RUN...")
+@_baseline_option
 @click.option("--out", type=_PATH, metavar="MODEL", help="Save the model here.")
 @_json_option
-def fit(runs: tuple[Path, ...], out: Path | None, as_json: bool) -> None:
-    """Fit the additive model to sweeps."""
-    if out and out.resolve() in {run.resolve() for run in runs}:
+def fit(runs: tuple[Path, ...], baseline: Path | None, out: Path | None, as_json: bool) -> None:
+    """Fit the additive model to sweeps.
+
+    A RUN is a run file, an s1bench series log, or published:NAME.
+    """
+    if out and out.resolve() in {run.resolve() for run in (*runs, baseline) if run}:
         raise SyscostError(f"--out {out} would overwrite one of the runs.")
-    model = syscost.fit(*runs)
+    model = syscost.fit(*runs, baseline=baseline)
     if out:
         model.save(out)
     _show(model, as_json)
@@ -131,6 +144,52 @@ def fit(runs: tuple[Path, ...], out: Path | None, as_json: bool) -> None:
 def predict(model: Path, pairs: tuple[str, ...], as_json: bool) -> None:
     """Predict a workload's overhead from a fitted model."""
     _show(syscost.predict(model, **_settings(pairs)), as_json)
+
+
+@commands.command()
+@click.argument("run", type=_PATH)
+@_baseline_option
+@click.option("--reach", type=_PATH, metavar="RUN", help="A reach run, for the TLB's size.")
+@_set_option("A size that the run lacks or has wrong: l1, l2, llc or tlb_entries.")
+@_json_option
+def explain(
+    run: Path, baseline: Path | None, reach: Path | None, pairs: tuple[str, ...], as_json: bool
+) -> None:
+    """Find the steps in a sweep, and name their causes."""
+    from syscost.model.anomalies import SETTINGS
+    from syscost.parameters import parse_single_settings
+
+    sizes = parse_single_settings(SETTINGS, _settings(pairs))
+    _show(syscost.explain(run, baseline=baseline, reach=reach, **sizes), as_json)
+
+
+@commands.command()
+@click.argument("base", type=_PATH)
+@click.argument("treated", type=_PATH)
+@_json_option
+def compare(base: Path, treated: Path, as_json: bool) -> None:
+    """Give the overhead of one run over another, point by point."""
+    _show(syscost.compare(base, treated), as_json)
+
+
+@commands.command()
+@click.argument("machine", default="host")
+@_set_option(
+    "A parameter's values: pcid, pages, l1, l2, llc, policy, prefetch, frames, wss, stride, "
+    "pattern, kernel_pages, hot_pages or reads. Repeat it to make a grid."
+)
+@click.option("--out", type=_PATH, metavar="RUN", help="Save the run here.")
+@_json_option
+def simulate(machine: str, pairs: tuple[str, ...], out: Path | None, as_json: bool) -> None:
+    """Simulate a sweep under KPTI on MACHINE: host, c5 or m4."""
+    from syscost.files import check_writable
+
+    if out:
+        check_writable(out)
+    run = syscost.simulate(machine, **_settings(pairs, repeats_add=True))
+    if out:
+        run.save(out)
+    _show(run, as_json)
 
 
 @commands.command()

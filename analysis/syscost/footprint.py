@@ -11,7 +11,7 @@ HOT_PAGE_SPACING = 9
 
 def bytes_between_calls(reads: int, wss: int, stride: int, pattern: str) -> int:
     """The distinct cache lines read, in bytes."""
-    bytes_per_read = LINE_BYTES if pattern == "chase" else min(stride, LINE_BYTES)
+    bytes_per_read = LINE_BYTES if pattern != "stream" else min(stride, LINE_BYTES)
     return min(reads * bytes_per_read, wss // stride * min(stride, LINE_BYTES))
 
 
@@ -20,7 +20,7 @@ def pages_between_calls(reads: int, wss: int, stride: int, pattern: str, page: i
     if not reads:
         return 0.0
     pages = math.ceil(wss / max(stride, page))
-    if pattern == "chase":
+    if pattern != "stream":
         unread = max(1 - reads / (wss // stride), 0)
         return float(pages * (1 - unread ** max(min(page, wss) / stride, 1)))
     return min(1 + (reads - 1) * min(stride / page, 1), pages)

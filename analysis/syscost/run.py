@@ -20,6 +20,10 @@ _METADATA_KEY = b"syscost"
 # These identify a block. Every other column of the samples is a metric: the block's total.
 BLOCK_COLUMNS = ["point", "round", "set", "arm", "iterations"]
 
+# The treatments of points that were not measured in pairs: against another run, as under
+# another boot, and in the simulator.
+TWO_RUNS, SIMULATED_PTI = "two runs", "pti"
+
 Params = dict[str, Any]
 
 

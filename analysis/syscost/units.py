@@ -8,6 +8,8 @@ from syscost.errors import SyscostError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LINE_BYTES = 64
+# The settings whose values are bytes.
+SIZE_SETTINGS = ("wss", "stride", "bytes_between_calls", "l1", "l2", "llc")
 
 _PREFIXES = "kmgt"
 _SIZE = re.compile(

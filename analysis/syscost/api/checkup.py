@@ -6,6 +6,8 @@ from typing import Any
 
 from syscost.api.measurement import Measurement
 from syscost.api.measuring import run_jobs
+from syscost.api.results import Counters
+from syscost.counter_names import COUNTS
 from syscost.display.card import Card, Shown
 from syscost.display.cards import doctor_card
 from syscost.experiments.job import Job
@@ -18,6 +20,7 @@ _TRIAL_BUDGET_S, _TRIAL_ROUNDS = 0.4, 3
 _BARE: dict[str, object] = {"reads": 0, "hot_pages": 8}
 _TRIALS: dict[str, tuple[str, dict[str, object]]] = {
     "empty_syscall": ("syscall", {"call": "invalid"}),
+    "counters": ("syscall", {"call": "getpid"}),
     "flush": ("sweep", _BARE | {"treatment": "flush"}),
     "seccomp": ("sweep", _BARE | {"treatment": "seccomp", "tax_ns": 100}),
     "thp": ("reach", {"entries": 8, "pages": "thp"}),
@@ -78,11 +81,21 @@ def _tried(progress: bool) -> dict[str, Capability]:
     return {name: _judge(name, job) for name, job in jobs.items()}
 
 
+def _counting(counters: Counters) -> Capability:
+    if have := [name for name in COUNTS if name not in counters.unknown]:
+        return Capability(True, f"Counts {', '.join(have)}, in {counters.scope} mode.")
+    reason = counters.unknown["cpu_cycles"]
+    remedy = "Timing needs none. For walk counts, use bare metal or a guest with a virtual PMU."
+    return Capability(False, f"{reason[0].upper()}{reason[1:]}.", remedy)
+
+
 def _judge(name: str, job: Job) -> Capability:
     if job.obstacles or not job.run:
         reason, _, advice = job.obstacles[0].partition(". ")
         return Capability(False, reason.rstrip(".") + ".", advice or None)
     run = Measurement(job.run)
+    if name == "counters":
+        return _counting(run.counters)
     if name == "flush":
         check = run.flush_checks["base"]
         adds = f"An mprotect adds {check.flush_ns} ns to each page that is revisited"

@@ -21,6 +21,7 @@ def measure(
     budget: float | None = None,
     rounds: int = DEFAULT_ROUNDS,
     cpu: int | None = None,
+    counters: bool = True,
     out: PathLike | None = None,
     resume: bool = False,
     progress: bool = True,
@@ -30,9 +31,10 @@ def measure(
 
     `budget` is the most seconds to spend, by default 2 for each round. With `out`, every
     finished round is saved, and `resume` carries on from the last of them. An interrupt
-    returns the rounds that finished.
+    returns the rounds that finished. Hardware events are counted where the machine allows,
+    unless `counters` is false.
     """
-    request = make_request(experiment, settings, budget, rounds, cpu)
+    request = make_request(experiment, settings, budget, rounds, cpu, counters)
     return measure_request(request, out, resume, progress)
 
 

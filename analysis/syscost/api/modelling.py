@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from syscost.api.measurement import RunLike, summary_of
+from syscost.api.comparing import against
+from syscost.api.measurement import RunLike
 from syscost.display.card import Card, Shown
 from syscost.display.cards import forecast_card, model_card
 from syscost.errors import SyscostError
@@ -102,11 +103,15 @@ class Model(Shown):
         return model_card(self._model)
 
 
-def fit(*runs: RunLike) -> Model:
-    """Fits the model to sweeps of one machine: seccomp for the direct term, flush for the TLB's."""
+def fit(*runs: RunLike, baseline: RunLike | None = None) -> Model:
+    """Fits the model to sweeps of one machine.
+
+    A seccomp sweep identifies the direct term and a flush sweep the TLB's. With `baseline`, the
+    untreated side of two boots or two s1bench logs, it fits the difference from that.
+    """
     if not runs:
         raise SyscostError("A fit needs at least one run.")
-    return Model(fit_model([summary_of(run) for run in runs]))
+    return Model(fit_model([against(baseline, run) for run in runs]))
 
 
 def load_model(path: PathLike) -> Model:

@@ -64,13 +64,13 @@ def curve_layers(
     ]
 
 
-def _check_axis(name: str, table: pd.DataFrame, estimates_only: bool) -> None:
+def check_axis(name: str, table: pd.DataFrame, estimates_only: bool) -> None:
     possible = [q for q in QUANTITIES if (f"{q}_low" if estimates_only else q) in table]
     if name not in possible:
         raise unknown_name("axis", name, possible)
 
 
-def _guides(summary: Summary, x: str) -> dict[str, float]:
+def cache_guides(summary: Summary, x: str) -> dict[str, float]:
     if x not in ("bytes_between_calls", "wss"):
         return {}
     return {
@@ -88,8 +88,8 @@ def curves_chart(
     zoom: bool = False,
     guides: dict[str, float] | None = None,
 ) -> style.Chart:
-    _check_axis(x, table, estimates_only=False)
-    _check_axis(y, table, estimates_only=True)
+    check_axis(x, table, estimates_only=False)
+    check_axis(y, table, estimates_only=True)
     data = table[[x, y]].assign(low=table[f"{y}_low"], high=table[f"{y}_high"])
     data = data.assign(series=series_labels(table, list(summary.rows[0].params), x)).dropna(
         subset=y
@@ -101,7 +101,7 @@ def curves_chart(
     if data.empty:
         raise SyscostError(f"No point has both {x} above 0 and {y}, so there is nothing to chart.")
 
-    extra = style.marks_at(_guides(summary, x) if guides is None else guides, x)
+    extra = style.marks_at(cache_guides(summary, x) if guides is None else guides, x)
     if log and not zoom:
         # A point that may well be 0 would stretch a log axis over decades of noise.
         resolved = (data[y] > 0) & ~(data["low"] <= 0)
@@ -122,8 +122,7 @@ def curves_chart(
         extra.append(style.zero_line())
 
     chart = alt.layer(*curve_layers(data, x, y, y_axis, names), *extra)
-    up, across = QUANTITIES[y].title.partition(" (")[0], QUANTITIES[x].title
-    title = f"{up}, by {across[0].lower()}{across[1:]}"
+    title = f"{QUANTITIES[y].title.partition(' (')[0]}, by {style.in_a_sentence(x)}"
     sized = chart.properties(width=style.WIDTH, height=style.HEIGHT)
     source = source_line(
         " and ".join(sorted(set(table["provenance"]))), summary.host, summary.credit

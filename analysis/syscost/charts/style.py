@@ -54,6 +54,12 @@ QUANTITIES = {
     "overhead": _fraction("Overhead (added time / baseline time)"),
     "overhead_vs_base": _fraction("Overhead against untreated base pages"),
     "throughput_loss": _fraction("Throughput lost"),
+    "added_dtlb_walks": Quantity("Extra dTLB walks per call"),
+    "added_itlb_walks": Quantity("Extra iTLB walks per call"),
+    "cycles_per_walk": Quantity("Cycles per dTLB walk, baseline"),
+    "treated_cycles_per_walk": Quantity("Cycles per dTLB walk"),
+    "llc_hit_ratio": _fraction("LLC hit ratio, baseline"),
+    "treated_llc_hit_ratio": _fraction("LLC hit ratio"),
     "syscalls_per_s": Quantity("Syscalls per CPU-second", ",.0f", "~s"),
     "reads": Quantity("Reads per call", ",", ",", 4),
     "hot_pages": Quantity("Hot pages", ",", ",", 4),
@@ -61,6 +67,11 @@ QUANTITIES = {
     "bytes_between_calls": _size("Bytes read between calls"),
     "wss": _size("Working-set size"),
 }
+
+
+def in_a_sentence(name: str) -> str:
+    title = QUANTITIES[name].title
+    return title[0].lower() + title[1:]
 
 
 def log_axis(quantity: Quantity, values: "pd.Series[float]") -> dict[str, Any]:

@@ -12,6 +12,9 @@ _OPEN_ROWS = 24
 _NUMERIC = re.compile(r"[-−+]?\d[\d.,]*%?( \(.*\)| \w?i?B| of \d+)?|-|unknown")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
+# A line that starts with this belongs under the line before it.
+INDENT = "   "
+
 Table = Sequence[dict[str, str]]
 
 
@@ -34,7 +37,7 @@ class Card:
     def text(self, with_warnings: bool = True) -> str:
         warnings = [f"Warning: {warning}" for warning in self.warnings if with_warnings]
         blocks = [
-            "\n".join(map(wrap, [self.title, *self.lines])),
+            "\n".join(map(_text_line, [self.title, *self.lines])),
             *(_text_table(table) for table in self.tables if table),
             "\n".join(map(wrap, warnings)),
         ]
@@ -44,7 +47,7 @@ class Card:
         warning_style = "border-left:4px solid #E69F00;padding-left:.6em;margin:.4em 0"
         parts = [
             f"<p><strong>{_escape(self.title)}</strong></p>",
-            *(f'<p style="margin:.2em 0">{_escape(line)}</p>' for line in self.lines),
+            *map(_html_line, self.lines),
             *(_html_table(table) for table in self.tables if table),
             *(f'<p style="{warning_style}">{_escape(w)}</p>' for w in self.warnings),
         ]
@@ -57,6 +60,15 @@ def wrap(text: str, indent: int = 0) -> str:
     plain = _CONTROL.sub(" ", text)
     lines = textwrap.wrap(plain, max(width, 30), break_long_words=False, break_on_hyphens=False)
     return ("\n" + " " * indent).join(lines)
+
+
+def _text_line(line: str) -> str:
+    return INDENT + wrap(line.strip(), len(INDENT)) if line.startswith(INDENT) else wrap(line)
+
+
+def _html_line(line: str) -> str:
+    margin = "0 0 0 2em" if line.startswith(INDENT) else ".4em 0 .2em"
+    return f'<p style="margin:{margin}">{_escape(line.strip())}</p>'
 
 
 def _text_table(table: Table) -> str:

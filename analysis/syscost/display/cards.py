@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from syscost.display.card import Card, Table
-from syscost.display.words import counted, setting_value, source_line
+import pandas as pd
+
+from syscost.counter_names import COUNTS
+from syscost.display.card import INDENT, Card, Table
+from syscost.display.words import CAUSE_NAMES, counted, setting_label, setting_value, source_line
 from syscost.host.capabilities import Capability
 from syscost.host.facts import cache_bytes, host_line
 from syscost.model.additive import (
@@ -14,6 +17,7 @@ from syscost.model.additive import (
     AdditiveModel,
     Term,
 )
+from syscost.model.anomalies import Anomaly, Findings
 from syscost.model.prediction import Forecast
 from syscost.stats.estimate import Estimate, throughput_loss
 from syscost.stats.row import Row
@@ -23,7 +27,7 @@ from syscost.units import format_number, format_size
 _INTERVALS = "Brackets hold 95% intervals."
 # The estimates that a table shows, where the run has them. `.table` has the rest.
 _COLUMNS = {
-    "syscall": ["ns", "cycles"],
+    "syscall": ["ns", "cycles", "added_ns", "overhead"],
     "reach": ["ns", "translation_ns"],
     "sweep": ["syscalls_per_s", "added_ns", "refill_ns", "overhead", "overhead_vs_base"],
 }
@@ -36,8 +40,10 @@ def _percent(estimate: Estimate) -> str:
 def _cell(name: str, estimate: Estimate) -> str:
     if estimate.value is None:
         return "-"
+    if estimate.low == estimate.high:
+        estimate = Estimate(estimate.value)
     if name == "syscalls_per_s":
-        return format_number(estimate.value)
+        return format_number(estimate.value or 0)
     return _percent(estimate) if name.startswith("overhead") else str(estimate)
 
 
@@ -52,12 +58,12 @@ def _rows_table(rows: Sequence[Row], settings: Sequence[str], estimates: Sequenc
     ]
 
 
-def run_card(
-    summary: Summary, rounds: int, findings: Sequence[str], warnings: Sequence[str]
+def results_card(
+    kind: str, summary: Summary, rounds: int, findings: Sequence[str], warnings: Sequence[str]
 ) -> Card:
     rows = summary.rows
     names = [name for name in (rows[0].params if rows else ()) if name != "bytes_between_calls"]
-    varied = [name for name in names if len({row.params[name] for row in rows}) > 1]
+    varied = summary.varied_settings
     fixed = [
         f"{name}={setting_value(name, rows[0].params[name]).replace(' ', '')}"
         for name in names
@@ -75,7 +81,7 @@ def run_card(
     if rows and "added_ns" not in rows[0].estimates:
         estimates = list(dict.fromkeys(["ns", *estimates]))
     return Card(
-        f"Run: {summary.experiment}", lines, [_rows_table(rows, varied, estimates)], warnings
+        f"{kind}: {summary.experiment}", lines, [_rows_table(rows, varied, estimates)], warnings
     )
 
 
@@ -132,6 +138,51 @@ def forecast_card(forecast: Forecast) -> Card:
     ]
     title = f"Predicted overhead: {_percent(forecast.overhead)}"
     return Card(title, lines, [_terms_table(forecast.terms, with_units=False)], forecast.warnings)
+
+
+def _anomaly_lines(number: int, anomaly: Anomaly) -> list[str]:
+    line = ", ".join(setting_label(k, v) for k, v in anomaly.line.items() if v is not None)
+    rates = " to ".join(f"{rate:,.0f}" for rate in anomaly.syscalls_per_s)
+    return [
+        f"{number}. Cause: {CAUSE_NAMES[anomaly.cause]}. {f'With {line}, ' if line else ''}"
+        f"{anomaly.quantity} steps {anomaly.direction} from {anomaly.before_ns:z,.0f} to "
+        f"{anomaly.after_ns:z,.0f} between {format_size(anomaly.low_bytes)} and "
+        f"{format_size(anomaly.high_bytes)} read between calls ({rates} calls/s).",
+        *(
+            f"{INDENT}{side.capitalize()}: {text}"
+            for side in ("for", "against", "observed")
+            for text in anomaly.evidence[side]
+        ),
+    ]
+
+
+def findings_card(summary: Summary, findings: Findings) -> Card:
+    lines = [source_line(summary.provenance, summary.host, summary.credit)]
+    if reason := summary.counters.unknown.get("dtlb_walks"):
+        lines.append(f"Walks were not counted: {reason}.")
+    for number, anomaly in enumerate(findings.anomalies, 1):
+        lines += _anomaly_lines(number, anomaly)
+    title = f"{counted(len(findings.anomalies), 'step')} that noise cannot account for"
+    return Card(title, lines, warnings=findings.warnings)
+
+
+def counters_card(table: pd.DataFrame, scope: str | None, unknown: dict[str, str]) -> Card:
+    lines = [f"Counted in {scope} mode."] if scope else []
+    for reason in dict.fromkeys(unknown.values()):
+        lines.append(
+            f"Unknown, because {reason}: {', '.join(n for n in unknown if unknown[n] == reason)}."
+        )
+
+    def cell(name: str, value: Any) -> str:
+        if name.isupper():
+            return "-" if pd.isna(value) else format_number(value)
+        return setting_value(name, None if pd.isna(value) else value)
+
+    known = (
+        table.dropna(axis="columns", how="all") if len(unknown) < len(COUNTS) else pd.DataFrame()
+    )
+    rows = [{str(k): cell(str(k), v) for k, v in row.items()} for row in known.to_dict("records")]
+    return Card("Hardware counters, per CPU-second", lines, [rows])
 
 
 def doctor_card(

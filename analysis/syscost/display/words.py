@@ -3,7 +3,7 @@
 from typing import Any
 
 from syscost.host.facts import host_line
-from syscost.units import format_size
+from syscost.units import SIZE_SETTINGS, format_size
 
 CALL_NAMES = {
     "function": "function call",
@@ -20,8 +20,8 @@ FACTOR_NAMES = {
     "cache": "cache steps",
     "background": "background",
 }
+CAUSE_NAMES = {"l1": "L1", "l2": "L2", "llc": "LLC", "tlb-reach": "TLB reach", "unknown": "unknown"}
 _PAGE_NAMES = {"base": "base pages", "thp": "huge pages (THP)", "hugetlb": "huge pages (hugetlb)"}
-_SIZES = ("wss", "stride", "bytes_between_calls")
 
 
 def counted(count: int, noun: str) -> str:
@@ -31,8 +31,10 @@ def counted(count: int, noun: str) -> str:
 def setting_value(name: str, value: Any) -> str:
     if value is None:
         return "-"
-    if name in _SIZES:
+    if name in SIZE_SETTINGS:
         return format_size(value)
+    if name == "pcid":
+        return "on" if value else "off"
     return value if isinstance(value, str) else f"{value:,.0f}"
 
 
@@ -42,6 +44,10 @@ def setting_label(name: str, value: Any) -> str:
         return _PAGE_NAMES.get(value, str(value))
     if name == "treatment" and value == "none":
         return "none (A/A)"
+    if name in ("pcid", "l1", "l2", "llc"):
+        return f"{name.upper()} {setting_value(name, value)}"
+    if name in ("prefetch", "frames"):
+        return f"{name}: {value}"
     if isinstance(value, str) or name == "wss":
         return setting_value(name, value)
     if name in ("hot_pages", "reads"):
@@ -52,5 +58,5 @@ def setting_label(name: str, value: Any) -> str:
 def source_line(
     provenance: str, host: dict[str, Any], credit: str | None, capital: bool = True
 ) -> str:
-    where = f"by {credit}" if credit else f"on {host_line(host)}"
+    where = f"by {credit}, from {host_line(host)}" if credit else f"on {host_line(host)}"
     return f"{provenance.capitalize() if capital else provenance} {where}."

@@ -18,6 +18,7 @@ from syscost.experiments.allocation import (
     plan_visits,
     quiet_canary_cycles,
 )
+from syscost.experiments.events import counter_status
 from syscost.experiments.plan import Group, Visit, Waiting, regions_of
 from syscost.experiments.request import DEFAULT_BUDGET_S, DEFAULT_ROUNDS, Request, declare
 from syscost.experiments.wire import Records, tabulate
@@ -41,6 +42,7 @@ class Job:
         self.overhead_s = 0.0
         self.last_sampling_s = 0.0
         self._quiet_cycles = math.inf
+        self._events = request.events or []
         self._began = time.monotonic()
         if earlier:
             _check_same_request(earlier, request)
@@ -60,9 +62,9 @@ class Job:
     def prepare(self) -> None:
         """Calibrates, then tries every group once to learn its cost and whether it can run."""
         run = self.run or self._plan()
-        trial = [Visit(number, 1, 1) for number in range(len(self.groups))]
+        trial = in_running_order([Visit(i, 1, 1) for i in range(len(self.groups))], self.groups)
         started = time.monotonic()
-        records = run_worker(self.groups, in_running_order(trial, self.groups), self.request.cpu, 0)
+        records = run_worker(self.groups, trial, self.request.cpu, 0, events=self._events)
         self.overhead_s = time.monotonic() - started - _sampling_s(records)
 
         self._quiet_cycles = quiet_canary_cycles(records)
@@ -76,7 +78,7 @@ class Job:
             for number, cost in costs_of(records).items()
             if not points[self.groups[number].point].unavailable
         }
-        self.run = replace(run, points=tuple(points), plan=run.plan | self._schedule())
+        self.run = replace(run, points=tuple(points), plan=run.plan | self._arrangements(records))
 
     @property
     def obstacles(self) -> list[str]:
@@ -98,7 +100,7 @@ class Job:
 
         started = time.monotonic()
         throttled, stolen = throttled_periods(), stolen_seconds(request.cpu)
-        records = run_worker(self.groups, visits, request.cpu, seed, tick, waiting)
+        records = run_worker(self.groups, visits, request.cpu, seed, tick, waiting, self._events)
         log = {
             "started_s": round(started - self._began, 3),
             "seconds": round(time.monotonic() - started, 3),
@@ -118,9 +120,15 @@ class Job:
         )
         return self.run
 
-    def _schedule(self) -> dict[str, object]:
+    def _arrangements(self, pilot: Records) -> dict[str, object]:
         request = self.request
-        return {"rounds": request.rounds, "budget_s": request.budget_s, "cpu": request.cpu}
+        counters = counter_status(request.host, request.events, pilot.counters)
+        return {
+            "rounds": request.rounds,
+            "budget_s": request.budget_s,
+            "cpu": request.cpu,
+            "counters": counters | {"events": [vars(event) for event in self._events]},
+        }
 
     def _plan(self) -> Run:
         request = self.request

@@ -69,6 +69,16 @@ class Visit:
 
 
 @dataclass(frozen=True)
+class Event:
+    """A counter, as perf_event_open names it. Events of one metric are added together."""
+
+    group: str
+    metric: str
+    type: int
+    config: int
+
+
+@dataclass(frozen=True)
 class Waiting:
     """How long a round may sit out contention, and the most that a quiet canary takes."""
 

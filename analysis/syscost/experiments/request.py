@@ -7,8 +7,9 @@ from typing import Any
 from syscost.errors import SyscostError
 from syscost.experiments.catalog import find_experiment
 from syscost.experiments.declaration import Experiment, Unavailable
+from syscost.experiments.events import choose_events
 from syscost.experiments.pages import check_memory
-from syscost.experiments.plan import Group, regions_of
+from syscost.experiments.plan import Event, Group, regions_of
 from syscost.extension import require_extension
 from syscost.host.description import SOFTWARE_EMULATOR, Host, describe_host
 from syscost.host.limits import choose_cpu
@@ -29,6 +30,8 @@ class Request:
     rounds: int
     cpu: int
     host: Host
+    # None where counters are switched off.
+    events: list[Event] | None
 
 
 def make_request(
@@ -37,6 +40,7 @@ def make_request(
     budget: float | None = None,
     rounds: int = DEFAULT_ROUNDS,
     cpu: int | None = None,
+    counters: bool = True,
 ) -> Request:
     """Refuses bad input, and a grid beyond the memory, without running anything."""
     experiment = find_experiment(name)
@@ -51,7 +55,9 @@ def make_request(
 
     require_extension()
     cpu = choose_cpu(None if cpu is None else parse_named("cpu", parse_count, cpu))
-    request = Request(experiment, parsed, grid, budget_s, rounds, cpu, describe_host(cpu))
+    host = describe_host(cpu)
+    events = choose_events(host) if counters else None
+    request = Request(experiment, parsed, grid, budget_s, rounds, cpu, host, events)
     check_memory(regions_of(declare(request, grid)[1]))
     return request
 

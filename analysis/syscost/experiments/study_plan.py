@@ -22,6 +22,9 @@ def _powers(first: int, last: int, factor: int = 2) -> list[int]:
     return [first] if first * factor > last else [first, *_powers(first * factor, last, factor)]
 
 
+# From 4 KiB to 24 MiB between calls, in half steps.
+_JUMP_READS = sorted(_powers(64, 262144) + _powers(96, 393216))
+
 STUDY = {
     "calls": Planned("syscall", 7, {}),
     "reach": Planned("reach", 9, {}, {"entries": _powers(8, 8192)}),
@@ -46,6 +49,12 @@ STUDY = {
         36,
         {"wss": ["256KiB", "100MiB"], "pages": ["base", "thp"], "reads": [0, *_powers(64, 131072)]},
         {"wss": ["256KiB", "32MiB"], "reads": [0, *_powers(64, 65536, 4)]},
+    ),
+    "jump": Planned(
+        "sweep",
+        27,
+        {"treatment": ["flush", "placebo", "none"], "reads": _JUMP_READS},
+        {"wss": "32MiB", "reads": [*_powers(256, 262144), 393216]},
     ),
     "seccomp": Planned(
         "sweep",

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from syscost.experiments.plan import Group, Visit, regions_of
+from syscost.experiments.plan import Event, Group, Visit, regions_of
 
 # Short enough that a block is rarely interrupted, and long enough to dwarf the clock's cost.
 BLOCK_NS = 50_000
@@ -21,6 +21,8 @@ class Records:
     # Why each refused group could not run.
     refusals: dict[int, str]
     regions: list[dict[str, Any]]
+    # Whether each group of counters opened.
+    counters: list[dict[str, Any]]
 
 
 def _line(verb: str, args: Mapping[str, object]) -> str:
@@ -28,8 +30,11 @@ def _line(verb: str, args: Mapping[str, object]) -> str:
     return f"{verb} {' '.join(words)}\n"
 
 
-def encode_plan(groups: Sequence[Group], visits: Sequence[Visit], **process: int) -> str:
+def encode_plan(
+    groups: Sequence[Group], visits: Sequence[Visit], events: Sequence[Event] = (), **process: int
+) -> str:
     lines = [_line("round", process)]
+    lines += [_line("counter", {**vars(event), "cpu": process["cpu"]}) for event in events]
     visited = [groups[number] for number in {visit.group for visit in visits}]
     lines += [_line("region", asdict(region)) for region in regions_of(visited)]
     for visit in visits:
@@ -48,7 +53,7 @@ def decode_records(text: bytes) -> Records:
     if not by_kind["end"]:
         raise ValueError("the records stop before the end of the round")
     refusals = {record["group"]: record["reason"] for record in by_kind["refusal"]}
-    return Records(by_kind["group"], refusals, by_kind["region"])
+    return Records(by_kind["group"], refusals, by_kind["region"], by_kind["counters"])
 
 
 def set_count(visit: dict[str, Any]) -> int:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from syscost.errors import SyscostError
-from syscost.experiments.plan import Group, Visit, Waiting
+from syscost.experiments.plan import Event, Group, Visit, Waiting
 from syscost.experiments.wire import Records, decode_records, encode_plan
 from syscost.extension import require_extension
 
@@ -51,6 +51,7 @@ def run_worker(
     seed: int,
     tick: Callable[[], None] = lambda: None,
     waiting: Waiting | None = None,
+    events: Sequence[Event] = (),
 ) -> Records:
     command = worker_command()
     process = {
@@ -60,7 +61,7 @@ def run_worker(
         **(vars(waiting) if waiting else {}),
     }
     with _memory_file("plan") as plan, _memory_file("records") as records:
-        plan.write(encode_plan(groups, visits, **process).encode())
+        plan.write(encode_plan(groups, visits, events, **process).encode())
         plan.seek(0)
         # In its own process group, so that Ctrl-C reaches only this process, which cleans up.
         with subprocess.Popen(

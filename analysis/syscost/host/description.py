@@ -8,6 +8,7 @@ from typing import Any
 
 from syscost.extension import find_extension
 from syscost.host.limits import cpu_quota
+from syscost.host.pmu import describe_pmu
 from syscost.host.procfs import (
     ROOT,
     meminfo_bytes,
@@ -70,6 +71,7 @@ def describe_host(cpu: int, root: Path = ROOT) -> Host:
         "hugetlb_page_bytes": meminfo_bytes("Hugepagesize", root),
         "seccomp": status.get("Seccomp", "0") != "0",
         "clocksource": read_text(clocksource),
+        "pmu": describe_pmu(cpu, root),
         "hypervisor": _hypervisor(flags, root),
         "compiler": _compiled_text("sc_compiler"),
         "compiler_flags": _compiled_text("sc_compiler_flags"),

@@ -8,6 +8,7 @@ from typing import Any
 from syscost.errors import SyscostError
 from syscost.files import read_start, write_atomically
 from syscost.model.terms import Shape, Step
+from syscost.run import SIMULATED_PTI, TWO_RUNS
 from syscost.stats.estimate import Estimate
 
 FORMAT, FORMAT_VERSION = "syscost-model", 1
@@ -53,8 +54,8 @@ class AdditiveModel:
     warnings: list[str]
 
     @property
-    def treatments(self) -> set[str]:
-        return {point["treatment"] for point in self.points}
+    def compares_boots(self) -> bool:
+        return any(point["treatment"] in (TWO_RUNS, SIMULATED_PTI) for point in self.points)
 
     def to_json(self) -> dict[str, Any]:
         terms = {name: term.to_json() for name, term in self.terms.items()}

@@ -10,10 +10,15 @@ from syscost.errors import SyscostError
 from syscost.footprint import pages_between_calls
 from syscost.host.facts import base_page_bytes, differences
 from syscost.model.terms import Flags, Floats, Loads
-from syscost.stats.summary import TWO_RUNS, Summary
+from syscost.run import SIMULATED_PTI, TWO_RUNS
+from syscost.stats.summary import Summary
 
 MIN_POINTS = 4
-_EFFECTS = ("flush", "seccomp", TWO_RUNS)
+# These change every crossing at once, as a boot with KPTI does.
+WHOLE_TREATMENTS = (TWO_RUNS, SIMULATED_PTI)
+_EFFECTS = ("flush", "seccomp", *WHOLE_TREATMENTS)
+# A model is of one treatment on one machine, so none of these may vary.
+_FIXED = ("tax_ns", "label", "pcid", "l1", "l2", "llc", "policy", "prefetch", "kernel_pages")
 # The model is not expected to do better than this, so no point may weigh more than it implies.
 _RELATIVE_ERROR = 0.05
 _OVERHEAD_ERROR = 0.0007
@@ -80,10 +85,11 @@ def _check(table: pd.DataFrame) -> None:
             f"Too few points: a fit needs {MIN_POINTS} different treated points, so that it can be "
             f"tested on some that it has not seen, and there are {distinct}."
         )
-    if "tax_ns" in table and table["tax_ns"].nunique() > 1:
-        raise SyscostError(
-            "The runs use several values of tax_ns, and a model has one direct cost."
-        )
+    if mixed := [name for name in _FIXED if name in table and table[name].nunique() > 1]:
+        raise SyscostError(f"The points differ in {', '.join(mixed)}. Fit one value at a time.")
+    whole = table["treatment"].isin(WHOLE_TREATMENTS)
+    if whole.any() and (not whole.all() or table.groupby(shape)["run"].nunique().max() > 1):
+        raise SyscostError("Each treated boot needs a model of its own. Fit one run at a time.")
     if table["added_ns_low"].isna().all():
         raise SyscostError("Too few rounds: no point has an interval, so none can be weighed.")
     slower, faster = (table["added_ns_low"] > 0).sum(), (table["added_ns_high"] < 0).sum()
@@ -114,9 +120,9 @@ def observe(table: pd.DataFrame, host: dict[str, object]) -> Observations:
         ns=_numbers(table, "ns"),
         taxed=(table["treatment"] == "seccomp").to_numpy(),
         flushed=(table["treatment"] == "flush").to_numpy(),
-        rebooted=(table["treatment"] == TWO_RUNS).to_numpy(),
+        rebooted=table["treatment"].isin(WHOLE_TREATMENTS).to_numpy(),
         huge=(table["pages"] != "base").to_numpy(),
-        chase=(table["pattern"] == "chase").to_numpy(),
+        chase=(table["pattern"] != "stream").to_numpy(),
         hot_pages=_numbers(table, "hot_pages"),
         wss_pages=np.ceil(_numbers(table, "wss") / np.maximum(_numbers(table, "stride"), page)),
         pages_between_calls=np.array(

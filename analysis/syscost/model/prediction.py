@@ -15,7 +15,6 @@ from syscost.model.additive import AdditiveModel, Term
 from syscost.model.terms import Loads, columns, kind_of, refills
 from syscost.model.workload import Workload
 from syscost.stats.estimate import Estimate, throughput_loss
-from syscost.stats.summary import TWO_RUNS
 from syscost.units import LINE_BYTES, format_number, format_size
 
 _DEFAULT_HOT_PAGES = 64
@@ -43,7 +42,7 @@ class Forecast:
 
 
 def predict_overhead(model: AdditiveModel, workload: Workload) -> Forecast:
-    if workload.pcid is not None and TWO_RUNS in model.treatments:
+    if workload.pcid is not None and model.compares_boots:
         raise SyscostError(
             "This model compares two boots, so PCID is as it was in the treated one. "
             "Leave pcid out, and fit the other boot for the other answer."
@@ -125,7 +124,7 @@ def _streamed_at(model: AdditiveModel, rate: float) -> int:
 
 def _loads(model: AdditiveModel, workload: Workload) -> Loads:
     streamed, page = workload.bytes_between_calls or 0, model.shape.page_bytes
-    rebooted = TWO_RUNS in model.treatments
+    rebooted = model.compares_boots
     between = pages_between_calls(streamed // LINE_BYTES, streamed, LINE_BYTES, "stream", page)
     # A model that has seen one page size answers with that one.
     seen_base = model.terms["per_walk"].status == "fitted"

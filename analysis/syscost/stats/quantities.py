@@ -1,6 +1,7 @@
 """Defines each reported quantity in terms of arms."""
 
 from syscost.run import Run
+from syscost.stats.counters import ADDED_COUNTS, arm_counters, counted
 from syscost.stats.flush_checks import FlushCheck
 from syscost.stats.rounds import Blocks, PerRound
 
@@ -53,4 +54,11 @@ def per_round_quantities(
             found["overhead_vs_base"] = (added + blocks.difference("plain", "base")) / blocks.level(
                 "base"
             )
+    if names := counted(run.samples):
+        found |= arm_counters(blocks, "plain", names)
+        if "treated" in arms:
+            treated = arm_counters(blocks, "treated", names) | {"ns": blocks.level("treated")}
+            found |= {f"treated_{name}": quantity for name, quantity in treated.items()}
+            for name in (name for name in ADDED_COUNTS if name in names):
+                found[f"added_{name}"] = _treatment_effect(run, blocks, checks, name)
     return {name: quantity.only(set(run.results)) for name, quantity in found.items()}

@@ -9,15 +9,13 @@ import pandas as pd
 from syscost.footprint import bytes_between_calls
 from syscost.run import Params, Run
 from syscost.stats.blocks import Grade
+from syscost.stats.counters import COUNTER_QUANTITIES, CounterStatus, counter_status
 from syscost.stats.estimate import Estimate, throughput_loss
 from syscost.stats.flush_checks import FlushCheck, check_flushes
 from syscost.stats.quality import warnings_for
 from syscost.stats.quantities import per_round_quantities
 from syscost.stats.rounds import Blocks
 from syscost.stats.row import Row
-
-# The treatment of points whose baseline was measured apart, as under another boot.
-TWO_RUNS = "two runs"
 
 _NO_CYCLES = "the clock speed was not recorded"
 _WHY_UNKNOWN = {
@@ -40,10 +38,17 @@ class Summary:
     flush_checks: dict[str, FlushCheck] = field(default_factory=dict)
     # Columns point, round, quantity and value, for the rounds behind the estimates.
     per_round: pd.DataFrame = field(default_factory=pd.DataFrame)
+    counters: CounterStatus = field(default_factory=lambda: CounterStatus(None, {}))
 
     @property
     def provenance(self) -> str:
         return " and ".join(sorted({row.provenance for row in self.rows})) or "not measured"
+
+    @property
+    def varied_settings(self) -> list[str]:
+        names = self.rows[0].params if self.rows else {}
+        varied = (name for name in names if len({row.params[name] for row in self.rows}) > 1)
+        return [name for name in varied if name != "bytes_between_calls"]
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
@@ -75,16 +80,37 @@ def with_derived(
     return estimates | derived
 
 
+def _bounded(run: Run, estimates: dict[str, dict[int, Estimate]]) -> dict[str, dict[int, Estimate]]:
+    """Gives estimates the bounds that their source states, where rounds alone do not."""
+    if run.plan.get("exact"):  # A simulation gives the same figures every time.
+        return {
+            name: {point: Estimate(e.value, e.value, e.value) for point, e in by_point.items()}
+            for name, by_point in estimates.items()
+        }
+    stated = run.samples.filter(["point", "reported_low_ns", "reported_high_ns", "resolution_ns"])
+    ns = dict(estimates["ns"])
+    for point, source in stated.groupby("point").median().to_dict("index").items():
+        if own := ns.get(number := int(str(point))):
+            slack = source.get("resolution_ns", 0) / 2
+            low, high = (
+                source.get("reported_low_ns", own.low),
+                source.get("reported_high_ns", own.high),
+            )
+            ns[number] = Estimate.of(own.value, low and low - slack, high and high + slack)
+    return estimates | {"ns": ns}
+
+
 def summarise(run: Run) -> Summary:
     if run.samples.empty:
         return Summary(run.experiment, run.host, [], warnings_for(run, [], {}), run.credit)
     blocks = Blocks(run.samples)
     checks = check_flushes(run, blocks)
     quantities = per_round_quantities(run, blocks, checks)
-    estimates = {name: quantity.estimates() for name, quantity in quantities.items()}
+    estimates = _bounded(run, {name: quantity.estimates() for name, quantity in quantities.items()})
     used = pd.concat([q.trusted().assign(quantity=name) for name, q in quantities.items()])
-    worst = used.groupby("point")["grade"].max()
-    rounds = used.groupby(["point", "quantity"]).size().groupby("point").min()
+    timed = used[~used["quantity"].isin(COUNTER_QUANTITIES)]
+    worst = timed.groupby("point")["grade"].max()
+    rounds = timed.groupby(["point", "quantity"]).size().groupby("point").min()
 
     rows = []
     for number in sorted(estimates["ns"]):
@@ -104,4 +130,6 @@ def summarise(run: Run) -> Summary:
         )
     per_round = used[["point", "round", "quantity", "value"]].sort_values(["point", "round"])
     warnings = warnings_for(run, rows, checks)
-    return Summary(run.experiment, run.host, rows, warnings, run.credit, checks, per_round)
+    return Summary(
+        run.experiment, run.host, rows, warnings, run.credit, checks, per_round, counter_status(run)
+    )

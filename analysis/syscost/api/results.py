@@ -1,0 +1,146 @@
+"""What runs and comparisons have in common: estimates to read, and to chart."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from syscost.display.card import Card, Shown
+from syscost.display.cards import counters_card
+from syscost.errors import SyscostError, unknown_name
+from syscost.stats.counters import COUNTER_QUANTITIES, tool_columns
+from syscost.stats.estimate import Estimate
+from syscost.stats.quality import UNAVAILABLE
+from syscost.stats.summary import Summary
+from syscost.units import SIZE_SETTINGS, parse_size
+
+if TYPE_CHECKING:
+    from syscost.charts.style import Chart
+
+
+class Counters(Shown):
+    """Hardware counts in the columns of Gregg's tlbstat and pmcarch, per CPU-second."""
+
+    def __init__(self, table: pd.DataFrame, scope: str | None, unknown: dict[str, str]) -> None:
+        self.table = table
+        self.scope = scope
+        self.unknown = unknown
+
+    def _card(self) -> Card:
+        return counters_card(self.table, self.scope, self.unknown)
+
+
+class Results(Shown):
+    """A table of estimates, one row per point."""
+
+    @property
+    def _summary(self) -> Summary:
+        raise NotImplementedError
+
+    @property
+    def experiment(self) -> str:
+        return self._summary.experiment
+
+    @property
+    def provenance(self) -> str:
+        return self._summary.provenance
+
+    @property
+    def host(self) -> dict[str, Any]:
+        return copy.deepcopy(self._summary.host)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._summary.warnings)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row per point. An estimate `x` has the columns `x`, `x_low` and `x_high`."""
+        return self._summary.table.copy()
+
+    @property
+    def counters(self) -> Counters:
+        """A row for each point's baseline and, with a treatment, its treated loop."""
+        summary, table = self._summary, self._summary.table
+        sides = {}
+        if summary.rows:
+            sides["baseline"] = tool_columns(table, "", table["ns"])
+        if "treated_ns" in table:
+            sides["treated"] = tool_columns(table, "treated_", table["treated_ns"])
+        settings = table[summary.varied_settings]
+        parts = [settings.assign(side=side).join(columns) for side, columns in sides.items()]
+        whole = pd.concat(parts).sort_index(kind="stable") if parts else pd.DataFrame()
+        return Counters(whole, summary.counters.scope, dict(summary.counters.unknown))
+
+    def _select(self, where: Mapping[str, object]) -> pd.DataFrame:
+        table = self.table
+        for name, wanted in where.items():
+            if name not in table:
+                rows = self._summary.rows
+                raise unknown_name("setting", name, rows[0].params if rows else table.columns)
+            values = wanted if isinstance(wanted, list | tuple) else [wanted]
+            if name in SIZE_SETTINGS:
+                values = [parse_size(value) for value in values]
+            table = table[table[name].isin(values)]
+        return table
+
+    def estimate(self, quantity: str, /, **where: object) -> Estimate:
+        """One estimate of one point, as in `run.estimate("ns", call="getpid")`.
+
+        It is unknown where the point or the counter was unavailable; `warnings` and `counters`
+        have the reasons.
+        """
+        table = self._select(where)
+        if table.empty and any(w.startswith(UNAVAILABLE) for w in self._summary.warnings):
+            return Estimate()
+        if len(table) != 1:
+            raise SyscostError(f"{len(table)} points match {where or 'no settings'}; one must.")
+        estimates = next(r.estimates for r in self._summary.rows if r.point == table.index[0])
+        if quantity not in estimates and quantity not in COUNTER_QUANTITIES:
+            raise unknown_name("quantity", quantity, estimates)
+        return estimates.get(quantity, Estimate())
+
+    def chart(
+        self,
+        y: str | None = None,
+        x: str | None = None,
+        *,
+        zoom: bool = False,
+        log: bool | None = None,
+        **where: object,
+    ) -> "Chart":
+        """An Altair chart of the points that match `where`.
+
+        `y` and `x` name columns of `table`. `zoom` is a linear view of the values near zero,
+        which keeps the negative ones that a log axis must drop.
+        """
+        from syscost.charts.runs import run_chart
+
+        return run_chart(self._summary, self._select(where), x, y, zoom, log)
+
+    def panels(
+        self,
+        *quantities: str,
+        x: str = "syscalls_per_s",
+        sliders: Sequence[str] = (),
+        **where: object,
+    ) -> "Chart":
+        """Linked charts, one for each quantity: hovering or brushing one marks them all.
+
+        Each setting named in `sliders` gets a slider, which works with no kernel running.
+        """
+        from syscost.charts.panels import panels_chart
+
+        return panels_chart(self._summary, self._select(where), x, quantities, sliders)
+
+    def to_json(self) -> dict[str, Any]:
+        """What the command line prints with --json."""
+        return {
+            "experiment": self.experiment,
+            "host": self.host,
+            "credit": self._summary.credit,
+            "rows": [row.to_json() for row in self._summary.rows],
+            "counters": copy.deepcopy(vars(self._summary.counters)),
+            "warnings": self.warnings,
+        }

@@ -1,0 +1,195 @@
+"""Linked charts that share an x axis: hovering or brushing one marks them all."""
+
+import json
+from collections.abc import Sequence
+
+import altair as alt
+import pandas as pd
+
+from syscost.charts import style
+from syscost.charts.curves import cache_guides, check_axis, series_labels
+from syscost.charts.style import QUANTITIES
+from syscost.display.words import CAUSE_NAMES, setting_label, source_line
+from syscost.errors import SyscostError, unknown_name
+from syscost.model.anomalies import Findings
+from syscost.stats.summary import Summary
+
+_PANEL_HEIGHT = 135
+_COUNTER_PANELS = ("added_dtlb_walks", "treated_cycles_per_walk", "treated_llc_hit_ratio")
+
+
+def _sliders(
+    table: pd.DataFrame, names: Sequence[str]
+) -> tuple[pd.DataFrame, list[alt.Parameter], str]:
+    """Each slider's position for every row, the sliders, and an expression for their captions."""
+    positions, sliders, captions = {}, [], []
+    for name in names:
+        values = list(table[name].unique())
+        labels = [setting_label(name, value) for value in values]
+        positions[f"at_{name}"] = table[name].map(values.index)
+        title = f"{labels[0]} … {labels[-1]} "
+        binding = alt.binding_range(min=0, max=len(values) - 1, step=1, name=title)
+        sliders.append(alt.param(name=f"slide_{name}", value=0, bind=binding))
+        captions.append(f"{json.dumps(labels)}[slide_{name}]")
+    return pd.DataFrame(positions, table.index), sliders, " + ', ' + ".join(captions)
+
+
+def _y_axis(data: pd.DataFrame, y: str) -> dict[str, object]:
+    """Fixed to all the data, so that a slider moves the lines and not the axis."""
+    quantity = QUANTITIES[y]._replace(title="")
+    if y == "overhead" and data[y].gt(0).any():
+        return style.log_axis(quantity, data[y].where(data[f"{y}_low"] > 0, data[y].max()))
+    # Bars that dwarf the curve belong to points of pure noise, which must not set the scale.
+    width = (data[f"{y}_high"] - data[f"{y}_low"]).fillna(0)
+    steady = data[y][width <= max(4 * data[y].abs().median(), width.median())]
+    low, high = min(steady.min(), 0), max(steady.max(), 0)
+    margin = 0.12 * (high - low) or 1
+    return style.linear_axis(
+        quantity, [float(f"{v:.3g}") for v in (low - margin * (low < 0), high + margin)]
+    )
+
+
+def panels_chart(
+    summary: Summary,
+    table: pd.DataFrame,
+    x: str,
+    quantities: Sequence[str],
+    sliders: Sequence[str] = (),
+    shaded: pd.DataFrame | None = None,
+    title: str | None = None,
+) -> style.Chart:
+    """`shaded` has the columns `start`, `end` and `label`, in units of `x`."""
+    if table.empty or not quantities:
+        raise SyscostError("Panels need at least one quantity, and a point that matches.")
+    settings = list(summary.rows[0].params)
+    check_axis(x, table, estimates_only=False)
+    for y in quantities:
+        check_axis(y, table, estimates_only=True)
+    for name in sliders:
+        if name not in settings:
+            raise unknown_name("setting", name, settings)
+
+    table = table[table[x] > 0]
+    positions, controls, caption = _sliders(table, sliders)
+    bounds = [y + suffix for y in quantities for suffix in ("", "_low", "_high")]
+    series = series_labels(table, [name for name in settings if name not in sliders], x)
+    data = table[list(dict.fromkeys([x, *bounds]))].assign(series=series).join(positions)
+    names = list(series.unique())
+
+    hover = alt.selection_point(
+        name="hover", fields=[x], nearest=True, on="pointerover", clear="pointerout"
+    )
+    brush = alt.selection_interval(name="brush", encodings=["x"])
+    across = style.log_axis(QUANTITIES[x], data[x])
+    base = alt.Chart(style.rounded(data)).encode(
+        color=style.colours("series", names, legend=any(names))
+    )
+    for name in sliders:
+        base = base.transform_filter(f"datum.at_{name} == slide_{name}")
+    tooltip = [
+        *([alt.Tooltip("series:N", title="Line")] if any(names) else []),
+        *(
+            alt.Tooltip(f"{q}:Q", title=QUANTITIES[q].title, format=QUANTITIES[q].exact)
+            for q in (x, *quantities)
+        ),
+    ]
+
+    def panel(y: str) -> alt.LayerChart | alt.FacetChart:
+        up = _y_axis(data, y)
+        own_x = (
+            across
+            if y == quantities[-1]
+            else style.log_axis(QUANTITIES[x]._replace(title=""), data[x])
+        )
+        marks = base.encode(x=alt.X(f"{x}:Q", **own_x))
+        if y == "overhead":
+            marks = marks.transform_filter(f"datum.{y}_low > 0")
+        height = alt.Y(f"{y}:Q", **up)
+        emphasis = alt.condition(brush, alt.value(1), alt.value(0.2))
+        first = y == quantities[0]
+        layers = [
+            marks.mark_line(strokeWidth=1.5, clip=True, opacity=0.7)
+            .encode(y=height)
+            .add_params(brush),
+            *_shading(shaded, labelled=first),
+            *(
+                style.marks_at(cache_guides(summary, x), x)
+                if not set(sliders) & {"l1", "l2", "llc"}
+                else []
+            ),
+            marks.mark_rule(clip=True, opacity=0.5).encode(y=f"{y}_low:Q", y2=f"{y}_high:Q"),
+            marks.mark_rule(color="black")
+            .encode(color=alt.value("black"))
+            .transform_filter(hover, empty=False),
+            marks.mark_point(filled=True, size=36, clip=True)
+            .encode(y=height, opacity=emphasis, tooltip=tooltip)
+            .add_params(hover),
+        ]
+        heading = alt.Title(
+            QUANTITIES[y].title, anchor="start", fontSize=12, offset=3, frame="group"
+        )
+        return alt.layer(*layers).properties(width=style.WIDTH, height=_PANEL_HEIGHT, title=heading)
+
+    rows: list[style.Chart] = [panel(y) for y in quantities]
+    if sliders:
+        words = alt.Chart(pd.DataFrame({"one": [1]})).transform_calculate(words=caption)
+        mark = words.mark_text(align="left", fontSize=13, fontWeight="bold", x=0)
+        rows.append(
+            mark.encode(text="words:N").properties(
+                width=style.WIDTH, height=12, view=alt.ViewBackground(stroke=None)
+            )
+        )
+    chart = alt.vconcat(*rows, spacing=10).add_params(*controls)
+    source = source_line(
+        " and ".join(sorted(set(table["provenance"]))), summary.host, summary.credit
+    )
+    notes = ["Hover, or drag across a range, to mark the same points in every panel."]
+    if "overhead" in quantities and data["overhead_low"].le(0).any():
+        notes.append("The log panel leaves out points that may be 0 or less.")
+    return style.finish(
+        chart, title or f"Along the sweep, by {style.in_a_sentence(x)}", source, *notes
+    )
+
+
+def _shading(shaded: pd.DataFrame | None, labelled: bool) -> list[alt.Chart]:
+    if shaded is None or shaded.empty:
+        return []
+    base = alt.Chart(style.rounded(shaded))
+    band = base.mark_rect(color="#F0E442", opacity=0.3).encode(x="start:Q", x2="end:Q")
+    label = base.mark_text(baseline="bottom", align="left", dx=2, fontWeight="bold")
+    return [
+        band,
+        *(
+            [label.encode(x="start:Q", y=alt.value(_PANEL_HEIGHT - 3), text="label:N")]
+            if labelled
+            else []
+        ),
+    ]
+
+
+def findings_chart(summary: Summary, findings: Findings, x: str) -> style.Chart:
+    if x not in ("syscalls_per_s", "bytes_between_calls"):
+        raise unknown_name("axis", x, ("syscalls_per_s", "bytes_between_calls"))
+    spans = [
+        (
+            *sorted(
+                a.syscalls_per_s if x == "syscalls_per_s" else (max(a.low_bytes, 1), a.high_bytes)
+            ),
+            CAUSE_NAMES[a.cause],
+        )
+        for a in findings.anomalies
+    ]
+    shaded = pd.DataFrame(spans, columns=["start", "end", "label"])
+    shaded = (
+        shaded.groupby("label", as_index=False).agg({"start": "min", "end": "max"})
+        if len(spans)
+        else shaded
+    )
+    table = summary.table
+    stepping = (
+        "refill_ns" if "refill_ns" in table and table["refill_ns"].notna().all() else "added_ns"
+    )
+    quantities = ["overhead", stepping, *(name for name in _COUNTER_PANELS if name in table)]
+    return panels_chart(
+        summary, table, x, quantities, shaded=shaded, title="The steps, shaded and named by cause"
+    )

@@ -1,0 +1,177 @@
+"""Names the boundary at which a step lies, and weighs the evidence for that cause."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from syscost.units import format_number, format_size
+
+# A boundary within this factor of a step may be its cause: no cache fills evenly.
+_NEAR = 2.0
+# Where a second-level TLB's size may lie, when it has not been measured.
+_ANY_TLB_ENTRIES = (512, 4096)
+_VANISHED = 0.25
+_DEARER = 1.15
+_STEADY_HIT_RATIO = 0.01
+_FEW_WALKS = 5
+_MOST = 0.5
+
+
+class Change(NamedTuple):
+    """A figure just before a step and just after it."""
+
+    before: float
+    after: float
+
+    @property
+    def size(self) -> float:
+        return self.after - self.before
+
+    def __format__(self, spec: str) -> str:
+        before, after = (format(value, spec) if spec else format_number(value) for value in self)
+        return f"from {before} to {after}"
+
+
+@dataclass(frozen=True)
+class Clues:
+    """All that is known about one step."""
+
+    added_ns: Change
+    bytes_between_calls: Change
+    pages_between_calls: Change
+    caches: dict[str, int]
+    tlb_entries: int | None
+    # Counter figures, by quantity, where the run has them.
+    counters: dict[str, Change]
+    # How far each control moved over the same points, in ns.
+    controls: dict[str, float]
+
+
+class Argument(NamedTuple):
+    supports: bool
+    text: str
+
+
+class Verdict(NamedTuple):
+    cause: str
+    supporting: list[str]
+    against: list[str]
+    observed: list[str]
+
+
+def _distance(span: Change, landmark: float) -> float:
+    """The factor by which a landmark lies outside a span; 1 inside it."""
+    return max(span.before / landmark, landmark / max(span.after, 1), 1)
+
+
+def _candidates(clues: Clues) -> list[str]:
+    """The boundaries near the step, the likeliest first."""
+    distances = {
+        name: _distance(clues.bytes_between_calls, size) for name, size in clues.caches.items()
+    }
+    near = sorted(
+        (name for name in distances if distances[name] <= _NEAR), key=distances.__getitem__
+    )
+    pages, falls = clues.pages_between_calls, clues.added_ns.size < 0
+    if clues.tlb_entries:
+        at_reach = _distance(pages, clues.tlb_entries) <= _NEAR
+    else:
+        plausible = pages.after >= _ANY_TLB_ENTRIES[0] and pages.before <= _ANY_TLB_ENTRIES[1]
+        at_reach = plausible and _vanishes(clues)
+    if not at_reach:
+        return near
+    # Outgrowing a cache makes walks dearer. Outgrowing the TLB leaves a flush nothing to take.
+    return ["tlb-reach", *near] if falls else [*near, "tlb-reach"]
+
+
+def _vanishes(clues: Clues) -> bool:
+    return abs(clues.added_ns.after) < _VANISHED * clues.added_ns.before
+
+
+def _of_place(cause: str, clues: Clues) -> Iterator[Argument]:
+    if cause != "tlb-reach":
+        yield Argument(
+            True, f"It lies at the size of {cause.upper()}, {format_size(clues.caches[cause])}."
+        )
+        if clues.added_ns.size < 0:
+            yield Argument(
+                False, "The cost falls, so evicted page-table lines cannot be the mechanism."
+            )
+        return
+    pages = f"The pages touched between calls go {clues.pages_between_calls:,.0f}"
+    if clues.tlb_entries:
+        yield Argument(True, f"{pages}, and the TLB holds {clues.tlb_entries:,}.")
+    else:
+        yield Argument(True, f"{pages}, which is about what second-level TLBs hold.")
+        yield Argument(False, "This TLB's size is not known; give a reach run or tlb_entries.")
+    if _vanishes(clues):
+        yield Argument(True, "The cost vanishes, as it must once the baseline misses as well.")
+    else:
+        yield Argument(False, "The cost does not vanish, as the cost of a lost entry should.")
+
+
+def _of_counters(cause: str, clues: Clues) -> Iterator[Argument]:
+    figures = clues.counters
+    if walks := figures.get("added_dtlb_walks"):
+        text = f"Extra dTLB walks per call go {walks:z.0f}"
+        if cause == "tlb-reach":
+            yield Argument(abs(walks.size) >= _FEW_WALKS, f"{text}.")
+        elif max(walks) < _FEW_WALKS:
+            yield Argument(False, f"{text}: too few for dearer walks to be the mechanism.")
+        else:
+            steady = abs(walks.size) < max(_FEW_WALKS, (_DEARER - 1) * walks.before)
+            yield Argument(
+                steady, f"{text}, so it is {'not' if steady else 'partly'} their number."
+            )
+    per_walk = figures.get("treated_cycles_per_walk")
+    if per_walk and cause != "tlb-reach" and clues.added_ns.size > 0:
+        dearer = per_walk.after > _DEARER * per_walk.before
+        yield Argument(
+            dearer, f"Cycles per walk go {per_walk:.0f}{'' if dearer else ', hardly a rise'}."
+        )
+    if hits := figures.get("treated_llc_hit_ratio"):
+        moves = abs(hits.size) >= _STEADY_HIT_RATIO
+        meaning = "the LLC has a part in it" if moves else "the LLC is not the cause"
+        yield Argument(
+            moves == (cause == "llc"), f"The LLC hit ratio goes {hits:.1%}, so {meaning}."
+        )
+    if (walking := figures.get("added_walk_ns")) and math.isfinite(walking.size):
+        share = walking.size / clues.added_ns.size
+        only = "" if share >= _MOST else "only "
+        yield Argument(
+            share >= _MOST, f"Added time in walks covers {only}{max(share, 0):.0%} of the step."
+        )
+
+
+def _echoes(clues: Clues) -> list[str]:
+    return [name for name, moved in clues.controls.items() if moved / clues.added_ns.size >= _MOST]
+
+
+def _of_controls(clues: Clues) -> Iterator[Argument]:
+    for name, moved in clues.controls.items():
+        label = "The A/A test" if name == "none" else f"The {name}"
+        yield Argument(
+            name not in _echoes(clues), f"{label} moves by {moved:+z,.0f} ns at the same points."
+        )
+
+
+def judge(clues: Clues) -> Verdict:
+    candidates = _candidates(clues)
+    if not candidates or _echoes(clues):
+        if _echoes(clues):
+            why = "A control steps too, so the treatment is not what causes it."
+        elif clues.caches:
+            why = f"No cache or TLB of known size lies within a factor of {_NEAR:g}."
+        else:
+            why = "The cache sizes are not known; give l1, l2 or llc."
+        observed = [a.text for a in (*_of_controls(clues), *_of_counters("unknown", clues))]
+        return Verdict("unknown", [], [], [why, *observed])
+
+    cause, *rivals = candidates
+    arguments = [*_of_place(cause, clues), *_of_controls(clues), *_of_counters(cause, clues)]
+    arguments += [Argument(False, f"The boundary {rival} lies as near.") for rival in rivals]
+    supporting, against = (
+        [a.text for a in arguments if a.supports == side] for side in (True, False)
+    )
+    return Verdict(cause, supporting, against, [])

@@ -1,0 +1,1 @@
+"""Reads other tools' output as runs."""

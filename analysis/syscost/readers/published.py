@@ -1,0 +1,44 @@
+"""The published figures in data/: a CSV table for each, and their credits in one index."""
+
+import tomllib
+from typing import Any
+
+import pandas as pd
+
+from syscost.counter_names import COUNTS
+from syscost.errors import SyscostError, unknown_name
+from syscost.readers.s1bench import s1bench_params
+from syscost.resources import DATA
+from syscost.run import Point, Run
+
+PREFIX = "published:"
+
+
+def _entry(name: str) -> dict[str, Any]:
+    index = tomllib.loads((DATA / "published.toml").read_text(encoding="utf-8"))
+    if name not in index["tables"]:
+        raise unknown_name("published table", name, index["tables"])
+    entry = dict(index["tables"][name])
+    if "host" in entry:
+        entry["host"] = index["hosts"][entry["host"]] | entry.get("boot", {})
+    return entry
+
+
+def published_table(name: str) -> pd.DataFrame:
+    credit = _entry(name)["credit"]
+    return pd.read_csv(DATA / f"{name}.csv").assign(provenance="published", credit=credit)
+
+
+def published_run(name: str) -> Run:
+    """A sweep known only by each point's estimate and bounds."""
+    entry, table = _entry(name), published_table(name)
+    if "host" not in entry:
+        raise SyscostError(f"{name} is a table and not a sweep; open it with syscost.published.")
+    settings = zip(
+        table["wss"].tolist(), table["stride"].tolist(), table["reads"].tolist(), strict=True
+    )
+    points = tuple(Point(s1bench_params(*setting), "published") for setting in settings)
+    names = {"ns": "elapsed_ns", "ns_low": "reported_low_ns", "ns_high": "reported_high_ns"}
+    samples = table[[*names, *COUNTS]].rename(columns=names)
+    samples = samples.assign(point=range(len(table)), round=0, set=0, arm="plain", iterations=1)
+    return Run("sweep", points, samples, entry["host"], credit=entry["credit"])

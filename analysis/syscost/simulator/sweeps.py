@@ -1,0 +1,144 @@
+"""Simulates the sweep's loop with KPTI and without, and records it as an ordinary run."""
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import pandas as pd
+
+from syscost.errors import SyscostError
+from syscost.parameters import Parameter, between, make_grid, one_of, parse_settings
+from syscost.run import SIMULATED_PTI, Params, Point, Run
+from syscost.simulator.core import PREFETCHERS, Loop, Simulator
+from syscost.simulator.geometry import Geometry
+from syscost.units import GIB, KIB, MIB, parse_count, parse_size, parse_switch
+from syscost.version import VERSION
+
+_CACHES = ("l1", "l2", "llc")
+_HUGE_PAGE_BYTES = 2 * MIB
+_WARM_LAPS, _WARM_ITERATIONS = 2, 2
+_FEWEST_ITERATIONS, _MOST_ITERATIONS = 2, 2000
+# Enough that the pages and page-table lines which a stream crosses average out.
+_SAMPLE_READS = 1 << 15
+_MOST_SIMULATED_READS = 5e9
+
+
+def parameters(geometry: Geometry) -> list[Parameter]:
+    sizes = zip(_CACHES, geometry.cache_bytes, strict=True)
+    pages = between(parse_count, 0, 1 << 16)
+    return [
+        Parameter("pcid", parse_switch, [False], "whether TLB entries survive KPTI's switches"),
+        Parameter("pages", one_of("base", "thp"), ["base"], "page size: base, thp"),
+        *(
+            Parameter(name, between(parse_size, 0, GIB), [size], "cache size")
+            for name, size in sizes
+        ),
+        Parameter("policy", one_of("lru", "adaptive"), ["lru"], "LLC replacement: lru, adaptive"),
+        Parameter(
+            "prefetch", one_of(*PREFETCHERS), ["l2"], "where the next line goes: off, l2, llc"
+        ),
+        Parameter("frames", one_of("scattered", "contiguous"), ["scattered"], "physical placement"),
+        Parameter("wss", between(parse_size, 4 * KIB, 4 * GIB), [100 * MIB], "working-set size"),
+        Parameter("stride", between(parse_size, 8, GIB), [64], "bytes between reads"),
+        Parameter("pattern", one_of("stream", "random"), ["stream"], "order: stream, random"),
+        Parameter("kernel_pages", pages, [0], "pages that the syscall itself touches"),
+        Parameter("hot_pages", pages, [64], "pages revisited after a call"),
+        Parameter(
+            "reads", between(parse_count, 0, 1 << 24), [64 << n for n in range(13)], "per call"
+        ),
+    ]
+
+
+def _loop(params: Params) -> Loop:
+    names = ("wss", "stride", "reads", "hot_pages", "kernel_pages")
+    return Loop(
+        **{name: params[name] for name in names}, random_reads=params["pattern"] == "random"
+    )
+
+
+def _schedule(params: Params) -> tuple[int, int]:
+    """The reads that bring the caches to their steady state, and the iterations to count."""
+    nodes, reads = params["wss"] // params["stride"], max(params["reads"], 1)
+    # Under LRU a stream well beyond every cache never hits, so it is steady from the start.
+    never_hits = (
+        (params["policy"], params["pattern"]) == ("lru", "stream")
+        and params["stride"] <= 64
+        and params["wss"] > 2 * max(params[name] for name in _CACHES)
+    )
+    wanted = _SAMPLE_READS if never_hits else max(nodes, _SAMPLE_READS)
+    iterations = min(max(math.ceil(wanted / reads), _FEWEST_ITERATIONS), _MOST_ITERATIONS)
+    return (0 if never_hits else _WARM_LAPS * nodes), iterations
+
+
+def _block(geometry: Geometry, params: Params, kpti: bool) -> dict[str, float]:
+    simulator = Simulator(
+        geometry.with_cache_bytes([params[name] for name in _CACHES]),
+        prefetch=params["prefetch"],
+        adaptive_llc=params["policy"] == "adaptive",
+        huge_pages=params["pages"] != "base",
+        scattered_frames=params["frames"] == "scattered",
+        kpti=kpti,
+        pcid=params["pcid"],
+    )
+    loop, (warm_reads, iterations) = _loop(params), _schedule(params)
+    if params["pages"] != "base":  # One read of each huge page, since the TLB may hold them all.
+        huge_pages = math.ceil(loop.wss / _HUGE_PAGE_BYTES)
+        simulator.run(Loop(huge_pages * _HUGE_PAGE_BYTES, _HUGE_PAGE_BYTES, huge_pages), 1)
+    # Laps of the loop itself where that is quick, so that its own lines take their places too.
+    warm_loop = replace(loop, reads=max(loop.reads, warm_reads // _MOST_ITERATIONS, 1))
+    simulator.run(warm_loop, math.ceil(warm_reads / warm_loop.reads))
+    simulator.run(loop, _WARM_ITERATIONS)
+    simulator.take_counts()
+    simulator.run(loop, iterations)
+    counts = simulator.take_counts()
+    return {
+        "iterations": iterations,
+        "elapsed_ns": counts["cycles"] / geometry.ghz,
+        "hot_ns": counts["hot_cycles"] / geometry.ghz if loop.hot_pages else math.nan,
+        "khz": geometry.ghz * 1e6,
+        "cpu_cycles": counts["cycles"],
+        "dtlb_walks": counts["walks"],
+        "dtlb_walk_cycles": counts["walk_cycles"],
+        "llc_references": counts["references"][-1],
+        "llc_misses": counts["misses"][-1],
+    }
+
+
+def _check(grid: list[Params]) -> None:
+    total = 0
+    for params in grid:
+        if params["stride"] > params["wss"]:
+            raise SyscostError("Bad wss: it is less than one stride.")
+        warm_reads, iterations = _schedule(params)
+        per_iteration = params["reads"] + params["hot_pages"] + params["kernel_pages"]
+        total += 2 * (warm_reads + (iterations + _WARM_ITERATIONS) * per_iteration)
+    if total > _MOST_SIMULATED_READS:
+        raise SyscostError(
+            f"The grid would simulate {total:.1e} reads, and the limit is "
+            f"{_MOST_SIMULATED_READS:.0e}, a few minutes' worth. Use fewer points or less memory."
+        )
+
+
+def simulate_sweep(geometry: Geometry, settings: Mapping[str, object]) -> Run:
+    declared = parameters(geometry)
+    parsed = parse_settings(declared, settings)
+    grid = make_grid(declared, parsed)
+    _check(grid)
+
+    @functools.cache
+    def baseline(items: tuple[tuple[str, object], ...]) -> dict[str, float]:
+        return _block(geometry, dict(items), kpti=False)
+
+    blocks = []
+    for number, params in enumerate(grid):
+        plain = baseline(tuple((params | {"pcid": False}).items()))
+        arms = {"plain": plain, "control": plain, "treated": _block(geometry, params, kpti=True)}
+        blocks += [{"point": number, "round": 0, "set": 0, "arm": a} | b for a, b in arms.items()]
+    return Run(
+        experiment="sweep",
+        points=tuple(Point({"treatment": SIMULATED_PTI} | params, "simulated") for params in grid),
+        samples=pd.DataFrame(blocks).astype({"arm": "category"}),
+        host=geometry.as_host() | {"syscost": VERSION},
+        plan={"settings": parsed, "exact": True, "geometry": vars(geometry)},
+    )

@@ -1,0 +1,103 @@
+"""Sets a run against a baseline that was measured apart, as under another boot."""
+
+import math
+from collections.abc import Mapping
+
+from syscost.errors import SyscostError
+from syscost.host.facts import differences
+from syscost.run import TWO_RUNS
+from syscost.stats.counters import ADDED_COUNTS, COUNTER_QUANTITIES
+from syscost.stats.estimate import unpaired_difference
+from syscost.stats.row import Row
+from syscost.stats.summary import Summary, with_derived
+
+# These say how a point was asked for or treated, and not what its plain loop does.
+_NOT_THE_LOOP = ("treatment", "tax_ns", "rate", "bytes_between_calls")
+# What two boots of one machine are meant to differ in.
+_BOOT_SETTINGS = ("pti", "pcid", "mitigations")
+
+Key = tuple[tuple[str, object], ...]
+
+
+def _by_loop(summary: Summary) -> dict[Key, Row]:
+    def key(row: Row) -> Key:
+        return tuple(sorted(item for item in row.params.items() if item[0] not in _NOT_THE_LOOP))
+
+    return {key(row): row for row in reversed(summary.rows)}
+
+
+def _mismatch(baseline: dict[Key, Row], treated: dict[Key, Row]) -> str:
+    def values(rows: dict[Key, Row], name: str) -> set[object]:
+        return {dict(key).get(name) for key in rows}
+
+    names = sorted({name for key in (*baseline, *treated) for name, _ in key})
+    differing = [name for name in names if values(baseline, name) != values(treated, name)]
+    return ", ".join(differing) or "the combinations of their settings"
+
+
+def _compare_rows(number: int, experiment: str, before: Row, after: Row, label: str | None) -> Row:
+    base, ns = before.estimates["ns"], after.estimates["ns"]
+    estimates = {
+        "ns": base,
+        "treated_ns": ns,
+        "added_ns": unpaired_difference(ns, base),
+        "overhead": unpaired_difference(ns.map(math.log), base.map(math.log)).map(math.expm1),
+    }
+    for name in COUNTER_QUANTITIES & set(before.estimates) & set(after.estimates):
+        if not name.startswith(("treated_", "added_")):
+            estimates |= {name: before.estimates[name], f"treated_{name}": after.estimates[name]}
+        if name in ADDED_COUNTS:
+            estimates[f"added_{name}"] = unpaired_difference(
+                after.estimates[name], before.estimates[name]
+            )
+    params = ({"label": label} if label else {}) | after.params | {"treatment": TWO_RUNS}
+    # Stand-in treatments play no part here: only the plain loops are compared.
+    labels = {row.provenance.replace("emulated", "measured") for row in (before, after)}
+    return Row(
+        point=number,
+        params=params,
+        provenance=" and ".join(sorted(labels)),
+        estimates=with_derived(
+            experiment, params, dict(sorted(estimates.items(), key=_times_first))
+        ),
+        rounds=min(before.rounds, after.rounds),
+        conditions=after.conditions if before.conditions == "quiet" else before.conditions,
+    )
+
+
+def _times_first(item: tuple[str, object]) -> str:
+    return item[0] if item[0] in COUNTER_QUANTITIES else ""
+
+
+def compare_summaries(baseline: Summary, treated: Mapping[str | None, Summary]) -> Summary:
+    """Each treated run's plain loop minus the baseline's, point by point. Keys label the runs."""
+    before, rows, warnings = _by_loop(baseline), list[Row](), list(baseline.warnings)
+    for label, summary in treated.items():
+        after = _by_loop(summary)
+        if summary.experiment != baseline.experiment:
+            raise SyscostError(
+                f"One run is {baseline.experiment}, and the other is {summary.experiment}."
+            )
+        common = [key for key in reversed(after) if key in before]
+        if not common or len(common) < min(len(before), len(after)):
+            raise SyscostError(
+                f"The two runs are different sweeps: they differ in {_mismatch(before, after)}."
+            )
+        if left_out := max(len(before), len(after)) - len(common):
+            warnings.append(f"{left_out} points are in only one of the runs, and are left out.")
+        if other := [
+            d for d in differences(baseline.host, summary.host) if d not in _BOOT_SETTINGS
+        ]:
+            warnings.append(f"The hosts also differ in {', '.join(other)}, which may be the cause.")
+        warnings += summary.warnings
+        for key in common:
+            rows.append(
+                _compare_rows(len(rows), summary.experiment, before[key], after[key], label)
+            )
+
+    first = next(iter(treated.values()))
+    host = {
+        k: v for k, v in first.host.items() if all(s.host.get(k) == v for s in treated.values())
+    }
+    unique = list(dict.fromkeys(warnings))
+    return Summary(first.experiment, host, rows, unique, first.credit, counters=first.counters)

@@ -1,0 +1,63 @@
+"""Counter quantities: events per iteration, their ratios, and the tools' own columns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from syscost.counter_names import COUNTS, RATIOS, TOOL_COUNTS, TOOL_RATIOS
+from syscost.run import Run
+from syscost.stats.rounds import Blocks, PerRound
+
+# Differences that say what a treatment does to translation.
+ADDED_COUNTS = ("dtlb_walks", "itlb_walks", "dtlb_walk_cycles", "itlb_walk_cycles")
+COUNTER_QUANTITIES = {
+    *(prefix + name for prefix in ("", "treated_") for name in (*COUNTS, *RATIOS)),
+    *(f"added_{name}" for name in ADDED_COUNTS),
+}
+
+
+@dataclass(frozen=True)
+class CounterStatus:
+    # "user", "user and kernel", or None where that is not known.
+    scope: str | None
+    # The reason for each count that the run lacks.
+    unknown: dict[str, str]
+
+
+def counted(samples: pd.DataFrame) -> list[str]:
+    """The counts that a run really has. Some hypervisors offer a PMU that only ever reads 0."""
+    if (
+        "cpu_cycles" in samples
+        and samples["cpu_cycles"].eq(0).any()
+        and not samples["cpu_cycles"].gt(0).any()
+    ):
+        return []
+    return [name for name in COUNTS if name in samples and samples[name].notna().any()]
+
+
+def counter_status(run: Run) -> CounterStatus:
+    planned: dict[str, Any] = run.plan.get("counters", {})
+    fallback = "the PMU never counted it" if planned else "this source does not record it"
+    have = counted(run.samples)
+    reasons = {
+        name: planned.get("unknown", {}).get(name, fallback) for name in COUNTS if name not in have
+    }
+    return CounterStatus(planned.get("scope"), reasons)
+
+
+def arm_counters(blocks: Blocks, arm: str, names: list[str]) -> dict[str, PerRound]:
+    found = {name: blocks.level(arm, name) for name in names}
+    for name, (numerator, denominator) in RATIOS.items():
+        if numerator in found and denominator in found:
+            top, bottom = found[numerator], found[denominator]
+            found[name] = (bottom - top if name.endswith("hit_ratio") else top) / bottom
+    return found
+
+
+def tool_columns(table: pd.DataFrame, prefix: str, ns: "pd.Series[float]") -> pd.DataFrame:
+    """tlbstat's and pmcarch's columns, per CPU-second, for the quantities under `prefix`."""
+    own = table.reindex(columns=[prefix + name for name in (*COUNTS, *RATIOS)])
+    counts = {c: own[prefix + name] * 1e9 / ns / scale for c, (name, scale) in TOOL_COUNTS.items()}
+    ratios = {c: own[prefix + name] * scale for c, (name, scale) in TOOL_RATIOS.items()}
+    return pd.DataFrame(counts | ratios)

@@ -1,0 +1,133 @@
+/* Counts events over each timed block, through perf_event_open.
+ *
+ * The plan names the events, so nothing here knows a vendor. The events of a group are always
+ * on the PMU together, which keeps their ratios true when groups must take turns.
+ */
+#include "syscost.h"
+
+#include <errno.h>
+#include <linux/perf_event.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define MAX_GROUPS 8
+#define MAX_EVENTS 8
+
+/* What read() gives for a group. */
+struct reading {
+    uint64_t count, enabled_ns, running_ns, values[MAX_EVENTS];
+};
+
+static struct group {
+    char name[32], metrics[MAX_EVENTS][32];
+    int descriptors[MAX_EVENTS], error;
+    size_t count;
+    bool user_only;
+    struct reading early, start, end;
+} groups[MAX_GROUPS];
+static size_t group_count;
+
+static struct group *group_for(const char *line)
+{
+    for (size_t i = 0; i < group_count; i++)
+        if (sc_is(line, "group", groups[i].name))
+            return &groups[i];
+    if (group_count == MAX_GROUPS)
+        sc_die("too many groups of counters at: %s", line);
+    sc_word(line, "group", groups[group_count].name, sizeof groups[0].name);
+    return &groups[group_count++];
+}
+
+static int open_event(const char *line, const struct group *group)
+{
+    struct perf_event_attr event = {
+        .size = sizeof event,
+        .type = (uint32_t)sc_number(line, "type"),
+        .config = sc_number(line, "config"),
+        .read_format =
+            PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
+        .exclude_kernel = group->user_only,
+        .exclude_hv = group->user_only,
+    };
+    int leader = group->count ? group->descriptors[0] : -1;
+    return (int)syscall(SYS_perf_event_open, &event, 0, (int)sc_number(line, "cpu"), leader, 0UL);
+}
+
+/* A group is whole or absent: half of a sum or a ratio would be a believable wrong number. */
+void sc_open_counter(const char *line)
+{
+    struct group *group = group_for(line);
+    if (group->error)
+        return;
+    if (group->count == MAX_EVENTS)
+        sc_die("too many events in one group at: %s", line);
+
+    int descriptor = open_event(line, group);
+    if (descriptor < 0 && !group->count && (errno == EACCES || errno == EPERM)) {
+        group->user_only = true;
+        descriptor = open_event(line, group);
+    }
+    if (descriptor < 0) {
+        group->error = errno;
+        while (group->count)
+            close(group->descriptors[--group->count]);
+        return;
+    }
+    sc_word(line, "metric", group->metrics[group->count], sizeof group->metrics[0]);
+    group->descriptors[group->count++] = descriptor;
+}
+
+static void read_group(const struct group *group, struct reading *reading)
+{
+    if (group->count && read(group->descriptors[0], reading, sizeof *reading) <= 0)
+        sc_die("a counter could not be read: %s", strerror(errno));
+}
+
+/* Reading is counted too. Two readings with nothing between them show how much. */
+void sc_start_counters(void)
+{
+    for (size_t i = 0; i < group_count; i++)
+        read_group(&groups[i], &groups[i].early);
+    for (size_t i = 0; i < group_count; i++)
+        read_group(&groups[i], &groups[i].start);
+}
+
+void sc_stop_counters(void)
+{
+    for (size_t i = 0; i < group_count; i++)
+        read_group(&groups[i], &groups[i].end);
+}
+
+/* The count over the whole block, scaled up if the group was on the PMU for only part of it. */
+static double block_count(const struct group *group, size_t event)
+{
+    const struct reading *early = &group->early, *start = &group->start, *end = &group->end;
+    double scale = (double)(end->enabled_ns - start->enabled_ns) /
+                   (double)(end->running_ns - start->running_ns);
+    double count = (double)(end->values[event] - start->values[event]) * scale;
+    double of_reading = (double)(start->values[event] - early->values[event]);
+    return count > of_reading ? count - of_reading : 0;
+}
+
+/* Neighbouring events with one metric's name, such as load and store walks, are added. */
+void sc_record_counters(struct sc_metrics *metrics)
+{
+    for (const struct group *group = groups; group < groups + group_count; group++) {
+        if (group->end.running_ns == group->start.running_ns)
+            continue; /* Never on the PMU: missing, and not zero. */
+        double total = 0;
+        for (size_t i = 0; i < group->count; i++) {
+            bool continues = i > 0 && strcmp(group->metrics[i], group->metrics[i - 1]) == 0;
+            total = (continues ? total : 0) + block_count(group, i);
+            sc_record(metrics, group->metrics[i], (int64_t)(total + 0.5));
+        }
+    }
+}
+
+void sc_report_counters(void)
+{
+    for (const struct group *group = groups; group < groups + group_count; group++)
+        printf("{\"record\":\"counters\",\"group\":\"%s\",\"errno\":%d,\"user_only\":%s}\n",
+               group->name, group->error, group->user_only ? "true" : "false");
+}
