@@ -1,8 +1,14 @@
-"""Redraws the committed notebooks from the reference study; --measure records that first."""
+"""Redraws the committed notebooks and the README's chart from the reference study.
+
+With --measure, records that study on this machine first.
+"""
 
 import sys
+from pathlib import Path
 
+from syscost import load
 from syscost.api.studies import measure_study
+from syscost.charts.renderer import small_png
 from syscost.experiments.study_plan import STUDY
 from syscost.files import write_atomically
 from syscost.publishing.execution import (
@@ -20,3 +26,7 @@ for path in notebook_paths():
     set_source(notebook, "live")
     write_atomically(path, notebook_bytes(notebook))
     print(f"{path.name}: {path.stat().st_size // 1000} kB")
+
+chart = load(REFERENCE_RUNS / "jump.parquet").chart("refill_ns_per_page", "bytes_between_calls")
+picture = Path(__file__).parents[1] / "docs/jump.png"
+write_atomically(picture, small_png(chart.to_dict())[0])

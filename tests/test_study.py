@@ -48,6 +48,41 @@ def test_the_report_draws_every_chart_offline_and_they_respond(study, page):
     assert (page.errors, page.outside) == ([], [])
 
 
+def chart_titled(study, page, words):
+    page.goto(Path(study["report"]).as_uri())
+    chart = page.locator(".chart", has_text=words).first
+    chart.scroll_into_view_if_needed()
+    return chart
+
+
+def test_hovering_and_brushing_one_panel_marks_them_all(study, page):
+    chart = chart_titled(study, page, "The steps, shaded")
+    panels = chart.locator(".mark-symbol.role-mark")
+    point = panels.first.locator("path").nth(12).bounding_box()
+    page.mouse.move(point["x"] + 3, point["y"] + 3)
+    page.wait_for_timeout(500)
+    assert chart.locator(".mark-rule line[stroke=black]").count() == panels.count() >= 4
+
+    page.mouse.down()
+    page.mouse.move(point["x"] + 80, point["y"] + 3, steps=5)
+    page.mouse.up()
+    page.wait_for_timeout(500)
+    for panel in panels.all():
+        assert 0 < panel.locator("path[opacity='0.2']").count() < panel.locator("path").count()
+
+
+def test_sliders_move_the_jump_with_no_kernel(study, page):
+    chart = chart_titled(study, page, "Simulated on a model")
+    added_ns = chart.locator(".mark-line.role-mark path").nth(1)
+    drawn = [added_ns.get_attribute("d")]
+    for name in ("l2", "pages", "pcid"):
+        chart.locator(f"input[name=slide_{name}]").fill("1")
+        page.wait_for_timeout(500)
+        drawn.append(added_ns.get_attribute("d"))
+    assert len(set(drawn)) == 4
+    assert "L2 512 KiB, PCID on, huge pages" in chart.text_content()
+
+
 def test_a_study_does_not_overwrite_someone_elses_files(tmp_path):
     (tmp_path / "index.html").write_text("precious")
     assert cli("study", "--out", tmp_path).returncode == 2

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import altair as alt
 import pandas as pd
@@ -15,6 +16,7 @@ from syscost.model.anomalies import Findings
 from syscost.stats.summary import Summary
 
 _PANEL_HEIGHT = 135
+_HOVER, _BRUSH = alt.selection_point("hover"), alt.selection_interval("brush")
 _COUNTER_PANELS = ("added_dtlb_walks", "treated_cycles_per_walk", "treated_llc_hit_ratio")
 
 
@@ -34,7 +36,7 @@ def _sliders(
     return pd.DataFrame(positions, table.index), sliders, " + ', ' + ".join(captions)
 
 
-def _y_axis(data: pd.DataFrame, y: str) -> dict[str, object]:
+def _y_axis(data: pd.DataFrame, y: str) -> dict[str, Any]:
     """Fixed to all the data, so that a slider moves the lines and not the axis."""
     quantity = QUANTITIES[y]._replace(title="")
     if y == "overhead" and data[y].gt(0).any():
@@ -49,6 +51,68 @@ def _y_axis(data: pd.DataFrame, y: str) -> dict[str, object]:
     )
 
 
+def _panel(
+    base: alt.Chart, data: pd.DataFrame, x: str, y: str, last: bool, behind: Sequence[alt.Chart]
+) -> style.Chart:
+    across = QUANTITIES[x] if last else QUANTITIES[x]._replace(title="")
+    marks = base.encode(x=alt.X(f"{x}:Q", **style.log_axis(across, data[x])))
+    if y == "overhead":
+        marks = marks.transform_filter(f"datum.{y}_low > 0")
+    height = alt.Y(f"{y}:Q", **_y_axis(data, y))
+    brushed = alt.condition(_BRUSH, alt.value(1), alt.value(0.2))
+    layers = [
+        *behind,
+        marks.mark_line(strokeWidth=1.5, clip=True, opacity=0.7)
+        .encode(y=height)
+        .properties(name=f"brush_{y}_view"),
+        marks.mark_rule(clip=True, opacity=0.5).encode(y=f"{y}_low:Q", y2=f"{y}_high:Q"),
+        marks.mark_rule().encode(color=alt.value("black")).transform_filter(_HOVER, empty=False),
+        marks.mark_point(filled=True, size=36, clip=True)
+        .encode(y=height, opacity=brushed)
+        .properties(name=f"hover_{y}_view"),
+    ]
+    heading = alt.Title(QUANTITIES[y].title, anchor="start", fontSize=12, offset=3, frame="group")
+    panel: style.Chart = alt.layer(*layers, title=heading, width=style.WIDTH, height=_PANEL_HEIGHT)
+    return panel
+
+
+def _linked(chart: alt.VConcatChart, x: str, controls: Sequence[alt.Parameter]) -> alt.VConcatChart:
+    """Attaches both selections to every panel. Altair would give each the other's layers too."""
+    names = [layer.name for panel in chart.vconcat for layer in getattr(panel, "layer", [])]
+    selections: dict[str, dict[str, Any]] = {
+        "brush": {"type": "interval", "encodings": ["x"]},
+        "hover": {
+            "type": "point",
+            "fields": [x],
+            "nearest": True,
+            "on": "pointerover",
+            "clear": "pointerout",
+        },
+    }
+    linked = [
+        alt.TopLevelSelectionParameter(
+            name=kind, select=select, views=[n for n in names if str(n).startswith(kind)]
+        )
+        for kind, select in selections.items()
+    ]
+    chart.params = [*linked, *(control.param for control in controls)]
+    return chart
+
+
+def _caption(expression: str) -> alt.Chart:
+    words: alt.Chart = alt.Chart(pd.DataFrame({"one": [1]})).transform_calculate(words=expression)
+    text = words.mark_text(align="left", fontSize=13, fontWeight="bold", x=0).encode(text="words:N")
+    return text.properties(width=style.WIDTH, height=12, view=alt.ViewBackground(stroke=None))
+
+
+def _check(table: pd.DataFrame, x: str, quantities: Sequence[str]) -> None:
+    if table.empty or not quantities:
+        raise SyscostError("Panels need at least one quantity, and a point that matches.")
+    check_axis(x, table, estimates_only=False)
+    for y in quantities:
+        check_axis(y, table, estimates_only=True)
+
+
 def panels_chart(
     summary: Summary,
     table: pd.DataFrame,
@@ -59,15 +123,10 @@ def panels_chart(
     title: str | None = None,
 ) -> style.Chart:
     """`shaded` has the columns `start`, `end` and `label`, in units of `x`."""
-    if table.empty or not quantities:
-        raise SyscostError("Panels need at least one quantity, and a point that matches.")
-    settings = list(summary.rows[0].params)
-    check_axis(x, table, estimates_only=False)
-    for y in quantities:
-        check_axis(y, table, estimates_only=True)
-    for name in sliders:
-        if name not in settings:
-            raise unknown_name("setting", name, settings)
+    _check(table, x, quantities)
+    settings, quantities = list(summary.rows[0].params), list(dict.fromkeys(quantities))
+    if unknown := [name for name in sliders if name not in settings]:
+        raise unknown_name("setting", unknown[0], settings)
 
     table = table[table[x] > 0]
     positions, controls, caption = _sliders(table, sliders)
@@ -75,71 +134,28 @@ def panels_chart(
     series = series_labels(table, [name for name in settings if name not in sliders], x)
     data = table[list(dict.fromkeys([x, *bounds]))].assign(series=series).join(positions)
     names = list(series.unique())
-
-    hover = alt.selection_point(
-        name="hover", fields=[x], nearest=True, on="pointerover", clear="pointerout"
-    )
-    brush = alt.selection_interval(name="brush", encodings=["x"])
-    across = style.log_axis(QUANTITIES[x], data[x])
-    base = alt.Chart(style.rounded(data)).encode(
-        color=style.colours("series", names, legend=any(names))
+    tooltip = [
+        alt.Tooltip(f"{q}:Q", title=QUANTITIES[q].title, format=QUANTITIES[q].exact)
+        for q in (x, *quantities)
+    ]
+    base = alt.Chart(style.compact(data)).encode(
+        color=style.colours("series", names, legend=any(names)),
+        tooltip=[alt.Tooltip("series:N", title="Line")] * any(names) + tooltip,
     )
     for name in sliders:
         base = base.transform_filter(f"datum.at_{name} == slide_{name}")
-    tooltip = [
-        *([alt.Tooltip("series:N", title="Line")] if any(names) else []),
-        *(
-            alt.Tooltip(f"{q}:Q", title=QUANTITIES[q].title, format=QUANTITIES[q].exact)
-            for q in (x, *quantities)
-        ),
+
+    fixed_caches = not {"l1", "l2", "llc"} & set(summary.varied_settings)
+    guides = style.marks_at(cache_guides(summary, x), x) if fixed_caches else []
+    rows = [
+        _panel(
+            base, data, x, y, y == quantities[-1], [*_shading(shaded, y == quantities[0]), *guides]
+        )
+        for y in quantities
     ]
-
-    def panel(y: str) -> alt.LayerChart | alt.FacetChart:
-        up = _y_axis(data, y)
-        own_x = (
-            across
-            if y == quantities[-1]
-            else style.log_axis(QUANTITIES[x]._replace(title=""), data[x])
-        )
-        marks = base.encode(x=alt.X(f"{x}:Q", **own_x))
-        if y == "overhead":
-            marks = marks.transform_filter(f"datum.{y}_low > 0")
-        height = alt.Y(f"{y}:Q", **up)
-        emphasis = alt.condition(brush, alt.value(1), alt.value(0.2))
-        first = y == quantities[0]
-        layers = [
-            marks.mark_line(strokeWidth=1.5, clip=True, opacity=0.7)
-            .encode(y=height)
-            .add_params(brush),
-            *_shading(shaded, labelled=first),
-            *(
-                style.marks_at(cache_guides(summary, x), x)
-                if not set(sliders) & {"l1", "l2", "llc"}
-                else []
-            ),
-            marks.mark_rule(clip=True, opacity=0.5).encode(y=f"{y}_low:Q", y2=f"{y}_high:Q"),
-            marks.mark_rule(color="black")
-            .encode(color=alt.value("black"))
-            .transform_filter(hover, empty=False),
-            marks.mark_point(filled=True, size=36, clip=True)
-            .encode(y=height, opacity=emphasis, tooltip=tooltip)
-            .add_params(hover),
-        ]
-        heading = alt.Title(
-            QUANTITIES[y].title, anchor="start", fontSize=12, offset=3, frame="group"
-        )
-        return alt.layer(*layers).properties(width=style.WIDTH, height=_PANEL_HEIGHT, title=heading)
-
-    rows: list[style.Chart] = [panel(y) for y in quantities]
-    if sliders:
-        words = alt.Chart(pd.DataFrame({"one": [1]})).transform_calculate(words=caption)
-        mark = words.mark_text(align="left", fontSize=13, fontWeight="bold", x=0)
-        rows.append(
-            mark.encode(text="words:N").properties(
-                width=style.WIDTH, height=12, view=alt.ViewBackground(stroke=None)
-            )
-        )
-    chart = alt.vconcat(*rows, spacing=10).add_params(*controls)
+    chart = _linked(
+        alt.vconcat(*rows, *([_caption(caption)] if sliders else []), spacing=10), x, controls
+    )
     source = source_line(
         " and ".join(sorted(set(table["provenance"]))), summary.host, summary.credit
     )

@@ -19,18 +19,25 @@ _SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
 _SCALE, _COLOURS = 2, 96
 
 
-def _render(spec: dict[str, Any], **_options: Any) -> Any:
-    spec = spec | {"$schema": _SCHEMA}
-    png = vl_convert.vegalite_to_png(spec, vl_version=VEGA_LITE, scale=_SCALE)
+def small_png(spec: dict[str, Any]) -> tuple[bytes, dict[str, int]]:
+    """A sharp picture with few colours, and the size at which to show it."""
+    png = vl_convert.vegalite_to_png(
+        spec | {"$schema": _SCHEMA}, vl_version=VEGA_LITE, scale=_SCALE
+    )
     image = Image.open(io.BytesIO(png)).convert("RGB")
     small = io.BytesIO()
     image.quantize(_COLOURS, Image.Quantize.FASTOCTREE).save(small, "PNG", optimize=True)
+    return small.getvalue(), {"width": image.width // _SCALE, "height": image.height // _SCALE}
+
+
+def _render(spec: dict[str, Any], **_options: Any) -> Any:
+    png, size = small_png(spec)
     data = {
-        MIME_TYPE: spec,
-        "image/png": base64.b64encode(small.getvalue()).decode(),
+        MIME_TYPE: spec | {"$schema": _SCHEMA},
+        "image/png": base64.b64encode(png).decode(),
         "text/plain": spec.get("description", "A chart"),
     }
-    return data, {"image/png": {"width": image.width // _SCALE, "height": image.height // _SCALE}}
+    return data, {"image/png": size}
 
 
 def enable_renderer() -> None:

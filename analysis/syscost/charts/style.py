@@ -117,6 +117,13 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
+def compact(table: pd.DataFrame) -> alt.InlineData:
+    """A wide table as CSV, which takes a tenth of the room of JSON in a notebook."""
+    numbers = dict.fromkeys(map(str, table.select_dtypes("number").columns), "number")
+    layout = alt.CsvDataFormat(type="csv", parse=numbers)
+    return alt.InlineData(values=rounded(table).to_csv(index=False), format=layout)
+
+
 def marks_at(positions: dict[str, float], field: str) -> list[alt.Chart]:
     """Labelled vertical lines, such as cache sizes, on a chart's x axis."""
     if not positions:

@@ -32,8 +32,8 @@ class _Walks(NamedTuple):
     """Intel's event codes for loads, stores and instructions, and its masks for them."""
 
     events: tuple[int, int, int]
-    count: int
-    cycles: int
+    walk_mask: int
+    cycle_mask: int
     load_bits: int = 0
 
 
@@ -66,9 +66,9 @@ def _intel(host: Host) -> Choice:
     if walks:
         load, store, fetch = walks.events
         for side, events in (("dtlb", (load | walks.load_bits, store)), ("itlb", (fetch,))):
-            chosen[side] = [(f"{side}_walks", _RAW, event | walks.count) for event in events]
+            chosen[side] = [(f"{side}_walks", _RAW, event | walks.walk_mask) for event in events]
             chosen[side] += [
-                (f"{side}_walk_cycles", _RAW, event | walks.cycles) for event in events
+                (f"{side}_walk_cycles", _RAW, event | walks.cycle_mask) for event in events
             ]
     return chosen
 

@@ -30,7 +30,7 @@ STUDY = {
     "reach": Planned("reach", 9, {}, {"entries": _powers(8, 8192)}),
     "hot-pages": Planned(
         "sweep",
-        9,
+        12,
         {
             "reads": 0,
             "hot_pages": [0, *_powers(8, 4096)],

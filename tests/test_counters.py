@@ -1,0 +1,159 @@
+"""The perf_event_open path, driven by software events, and the choice of hardware ones."""
+
+import errno
+import os
+import subprocess
+from dataclasses import replace
+
+import pytest
+
+import syscost as sc
+from support import made_up_run, sweep_params
+from syscost.api.measuring import measure_request
+from syscost.counter_names import COUNTS
+from syscost.experiments.events import choose_events, counter_status
+from syscost.experiments.plan import Arm, Event, Group, Visit
+from syscost.experiments.request import make_request
+from syscost.experiments.wire import decode_records, encode_plan
+from syscost.experiments.worker import run_worker, worker_command
+from syscost.host.limits import choose_cpu
+from syscost.host.pmu import describe_pmu
+
+SOFTWARE, TASK_CLOCK, PAGE_FAULTS, NO_SUCH_EVENT = 1, 1, 2, 9999
+CALLS = [Group((Arm("plain", "call", {"call": "getpid"}),))]
+VISITS = [Visit(0, 41, 41, iterations=1000)]
+
+
+def clock(group, metric):
+    return Event(group, metric, SOFTWARE, TASK_CLOCK)
+
+
+def counted(*events):
+    records = run_worker(CALLS, VISITS, choose_cpu(), 0, events=events)
+    return records.visits[0]["arms"][0]["metrics"], records.counters
+
+
+@pytest.fixture(autouse=True, scope="module")
+def perf_is_allowed():
+    if counted(clock("a", "a"))[1][0]["errno"] and not os.environ.get("SYSCOST_REQUIRE_PROGRAMS"):
+        pytest.skip("perf_event_open is forbidden here")
+
+
+def median_ratio(counts, elapsed):
+    return sorted(a / b for a, b in zip(counts, elapsed, strict=True))[len(counts) // 2]
+
+
+def test_a_group_counts_the_timed_block_and_adds_events_of_one_metric():
+    events = [clock("a", "once"), Event("a", "faults", SOFTWARE, PAGE_FAULTS)]
+    metrics, _ = counted(*events, clock("b", "twice"), clock("b", "twice"))
+    assert median_ratio(metrics["once"], metrics["elapsed_ns"]) == pytest.approx(1, rel=0.1)
+    assert median_ratio(metrics["twice"], metrics["elapsed_ns"]) == pytest.approx(2, rel=0.1)
+    assert sorted(metrics["faults"])[20] == 0
+
+
+def test_a_group_with_a_refused_event_is_wholly_absent_and_the_others_count():
+    broken = [clock("a", "half"), Event("a", "other_half", SOFTWARE, NO_SUCH_EVENT)]
+    metrics, reports = counted(*broken, clock("b", "whole"))
+    assert "whole" in metrics
+    assert not {"half", "other_half"} & set(metrics)
+    assert [report["errno"] for report in reports] == [errno.ENOENT, 0]
+
+
+def test_a_group_that_never_runs_is_missing_and_not_zero():
+    """Bound to another CPU, it is enabled but never scheduled, as when multiplexed out."""
+    cpu = choose_cpu()
+    if not (others := set(range(os.cpu_count())) - {cpu}):
+        pytest.skip("there is only one CPU")
+    plan = encode_plan(CALLS, VISITS, [clock("a", "elsewhere")], cpu=cpu, seed=0)
+    plan = plan.replace(f"config={TASK_CLOCK} cpu={cpu}", f"config={TASK_CLOCK} cpu={min(others)}")
+    records = decode_records(subprocess.check_output(worker_command(), input=plan.encode()))
+    assert records.counters[0]["errno"] == 0
+    assert "elsewhere" not in records.visits[0]["arms"][0]["metrics"]
+
+
+def test_counts_reach_the_tools_columns():
+    """With the task clock standing in for cycles, a CPU-second has a million thousand."""
+    request = make_request("sweep", {"treatment": "none", "reads": 0}, budget=1, rounds=3)
+    events = [clock("core", "cpu_cycles"), *[clock("core", "instructions")] * 2]
+    counters = measure_request(replace(request, events=events), None, False, False).counters
+    assert list(counters.table["side"]) == ["baseline", "treated"]
+    assert list(counters.table["K_CYCLES"]) == pytest.approx([1e6, 1e6], rel=0.2)
+    assert list(counters.table["IPC"]) == pytest.approx([2, 2], rel=0.1)
+    assert counters.table["LLC%"].isna().all()
+    assert set(counters.unknown) == set(COUNTS) - {"cpu_cycles", "instructions"}
+
+
+def test_counts_that_were_not_taken_are_unknown_with_the_reason():
+    run = sc.measure("syscall", call="getpid", rounds=1, counters=False, progress=False)
+    assert run.estimate("llc_hit_ratio") == sc.Estimate()
+    assert run.to_json()["counters"]["unknown"]["llc_misses"] == "counters were switched off"
+
+
+def test_a_pmu_that_only_reads_zero_gives_no_counts():
+    arm = {"elapsed_ns": 500, "cpu_cycles": 0, "dtlb_walks": 0}
+    run = sc.Measurement(made_up_run([(sweep_params(), {"plain": arm})]))
+    assert run.estimate("dtlb_walks") == sc.Estimate()
+
+
+def host(vendor, family, model, name="cpu", kind=4, hybrid=False, architecture="x86_64"):
+    return {
+        "cpu": {"vendor": vendor, "family": str(family), "model": str(model)},
+        "architecture": architecture,
+        "pmu": {"name": name, "type": kind, "hybrid": hybrid, "paranoid": 3},
+    }
+
+
+def codes(events, metric):
+    return [(event.type, event.config) for event in events if event.metric == metric]
+
+
+@pytest.mark.parametrize(
+    ("model", "walks", "cycles"),
+    [
+        (0x3E, [0x8108, 0x0149], [0x8408, 0x0449]),
+        (0x4F, [0x0108, 0x0149], [0x1008, 0x1049]),
+        (0x55, [0x0108, 0x0149], [0x1001008, 0x1001049]),
+        (0x8F, [0x0E12, 0x0E13], [0x1001012, 0x1001013]),
+    ],
+)
+def test_intel_walk_events_by_generation(model, walks, cycles):
+    events = choose_events(host("GenuineIntel", 6, model))
+    assert codes(events, "dtlb_walks") == [(4, code) for code in walks]
+    assert codes(events, "dtlb_walk_cycles") == [(4, code) for code in cycles]
+    assert {event.metric for event in events} == set(COUNTS)
+    assert max(sum(e.group == event.group for e in events) for event in events) <= 4
+
+
+def test_a_hybrid_cpus_small_core_gets_its_own_pmu_and_no_big_core_events():
+    events = choose_events(host("GenuineIntel", 6, 0x97, "cpu_atom", 10, hybrid=True))
+    assert codes(events, "instructions") == [(0, 10 << 32 | 1)]
+    assert not codes(events, "dtlb_walk_cycles")
+
+
+def test_amds_cache_misses_are_not_passed_off_as_the_llcs():
+    zen = host("AuthenticAMD", 25, 1)
+    unknown = counter_status(zen, choose_events(zen), [])["unknown"]
+    assert set(unknown) == {"llc_references", "llc_misses", "dtlb_walk_cycles", "itlb_walk_cycles"}
+
+
+def test_arm_counts_walks_and_not_first_level_refills():
+    arm = host("0x41", 8, "0xd0c", "armv8_pmuv3_0", 8, architecture="aarch64")
+    assert codes(choose_events(arm), "dtlb_walks") == [(8, 0x34)]
+
+
+def test_reasons():
+    bare = host("GenuineIntel", 6, 0x55, name=None)
+    assert "no PMU" in counter_status(bare, choose_events(bare), [])["unknown"]["cpu_cycles"]
+    locked = host("GenuineIntel", 6, 0x55)
+    reports = [{"group": "core", "errno": errno.EACCES, "user_only": True}]
+    reason = counter_status(locked, choose_events(locked), reports)["unknown"]["cpu_cycles"]
+    assert "perf_event_paranoid, now 3" in reason
+
+
+def test_each_cpu_of_a_hybrid_finds_its_own_pmu(tmp_path):
+    for name, kind, cpus in (("cpu_core", 4, "0-7"), ("cpu_atom", 10, "8-11,14")):
+        folder = tmp_path / "sys/bus/event_source/devices" / name
+        folder.mkdir(parents=True)
+        (folder / "type").write_text(str(kind))
+        (folder / "cpus").write_text(cpus)
+    assert [describe_pmu(cpu, tmp_path)["type"] for cpu in (7, 8, 14, 12)] == [4, 10, 10, None]

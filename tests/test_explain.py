@@ -1,0 +1,107 @@
+"""Steps in made-up sweeps and in Gregg's, and their causes."""
+
+import pytest
+
+import syscost as sc
+from support import HOST, KIB, MIB, made_up_sweep
+
+READS = [64 << shift for shift in range(14)]
+GRID = [{"reads": reads} for reads in READS]
+
+
+def per_page(*levels):
+    """A cost per hot page that takes each (bytes, ns) level from those bytes on."""
+    return lambda p: (0, 64 * [ns for start, ns in levels if p["reads"] * 64 >= start][-1])
+
+
+def found(run, **options):
+    anomalies = sc.explain(run, **options).anomalies
+    return [(a.low_bytes, a.high_bytes, a.direction, a.cause) for a in anomalies]
+
+
+def test_a_step_up_at_l2_and_down_at_reach():
+    run = made_up_sweep(GRID, per_page((0, 15), (2 * MIB, 35), (8 * MIB, 0)), noise=0.01)
+    assert found(run) == [(MIB, 2 * MIB, "up", "l2"), (4 * MIB, 8 * MIB, "down", "tlb-reach")]
+    assert "not known" in sc.explain(run).anomalies[1].evidence["against"][0]
+    assert not sc.explain(run, tlb_entries=2048).anomalies[1].evidence["against"]
+
+
+def test_a_slope_over_a_few_points_is_one_step():
+    levels = [(0, 15), (512 * KIB, 19), (MIB, 30), (2 * MIB, 35)]
+    assert found(made_up_sweep(GRID, per_page(*levels))) == [(512 * KIB, MIB, "up", "l2")]
+
+
+def test_a_step_near_no_boundary_is_unknown_until_one_is_given():
+    run = made_up_sweep(GRID, per_page((0, 15), (256 * KIB, 35)))
+    assert found(run)[0][3] == "unknown"
+    assert found(run, l2="256KiB")[0][3] == "l2"
+
+
+def test_without_cache_sizes_the_cause_is_unknown_and_says_what_to_give():
+    run = made_up_sweep(GRID, per_page((0, 15), (2 * MIB, 35)), host=HOST | {"caches": []})
+    (anomaly,) = sc.explain(run).anomalies
+    assert anomaly.cause == "unknown"
+    assert "give l1, l2 or llc" in anomaly.evidence["observed"][0]
+
+
+def test_a_step_that_the_placebo_shares_is_not_blamed_on_the_treatment():
+    grid = [
+        point | {"treatment": treatment} for treatment in ("flush", "placebo") for point in GRID
+    ]
+    flush, _ = sc.explain(made_up_sweep(grid, per_page((0, 15), (2 * MIB, 35)))).anomalies
+    assert flush.cause == "unknown"
+
+
+def test_one_wild_point_is_no_step():
+    assert not found(made_up_sweep(GRID, per_page((0, 15), (MIB, 17), (2 * MIB, 15))))
+
+
+def test_noise_alone_gives_no_steps():
+    grid = [point | {"treatment": "none", "hot_pages": 0} for point in GRID]
+    runs = (made_up_sweep(grid, lambda _: (0, 0), noise=0.03, seed=seed) for seed in range(20))
+    assert not any(map(found, runs))
+
+
+def test_a_run_that_is_slower_throughout_has_no_steps():
+    def boot(slowdown, seed):
+        run = made_up_sweep(GRID, lambda _: (0, 0), noise=0.001, seed=seed)._run
+        run.samples["elapsed_ns"] *= slowdown
+        return sc.Measurement(run)
+
+    assert not found(boot(1.03, 1), baseline=boot(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("grid", "options", "cause"),
+    [
+        (GRID[:5], {}, "Too few points"),
+        (GRID, {"l4": 1}, "Unknown setting"),
+        (GRID, {"l2": 0}, "Bad l2"),
+    ],
+)
+def test_refusals(grid, options, cause):
+    with pytest.raises(sc.SyscostError, match=cause):
+        sc.explain(made_up_sweep(grid, per_page((0, 15))), **options)
+
+
+def test_greggs_jump_is_at_l2_with_evidence_on_both_sides():
+    explanation = sc.explain("published:gregg-nopcid", baseline="published:gregg-nopti")
+    jump = explanation.anomalies[-1]
+    assert (jump.low_bytes, jump.high_bytes, jump.cause) == (MIB, 1.5 * MIB, "l2")
+    assert jump.evidence["counters"]["treated_cycles_per_walk"]["after"] == pytest.approx(31, abs=1)
+    assert "covers only" in jump.evidence["against"][0]
+    assert explanation.to_json()["provenance"] == "published"
+
+
+@pytest.mark.parametrize(("boot", "direct_ns"), [("pcid", 153), ("nopcid", 380)])
+def test_greggs_boots_fit(boot, direct_ns):
+    model = sc.fit(f"published:gregg-{boot}", baseline="published:gregg-nopti")
+    assert model.terms["direct"].estimate.value == pytest.approx(direct_ns, rel=0.05)
+    assert (
+        model.validation["within_tolerance"]
+        >= 30
+        > model.validation["one_term"]["within_tolerance"]
+    )
+    assert "Gregg" in model.to_json()["credit"]
+    with pytest.raises(sc.SyscostError, match="PCID is as it was"):
+        model.predict(syscalls_per_s=1000, pcid=True)
