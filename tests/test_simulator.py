@@ -156,7 +156,8 @@ def test_the_jump_follows_l2_and_pcid_removes_it(simulated):
     jumps = {
         a.line["l2"]: a.high_bytes for a in anomalies if (a.cause, a.direction) == ("l2", "up")
     }
-    assert jumps == {256 * KIB: 256 * KIB, 2 * MIB: 2 * MIB}
+    assert set(jumps) == {256 * KIB, 2 * MIB}
+    assert all(l2 <= place <= 1.5 * l2 for l2, place in jumps.items())
 
 
 def test_a_simulated_sweep_is_an_ordinary_run(simulated, tmp_path):

@@ -70,13 +70,14 @@ def check_axis(name: str, table: pd.DataFrame, estimates_only: bool) -> None:
         raise unknown_name("axis", name, possible)
 
 
-def cache_guides(summary: Summary, x: str) -> dict[str, float]:
-    if x not in ("bytes_between_calls", "wss"):
+def cache_guides(summary: Summary, x: "pd.Series[float]") -> dict[str, float]:
+    """The caches whose sizes lie among the values of an axis of bytes."""
+    if x.name not in ("bytes_between_calls", "wss"):
         return {}
-    return {
-        f"{name.upper()} {format_size(size)}": size
-        for name, size in cache_bytes(summary.host).items()
+    shown = {
+        name: size for name, size in cache_bytes(summary.host).items() if x.min() <= size <= x.max()
     }
+    return {f"{name.upper()} {format_size(size)}": size for name, size in shown.items()}
 
 
 def curves_chart(
@@ -101,7 +102,7 @@ def curves_chart(
     if data.empty:
         raise SyscostError(f"No point has both {x} above 0 and {y}, so there is nothing to chart.")
 
-    extra = style.marks_at(cache_guides(summary, x) if guides is None else guides, x)
+    extra = style.marks_at(cache_guides(summary, data[x]) if guides is None else guides, x)
     if log and not zoom:
         # A point that may well be 0 would stretch a log axis over decades of noise.
         resolved = (data[y] > 0) & ~(data["low"] <= 0)

@@ -102,7 +102,9 @@ def _linked(chart: alt.VConcatChart, x: str, controls: Sequence[alt.Parameter]) 
 def _caption(expression: str) -> alt.Chart:
     words: alt.Chart = alt.Chart(pd.DataFrame({"one": [1]})).transform_calculate(words=expression)
     text = words.mark_text(align="left", fontSize=13, fontWeight="bold", x=0).encode(text="words:N")
-    return text.properties(width=style.WIDTH, height=12, view=alt.ViewBackground(stroke=None))
+    frameless = alt.ViewBackground(stroke=None)
+    caption: alt.Chart = text.properties(width=style.WIDTH, height=12, view=frameless)
+    return caption
 
 
 def _check(table: pd.DataFrame, x: str, quantities: Sequence[str]) -> None:
@@ -146,7 +148,7 @@ def panels_chart(
         base = base.transform_filter(f"datum.at_{name} == slide_{name}")
 
     fixed_caches = not {"l1", "l2", "llc"} & set(summary.varied_settings)
-    guides = style.marks_at(cache_guides(summary, x), x) if fixed_caches else []
+    guides = style.marks_at(cache_guides(summary, data[x]), x) if fixed_caches else []
     rows = [
         _panel(
             base, data, x, y, y == quantities[-1], [*_shading(shaded, y == quantities[0]), *guides]

@@ -13,7 +13,8 @@ from syscost.parameters import Parameter, between, make_grid, one_of
 from syscost.run import Params
 from syscost.units import GIB, MIB, format_size, parse_count, parse_number, parse_size
 
-_READS = [0, *(16 << shift for shift in range(15))]
+# Half steps from 256 KiB to 8 MiB, where a large L2 and the TLB's reach lie close together.
+_READS = sorted([0, *(16 << shift for shift in range(15)), *(6144 << shift for shift in range(5))])
 _WORD_BYTES = 8
 _MAX_CHASE_NODES = (1 << 32) - 1
 

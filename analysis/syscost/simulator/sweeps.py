@@ -16,6 +16,7 @@ from syscost.units import GIB, KIB, MIB, parse_count, parse_size, parse_switch
 from syscost.version import VERSION
 
 _CACHES = ("l1", "l2", "llc")
+_READS = sorted([*(64 << n for n in range(12)), *(6144 << n for n in range(6))])
 _HUGE_PAGE_BYTES = 2 * MIB
 _WARM_LAPS, _WARM_ITERATIONS = 2, 2
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 2, 2000
@@ -44,9 +45,7 @@ def parameters(geometry: Geometry) -> list[Parameter]:
         Parameter("pattern", one_of("stream", "random"), ["stream"], "order: stream, random"),
         Parameter("kernel_pages", pages, [0], "pages that the syscall itself touches"),
         Parameter("hot_pages", pages, [64], "pages revisited after a call"),
-        Parameter(
-            "reads", between(parse_count, 0, 1 << 24), [64 << n for n in range(13)], "per call"
-        ),
+        Parameter("reads", between(parse_count, 0, 1 << 24), _READS, "per call"),
     ]
 
 
