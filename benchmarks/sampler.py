@@ -18,7 +18,7 @@ REPEATS = 5
 
 def _bare_loop_ns(program: Path, calls: int) -> float:
     """The bare loop has no canary, so loops over 15% above the fastest count as disturbed."""
-    command = [str(program), str(calls), str(3_000_000 // calls)]
+    command = [str(program), str(calls), str(12_000_000 // calls)]
     loops = list(
         map(float, subprocess.check_output(command, preexec_fn=pin_to_workers_cpu).split())
     )
@@ -53,16 +53,17 @@ def _shift(what: str, shifts: list[float], drifts: list[float], limit: float) ->
 
 def null_syscall() -> Iterator[Result]:
     def sampled_ns() -> float:
-        run, _ = syscost("measure", "syscall", *sets(call="invalid"), "--budget", 2)
-        return float(run["rows"][0]["ns"]["value"])
+        return float(
+            syscost("measure", "syscall", *sets(call="invalid"))[0]["rows"][0]["ns"]["value"]
+        )
 
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "bare_loop"
         subprocess.run(
             ["cc", "-O2", Path(__file__).with_name("bare_loop.c"), "-o", program], check=True
         )
-        short = _bracketed(sampled_ns, lambda: _bare_loop_ns(program, 500), 15)
-        long = _bracketed(sampled_ns, lambda: _bare_loop_ns(program, 100_000), 9)
+        short = _bracketed(sampled_ns, lambda: _bare_loop_ns(program, 500), 9)
+        long = _bracketed(sampled_ns, lambda: _bare_loop_ns(program, 100_000), 3)
     yield _shift("Empty syscall against bare C loops of 500 calls", *short, 0.02)
     with_interrupts = "Against loops of 100,000, which cannot escape interrupts"
     yield _shift(with_interrupts, *long, 0.02)._replace(target="none", met=None)

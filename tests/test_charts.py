@@ -49,3 +49,14 @@ def test_text_from_a_run_stays_text(run):
 def test_an_unknown_axis_lists_the_known_ones(run):
     with pytest.raises(sc.SyscostError, match="added_ns"):
         run.chart("speed")
+
+
+def test_one_quantity_cannot_be_both_axes(run):
+    with pytest.raises(sc.SyscostError, match="Both axes"):
+        run.chart("ns", "ns")
+
+
+def test_a_comparison_charts_and_says_that_it_ignores_treatments(run):
+    reach = sc.Study("reference")["reach"]
+    assert set(charted(sc.compare(reach, reach).chart(), "overhead")) == {0}
+    assert any("untreated loops" in warning for warning in sc.compare(run, run).warnings)

@@ -122,6 +122,13 @@ def test_a_working_set_alone_gives_a_bound(model):
         assert bound.overhead.low <= given.overhead.value <= bound.overhead.value
 
 
+def test_hot_pages_are_not_free_when_their_cost_is_unknown():
+    grid = [{"reads": reads, "hot_pages": 0} for reads in READS[:5]]
+    model = sc.fit(made_up_sweep(grid, flush_cost, noise=NOISE))
+    assert model.predict(syscalls_per_s=1e4, hot_pages=0).terms["tlb"].status == "fitted"
+    assert model.predict(syscalls_per_s=1e4, hot_pages=500).terms["tlb"].status == "unknown"
+
+
 def test_extrapolation_warns(model):
     assert any("Extrapolation" in w for w in model.predict(syscalls_per_s=5e7).warnings)
 
@@ -130,6 +137,7 @@ def test_extrapolation_warns(model):
     ("settings", "cause"),
     [
         ({}, "needs syscalls_per_s"),
+        ({"syscalls_per_s": 1, "wss": 10, "bytes_between_calls": 11}, "cannot exceed wss"),
         ({"syscalls_per_s": -1}, "not negative"),
         ({"syscall_per_s": 1}, "Did you mean 'syscalls_per_s'"),
     ],

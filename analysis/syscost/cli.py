@@ -181,7 +181,7 @@ def compare(base: Path, treated: Path, as_json: bool) -> None:
 @click.option("--out", type=_PATH, metavar="RUN", help="Save the run here.")
 @_json_option
 def simulate(machine: str, pairs: tuple[str, ...], out: Path | None, as_json: bool) -> None:
-    """Simulate a sweep under KPTI on MACHINE: host, c5 or m4."""
+    """Simulate a sweep under KPTI on MACHINE: host, c5, m4 or a run file."""
     from syscost.files import check_writable
 
     if out:

@@ -1,6 +1,7 @@
 """`fit` and `predict`."""
 
 import copy
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -115,6 +116,10 @@ def fit(*runs: RunLike, baseline: RunLike | None = None) -> Model:
 
 
 def load_model(path: PathLike) -> Model:
+    if not isinstance(path, str | os.PathLike):
+        raise SyscostError(
+            f"Expected the path of a model, not a {type(path).__name__}. Models come from fit."
+        )
     return Model(additive.load_model(Path(path)))
 
 

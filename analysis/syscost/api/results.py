@@ -132,7 +132,8 @@ class Results(Shown):
         """
         from syscost.charts.panels import panels_chart
 
-        return panels_chart(self._summary, self._select(where), x, quantities, sliders)
+        names = [sliders] if isinstance(sliders, str) else sliders
+        return panels_chart(self._summary, self._select(where), x, quantities, names)
 
     def to_json(self) -> dict[str, Any]:
         """What the command line prints with --json."""

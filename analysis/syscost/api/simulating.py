@@ -1,15 +1,24 @@
 """`simulate`: a sweep under KPTI on a model of a machine."""
 
-from syscost.api.measurement import Measurement
+from pathlib import Path
+
+from syscost.api.measurement import Measurement, load
 from syscost.errors import unknown_name
 from syscost.extension import require_extension
+from syscost.files import PathLike
 from syscost.host.description import describe_host
 from syscost.host.limits import choose_cpu
 from syscost.simulator.geometry import PRESETS, Geometry, geometry_of
 from syscost.simulator.sweeps import simulate_sweep
 
 
-def _geometry(machine: str | Measurement) -> Geometry:
+def _geometry(machine: PathLike | Measurement) -> Geometry:
+    if (
+        isinstance(machine, str | Path)
+        and machine not in ("host", *PRESETS)
+        and Path(machine).is_file()
+    ):
+        machine = load(machine)
     if isinstance(machine, Measurement):
         levels = machine.tlb.levels if machine.experiment == "reach" else []
         return geometry_of(machine.host, [level.entries for level in levels])
@@ -20,7 +29,7 @@ def _geometry(machine: str | Measurement) -> Geometry:
     return PRESETS[machine]
 
 
-def simulate(machine: str | Measurement = "host", /, **settings: object) -> Measurement:
+def simulate(machine: PathLike | Measurement = "host", /, **settings: object) -> Measurement:
     """Simulates the sweep's loop with KPTI and without, for every combination of the settings.
 
     `machine` is "host", a preset ("c5", "m4"), or a run whose host to model; a reach run also

@@ -91,6 +91,8 @@ def curves_chart(
 ) -> style.Chart:
     check_axis(x, table, estimates_only=False)
     check_axis(y, table, estimates_only=True)
+    if x == y:
+        raise SyscostError(f"Both axes would be {x}. The first argument is y, and the second x.")
     data = table[[x, y]].assign(low=table[f"{y}_low"], high=table[f"{y}_high"])
     data = data.assign(series=series_labels(table, list(summary.rows[0].params), x)).dropna(
         subset=y

@@ -26,6 +26,8 @@ def _sliders(
     """Each slider's position for every row, the sliders, and an expression for their captions."""
     positions, sliders, captions = {}, [], []
     for name in names:
+        if table[name].isna().any():
+            raise SyscostError(f"Some points have no {name}, so it cannot be a slider.")
         values = list(table[name].unique())
         labels = [setting_label(name, value) for value in values]
         positions[f"at_{name}"] = table[name].map(values.index)
@@ -110,6 +112,8 @@ def _caption(expression: str) -> alt.Chart:
 def _check(table: pd.DataFrame, x: str, quantities: Sequence[str]) -> None:
     if table.empty or not quantities:
         raise SyscostError("Panels need at least one quantity, and a point that matches.")
+    if "syscalls_per_s" not in table and x == "syscalls_per_s":
+        raise SyscostError("Panels are for sweeps. Use chart, or give another x.")
     check_axis(x, table, estimates_only=False)
     for y in quantities:
         check_axis(y, table, estimates_only=True)

@@ -33,9 +33,13 @@ def run_chart(
     if table.empty:
         raise SyscostError("No measured point matches, so there is nothing to chart.")
     if summary.experiment == "syscall":
+        if "added_ns" in table:
+            raise SyscostError("A comparison of syscall runs has no chart; read its table.")
         return _calls_chart(summary, table, y or "ns")
     guides = None
-    if summary.experiment == "reach":
+    if summary.experiment == "reach" and "translation_ns" not in table:
+        x = x or "entries"
+    elif summary.experiment == "reach":
         x, y = x or "entries", y or "translation_ns"
         levels = analyse_reach(summary).levels
         guides = {

@@ -28,7 +28,7 @@ _INTERVALS = "Brackets hold 95% intervals."
 # The estimates that a table shows, where the run has them. `.table` has the rest.
 _COLUMNS = {
     "syscall": ["ns", "cycles", "added_ns", "overhead"],
-    "reach": ["ns", "translation_ns"],
+    "reach": ["ns", "translation_ns", "added_ns", "overhead"],
     "sweep": ["syscalls_per_s", "added_ns", "refill_ns", "overhead", "overhead_vs_base"],
 }
 
@@ -65,7 +65,7 @@ def results_card(
     names = [name for name in (rows[0].params if rows else ()) if name != "bytes_between_calls"]
     varied = summary.varied_settings
     fixed = [
-        f"{name}={setting_value(name, rows[0].params[name]).replace(' ', '')}"
+        f"{name}={setting_value(name, rows[0].params[name])}"
         for name in names
         if name not in varied and rows[0].params[name] is not None
     ]

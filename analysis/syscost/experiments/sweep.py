@@ -55,6 +55,8 @@ def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> li
         raise SyscostError("Give reads or rate, not both: a rate is reached by choosing the reads.")
     if "tax_ns" in settings and "seccomp" not in settings.get("treatment", []):
         raise SyscostError("tax_ns applies only to treatment=seccomp.")
+    if any(settings.get("work", [])) and settings.get("pattern") == ["chase"]:
+        raise SyscostError("work applies only to pattern=stream.")
     grid = make_grid(parameters, settings | ({"reads": [None]} if "rate" in settings else {}))
     for params in grid:
         _check(params)

@@ -70,9 +70,9 @@ def _candidates(clues: Clues) -> list[str]:
     distances = {
         name: _distance(clues.bytes_between_calls, size) for name, size in clues.caches.items()
     }
-    near = sorted(
-        (name for name in distances if distances[name] <= _NEAR), key=distances.__getitem__
-    )
+    # In a tie the larger wins, since a cache starts to miss before it is full.
+    ranked = sorted(distances, key=lambda name: (distances[name], -clues.caches[name]))
+    near = [name for name in ranked if distances[name] <= _NEAR]
     pages, falls = clues.pages_between_calls, clues.added_ns.size < 0
     if clues.tlb_entries:
         at_reach = _distance(pages, clues.tlb_entries) <= _NEAR
@@ -91,9 +91,13 @@ def _vanishes(clues: Clues) -> bool:
 
 def _of_place(cause: str, clues: Clues) -> Iterator[Argument]:
     if cause != "tlb-reach":
-        yield Argument(
-            True, f"It lies at the size of {cause.upper()}, {format_size(clues.caches[cause])}."
+        size = clues.caches[cause]
+        where = (
+            "at"
+            if _distance(clues.bytes_between_calls, size) == 1
+            else f"within a factor of {_NEAR:g} of"
         )
+        yield Argument(True, f"It lies {where} the size of {cause.upper()}, {format_size(size)}.")
         if clues.added_ns.size < 0:
             yield Argument(
                 False, "The cost falls, so evicted page-table lines cannot be the mechanism."
@@ -170,7 +174,9 @@ def judge(clues: Clues) -> Verdict:
 
     cause, *rivals = candidates
     arguments = [*_of_place(cause, clues), *_of_controls(clues), *_of_counters(cause, clues)]
-    arguments += [Argument(False, f"The boundary {rival} lies as near.") for rival in rivals]
+    arguments += [
+        Argument(False, f"It is also within a factor of {_NEAR:g} of {rival}.") for rival in rivals
+    ]
     supporting, against = (
         [a.text for a in arguments if a.supports == side] for side in (True, False)
     )

@@ -175,6 +175,13 @@ def _factors(
         assumed = None if workload.pcid else assumptions.get(factor)
         if names:
             terms[factor] = part(names, *(assumed or ("fitted", note)))
+    walks_known = any(
+        model.terms[n].status == "fitted" for n in model.terms if n.startswith("per_walk")
+    )
+    if workload.pcid:
+        terms["tlb"] = Term(Estimate(0.0, 0.0, 0.0), "fraction", "assumed", notes["tlb"])
+    elif workload.hot_pages and not walks_known:
+        terms["tlb"] = Term(Estimate(), "fraction", "unknown", model.terms["per_walk"].note)
     if terms["tlb"].status == "bound" and "cache" in terms:
         terms["cache"] = replace(terms["cache"], status="bound")
     return terms

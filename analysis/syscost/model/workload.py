@@ -1,5 +1,6 @@
 """What a user says about a program, for a prediction."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -44,4 +45,6 @@ def parse_workload(settings: Mapping[str, object]) -> Workload:
     parsed = parse_single_settings(SETTINGS, settings)
     if "syscalls_per_s" not in parsed:
         raise SyscostError("A prediction needs syscalls_per_s: the calls per CPU-second.")
+    if parsed.get("bytes_between_calls", 0) > parsed.get("wss", math.inf):
+        raise SyscostError("bytes_between_calls counts distinct bytes, so it cannot exceed wss.")
     return Workload(**parsed)

@@ -32,7 +32,11 @@ def _mismatch(baseline: dict[Key, Row], treated: dict[Key, Row]) -> str:
 
     names = sorted({name for key in (*baseline, *treated) for name, _ in key})
     differing = [name for name in names if values(baseline, name) != values(treated, name)]
-    return ", ".join(differing) or "the combinations of their settings"
+    text = ", ".join(differing) or "the combinations of their settings"
+    if differing == ["reads"] and any(row.params.get("rate") for row in treated.values()):
+        reads = ",".join(str(row.params["reads"]) for row in reversed(baseline.values()))
+        text += f". Each run chose its own for the rate; measure again with reads={reads}"
+    return text
 
 
 def _compare_rows(number: int, experiment: str, before: Row, after: Row, label: str | None) -> Row:
@@ -50,7 +54,8 @@ def _compare_rows(number: int, experiment: str, before: Row, after: Row, label: 
             estimates[f"added_{name}"] = unpaired_difference(
                 after.estimates[name], before.estimates[name]
             )
-    params = ({"label": label} if label else {}) | after.params | {"treatment": TWO_RUNS}
+    loop = {name: value for name, value in after.params.items() if name != "tax_ns"}
+    params = ({"label": label} if label else {}) | loop | {"treatment": TWO_RUNS}
     # Stand-in treatments play no part here: only the plain loops are compared.
     labels = {row.provenance.replace("emulated", "measured") for row in (before, after)}
     return Row(
@@ -89,6 +94,13 @@ def compare_summaries(baseline: Summary, treated: Mapping[str | None, Summary]) 
             d for d in differences(baseline.host, summary.host) if d not in _BOOT_SETTINGS
         ]:
             warnings.append(f"The hosts also differ in {', '.join(other)}, which may be the cause.")
+        if any(
+            row.params.get("treatment", "none") != "none" for row in (*baseline.rows, *summary.rows)
+        ):
+            warnings.append(
+                "Only the two runs' untreated loops are compared. "
+                "Each run's own table has what its treatment adds."
+            )
         warnings += summary.warnings
         for key in common:
             rows.append(

@@ -35,7 +35,7 @@ def warnings_for(run: Run, rows: Sequence[Row], checks: dict[str, FlushCheck]) -
 
 def _what_they_share(points: list[Point], others: list[Point]) -> str:
     """The one setting, if there is one, that sets `points` apart."""
-    for name in ("pages", "call", "treatment", "wss"):
+    for name in ("pages", "call", "treatment", "wss") if others else ():
         values = {point.params.get(name) for point in points}
         if len(values) == 1 and not any(other.params.get(name) in values for other in others):
             value = values.pop()
