@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+import pandas as pd
 
 import syscost as sc
 from common import Result, listed
@@ -50,7 +51,7 @@ def notebook_simulation() -> Iterator[Result]:
     sources = [
         c.source for c in cells if c.cell_type == "code" and re.search(r"sc\.simulate\(", c.source)
     ]
-    names: dict[str, Any] = {"sc": sc}
+    names: dict[str, Any] = {"sc": sc, "pd": pd, "Markdown": str}
     started = time.perf_counter()
     for source in sources:
         exec(source, names)

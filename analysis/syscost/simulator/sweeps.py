@@ -1,8 +1,9 @@
 """Simulates the sweep's loop with KPTI and without, and records it as an ordinary run."""
 
-import functools
 import math
+import os
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pandas as pd
@@ -23,6 +24,10 @@ _FEWEST_ITERATIONS, _MOST_ITERATIONS = 2, 2000
 # Enough that the pages and page-table lines which a stream crosses average out.
 _SAMPLE_READS = 1 << 15
 _MOST_SIMULATED_READS = 5e9
+_MOST_THREADS = 4
+
+# A point's settings, and whether KPTI is on.
+Case = tuple[tuple[tuple[str, object], ...], bool]
 
 
 def parameters(geometry: Geometry) -> list[Parameter]:
@@ -104,6 +109,16 @@ def _block(geometry: Geometry, params: Params, kpti: bool) -> dict[str, float]:
     }
 
 
+def _simulate_all(geometry: Geometry, cases: set[Case]) -> dict[Case, dict[str, float]]:
+    """In threads, since the C runs without the interpreter's lock."""
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
+    try:
+        started = {case: pool.submit(_block, geometry, dict(case[0]), case[1]) for case in cases}
+        return {case: future.result() for case, future in started.items()}
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 def _check(grid: list[Params]) -> None:
     total = 0
     for params in grid:
@@ -125,15 +140,17 @@ def simulate_sweep(geometry: Geometry, settings: Mapping[str, object]) -> Run:
     grid = make_grid(declared, parsed)
     _check(grid)
 
-    @functools.cache
-    def baseline(items: tuple[tuple[str, object], ...]) -> dict[str, float]:
-        return _block(geometry, dict(items), kpti=False)
-
-    blocks = []
-    for number, params in enumerate(grid):
-        plain = baseline(tuple((params | {"pcid": False}).items()))
-        arms = {"plain": plain, "control": plain, "treated": _block(geometry, params, kpti=True)}
-        blocks += [{"point": number, "round": 0, "set": 0, "arm": a} | b for a, b in arms.items()]
+    # PCID changes nothing without KPTI, so points that differ only in it share a baseline.
+    cases = []
+    for params in grid:
+        plain = (tuple((params | {"pcid": False}).items()), False)
+        cases.append({"plain": plain, "control": plain, "treated": (tuple(params.items()), True)})
+    results = _simulate_all(geometry, {case for arms in cases for case in arms.values()})
+    blocks = [
+        {"point": number, "round": 0, "set": 0, "arm": arm} | results[case]
+        for number, arms in enumerate(cases)
+        for arm, case in arms.items()
+    ]
     return Run(
         experiment="sweep",
         points=tuple(Point({"treatment": SIMULATED_PTI} | params, "simulated") for params in grid),
