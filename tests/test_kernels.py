@@ -115,3 +115,8 @@ def test_a_chain_that_does_not_fit_its_region_is_refused():
     arm = group_for("reach", entries=8, pages="base").arms[0]
     with pytest.raises(WorkerError, match="do not fit"):
         arms_of(Group((replace(arm, args=arm.args | {"entries": 9}),)))
+
+
+def test_the_worker_runs_on_a_python_without_memory_files(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert arms_of(group_for("syscall", call="function"))[0]["checksum"] == TOTAL

@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
@@ -41,6 +42,8 @@ def worker_command() -> list[str]:
 
 def _memory_file(name: str) -> IO[bytes]:
     # Unlike a pipe, it never wakes this process while the worker is timing.
+    if not hasattr(os, "memfd_create"):  # conda-forge's Python is built without it.
+        return tempfile.TemporaryFile()
     return os.fdopen(os.memfd_create(name), "w+b")
 
 
