@@ -8,8 +8,9 @@ from syscost.errors import SyscostError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LINE_BYTES = 64
+CACHES = ("l1", "l2", "llc")
 # The settings whose values are bytes.
-SIZE_SETTINGS = ("wss", "stride", "bytes_between_calls", "l1", "l2", "llc")
+SIZE_SETTINGS = ("wss", "stride", "bytes_between_calls", *CACHES)
 
 _PREFIXES = "kmgt"
 _SIZE = re.compile(

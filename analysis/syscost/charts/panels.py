@@ -14,6 +14,7 @@ from syscost.display.words import CAUSE_NAMES, setting_label, source_line
 from syscost.errors import SyscostError, unknown_name
 from syscost.model.anomalies import Findings
 from syscost.stats.summary import Summary
+from syscost.units import CACHES
 
 _PANEL_HEIGHT = 135
 _HOVER, _BRUSH = alt.selection_point("hover"), alt.selection_interval("brush")
@@ -151,7 +152,7 @@ def panels_chart(
     for name in sliders:
         base = base.transform_filter(f"datum.at_{name} == slide_{name}")
 
-    fixed_caches = not {"l1", "l2", "llc"} & set(summary.varied_settings)
+    fixed_caches = not set(CACHES) & set(summary.varied_settings)
     guides = style.marks_at(cache_guides(summary, data[x]), x) if fixed_caches else []
     rows = [
         _panel(

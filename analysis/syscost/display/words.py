@@ -3,7 +3,7 @@
 from typing import Any
 
 from syscost.host.facts import host_line
-from syscost.units import SIZE_SETTINGS, format_size
+from syscost.units import CACHES, SIZE_SETTINGS, format_size
 
 CALL_NAMES = {
     "function": "function call",
@@ -44,7 +44,7 @@ def setting_label(name: str, value: Any) -> str:
         return _PAGE_NAMES.get(value, str(value))
     if name == "treatment" and value == "none":
         return "none (A/A)"
-    if name in ("pcid", "l1", "l2", "llc"):
+    if name in ("pcid", *CACHES):
         return f"{name.upper()} {setting_value(name, value)}"
     if name in ("prefetch", "frames"):
         return f"{name}: {value}"

@@ -16,17 +16,16 @@ from syscost.model.terms import Floats
 from syscost.parameters import Parser, between, parse_single_settings
 from syscost.run import TWO_RUNS
 from syscost.stats.summary import Summary
-from syscost.units import parse_count, parse_size
+from syscost.units import CACHES, parse_count, parse_size
 
 MIN_POINTS = 6
-CACHES = ("l1", "l2", "llc")
 SETTINGS: dict[str, Parser] = {
     **dict.fromkeys(CACHES, between(parse_size, 1, 1 << 40)),
     "tlb_entries": between(parse_count, 1, 1 << 24),
 }
 
 _BYTES = "bytes_between_calls"
-_ALONG_THE_SWEEP = ("reads", "rate", _BYTES)
+_ALONG_THE_SWEEP = ("reads", "rate")
 _CONTROLS = ("placebo", "none")
 _COUNTERS = (
     "added_dtlb_walks",
@@ -72,10 +71,13 @@ class Findings:
     warnings: list[str]
 
 
-def _lines(summary: Summary) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+# The settings that tell a line from the others, and its points.
+_Line = tuple[dict[str, Any], pd.DataFrame]
+
+
+def _lines(summary: Summary) -> Iterator[_Line]:
     """Each set of points that differ only in their reads, in order of bytes between calls."""
-    names = [name for name in summary.rows[0].params if name not in _ALONG_THE_SWEEP]
-    varied = [name for name in names if len({row.params[name] for row in summary.rows}) > 1]
+    varied = [name for name in summary.varied_settings if name not in _ALONG_THE_SWEEP]
     points: dict[tuple[Any, ...], list[int]] = {}
     for row in summary.rows:
         if row.estimates["added_ns"].low is not None:
@@ -119,13 +121,13 @@ def _counters(line: pd.DataFrame, step: FoundStep) -> dict[str, Change]:
 
 
 def _controls(
-    settings: dict[str, Any], line: pd.DataFrame, step: FoundStep, quantity: str, summary: Summary
+    settings: dict[str, Any], line: pd.DataFrame, step: FoundStep, quantity: str, lines: list[_Line]
 ) -> dict[str, float]:
     """How far the same loop moved under each control, between the same points."""
     if line["treatment"].iloc[0] in _CONTROLS:
         return {}
     moved = {}
-    for other_settings, other in _lines(summary):
+    for other_settings, other in lines:
         treatment = other["treatment"].iloc[0]
         alike = all(
             other_settings[k] == v for k, v in settings.items() if k not in ("treatment", "tax_ns")
@@ -138,10 +140,13 @@ def _controls(
 
 
 def _anomalies(
-    settings: dict[str, Any], line: pd.DataFrame, summary: Summary, landmarks: dict[str, int]
+    settings: dict[str, Any],
+    line: pd.DataFrame,
+    lines: list[_Line],
+    page: int,
+    landmarks: dict[str, int],
 ) -> Iterator[Anomaly]:
     quantity, curves, errors = _signal(line)
-    page = base_page_bytes(summary.host)
     # A simulated sweep may vary the caches from line to line.
     sizes = landmarks | {name: int(line[name].iloc[0]) for name in CACHES if name in line}
     for step in find_steps(line[_BYTES].to_numpy(float), curves, errors):
@@ -158,7 +163,7 @@ def _anomalies(
             caches={name: sizes[name] for name in CACHES if sizes.get(name)},
             tlb_entries=sizes.get("tlb_entries"),
             counters=_counters(line, step),
-            controls=_controls(settings, line, step, quantity, summary),
+            controls=_controls(settings, line, step, quantity, lines),
         )
         verdict = judge(clues)
         counters = {name: change._asdict() for name, change in clues.counters.items()}
@@ -193,7 +198,7 @@ def find_anomalies(summary: Summary, settings: Mapping[str, object]) -> Findings
             "There is no added time to explain. Give the untreated run as the baseline."
         )
 
-    lines = list(_lines(summary)) if summary.rows else []
+    lines = list(_lines(summary))
     usable = [(own, line) for own, line in lines if len(line) >= MIN_POINTS]
     if not usable:
         most = max((len(line) for _, line in lines), default=0)
@@ -204,5 +209,6 @@ def find_anomalies(summary: Summary, settings: Mapping[str, object]) -> Findings
     warnings = list(summary.warnings)
     if short := len(lines) - len(usable):
         warnings.append(f"{short} of {len(lines)} lines have too few points to be searched.")
-    found = [a for own, line in usable for a in _anomalies(own, line, summary, landmarks)]
+    page = base_page_bytes(summary.host)
+    found = [a for own, line in usable for a in _anomalies(own, line, lines, page, landmarks)]
     return Findings(found, landmarks, warnings)

@@ -12,13 +12,14 @@ from syscost.host.facts import base_page_bytes, differences
 from syscost.model.terms import Flags, Floats, Loads
 from syscost.run import SIMULATED_PTI, TWO_RUNS
 from syscost.stats.summary import Summary
+from syscost.units import CACHES
 
 MIN_POINTS = 4
 # These change every crossing at once, as a boot with KPTI does.
 WHOLE_TREATMENTS = (TWO_RUNS, SIMULATED_PTI)
 _EFFECTS = ("flush", "seccomp", *WHOLE_TREATMENTS)
 # A model is of one treatment on one machine, so none of these may vary.
-_FIXED = ("tax_ns", "label", "pcid", "l1", "l2", "llc", "policy", "prefetch", "kernel_pages")
+_FIXED = ("tax_ns", "label", "pcid", *CACHES, "policy", "prefetch", "kernel_pages")
 # The model is not expected to do better than this, so no point may weigh more than it implies.
 _RELATIVE_ERROR = 0.05
 _OVERHEAD_ERROR = 0.0007

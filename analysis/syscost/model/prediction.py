@@ -17,6 +17,7 @@ from syscost.model.workload import Workload
 from syscost.stats.estimate import Estimate, throughput_loss
 from syscost.units import LINE_BYTES, format_number, format_size
 
+_NOTHING = Estimate(0.0, 0.0, 0.0)
 _DEFAULT_HOT_PAGES = 64
 _EXTRAPOLATION_MARGIN = 1.25
 
@@ -48,7 +49,7 @@ def predict_overhead(model: AdditiveModel, workload: Workload) -> Forecast:
             "Leave pcid out, and fit the other boot for the other answer."
         )
     if not workload.pti:
-        off = Term(Estimate(0.0, 0.0, 0.0), "fraction", "assumed", "without PTI nothing is added")
+        off = Term(_NOTHING, "fraction", "assumed", "without PTI nothing is added")
         return Forecast(off.estimate, {"direct": off}, workload, model.provenance, [])
 
     filled, assumptions = _fill_in(model, workload)
@@ -166,7 +167,7 @@ def _factors(
         if multiples[name]:
             terms[label] = part([name], model.terms[name].status, model.terms[name].note)
     notes = {
-        "tlb": "none, since PCID keeps the TLB" if workload.pcid else "refilling the TLB",
+        "tlb": "refilling the TLB",
         "cache": "steps where the work between calls outgrows a cache",
         "background": "independent of the rate",
     }
@@ -179,7 +180,7 @@ def _factors(
         model.terms[n].status == "fitted" for n in model.terms if n.startswith("per_walk")
     )
     if workload.pcid:
-        terms["tlb"] = Term(Estimate(0.0, 0.0, 0.0), "fraction", "assumed", notes["tlb"])
+        terms["tlb"] = Term(_NOTHING, "fraction", "assumed", "none, since PCID keeps the TLB")
     elif workload.hot_pages and not walks_known:
         terms["tlb"] = Term(Estimate(), "fraction", "unknown", model.terms["per_walk"].note)
     if terms["tlb"].status == "bound" and "cache" in terms:

@@ -13,10 +13,9 @@ from syscost.parameters import Parameter, between, make_grid, one_of, parse_sett
 from syscost.run import SIMULATED_PTI, Params, Point, Run
 from syscost.simulator.core import PREFETCHERS, Loop, Simulator
 from syscost.simulator.geometry import Geometry
-from syscost.units import GIB, KIB, MIB, parse_count, parse_size, parse_switch
+from syscost.units import CACHES, GIB, KIB, MIB, parse_count, parse_size, parse_switch
 from syscost.version import VERSION
 
-_CACHES = ("l1", "l2", "llc")
 _READS = sorted([*(64 << n for n in range(12)), *(6144 << n for n in range(6))])
 _HUGE_PAGE_BYTES = 2 * MIB
 _WARM_LAPS, _WARM_ITERATIONS = 2, 2
@@ -31,7 +30,7 @@ Case = tuple[tuple[tuple[str, object], ...], bool]
 
 
 def parameters(geometry: Geometry) -> list[Parameter]:
-    sizes = zip(_CACHES, geometry.cache_bytes, strict=True)
+    sizes = zip(CACHES, geometry.cache_bytes, strict=True)
     pages = between(parse_count, 0, 1 << 16)
     return [
         Parameter("pcid", parse_switch, [False], "whether TLB entries survive KPTI's switches"),
@@ -68,7 +67,7 @@ def _schedule(params: Params) -> tuple[int, int]:
     never_hits = (
         (params["policy"], params["pattern"]) == ("lru", "stream")
         and params["stride"] <= 64
-        and params["wss"] > 2 * max(params[name] for name in _CACHES)
+        and params["wss"] > 2 * max(params[name] for name in CACHES)
     )
     wanted = _SAMPLE_READS if never_hits else max(nodes, _SAMPLE_READS)
     iterations = min(max(math.ceil(wanted / reads), _FEWEST_ITERATIONS), _MOST_ITERATIONS)
@@ -77,7 +76,7 @@ def _schedule(params: Params) -> tuple[int, int]:
 
 def _block(geometry: Geometry, params: Params, kpti: bool) -> dict[str, float]:
     simulator = Simulator(
-        geometry.with_cache_bytes([params[name] for name in _CACHES]),
+        geometry.with_cache_bytes([params[name] for name in CACHES]),
         prefetch=params["prefetch"],
         adaptive_llc=params["policy"] == "adaptive",
         huge_pages=params["pages"] != "base",
