@@ -64,6 +64,11 @@ class Model(Shown):
         return dict(self._model.terms)
 
     @property
+    def costs(self) -> dict[str, Term]:
+        """The whole, untreated time of a syscall, a switch and a fault, where a run gave it."""
+        return dict(self._model.costs)
+
+    @property
     def validation(self) -> dict[str, Any]:
         """The error at points that the fit had not seen, and the same for a one-term model."""
         return copy.deepcopy(self._model.validation)
@@ -97,22 +102,28 @@ class Model(Shown):
     def to_json(self) -> dict[str, Any]:
         """What `syscost fit --json` prints."""
         stored = self._model.to_json()
-        keys = ("terms", "shape", "validation", "provenance", "credit", "warnings")
+        keys = ("terms", "costs", "shape", "validation", "provenance", "credit", "warnings")
         return copy.deepcopy({key: stored[key] for key in keys})
 
     def _card(self) -> Card:
         return model_card(self._model)
 
 
-def fit(*runs: RunLike, baseline: RunLike | None = None) -> Model:
+def fit(*runs: RunLike, baseline: RunLike | list[RunLike] | None = None) -> Model:
     """Fits the model to sweeps of one machine.
 
     A seccomp sweep identifies the direct term and a flush sweep the TLB's. With `baseline`, the
     untreated side of two boots or two s1bench logs, it fits the difference from that.
+    A `mixed` run adds the terms of switches and faults, and the whole cost of each event.
+    Runs of different experiments each need their own baseline, in a list.
     """
     if not runs:
         raise SyscostError("A fit needs at least one run.")
-    return Model(fit_model([against(baseline, run) for run in runs]))
+    if not isinstance(baseline, list):
+        return Model(fit_model([against(baseline, run) for run in runs]))
+    if len(baseline) != len(runs):
+        raise SyscostError(f"Give one baseline, or one for each of the {len(runs)} runs.")
+    return Model(fit_model([against(*pair) for pair in zip(baseline, runs, strict=True)]))
 
 
 def load_model(path: PathLike) -> Model:

@@ -1,7 +1,7 @@
 """A fitted additive model, and its JSON file."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from syscost.model.terms import Shape, Step
 from syscost.run import SIMULATED_PTI, TWO_RUNS
 from syscost.stats.estimate import Estimate
 
-FORMAT, FORMAT_VERSION = "syscost-model", 1
+FORMAT, FORMAT_VERSION = "syscost-model", 2
 _MAX_FILE_BYTES = 64 << 20
 
 # Validation counts a prediction as right within either of these.
@@ -52,14 +52,19 @@ class AdditiveModel:
     provenance: str
     credit: str | None
     warnings: list[str]
+    # The whole, untreated time of a `syscall`, a `switch` and a `fault`, where a run gave it.
+    costs: dict[str, Term] = field(default_factory=dict)
 
     @property
     def compares_boots(self) -> bool:
         return any(point["treatment"] in (TWO_RUNS, SIMULATED_PTI) for point in self.points)
 
     def to_json(self) -> dict[str, Any]:
-        terms = {name: term.to_json() for name, term in self.terms.items()}
-        return vars(self) | {"terms": terms, "shape": asdict(self.shape)}
+        tables = {
+            key: {name: term.to_json() for name, term in table.items()}
+            for key, table in (("terms", self.terms), ("costs", self.costs))
+        }
+        return vars(self) | tables | {"shape": asdict(self.shape)}
 
 
 def save_model(model: AdditiveModel, path: Path) -> None:
@@ -80,10 +85,12 @@ def load_model(path: Path) -> AdditiveModel:
                 f"{path} has model format {version}, and this syscost reads up to "
                 f"{FORMAT_VERSION}. Upgrade syscost."
             )
-        terms = {name: Term.from_json(term) for name, term in stored["terms"].items()}
+        if version == 1:
+            stored["costs"] = {}
+        for key in ("terms", "costs"):
+            stored[key] = {name: Term.from_json(term) for name, term in stored[key].items()}
         steps = tuple(Step(*step) for step in stored["shape"]["steps"])
-        shape = Shape(**stored["shape"] | {"steps": steps})
-        stored.update(terms=terms, shape=shape)
+        stored["shape"] = Shape(**stored["shape"] | {"steps": steps})
         return AdditiveModel(**stored)
     except (KeyError, TypeError, AttributeError) as error:
         raise SyscostError(f"{path} is a damaged model: {error!r}.") from None
