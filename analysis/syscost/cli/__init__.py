@@ -1,0 +1,44 @@
+"""The command line. Each command imports what it needs as it runs, so that --help is instant."""
+
+import os
+import sys
+
+import click
+
+import syscost
+from syscost.cli import measuring, modelling, studies, workloads
+from syscost.cli.shared import BAD_INPUT, INTERRUPTED
+from syscost.errors import SyscostError
+
+_COMMANDS = [
+    measuring.doctor,
+    measuring.measure,
+    measuring.simulate,
+    modelling.explain,
+    modelling.fit,
+    studies.study,
+    workloads.compare,
+    workloads.predict,
+]
+
+
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(syscost.__version__, prog_name="syscost")
+def commands() -> None:
+    """Measure, model and explain what system calls and TLB misses cost."""
+
+
+def main() -> None:
+    # The analysis is small, and idle BLAS threads would spin beside the worker.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        commands.main(prog_name="syscost", standalone_mode=False)
+    except SyscostError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(BAD_INPUT)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(BAD_INPUT)
+    except click.Abort:
+        click.echo("Interrupted.", err=True)
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,52 @@
+"""What every command shares: its options, its exit statuses and how it prints a result."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+import click
+
+from syscost.errors import SyscostError
+
+if TYPE_CHECKING:
+    from syscost.display.card import Card
+
+BAD_INPUT, INTERRUPTED = 2, 130
+
+
+class _Result(Protocol):
+    def to_json(self) -> dict[str, Any]: ...
+    def _card(self) -> "Card": ...
+
+
+def show(result: _Result, as_json: bool) -> None:
+    from syscost.display.card import wrap
+
+    if as_json:
+        click.echo(json.dumps(result.to_json(), allow_nan=False))
+        return
+    card = result._card()
+    click.echo(card.text(with_warnings=False))
+    for warning in card.warnings:
+        click.echo(wrap(f"Warning: {warning}"), err=True)
+
+
+def settings_from(pairs: tuple[str, ...], repeats_add: bool = False) -> dict[str, str]:
+    settings: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not (name and equals):
+            raise SyscostError(f"--set takes name=value, not {pair!r}.")
+        if name in settings and not repeats_add:
+            raise SyscostError(f"--set gives {name} twice, and it takes one value.")
+        settings[name] = f"{settings[name]},{value}" if name in settings else value
+    return settings
+
+
+def set_option(help_text: str) -> Callable[[Any], Any]:
+    return click.option("--set", "pairs", multiple=True, metavar="NAME=VALUE", help=help_text)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+PATH = click.Path(path_type=Path)
