@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from syscost.api.measurement import Measurement, load, published
     from syscost.api.measuring import measure
     from syscost.api.modelling import Model, Prediction, fit, load_model, predict
+    from syscost.api.reading import Reading, read
     from syscost.api.simulating import simulate
     from syscost.api.studies import Study
     from syscost.errors import SyscostError
@@ -27,6 +28,7 @@ _HOMES = {
     "api.measurement": ["Measurement", "load", "published"],
     "api.measuring": ["measure"],
     "api.modelling": ["Model", "Prediction", "fit", "load_model", "predict"],
+    "api.reading": ["Reading", "read"],
     "api.simulating": ["simulate"],
     "api.studies": ["Study"],
     "errors": ["SyscostError"],
@@ -40,6 +42,7 @@ __all__ = [
     "Measurement",
     "Model",
     "Prediction",
+    "Reading",
     "Study",
     "SyscostError",
     "__version__",
@@ -52,6 +55,7 @@ __all__ = [
     "measure",
     "predict",
     "published",
+    "read",
     "simulate",
 ]
 

@@ -19,6 +19,7 @@ _COMMANDS = [
     studies.study,
     workloads.compare,
     workloads.predict,
+    workloads.read,
 ]
 
 

@@ -9,6 +9,19 @@ from syscost.cli.shared import PATH, json_option, set_option, settings_from, sho
 
 
 @click.command()
+@click.argument("files", nargs=-1, required=True, type=PATH, metavar="FILE...")
+@json_option
+def read(files: tuple[Path, ...], as_json: bool) -> None:
+    """Read a workload's rates from other tools' output.
+
+    A FILE holds the output of perf stat, strace -c, GNU time, hyperfine, wrk, pidstat, sar,
+    vmstat, tlbstat, pmcarch, s1bench or lscpu; or /proc/cpuinfo, the vulnerabilities listing, or
+    a CSV of your own. - is standard input. Several files of one workload are combined.
+    """
+    show(syscost.read(*files), as_json)
+
+
+@click.command()
 @click.argument("model", type=PATH)
 @set_option(
     "One of syscalls_per_s (required), context_switches_per_s, page_faults_per_s, wss, "

@@ -1,1 +1,1 @@
-"""Reads other tools' output as runs."""
+"""Reads other tools' output: as runs, or as reports of one workload."""

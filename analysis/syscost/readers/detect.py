@@ -5,17 +5,46 @@ from pathlib import Path
 from syscost.errors import SyscostError
 from syscost.files import PathLike, read_start
 from syscost.readers import published, s1bench
-from syscost.readers.text import read_lines
+from syscost.readers.sweep_csv import sweep_run
+from syscost.readers.text import (
+    MAX_LOG_BYTES,
+    MAX_OUTPUT_BYTES,
+    Text,
+    check_size,
+    is_pasted,
+    open_text,
+)
+from syscost.readers.tools import damaged, sweep_table
 from syscost.run import PARQUET_MAGIC, Run, load_run
 
 
-def read_run(source: PathLike) -> Run:
+def _is_run_file(source: PathLike) -> bool:
+    if is_pasted(source) or not Path(source).is_file():
+        return False
+    return read_start(Path(source), len(PARQUET_MAGIC)) == PARQUET_MAGIC
+
+
+def open_source(source: PathLike) -> Run | Text:
+    """A run if the source holds one, and otherwise its text. A pipe can be read only once."""
     if str(source).startswith(published.PREFIX):
         return published.published_run(str(source).removeprefix(published.PREFIX))
-    path = Path(source)
-    if path.is_file() and read_start(path, len(PARQUET_MAGIC)) == PARQUET_MAGIC:
-        return load_run(path)
-    lines = read_lines(path)
-    if s1bench.is_series_log(lines):
-        return s1bench.read_series_log(lines, str(path))
-    raise SyscostError(f"{path} is not a syscost run, nor an s1bench series log.")
+    if _is_run_file(source):
+        return load_run(Path(source))
+    text = open_text(source, MAX_LOG_BYTES)
+    if s1bench.is_series_log(text):
+        return s1bench.read_series_log(text)
+    check_size(text.name, len(text.content), MAX_OUTPUT_BYTES)
+    try:
+        table = sweep_table(text)
+        return sweep_run(table) if table else text
+    except ValueError as error:
+        raise damaged(text, "a CSV of a sweep", error) from None
+
+
+def read_run(source: PathLike) -> Run:
+    if isinstance(found := open_source(source), Text):
+        raise SyscostError(
+            f"{found.name} is not a syscost run, nor an s1bench series log, nor a CSV of a sweep "
+            "with the columns reads, wss and ns."
+        )
+    return found

@@ -3,14 +3,15 @@
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from syscost.errors import SyscostError
 from syscost.readers.counter_tables import steady_rows
-from syscost.readers.text import read_number
+from syscost.readers.numbers import read_number
+from syscost.readers.text import Text
 from syscost.run import Params, Point, Run
 
 # s1bench prints rates to a tenth, which is coarse at a hundred calls a second.
@@ -22,8 +23,8 @@ _BANNER = re.compile(
 )
 
 
-def is_series_log(lines: Sequence[str]) -> bool:
-    return any(line.startswith(("OUT:", "RAW:")) for line in lines)
+def is_series_log(text: Text) -> bool:
+    return text.has("OUT:", "RAW:") and any(words[0] in ("OUT:", "RAW:") for words in text.words)
 
 
 def s1bench_params(wss: int, stride: int, reads: int) -> Params:
@@ -74,10 +75,11 @@ def _host(debug: dict[str, list[list[str]]]) -> dict[str, Any]:
     return {}
 
 
-def read_series_log(lines: Sequence[str], name: str) -> Run:
+def read_series_log(text: Text) -> Run:
+    name = text.name
     results: dict[int, tuple[Params, list[float]]] = {}
     debug = defaultdict(list)
-    for number, words in enumerate(map(str.split, lines), 1):
+    for number, words in enumerate(map(str.split, text.rows), 1):
         if len(words) > 1 and _DEBUG.fullmatch(words[0]):
             debug[words[1]].append(words[2:])
         elif words[:1] == ["OUT:"] and words[1:2] != ["working-set-size"]:

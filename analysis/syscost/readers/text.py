@@ -1,31 +1,98 @@
-"""Reads a text file as people save it, and the numbers in it."""
+"""Opens text as people save, paste and mail it."""
 
 import codecs
-import math
+import functools
+import os
 import re
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from syscost.errors import SyscostError
-from syscost.files import read_start
+from syscost.files import PathLike, read_start
 from syscost.units import MIB, format_size
 
-MAX_BYTES = 64 * MIB
-# Indentation, and the marks that a mail client puts before quoted lines.
-_MARGIN = re.compile(r"^[\s>]+")
+MAX_LOG_BYTES, MAX_OUTPUT_BYTES = 64 * MIB, 16 * MIB
+_STDIN = "-"
+# UTF-32's marks come first, since one of them starts with one of UTF-16's.
+_BYTE_ORDER_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+# A terminal's colours, and characters of no width.
+_INVISIBLE = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]|[\ufeff\u200b]")
+_ODD_SPACE = re.compile(r"[\xa0\u2002-\u200a\u202f\u3000]")
+# What a mail client puts before quoted lines, and a word processor before a list's.
+_MARGIN = " >•"
+_FILE_ENDING = re.compile(r"\.[A-Za-z]{1,8}$")
 
 
-def read_lines(path: Path) -> list[str]:
-    content = read_start(path, MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise SyscostError(f"{path} is larger than the limit of {format_size(MAX_BYTES)} for text.")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    return [_MARGIN.sub("", line).rstrip() for line in text.splitlines()]
+@dataclass(frozen=True)
+class Text:
+    name: str
+    content: str
+
+    def has(self, *phrases: str) -> bool:
+        return any(phrase in self.content for phrase in phrases)
+
+    @functools.cached_property
+    def rows(self) -> list[str]:
+        """The lines without their margins, but with the tabs that may stand for empty cells."""
+        return [line.lstrip(_MARGIN) for line in self.content.splitlines()]
+
+    @functools.cached_property
+    def words(self) -> list[list[str]]:
+        """The words of each line that has any."""
+        return [words for row in self.rows if (words := row.lstrip(_MARGIN + "\t").split())]
+
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        """Each line that is not blank, with single spaces between its words."""
+        return [" ".join(words) for words in self.words]
 
 
-def read_number(word: str) -> float:
-    """For tools that never group digits, so that a comma can only be a decimal one."""
-    number = float(word.replace(",", "."))
-    if not math.isfinite(number) or number < 0:
-        raise ValueError(f"{word!r} is not a count or a rate")
-    return number
+def _decode(content: bytes) -> str:
+    for encoding, marks in _BYTE_ORDER_MARKS.items():
+        if content.startswith(marks):
+            return content.decode(encoding, errors="replace")
+    # UTF-16 without a mark: every other byte of ASCII text is zero.
+    start = content[:400]
+    for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
+        if high_bytes.count(0) > len(start) / 3:
+            return content.decode(encoding, errors="replace")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        # Windows' code page, unless the file is UTF-8 with a few damaged bytes.
+        lenient = content.decode(errors="ignore")
+        return content.decode("cp1252", errors="replace") if lenient.isascii() else lenient
+
+
+def is_pasted(source: object) -> bool:
+    """One line is a path, unless it has spaces, no file name's ending, and no file."""
+    if not isinstance(source, str):
+        return False
+    if not source or any(mark in source for mark in "\n\r\0"):
+        return True
+    return " " in source and not _FILE_ENDING.search(source) and not os.path.lexists(source)
+
+
+def check_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise SyscostError(f"{name} is larger than the limit of {format_size(limit)} for text.")
+
+
+def open_text(source: PathLike, limit: int = MAX_OUTPUT_BYTES) -> Text:
+    """`source` is a path, `-` for standard input, or the text itself."""
+    content: str | bytes
+    if not isinstance(source, str | os.PathLike):
+        raise SyscostError(f"Expected a path or pasted text, not {type(source).__name__}.")
+    if str(source) == _STDIN:
+        name, content = "Standard input", sys.stdin.buffer.read(limit + 1)
+    elif is_pasted(source):
+        name, content = "The pasted text", str(source)
+    else:
+        name, content = str(source), read_start(Path(source), limit + 1)
+    check_size(name, len(content), limit)
+    decoded = content if isinstance(content, str) else _decode(content)
+    return Text(name, _ODD_SPACE.sub(" ", _INVISIBLE.sub("", decoded)))

@@ -1,0 +1,84 @@
+"""`read`: other tools' output, from files or pasted."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from syscost.display.card import Card, Shown
+from syscost.display.reading_card import reading_card
+from syscost.errors import SyscostError
+from syscost.files import PathLike
+from syscost.readers.combined import USUAL_VALUES, combine
+from syscost.readers.report import Report
+from syscost.readers.text import open_text
+from syscost.readers.tools import read_reports
+
+
+class Reading(Shown):
+    """What other tools' output says about a workload and its host. Made by `read`."""
+
+    def __init__(self, reports: list[Report]) -> None:
+        self._reports = reports
+        self._combined = combine(reports)
+
+    @property
+    def tool(self) -> str:
+        return " and ".join(self._combined.tools)
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """None where unknown. A rate `_per_s` is by the clock, and `_per_cpu_s` by CPU time."""
+        return dict.fromkeys((*USUAL_VALUES, *self._combined.unknown)) | self._combined.values
+
+    @property
+    def unknown(self) -> dict[str, str]:
+        """Why each unknown value is unknown."""
+        reasons, usual = self._combined.unknown, f"it is not in the output of {self.tool}"
+        return {name: reasons.get(name, usual) for name, v in self.values.items() if v is None}
+
+    @property
+    def groups(self) -> dict[str, dict[str, Any]]:
+        """Each group's means, where the output has several commands or labels."""
+        return {label: dict(group.values) for label, group in self._combined.groups.items()}
+
+    @property
+    def calls(self) -> dict[str, int]:
+        """The syscalls by name, most frequent first, where the output names them."""
+        return dict(Counter(self._combined.calls).most_common())
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._combined.warnings)
+
+    def to_json(self) -> dict[str, Any]:
+        """What `syscost read --json` prints."""
+        names = ("tool", "values", "unknown", "groups", "calls", "warnings")
+        sources = dict(self._combined.sources)
+        return {name: getattr(self, name) for name in names} | {"sources": sources}
+
+    def _card(self) -> Card:
+        return reading_card(self._combined)
+
+
+ReadingLike = Reading | PathLike
+
+
+def reports_of(sources: Iterable[ReadingLike]) -> list[Report]:
+    return [
+        report
+        for source in sources
+        for report in (
+            source._reports if isinstance(source, Reading) else read_reports(open_text(source))
+        )
+    ]
+
+
+def read(*sources: ReadingLike) -> Reading:
+    """Reads the output of perf stat, strace -c, GNU time, lscpu and others, or a CSV.
+
+    A source is a path or the text itself. Several, or several tools' output in one, are taken to
+    be of one workload: a count from one may get its CPU time from another.
+    """
+    if not sources:
+        raise SyscostError("There is nothing to read. Give a path, or pasted text.")
+    return Reading(reports_of(sources))

@@ -1,0 +1,211 @@
+"""Puts several tools' reports of one workload together, and turns their counts into rates."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from syscost.readers.report import EVENTS, TIMES, Group, Report, Values
+from syscost.units import format_number
+
+# Every reading has these, if only as unknown.
+USUAL_VALUES = (
+    *TIMES,
+    "runs",
+    *(f"{event}{kind}" for event in EVENTS for kind in ("", "_per_s", "_per_cpu_s")),
+    *("minor_faults", "major_faults", "cycles", "instructions", "dtlb_load_misses"),
+    *("llc_references", "llc_misses", "pti", "pcid", "invpcid", "cpus", "arch"),
+)
+# Two tools may have watched for different times, so only these can be said to disagree.
+_COMPARABLE = (
+    *(f"{event}_per_cpu_s" for event in EVENTS),
+    *("pti", "pcid", "cpus", "arch", "wss", "hot_pages", "bytes_between_calls", "pages"),
+)
+_RATES_AGREE_WITHIN = 0.2
+_NO_TIME = "a count needs a time base; add the output of GNU time for the same work"
+_IDLE_INCLUDED = (
+    "The whole host's rates are per second of all its CPUs, idle ones included, so an overhead is "
+    "a share of its capacity. For a share of the busy time, add the output of vmstat 1 or sar -u."
+)
+
+
+class _Rate(NamedTuple):
+    value: float
+    # The tool that gave the time base, and what that takes on trust.
+    base: Report
+    caveat: str | None = None
+
+
+@dataclass(frozen=True)
+class Combined:
+    tools: list[str]
+    values: Values = field(default_factory=dict)
+    # For each known value, the tools that gave it; for each unknown one, the reason.
+    sources: dict[str, str] = field(default_factory=dict)
+    unknown: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    groups: dict[str, Group] = field(default_factory=dict)
+    calls: dict[str, int] = field(default_factory=dict)
+
+
+def _wall_rate(report: Report, event: str) -> float | None:
+    values = report.values
+    if f"{event}_per_s" in values:
+        return float(values[f"{event}_per_s"])
+    return (
+        values[event] / values["elapsed_s"] if event in values and values.get("elapsed_s") else None
+    )
+
+
+def _host_cpus(report: Report) -> float | None:
+    """A whole host's CPU time in perf is its elapsed time on every CPU, busy or not."""
+    values = report.values
+    if report.scope == "host" and values.get("cpu_s") and values.get("elapsed_s"):
+        return float(values["cpu_s"] / values["elapsed_s"])
+    return values.get("cpus")
+
+
+def _busy_cpus(report: Report) -> float | None:
+    values = report.values
+    if values.get("cpu_s") and values.get("elapsed_s"):
+        return float(values["cpu_s"] / values["elapsed_s"])
+    return values.get("busy_cpus")
+
+
+def _of_host(rate: float, reports: Sequence[Report], scope_known: bool) -> _Rate | str:
+    counted = next((report for report in reports if _host_cpus(report)), None)
+    if counted is None:
+        return "the rate is the whole host's, and its CPUs are not counted; add lscpu's output"
+    cpus = _host_cpus(counted) or 1
+    guess = "" if scope_known else "The counts are taken to be the whole host's. "
+    if busy := next((report for report in reports if report.values.get("busy_share")), None):
+        base = counted if busy is reports[0] else busy
+        return _Rate(rate / (cpus * busy.values["busy_share"]), base, guess.strip() or None)
+    return _Rate(rate / cpus, counted, guess + _IDLE_INCLUDED)
+
+
+def _of_program(report: Report, event: str, others: Sequence[Report]) -> _Rate | None:
+    count, rate = report.values.get(event), _wall_rate(report, event)
+    for base in (report, *(other for other in others if other.scope == "program")):
+        caveat = (
+            None
+            if base is report
+            else (
+                f"The counts from {report.tool} are set against the CPU time from {base.tool}. "
+                "Both must be of the same work, and the time must be from an untraced run."
+            )
+        )
+        if count is not None and (cpu_s := base.values.get("cpu_s")):
+            return _Rate(count / cpu_s, base, caveat)
+        if rate is not None and (busy := _busy_cpus(base)):
+            return _Rate(rate / busy, base, caveat)
+    return None
+
+
+def _cpu_rate(report: Report, event: str, reports: Sequence[Report]) -> _Rate | str | None:
+    """The rate per CPU-second, or why there is none; None if the report lacks the event."""
+    values, rate = report.values, _wall_rate(report, event)
+    if f"{event}_per_cpu_s" in values:
+        return _Rate(values[f"{event}_per_cpu_s"], report)
+    if event not in values and rate is None:
+        return None
+    others = [other for other in reports if other is not report]
+    if report.scope != "host" and (own := _of_program(report, event, others)):
+        return own
+    if report.scope != "program" and rate is not None:
+        return _of_host(rate, [report, *others], report.scope is not None)
+    if report.scope == "host" and values.get("cpu_s"):
+        return _Rate(values[event] / values["cpu_s"], report, _IDLE_INCLUDED)
+    if values.get("cpu_s") == 0 or values.get("busy_cpus") == 0:
+        return "the CPU time is too short to show; measure more work"
+    return report.unknown.get("cpu_s") or report.unknown.get("busy_cpus") or _NO_TIME
+
+
+def _clock_rate(report: Report, event: str, reports: Sequence[Report]) -> _Rate | str | None:
+    """As `_cpu_rate`, per second of elapsed time."""
+    if (rate := _wall_rate(report, event)) is not None:
+        return _Rate(rate, report)
+    if event not in report.values:
+        return None
+    if "elapsed_s" in report.values:
+        return "the elapsed time is too short to show; measure more work"
+    for base in reports:
+        if base.scope == report.scope and (elapsed_s := base.values.get("elapsed_s")):
+            return _Rate(report.values[event] / elapsed_s, base)
+    return report.unknown.get("elapsed_s", _NO_TIME)
+
+
+def _source(report: Report, rate: _Rate) -> str:
+    return " and ".join(dict.fromkeys((report.tool, rate.base.tool)))
+
+
+def _candidates(reports: Sequence[Report], result: Combined) -> Iterator[tuple[str, Any, str]]:
+    """Each value that a report gives or leads to, with its source. Notes the rest in `result`."""
+    for report in reports:
+        result.warnings.extend(report.warnings)
+        for name, why in report.unknown.items():
+            result.unknown.setdefault(name, why)
+        yield from ((name, value, report.tool) for name, value in report.values.items())
+    # A rate whose count and time come from one tool is the better one.
+    rates = [(r, event, _cpu_rate(r, event, reports)) for r in reports for event in EVENTS]
+    rates.sort(key=lambda found: not (isinstance(found[2], _Rate) and found[2].base is found[0]))
+    for report, event, rate in rates:
+        wall = _clock_rate(report, event, reports)
+        if isinstance(wall, str):
+            result.unknown[f"{event}_per_s"] = wall
+        elif wall:
+            yield f"{event}_per_s", wall.value, _source(report, wall)
+        if isinstance(rate, str):
+            result.unknown[f"{event}_per_cpu_s"] = rate
+        elif rate:
+            if rate.caveat and f"{event}_per_cpu_s" not in result.values:
+                result.warnings.append(rate.caveat)
+            yield f"{event}_per_cpu_s", rate.value, _source(report, rate)
+
+
+def _agree(first: Any, second: Any) -> bool:
+    if isinstance(first, float) or isinstance(second, float):
+        return math.isclose(first, second, rel_tol=_RATES_AGREE_WITHIN)
+    return bool(first == second)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return value if isinstance(value, str) else format_number(value)
+
+
+def _tidy(name: str, value: Any) -> Any:
+    is_count = isinstance(value, float) and value.is_integer() and not name.endswith("_s")
+    return int(value) if is_count else value
+
+
+def combine(reports: Sequence[Report]) -> Combined:
+    """Where reports disagree, the earlier one is used and a warning gives both."""
+    tools = list(dict.fromkeys(report.tool for report in reports))
+    result = Combined(tools)
+    for name, value, source in _candidates(reports, result):
+        if name not in result.values:
+            result.values[name], result.sources[name] = _tidy(name, value), source
+        elif name in _COMPARABLE and not _agree(result.values[name], value):
+            result.warnings.append(
+                f"Conflict: {name} is {_shown(result.values[name])} from {result.sources[name]}, "
+                f"and {_shown(value)} from {source}. The first is used."
+            )
+    counting = [r for r in reports if any(_cpu_rate(r, event, [r]) for event in EVENTS)]
+    if {"program", "host"} <= {report.scope for report in counting}:
+        result.warnings.append("Some counts are of one program, and others of the whole host.")
+
+    unknown = {name: why for name, why in result.unknown.items() if name not in result.values}
+    for event in EVENTS:
+        if why := unknown.get(event) or unknown.get(f"{event}_per_s"):
+            unknown = {f"{event}_per_cpu_s": why} | unknown
+    return Combined(
+        tools,
+        result.values,
+        result.sources,
+        {name: why for name, why in unknown.items() if name not in result.values},
+        list(dict.fromkeys(result.warnings)),
+        next((report.groups for report in reports if len(report.groups) > 1), {}),
+        next((report.calls for report in reports if report.calls), {}),
+    )

@@ -1,0 +1,111 @@
+"""A table as spreadsheets save it: any usual delimiter, a title above, and either decimal mark."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from syscost.errors import SyscostError
+from syscost.readers.numbers import could_be_either, decimal_marks, quoted, read_grouped
+from syscost.readers.text import Text
+from syscost.units import parse_size
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES, _LONGEST_HEADER = 50, 10_000
+_BLANKS = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a", "unknown")
+_SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average")
+
+
+class Row(NamedTuple):
+    line: int
+    # Only the cells that are not blank.
+    cells: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[str]
+    rows: list[Row]
+    decimal_mark: str | None
+
+    def number(self, row: Row, column: str) -> float:
+        """A percentage becomes a fraction. Only overheads and added times may be negative."""
+        cell = row.cells[column]
+        word = cell.removesuffix("%").strip()
+        signed = column in ("overhead", "added_ns") and word.startswith(("-", "−"))
+        word = word[signed:]
+        if self.decimal_mark is None and could_be_either(word):
+            raise ValueError(
+                f"line {row.line}: the mark in {column} {quoted(cell)} could be for decimals or "
+                "for thousands; write it without grouping, or with another number of decimals"
+            )
+        try:
+            number = read_grouped(word, self.decimal_mark) * (-1 if signed else 1)
+        except ValueError as error:
+            raise ValueError(f"line {row.line}: {column} {error}") from None
+        return number / 100 if cell.endswith("%") else number
+
+    def size(self, row: Row, column: str) -> int:
+        cell = row.cells[column]
+        if not cell[-1].isalpha():
+            return round(self.number(row, column))
+        try:
+            return parse_size(cell.replace(",", ".") if self.decimal_mark != "." else cell)
+        except SyscostError as error:
+            raise ValueError(f"line {row.line}: {column} {error}") from None
+
+
+def column_name(cell: str) -> str:
+    """`Syscalls/s` and `syscalls per second` both become `syscalls_per_s`."""
+    name = re.sub(r"[^a-z0-9%]+", "_", cell.lower().replace("/", " per ")).strip("_")
+    return re.sub(r"_(sec|second|seconds)$", "_s", name)
+
+
+def _cells(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            yield reader.line_num, [cell.strip() for cell in cells]
+    except csv.Error as error:
+        raise ValueError(f"it is not a table: {error}") from None
+
+
+def _rows(text: Text, start: int, delimiter: str, columns: list[str]) -> Iterator[Row]:
+    for offset, cells in _cells(text.rows[start:], delimiter):
+        filled = [cell for cell in cells if cell.strip("-:")]
+        if not filled or filled[0].startswith("#") or filled[0].lower() in _SUMMARY_ROWS:
+            continue
+        is_note = len(filled) == 1 and len(columns) > 1 and not filled[0][0].isdigit()
+        if is_note or (not filled[-1][0].isdigit() and list(map(column_name, cells)) == columns):
+            continue
+        if any(cells[len(columns) :]) or (len(cells) < len(columns) and delimiter != "\t"):
+            raise ValueError(
+                f"line {start + offset} has {len(cells)} cells, and its header has {len(columns)}"
+            )
+        named = zip(columns, cells, strict=False)
+        yield Row(start + offset, {n: cell for n, cell in named if cell.lower() not in _BLANKS})
+
+
+def _table(columns: list[str], rows: list[Row], delimiter: str) -> Table:
+    if not rows:
+        raise ValueError("it has a header and no rows")
+    if twice := [name for name in set(columns) if name and columns.count(name) > 1]:
+        raise ValueError(f"it has two columns named {min(twice)}")
+    marks = decimal_marks(cell.rstrip("% ") for row in rows for cell in row.cells.values())
+    # Where commas part the cells, a point is for decimals unless the numbers show otherwise.
+    marks = marks or ({"."} if delimiter == "," else set())
+    return Table(columns, rows, marks.pop() if len(marks) == 1 else None)
+
+
+def find_table(text: Text, wanted: Callable[[set[str]], object]) -> Table | None:
+    """The table under the first line whose column names are `wanted`."""
+    filled = (pair for pair in enumerate(text.rows, 1) if pair[1].strip())
+    for _, (number, line) in zip(range(_HEADER_WITHIN_LINES), filled, strict=False):
+        if len(line) > _LONGEST_HEADER:
+            continue
+        delimiter = max(_DELIMITERS, key=line.count)
+        columns = [column_name(cell) for cell in next(_cells([line], delimiter))[1]]
+        if wanted(set(columns)):
+            return _table(columns, list(_rows(text, number, delimiter, columns)), delimiter)
+    return None

@@ -1,0 +1,168 @@
+"""One count of `perf stat`, from a line in its plain, CSV or JSON layout."""
+
+import re
+from typing import NamedTuple
+
+from syscost.readers.numbers import is_number, read_grouped, read_number
+
+# Each value's events, best first.
+EVENT_NAMES = {
+    "cpu_s": ("task-clock", "task-clock-msecs", "cpu-clock", "cpu-clock-msecs"),
+    "elapsed_s": ("duration_time",),
+    "user_s": ("user_time",),
+    "system_s": ("system_time",),
+    "syscalls": ("raw_syscalls:sys_enter", "raw_syscalls:sys_exit"),
+    "context_switches": ("context-switches", "cs", "sched:sched_switch"),
+    "page_faults": ("page-faults", "faults"),
+    "minor_faults": ("minor-faults",),
+    "major_faults": ("major-faults",),
+    "cycles": ("cycles", "cpu-cycles", "cpu_cycles", "cpu_clk_unhalted.thread"),
+    "instructions": ("instructions", "inst_retired.any", "inst_retired"),
+    "dtlb_load_misses": (
+        "dtlb-load-misses",
+        "dtlb_load_misses.miss_causes_a_walk",
+        "dtlb_load_misses.walk_completed",
+    ),
+    "itlb_load_misses": (
+        "itlb-load-misses",
+        "itlb_misses.miss_causes_a_walk",
+        "itlb_misses.walk_completed",
+    ),
+    "llc_references": ("llc-loads", "longest_lat_cache.reference"),
+    "llc_misses": ("llc-load-misses", "longest_lat_cache.miss"),
+}
+ONE_SYSCALL = "syscalls:sys_enter_"
+_KNOWN = {event for events in EVENT_NAMES.values() for event in events}
+_EVENT = re.compile(r"(?:(\w++)/)?([\w.-]++(?::(?:sys|sched)_\w++)?)(?:[:/]+([a-zA-Z]{0,8})/?)?")
+_UNITS = {"msec": 1e-3, "(msec)": 1e-3, "ns": 1e-9}
+_TIMESTAMP = re.compile(r"[0-9]{1,10}\.[0-9]{9}")
+_CPU = re.compile(r"CPU[0-9]+")
+# A socket, die, core, cache or node, which the number of its CPUs follows.
+_AGGREGATE = re.compile(r"[SN][0-9]++(?:-[A-Z]++[0-9]++)*+")
+_THREAD = re.compile(r"-[0-9]{1,8}$")
+_SHARE = re.compile(r"[(\[] ?([0-9]{1,3}[.,][0-9]{2})%[)\]]$")
+_JSON_FIELD = re.compile(
+    r'"([\w-]{1,20})" ?: ?(?:"([^"]{0,200})"|([0-9]{1,30}(?:[.,][0-9]{1,30})?))'
+)
+_JSON_CPU_PLACES = ("cpu", "core", "die", "socket", "node", "cache", "cluster")
+_MOST_FIELDS_BEFORE_EVENT = 12
+
+
+class Event(NamedTuple):
+    pmu: str
+    name: str
+    modifiers: str
+
+
+class Count(NamedTuple):
+    event: Event
+    # A number, in seconds for a time; or perf's reason for having none.
+    value: float | str
+    # The end of the interval, with -I.
+    time: float | None
+    # The CPU, core or thread, where perf counted each apart.
+    place: str
+    per_cpu: bool
+    # The part of the time in which the counter ran.
+    share: float | None
+
+
+def _event(word: str) -> Event | None:
+    if not (match := _EVENT.fullmatch(word)):
+        return None
+    name = match[2].lower()
+    known = name in _KNOWN or name.startswith(ONE_SYSCALL)
+    return Event(match[1] or "", name, match[3] or "") if known else None
+
+
+def _value(event: Event, word: str, unit: str, grouped: bool) -> float | str:
+    if word.startswith("<not"):
+        return word.strip("<>")
+    number = read_grouped(word) if grouped else read_number(word)
+    if event.name in EVENT_NAMES["cpu_s"]:
+        # With no unit, old versions print milliseconds with a fraction, and new ones whole ns.
+        return number * _UNITS.get(unit, 1e-9 if number.is_integer() else 1e-3)
+    return number * 1e-9 if event.name.endswith("_time") else number
+
+
+def _count(
+    event: Event, before: list[str], unit: str, separator: str, share: float | None
+) -> Count | None:
+    """`before` holds the fields up to the event: perhaps a time and a place, and then the count."""
+    fields = [field for field in before if field and field != "summary"]
+    if fields and fields[-1] in _UNITS:
+        unit = fields.pop()
+    time = float(fields.pop(0)) if len(fields) > 1 and _TIMESTAMP.fullmatch(fields[0]) else None
+    if not fields:
+        return None
+    if _CPU.fullmatch(fields[0]) or _AGGREGATE.fullmatch(fields[0]):
+        per_cpu, start = True, 1 if fields[0].startswith("CPU") else 2
+    else:
+        threads = (place + 1 for place, field in enumerate(fields) if _THREAD.search(field))
+        per_cpu, start = False, max(threads, default=0)
+    # A comma may be both the separator and the decimal mark, and a space may group digits.
+    word = separator.join(fields[start:])
+    if not re.fullmatch(r"<not [a-z]+>|[-0-9][0-9., '’]*+", word):
+        return None
+    value = _value(event, word, unit, grouped=separator == " ")
+    return Count(event, value, time, " ".join(fields[:start]), per_cpu, share)
+
+
+def _find_event(fields: list[str]) -> tuple[int, Event] | None:
+    for place, field in enumerate(fields[1:_MOST_FIELDS_BEFORE_EVENT], 1):
+        if field[:1].isalpha() and (event := _event(field)):
+            return place, event
+    return None
+
+
+def _from_plain(line: str) -> Count | None:
+    words = line.partition("#")[0].split(" ")
+    if not (found := _find_event(words)):
+        return None
+    place, event = found
+    share = _SHARE.search(line[-12:])
+    unit = "".join(words[place + 1 : place + 2])
+    return _count(event, words[:place], unit, " ", read_number(share[1]) / 100 if share else None)
+
+
+def _csv_share(after: list[str]) -> float | None:
+    """After the event come perhaps a cgroup and a variance, then a run time and its percentage."""
+    variance = max((i + 1 for i, field in enumerate(after[:3]) if field.endswith("%")), default=0)
+    numbers = [field for field in after[variance : variance + 4] if is_number(field)]
+    if len(numbers) < 2:
+        return None
+    split = len(numbers) > 2 and numbers[1].isdigit() and numbers[2].isdigit()
+    return read_number(".".join(numbers[1:3]) if split else numbers[1]) / 100
+
+
+def _from_csv(line: str) -> Count | None:
+    for separator in filter(line.__contains__, ";|,"):
+        fields = [field.strip(' "') for field in line.split(separator)]
+        if found := _find_event(fields):
+            place, event = found
+            return _count(event, fields[:place], "", separator, _csv_share(fields[place + 1 :]))
+    return None
+
+
+def _from_json(line: str) -> Count | None:
+    """By pattern, because perf writes invalid JSON where the decimal mark is a comma."""
+    fields = {name: text or number for name, text, number in _JSON_FIELD.findall(line)}
+    if "counter-value" not in fields or not (event := _event(fields.get("event", ""))):
+        return None
+    cpus = [fields[name] for name in _JSON_CPU_PLACES if name in fields]
+    time, share = fields.get("interval"), fields.get("pcnt-running")
+    return Count(
+        event,
+        _value(event, fields["counter-value"], fields.get("unit", ""), grouped=False),
+        read_number(time) if time else None,
+        " ".join(cpus) or fields.get("thread", ""),
+        bool(cpus),
+        read_number(share) / 100 if share else None,
+    )
+
+
+def read_count(line: str) -> Count | None:
+    """None for any line that is not the count of an event known here."""
+    if '"counter-value"' in line:
+        return _from_json(line)
+    return _from_plain(line) or _from_csv(line)

@@ -1,0 +1,101 @@
+"""`Report`: what one tool's output says about a workload or its host."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# The ways into the kernel. Each has a count, a rate `_per_s` and a rate `_per_cpu_s`.
+EVENTS = ("syscalls", "context_switches", "page_faults")
+TIMES = ("elapsed_s", "cpu_s", "user_s", "system_s")
+IN_A_SWEEP = "this is a sweep, whose points each have their own; give it to fit, explain or compare"
+_UNLIKE_RUNS = 1.5
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The mean time of some runs, in seconds. `error` is that mean's standard error."""
+
+    mean: float
+    runs: int | None = 1
+    error: float | None = None
+    # The step in which the tool prints the time.
+    resolution: float = 0.0
+
+    @classmethod
+    def of(cls, times: Sequence[float], resolution: float = 0.0) -> "Timing":
+        count, mean = len(times), statistics.fmean(times)
+        squares = sum((time - mean) ** 2 for time in times)
+        error = math.sqrt(squares / (count - 1) / count) if count > 1 else None
+        return cls(mean, count, error, resolution)
+
+
+@dataclass(frozen=True)
+class Group:
+    """The runs of one command, or under one label."""
+
+    values: Values
+    timings: dict[str, Timing]
+
+
+@dataclass(frozen=True)
+class Report:
+    tool: str
+    # Only what is known.
+    values: Values
+    # Why a value that this tool could have given is missing.
+    unknown: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    # What the counts cover, where the output says.
+    scope: Literal["program", "host"] | None = "program"
+    groups: dict[str, Group] = field(default_factory=dict)
+    # Syscalls by name.
+    calls: dict[str, int] = field(default_factory=dict)
+
+
+def with_cpu_time(values: Values) -> Values:
+    if "user_s" in values and "system_s" in values:
+        return {"cpu_s": values["user_s"] + values["system_s"]} | values
+    return values
+
+
+def group_of(runs: Sequence[Values], resolution: float = 0.0) -> Group:
+    """The mean of each figure that every run has."""
+    names = [name for name in runs[0] if all(name in run for run in runs)]
+    columns = {name: [run[name] for run in runs] for name in names}
+    means = {name: statistics.fmean(column) for name, column in columns.items()}
+    timings = {name: Timing.of(columns[name], resolution) for name in TIMES if name in columns}
+    return Group(means | {"runs": len(runs)}, timings)
+
+
+def by_label(runs: Iterable[tuple[str, Values]]) -> dict[str, list[Values]]:
+    labelled: dict[str, list[Values]] = {}
+    for label, run in runs:
+        labelled.setdefault(label, []).append(run)
+    return labelled
+
+
+def unlike_runs(labelled: Mapping[str, Sequence[Values]], name: str = "elapsed_s") -> list[str]:
+    """A warning where runs that are averaged may not be repeats of one thing."""
+    for runs in labelled.values():
+        figures = [run[name] for run in runs if run.get(name)]
+        if figures and max(figures) > _UNLIKE_RUNS * min(figures):
+            return [
+                f"The runs are averaged as repeats, but their {name} goes from {min(figures):g} to "
+                f"{max(figures):g}. If they are different cases, give each its own file."
+            ]
+    return []
+
+
+def report_of_groups(tool: str, groups: dict[str, Group], warnings: Iterable[str] = ()) -> Report:
+    """One group's means are the report's values. Several have none in common but their runs."""
+    said = list(dict.fromkeys(warnings))
+    if len(groups) == 1:
+        return Report(tool, next(iter(groups.values())).values, warnings=said, groups=groups)
+    counts = [group.values.get("runs", 0) for group in groups.values()]
+    reason = f"there are {len(groups)} groups of runs, each with its own; keep one, or compare them"
+    unknown = {name: reason for group in groups.values() for name in group.values}
+    return Report(tool, {"runs": sum(counts)} if all(counts) else {}, unknown, said, groups=groups)

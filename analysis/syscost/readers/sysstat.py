@@ -1,0 +1,59 @@
+"""The layout that sar and pidstat share: a banner, then tables whose rows start with a time."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from syscost.readers.numbers import is_number, read_number
+from syscost.readers.report import Values
+from syscost.readers.text import Text
+
+_BANNER = re.compile(r"_([a-z]\w{1,20})_ \(([0-9]{1,6}) CPU\)$")
+# A time of day in any locale, or seconds since 1970.
+_TIME = re.compile(r"[0-9]{1,2}[^0-9][0-9]{2}[^0-9][0-9]{2}[^0-9]?|[0-9]{10}")
+_HALF_DAYS = ("AM", "PM", "A.M.", "P.M.")
+
+
+class Row(NamedTuple):
+    # None in a row of averages.
+    time: str | None
+    cells: dict[str, str]
+
+    def number(self, *columns: str) -> float:
+        """The sum of those of the columns that the table has."""
+        return sum(read_number(self.cells[c].rstrip("%")) for c in columns if c in self.cells)
+
+
+def banner(text: Text) -> Values:
+    for line in text.lines:
+        if line.startswith("Linux ") and (match := _BANNER.search(line[-50:])):
+            return {"arch": match[1], "cpus": int(match[2])}
+    return {}
+
+
+def _split(words: list[str]) -> tuple[str | None, list[str]] | None:
+    if _TIME.fullmatch(words[0]):
+        return words[0], words[2 if "".join(words[1:2]).upper() in _HALF_DAYS else 1 :]
+    if words[:2] == ["#", "Time"]:
+        return None, words[2:]
+    # "Average:", in the user's language.
+    label = next((i for i, word in enumerate(words[:2], 1) if word.endswith(":")), None)
+    return (None, words[label:]) if label else None
+
+
+def _rows(text: Text) -> Iterator[Row]:
+    header: list[str] = []
+    for time, cells in filter(None, map(_split, text.words)):
+        if not any(is_number(cell.rstrip("%")) for cell in cells):
+            if any(cell.startswith("%") or cell.endswith("/s") for cell in cells) or time:
+                header = header if "RESTART" in cells else cells
+        elif len(cells) == len(header) or (len(cells) > len(header) and "Command" in header[-1:]):
+            yield Row(time, dict(zip(header, cells, strict=False)))
+        elif time and header and "RESTART" not in cells and len(cells) < len(header):
+            raise ValueError(f"its row at {time} is shorter than its header; was it cut or folded?")
+
+
+def samples(text: Text) -> list[Row]:
+    """The timed rows; or the averages, where only those were kept."""
+    rows = list(_rows(text))
+    return [row for row in rows if row.time] or rows
