@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from syscost.api.explaining import Explanation, explain
     from syscost.api.measurement import Measurement, load, published
     from syscost.api.measuring import measure
-    from syscost.api.modelling import Model, Prediction, fit, load_model, predict
+    from syscost.api.modelling import Model, fit, load_model, predict
+    from syscost.api.predicting import Prediction
     from syscost.api.reading import Reading, read
     from syscost.api.simulating import simulate
     from syscost.api.studies import Study
@@ -27,7 +28,8 @@ _HOMES = {
     "api.explaining": ["Explanation", "explain"],
     "api.measurement": ["Measurement", "load", "published"],
     "api.measuring": ["measure"],
-    "api.modelling": ["Model", "Prediction", "fit", "load_model", "predict"],
+    "api.modelling": ["Model", "fit", "load_model", "predict"],
+    "api.predicting": ["Prediction"],
     "api.reading": ["Reading", "read"],
     "api.simulating": ["simulate"],
     "api.studies": ["Study"],

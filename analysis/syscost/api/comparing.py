@@ -1,14 +1,28 @@
-"""`compare`: runs against a baseline that was measured apart."""
+"""`compare`: runs or timings against a baseline that was measured apart."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from syscost.api.measurement import RunLike, summary_of
+from syscost.api.reading import Reading, reports_of
 from syscost.api.results import Results
 from syscost.display.card import Card
 from syscost.display.cards import results_card
-from syscost.errors import SyscostError
+from syscost.display.timings_card import timings_card
+from syscost.errors import SyscostError, unknown_name
+from syscost.readers.detect import open_source
+from syscost.readers.report import Report
+from syscost.readers.text import Text
+from syscost.readers.tools import read_reports
 from syscost.stats.comparison import compare_summaries
-from syscost.stats.summary import Summary
+from syscost.stats.summary import Summary, summarise
+from syscost.stats.timings import compare_timings
+
+if TYPE_CHECKING:
+    from syscost.charts.style import Chart
+
+Side = RunLike | Reading
+_CHARTED = ("overhead", "throughput_loss")
 
 
 class Comparison(Results):
@@ -25,23 +39,68 @@ class Comparison(Results):
         return results_card("Comparison", self._summary, 0, [], self.warnings)
 
 
-def compare(baseline: RunLike, treated: RunLike | Mapping[str, RunLike]) -> Comparison:
-    """Compares the plain loops of two runs of one sweep, such as two boots or s1bench logs.
+class _TimingComparison(Comparison):
+    """A row for each kind of `time`, and for each `label` where there are several."""
 
-    Give several treated runs as a dictionary, whose keys become the setting `label`.
+    def chart(
+        self,
+        y: str | None = None,
+        x: str | None = None,
+        *,
+        zoom: bool = False,
+        log: bool | None = None,
+        **where: object,
+    ) -> "Chart":
+        """The overhead, or the throughput loss, in the rows that match `where`."""
+        from syscost.charts.timings import timings_chart
+
+        if y not in (None, *_CHARTED):
+            raise unknown_name("quantity", y, _CHARTED)
+        if x or zoom or log:
+            raise SyscostError("A chart of timings has one linear axis: leave out x, zoom and log.")
+        if (table := self._select(where)).empty:
+            raise SyscostError(f"No rows match {where}.")
+        return timings_chart(table, y or _CHARTED[0])
+
+    def _card(self) -> Card:
+        return timings_card(self._summary)
+
+
+def _open(side: Side) -> Summary | list[Report]:
+    if isinstance(side, Reading):
+        return reports_of([side])
+    if isinstance(side, Results):
+        return summary_of(side)
+    found = open_source(side)
+    return read_reports(found) if isinstance(found, Text) else summarise(found)
+
+
+def compare(baseline: Side, treated: Side | Mapping[str, Side] | None = None) -> Comparison:
+    """Compares two sets of timings, or the plain loops of two runs of one sweep.
+
+    Timings are the output of GNU time, hyperfine, wrk or perf stat. Without `treated`, the first
+    command or label in them is the baseline for the others. Give several treated sides as a
+    dictionary, whose keys become the setting `label`.
     """
-    runs: Mapping[str | None, RunLike]
-    runs = (
-        {str(k): run for k, run in treated.items()}
-        if isinstance(treated, Mapping)
-        else {None: treated}
-    )
+    sides: Mapping[str | None, Side]
+    if isinstance(treated, Mapping):
+        sides = {str(label): side for label, side in treated.items()}
+    else:
+        sides = {} if treated is None else {None: treated}
+    base, opened = _open(baseline), {label: _open(side) for label, side in sides.items()}
+    runs = {label: side for label, side in opened.items() if isinstance(side, Summary)}
+    timings = {label: side for label, side in opened.items() if not isinstance(side, Summary)}
+    if timings if isinstance(base, Summary) else runs:
+        raise SyscostError("One side is a run, and the other is a tool's timings of a program.")
+    if not isinstance(base, Summary):
+        return _TimingComparison(compare_timings(base, timings))
     if not runs:
         raise SyscostError("A comparison needs a treated run.")
-    summaries = {label: summary_of(run) for label, run in runs.items()}
-    return Comparison(compare_summaries(summary_of(baseline), summaries))
+    return Comparison(compare_summaries(base, runs))
 
 
 def against(baseline: RunLike | None, run: RunLike) -> Summary:
     """A run's own effects or, with a baseline, its difference from that."""
-    return summary_of(run if baseline is None else compare(baseline, run))
+    if baseline is None:
+        return summary_of(run)
+    return compare_summaries(summary_of(baseline), {None: summary_of(run)})

@@ -9,55 +9,31 @@ import pandas as pd
 
 from syscost.api.comparing import against
 from syscost.api.measurement import RunLike
+from syscost.api.predicting import Prediction
+from syscost.api.reading import ReadingLike, reports_of
 from syscost.display.card import Card, Shown
-from syscost.display.cards import forecast_card, model_card
+from syscost.display.cards import model_card
 from syscost.errors import SyscostError
 from syscost.files import PathLike
 from syscost.model import additive
 from syscost.model.additive import AdditiveModel, Term
 from syscost.model.fitting import fit_model
-from syscost.model.prediction import Forecast, predict_overhead
-from syscost.model.workload import parse_workload
-from syscost.stats.estimate import Estimate, throughput_loss
+from syscost.model.outlook import look_ahead
+from syscost.model.published import EITHER_BOOT, published_model
+from syscost.readers.combined import combine
+from syscost.readers.published import PREFIX
 
 if TYPE_CHECKING:
     from syscost.charts.style import Chart
 
 
-class Prediction(Shown):
-    """A workload's predicted overhead, with each term's part in it."""
-
-    def __init__(self, forecast: Forecast) -> None:
-        self._forecast = forecast
-
-    @property
-    def overhead(self) -> Estimate:
-        return self._forecast.overhead
-
-    @property
-    def throughput_loss(self) -> Estimate:
-        return self.overhead.map(throughput_loss)
-
-    @property
-    def terms(self) -> dict[str, Term]:
-        return dict(self._forecast.terms)
-
-    @property
-    def warnings(self) -> list[str]:
-        return list(self._forecast.warnings)
-
-    def to_json(self) -> dict[str, Any]:
-        return self._forecast.to_json()
-
-    def _card(self) -> Card:
-        return forecast_card(self._forecast)
-
-
 class Model(Shown):
     """The additive model, fitted. Made by `fit` and `load_model`."""
 
-    def __init__(self, model: AdditiveModel) -> None:
+    def __init__(self, model: AdditiveModel, either_boot: bool = False) -> None:
         self._model = model
+        # Whether this stands for both of Gregg's boots, of which `pcid` chooses one.
+        self._either_boot = either_boot
 
     @property
     def terms(self) -> dict[str, Term]:
@@ -86,9 +62,10 @@ class Model(Shown):
     def warnings(self) -> list[str]:
         return list(self._model.warnings)
 
-    def predict(self, **settings: object) -> Prediction:
+    def predict(self, *files: ReadingLike, **settings: object) -> Prediction:
         """See `syscost.predict`."""
-        return Prediction(predict_overhead(self._model, parse_workload(settings)))
+        evidence = combine(reports_of(files)) if files else None
+        return Prediction(look_ahead(self._model, self._either_boot, evidence, settings))
 
     def chart(self) -> "Chart":
         """Each term's share against the syscall rate, above the held-out residuals."""
@@ -127,17 +104,23 @@ def fit(*runs: RunLike, baseline: RunLike | list[RunLike] | None = None) -> Mode
 
 
 def load_model(path: PathLike) -> Model:
+    """Opens a model file, or Gregg's published model as `published:gregg`."""
     if not isinstance(path, str | os.PathLike):
         raise SyscostError(
             f"Expected the path of a model, not a {type(path).__name__}. Models come from fit."
         )
+    if str(path).startswith(PREFIX):
+        name = str(path).removeprefix(PREFIX)
+        return Model(published_model(name), either_boot=name == EITHER_BOOT)
     return Model(additive.load_model(Path(path)))
 
 
-def predict(model: Model | PathLike, /, **settings: object) -> Prediction:
-    """Predicts a workload's overhead. Rates are per CPU-second.
+def predict(model: Model | PathLike, /, *files: ReadingLike, **settings: object) -> Prediction:
+    """Predicts a workload's overhead, with scenarios and advice.
 
-    Settings: `syscalls_per_s` (required), `context_switches_per_s`, `page_faults_per_s`, `wss`,
-    `hot_pages`, `bytes_between_calls`, `pages`, `pti` and `pcid`.
+    `model` may be `published:gregg`. `files` are whatever `read` takes or gives, and settings
+    replace what they say: `syscalls_per_s` (required), `context_switches_per_s`,
+    `page_faults_per_s`, `wss`, `hot_pages`, `bytes_between_calls`, `pages`, `pti`, `pcid` and
+    `batch`. Rates are per CPU-second.
     """
-    return (model if isinstance(model, Model) else load_model(model)).predict(**settings)
+    return (model if isinstance(model, Model) else load_model(model)).predict(*files, **settings)

@@ -23,20 +23,29 @@ def read(files: tuple[Path, ...], as_json: bool) -> None:
 
 @click.command()
 @click.argument("model", type=PATH)
+@click.argument("files", nargs=-1, type=PATH, metavar="[FILE]...")
 @set_option(
-    "One of syscalls_per_s (required), context_switches_per_s, page_faults_per_s, wss, "
-    "hot_pages, bytes_between_calls, pages, pti and pcid. Rates are per CPU-second."
+    "One of syscalls_per_s, context_switches_per_s, page_faults_per_s, wss, hot_pages, "
+    "bytes_between_calls, pages, pti, pcid and batch. Rates are per CPU-second."
 )
 @json_option
-def predict(model: Path, pairs: tuple[str, ...], as_json: bool) -> None:
-    """Predict a workload's overhead from a fitted model."""
-    show(syscost.predict(model, **settings_from(pairs)), as_json)
+def predict(model: Path, files: tuple[Path, ...], pairs: tuple[str, ...], as_json: bool) -> None:
+    """Predict a workload's overhead, with scenarios and advice.
+
+    MODEL is a file from fit, or published:gregg. A FILE is whatever read takes. Either the files
+    or --set must give the rate of syscalls, and --set replaces what the files say.
+    """
+    show(syscost.predict(model, *files, **settings_from(pairs)), as_json)
 
 
 @click.command()
 @click.argument("base", type=PATH)
-@click.argument("treated", type=PATH)
+@click.argument("treated", type=PATH, required=False)
 @json_option
-def compare(base: Path, treated: Path, as_json: bool) -> None:
-    """Give the overhead of one run over another, point by point."""
+def compare(base: Path, treated: Path | None, as_json: bool) -> None:
+    """Give the overhead of one set of timings, or one run, over another.
+
+    Timings are the output of GNU time, hyperfine, wrk or perf stat. Without TREATED, the first
+    command or label in BASE is the baseline for the others there.
+    """
     show(syscost.compare(base, treated), as_json)

@@ -20,6 +20,11 @@ from syscost.units import LINE_BYTES, format_number, format_size
 _NOTHING = Estimate(0.0, 0.0, 0.0)
 _DEFAULT_HOT_PAGES = 64
 _EXTRAPOLATION_MARGIN = 1.25
+# A kernel path costs up to half as much again inside an application as in a tight loop, and
+# has been seen to cost up to a fifth less.
+DEARER_IN_A_PROGRAM, CHEAPER_IN_A_PROGRAM = 0.5, 0.2
+# The refill after each event, as a ratio to that after a syscall.
+_REFILL_RATIOS = {"context_switches_per_s": "switch_refill", "page_faults_per_s": "fault_refill"}
 
 
 @dataclass(frozen=True)
@@ -31,11 +36,26 @@ class Forecast:
     provenance: str
     warnings: list[str]
 
+    @property
+    def is_bound(self) -> bool:
+        """Whether the overhead's value is the most that it can be, and not an estimate."""
+        return any(term.status == "bound" and term.estimate.value for term in self.terms.values())
+
+    @property
+    def shares(self) -> dict[str, float | None]:
+        total = self.overhead.value
+        parts = {name: term.estimate.value for name, term in self.terms.items()}
+        return {
+            n: part / total if total and part is not None else None for n, part in parts.items()
+        }
+
     def to_json(self) -> dict[str, Any]:
+        shares = self.shares
         return {
             "overhead": self.overhead.to_json(),
             "throughput_loss": self.overhead.map(throughput_loss).to_json(),
-            "terms": {name: term.to_json() for name, term in self.terms.items()},
+            "terms": {n: term.to_json() | {"share": shares[n]} for n, term in self.terms.items()},
+            "is_bound": self.is_bound,
             "workload": vars(self.workload),
             "provenance": self.provenance,
             "warnings": self.warnings,
@@ -57,8 +77,9 @@ def predict_overhead(model: AdditiveModel, workload: Workload) -> Forecast:
     known = [term.estimate for term in terms.values() if term.estimate.value is not None]
     overhead = _with_model_error(_total(known), model) if known else Estimate()
     if terms["tlb"].status == "bound" and overhead.low is not None:
-        certain = sum(term.estimate.low or 0.0 for term in terms.values() if term.status != "bound")
-        overhead = replace(overhead, low=min(certain, overhead.low))
+        certain = [t.estimate for t in terms.values() if t.status != "bound" and t.estimate.value]
+        least = _with_model_error(_total([_NOTHING, *certain]), model).low
+        overhead = replace(overhead, low=min(least or 0.0, overhead.low))
     warnings = [*_gaps(terms), *_extrapolations(model, filled)]
     return Forecast(overhead, terms, filled, model.provenance, warnings)
 
@@ -84,6 +105,17 @@ def _fill_in(
         workload = replace(workload, bytes_between_calls=streamed)
         why = "as the sweep did at this rate" if workload.wss else "as no size was given"
         assumptions["cache"] = ("assumed", f"reads {format_size(streamed)} between calls, {why}")
+
+    walk = model.terms["per_walk"]
+    if walk.status == "assumed" and not walk.estimate.value:
+        return workload, assumptions | {"tlb": ("assumed", walk.note)}
+    if walk.status == "assumed":
+        # Its sweep revisited no pages, so it offers no usual number of them.
+        if workload.hot_pages is None and workload.wss is None:
+            return workload, assumptions | {
+                "tlb": ("unknown", "give hot_pages, or wss for a bound")
+            }
+        assumptions["tlb"] = ("assumed", walk.note)
 
     if workload.hot_pages is None and workload.wss is not None:
         most = math.ceil(workload.wss / model.shape.page_bytes)
@@ -159,6 +191,8 @@ def _factors(
         known = [name for name in names if model.terms[name].estimate.value is not None]
         if not known:
             return Term(Estimate(), "fraction", "unknown", model.terms[names[0]].note)
+        if status == "unknown":
+            return Term(Estimate(), "fraction", status, note)
         scaled = [model.terms[name].estimate.map(multiples[name].__mul__) for name in known]
         return Term(_total(scaled), "fraction", status, note)
 
@@ -176,16 +210,40 @@ def _factors(
         assumed = None if workload.pcid else assumptions.get(factor)
         if names:
             terms[factor] = part(names, *(assumed or ("fitted", note)))
+    weight = _refill_weight(model, workload)
+    for factor in {"tlb", "cache"} & set(terms):
+        terms[factor] = replace(terms[factor], estimate=_product(terms[factor].estimate, weight))
     walks_known = any(
-        model.terms[n].status == "fitted" for n in model.terms if n.startswith("per_walk")
+        model.terms[n].status != "unknown" for n in model.terms if n.startswith("per_walk")
     )
     if workload.pcid:
         terms["tlb"] = Term(_NOTHING, "fraction", "assumed", "none, since PCID keeps the TLB")
     elif workload.hot_pages and not walks_known:
         terms["tlb"] = Term(Estimate(), "fraction", "unknown", model.terms["per_walk"].note)
-    if terms["tlb"].status == "bound" and "cache" in terms:
+    steps_follow_pages = not model.compares_boots or any("_per_walk" in n for n in model.terms)
+    if terms["tlb"].status == "bound" and "cache" in terms and steps_follow_pages:
         terms["cache"] = replace(terms["cache"], status="bound")
     return terms
+
+
+def _refill_weight(model: AdditiveModel, workload: Workload) -> Estimate:
+    """The mean refill of this workload's crossings, where a syscall's is 1."""
+    same = Estimate(1.0, 1.0, 1.0)
+    if not workload.crossings_per_s:
+        return same
+    parts = [same.map(lambda one: one * workload.syscalls_per_s)]
+    for rate, name in _REFILL_RATIOS.items():
+        ratio = model.terms[name].estimate if name in model.terms else same
+        if ratio.low is None or ratio.high is None:
+            ratio = same if ratio.value is None else Estimate(*[ratio.value] * 3)
+        parts.append(ratio.map(float(getattr(workload, rate)).__mul__))
+    return _total(parts).map(lambda weighted: max(weighted, 0) / workload.crossings_per_s)
+
+
+def _product(first: Estimate, second: Estimate) -> Estimate:
+    """Of two estimates that are not negative."""
+    numbers = np.array([[e.value, e.low, e.high] for e in (first, second)], dtype=float)
+    return Estimate.of(*numbers.prod(axis=0))
 
 
 def _total(parts: list[Estimate]) -> Estimate:
@@ -197,11 +255,10 @@ def _total(parts: list[Estimate]) -> Estimate:
 def _with_model_error(total: Estimate, model: AdditiveModel) -> Estimate:
     if total.value is None or total.low is None or total.high is None:
         return total
-    error = (model.validation["p95_error"] or 0.0) * total.value
-    low = total.value - math.hypot(total.value - total.low, error)
-    return Estimate(
-        total.value, max(low, 0.0), total.value + math.hypot(total.high - total.value, error)
-    )
+    held_out = (model.validation["p95_error"] or 0.0) * total.value
+    below = math.hypot(total.value - total.low, held_out, CHEAPER_IN_A_PROGRAM * total.value)
+    above = math.hypot(total.high - total.value, held_out, DEARER_IN_A_PROGRAM * total.value)
+    return Estimate(total.value, max(total.value - below, 0.0), total.value + above)
 
 
 def _gaps(terms: dict[str, Term]) -> Iterator[str]:
@@ -218,9 +275,7 @@ def _extrapolations(model: AdditiveModel, workload: Workload) -> Iterator[str]:
         "syscalls_per_s": workload.crossings_per_s,
         "bytes_between_calls": workload.bytes_between_calls,
     }
-    if any(
-        kind_of(name).in_refill and term.status == "fitted" for name, term in model.terms.items()
-    ):
+    if any("per_walk" in name and term.status == "fitted" for name, term in model.terms.items()):
         asked["hot_pages"] = workload.hot_pages
     for name, value in asked.items():
         seen = [point[name] for point in model.points]

@@ -19,6 +19,7 @@ SETTINGS: dict[str, Parser] = {
     "pages": one_of(*PAGE_KINDS),
     "pti": parse_switch,
     "pcid": parse_switch,
+    "batch": between(parse_count, 2, 10**6),
 }
 
 
@@ -35,6 +36,8 @@ class Workload:
     pages: str = "base"
     pti: bool = True
     pcid: bool | None = None
+    # How many calls the batching scenario makes into one.
+    batch: int = 16
 
     @property
     def crossings_per_s(self) -> float:
@@ -44,7 +47,9 @@ class Workload:
 def parse_workload(settings: Mapping[str, object]) -> Workload:
     parsed = parse_single_settings(SETTINGS, settings)
     if "syscalls_per_s" not in parsed:
-        raise SyscostError("A prediction needs syscalls_per_s: the calls per CPU-second.")
+        raise SyscostError(
+            "A prediction needs syscalls_per_s, the calls per CPU-second, or a file that gives it."
+        )
     if parsed.get("bytes_between_calls", 0) > parsed.get("wss", math.inf):
         raise SyscostError("bytes_between_calls counts distinct bytes, so it cannot exceed wss.")
     return Workload(**parsed)

@@ -1,5 +1,6 @@
 """Opens whatever can stand for a run, by what is in it."""
 
+import os
 from pathlib import Path
 
 from syscost.errors import SyscostError
@@ -19,7 +20,7 @@ from syscost.run import PARQUET_MAGIC, Run, load_run
 
 
 def _is_run_file(source: PathLike) -> bool:
-    if is_pasted(source) or not Path(source).is_file():
+    if not isinstance(source, str | os.PathLike) or is_pasted(source) or not Path(source).is_file():
         return False
     return read_start(Path(source), len(PARQUET_MAGIC)) == PARQUET_MAGIC
 

@@ -1,0 +1,73 @@
+"""A prediction as users hold it."""
+
+from typing import TYPE_CHECKING, Any
+
+from syscost.display.card import Card, Shown
+from syscost.display.prediction_card import prediction_card
+from syscost.model.additive import Term
+from syscost.model.outlook import Outlook
+from syscost.model.scenarios import Advice
+from syscost.stats.estimate import Estimate, throughput_loss
+
+if TYPE_CHECKING:
+    from syscost.charts.style import Chart
+
+
+class Prediction(Shown):
+    """A workload's predicted overhead, each term's part in it, scenarios and advice."""
+
+    def __init__(self, outlook: Outlook) -> None:
+        self._outlook = outlook
+
+    @property
+    def overhead(self) -> Estimate:
+        return self._outlook.forecast.overhead
+
+    @property
+    def throughput_loss(self) -> Estimate:
+        return self.overhead.map(throughput_loss)
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        return dict(self._outlook.forecast.terms)
+
+    @property
+    def shares(self) -> dict[str, float | None]:
+        """Each term's share of the overhead."""
+        return self._outlook.forecast.shares
+
+    @property
+    def scenarios(self) -> dict[str, Estimate]:
+        """The overhead with no PTI, with PCID and without, on huge pages, and with batching."""
+        return {scenario.name: scenario.forecast.overhead for scenario in self._outlook.scenarios}
+
+    @property
+    def advice(self) -> list[Advice]:
+        """Best first. Each has an `action`, a `saving` as a share of CPU time, and a `note`."""
+        return list(self._outlook.advice)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._outlook.warnings)
+
+    def chart(self) -> "Chart":
+        """The scenarios side by side, each split into its terms."""
+        from syscost.charts.scenarios import scenarios_chart
+
+        return scenarios_chart(self._outlook)
+
+    def sliders(self) -> "Chart":
+        """The overhead under PTI, with controls for the rate, hot pages, PCID and page size.
+
+        They work with no kernel running.
+        """
+        from syscost.charts.what_if import what_if_chart
+
+        return what_if_chart(self._outlook)
+
+    def to_json(self) -> dict[str, Any]:
+        """What `syscost predict --json` prints."""
+        return self._outlook.to_json()
+
+    def _card(self) -> Card:
+        return prediction_card(self._outlook)

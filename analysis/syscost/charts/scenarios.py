@@ -1,0 +1,82 @@
+"""A workload's scenarios side by side."""
+
+from collections.abc import Collection
+
+import altair as alt
+import pandas as pd
+
+from syscost.charts import style
+from syscost.charts.style import QUANTITIES
+from syscost.display.words import FACTOR_NAMES, source_line
+from syscost.model.outlook import Outlook
+from syscost.stats.estimate import Estimate
+
+# The model's factors come first, so that they keep the colours that its own chart gives them.
+TERM_NAMES = FACTOR_NAMES | {"switches": "context switches", "faults": "page faults"}
+
+
+def term_colours(field: str, shown: Collection[str], legend: bool = True) -> alt.Color:
+    palette = dict(zip(TERM_NAMES.values(), style.PALETTE, strict=False))
+    names = [name for name in palette if name in shown] or list(palette)[:1]
+    colours: alt.Color = style.colours(field, names, legend)
+    return colours.scale(domain=names, range=[palette[name] for name in names])
+
+
+def sources(outlook: Outlook) -> str:
+    model = outlook.model
+    own = f"A model of data {source_line(model.provenance, model.host, model.credit, False)}"
+    if model.provenance == "published":
+        return own
+    borrowed = "Boots that it lacks are" if model.compares_boots else "PTI's direct cost is"
+    return f"{own} {borrowed} from Brendan Gregg's published sweeps."
+
+
+def scenarios_chart(outlook: Outlook) -> style.Chart:
+    parts, totals = [], []
+    for scenario in outlook.scenarios:
+        forecast, name = scenario.forecast, {"scenario": scenario.name}
+        end = forecast.overhead.high or forecast.overhead.value or 0
+        likeliest = format(Estimate(forecast.overhead.value), ".1%")
+        label = f"at most {end:.0%}" if forecast.is_bound else likeliest
+        totals.append(name | forecast.overhead.to_json() | {"label": label, "end": end})
+        parts += [
+            name
+            | {"term": TERM_NAMES[term], "order": order, "overhead": part.estimate.value}
+            | {"status": part.status, "source": scenario.source}
+            for order, (term, part) in enumerate(forecast.terms.items())
+            if part.estimate.value
+        ]
+    columns = ["scenario", "term", "order", "overhead", "status", "source"]
+    terms, whole = pd.DataFrame(parts, columns=columns), style.rounded(pd.DataFrame(totals))
+    order = list(whole["scenario"])
+    y = alt.Y(
+        "scenario:N", scale=alt.Scale(domain=order), axis=alt.Axis(title=None, labelLimit=300)
+    )
+    axis = style.linear_axis(
+        QUANTITIES["overhead"], (0, float(f"{whole['end'].max() * 1.25 or 1:.2g}"))
+    )
+    bars = (
+        alt.Chart(style.rounded(terms))
+        .mark_bar(size=22)
+        .encode(
+            x=alt.X("overhead:Q", stack=True, **axis),
+            y=y,
+            color=term_colours("term", set(terms["term"])),
+            order="order:Q",
+            tooltip=[
+                alt.Tooltip("term:N", title="Term"),
+                alt.Tooltip("overhead:Q", title="Its overhead", format=".2%"),
+                alt.Tooltip("status:N", title="Status"),
+                alt.Tooltip("source:N", title="From"),
+            ],
+        )
+    )
+    base = alt.Chart(whole).encode(y=y)
+    chart = alt.layer(
+        bars,
+        base.mark_rule().encode(x="low:Q", x2="high:Q"),
+        base.mark_text(align="left", dx=5).encode(x="end:Q", text="label:N"),
+    ).properties(width=style.WIDTH - 140, height=36 * len(order))
+    rate = f"At {outlook.workload.syscalls_per_s:,.0f} syscalls per CPU-second."
+    note = "Lines are intervals that include the model's error."
+    return style.finish(chart, "The overhead in each scenario", sources(outlook), rate, note)

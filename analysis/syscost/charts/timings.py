@@ -1,0 +1,26 @@
+"""The overhead in each kind of time, between two sets of timings."""
+
+import altair as alt
+import pandas as pd
+
+from syscost.charts import style
+from syscost.charts.style import QUANTITIES
+
+
+def timings_chart(table: pd.DataFrame, quantity: str) -> style.Chart:
+    names = table["time"] + (": " + table["label"] if "label" in table else "")
+    columns = {quantity: "value", f"{quantity}_low": "low", f"{quantity}_high": "high"}
+    data = style.rounded(table[list(columns)].rename(columns=columns).assign(time=names))
+    axis = QUANTITIES[quantity]
+    base = alt.Chart(data).encode(y=alt.Y("time:N", sort=None, title=None))
+    colour = style.PALETTE[0]
+    chart = alt.layer(
+        base.mark_point(filled=True, size=60, color=colour).encode(
+            x=alt.X("value:Q", **style.linear_axis(axis)),
+            tooltip=["time:N", alt.Tooltip("value:Q", title=axis.title, format=axis.exact)],
+        ),
+        base.mark_rule(color=colour).encode(x="low:Q", x2="high:Q"),
+        alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=style.GUIDE).encode(x="zero:Q"),
+    ).properties(width=style.WIDTH, height=30 * len(data))
+    note = "Lines are 95% intervals, where there were repeats."
+    return style.finish(chart, "Treated against baseline", "Measured by other tools.", note)

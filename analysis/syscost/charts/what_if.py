@@ -1,0 +1,93 @@
+"""A workload's overhead under PTI, with controls. Every answer is in the chart's own data."""
+
+import altair as alt
+import pandas as pd
+
+from syscost.charts import style
+from syscost.charts.scenarios import TERM_NAMES, sources, term_colours
+from syscost.charts.style import QUANTITIES, Quantity
+from syscost.model.grid import forecast_grid, starting_point
+from syscost.model.outlook import Outlook
+
+_RATE = "syscalls_per_s"
+_CAPTION = (
+    "format(datum.syscalls_per_s, ',') + ' calls/s, ' + format(datum.hot_pages, ',') + "
+    "' hot pages, PCID ' + (datum.pcid ? 'on, ' : 'off, ') + "
+    "(datum.pages == 'base' ? 'base' : 'huge') + ' pages: ' + "
+    "(datum.bound ? 'bounded' : format(datum.value, '.3~p')) + "
+    "' (' + format(datum.low, '.2~p') + ' to ' + format(datum.high, '.2~p') + ')'"
+)
+
+
+def _slider(name: str, title: str, values: list[float], start: float) -> alt.Parameter:
+    label = f"{title}, {values[0]:,.0f} … {values[-1]:,.0f} "
+    binding = alt.binding_range(min=0, max=len(values) - 1, step=1, name=label)
+    return alt.param(name=name, value=values.index(start), bind=binding)
+
+
+def _controls(outlook: Outlook, grid: pd.DataFrame) -> list[alt.Parameter]:
+    rate, hot_pages = starting_point(outlook)
+    sizes = alt.binding_radio(options=["base", "thp"], labels=["base", "huge"], name="Pages ")
+    return [
+        _slider("slide_rate", "Syscalls per CPU-second", sorted(set(grid[_RATE])), rate),
+        _slider("slide_hot_pages", "Hot pages", sorted(set(grid["hot_pages"])), hot_pages),
+        alt.param("with_pcid", bool(outlook.workload.pcid), alt.binding_checkbox(name="PCID ")),
+        alt.param("page_size", "base" if outlook.workload.pages == "base" else "thp", sizes),
+    ]
+
+
+def _curve(line: alt.Chart, point: alt.Chart, grid: pd.DataFrame) -> style.Chart:
+    """The axes are fixed to the whole grid, so that a control moves the line and not them."""
+    x = alt.X(f"{_RATE}:Q", **style.log_axis(QUANTITIES[_RATE], grid[_RATE]))
+    y_axis = style.log_axis(QUANTITIES["overhead"], pd.concat([grid["value"], grid["high"]]))
+    colour = style.PALETTE[0]
+    caption = point.transform_calculate(caption=_CAPTION).mark_text(
+        align="left", baseline="top", fontSize=13, fontWeight="bold"
+    )
+    layers = alt.layer(
+        line.transform_filter("datum.low > 0")
+        .mark_area(color=colour, opacity=0.18, clip=True)
+        .encode(x=x, y=alt.Y("low:Q", **y_axis), y2="high:Q"),
+        line.mark_line(color=colour, clip=True).encode(x=x, y="value:Q"),
+        point.mark_point(color="black", filled=True, size=90, opacity=1).encode(x=x, y="value:Q"),
+        caption.encode(x=alt.value(8), y=alt.value(8), text="caption:N"),
+    )
+    return layers.properties(width=style.WIDTH, height=260)
+
+
+def _shares(point: alt.Chart, terms: list[str]) -> alt.Chart:
+    axis = style.linear_axis(Quantity("Share of the overhead at the dot", tick="~p"), (0, 1))
+    bar: alt.Chart = (
+        point.transform_fold(list(terms), as_=["term", "part"])
+        .transform_calculate(share="datum.part / datum.value")
+        .mark_bar(clip=True)
+        .encode(
+            x=alt.X("share:Q", stack=True, **axis),
+            color=term_colours("term", terms).legend(title=None, orient="bottom"),
+            tooltip=[
+                alt.Tooltip("term:N", title="Term"),
+                alt.Tooltip("part:Q", title="Its overhead", format=".2%"),
+            ],
+        )
+    )
+    return bar.properties(width=style.WIDTH, height=28)
+
+
+def what_if_chart(outlook: Outlook) -> style.Chart:
+    grid = forecast_grid(outlook).rename(columns=TERM_NAMES)
+    names = [name for name in TERM_NAMES.values() if name in grid]
+    terms = [name for name in names if grid[name].astype(float).gt(0).any()]
+    grid = grid.drop(columns=[name for name in names if name not in terms])
+    # A term that a boot lacks has no width in the bar.
+    grid = grid.astype(dict.fromkeys(terms, float)).fillna(dict.fromkeys(terms, 0.0))
+    for name in (_RATE, "hot_pages"):
+        grid[f"at_{name}"] = grid[name].rank(method="dense").astype(int) - 1
+    line = alt.Chart().transform_filter(
+        "datum.at_hot_pages == slide_hot_pages && datum.pcid == (with_pcid ? 1 : 0) "
+        "&& datum.pages == page_size"
+    )
+    point = line.transform_filter(f"datum.at_{_RATE} == slide_rate")
+    chart = alt.vconcat(_curve(line, point, grid), _shares(point, terms), data=style.compact(grid))
+    chart.params = [control.param for control in _controls(outlook, grid)]
+    note = "The band includes the model's error. Switches and faults stay at the workload's rates."
+    return style.finish(chart, "What if? The overhead under PTI", sources(outlook), note)
