@@ -31,7 +31,7 @@ def _from_json(text: Text) -> list[Result]:
     try:
         results = json.JSONDecoder().raw_decode(" ".join(text.lines[start:]))[0].get("results")
     except (ValueError, RecursionError):
-        raise ValueError("it is not whole JSON; was it cut?") from None
+        raise ValueError("it is not valid JSON, and may have been cut") from None
     if not isinstance(results, list) or not all(isinstance(r, dict) for r in results):
         raise ValueError("its results are not a list of commands")
     return results

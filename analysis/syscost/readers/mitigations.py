@@ -13,7 +13,7 @@ def fields(text: Text) -> Iterator[tuple[str, list[str]]]:
     """Each `name: value` line's name, with its value and the lines of flags folded after it."""
     name, parts = None, list[str]()
     for line in text.lines:
-        key, colon, value = line.replace("：", ":").partition(":")
+        key, colon, value = line.partition(":")
         if not colon and name is not None and _FLAGS.fullmatch(line):
             parts.append(line)
             continue

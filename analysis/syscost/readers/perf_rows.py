@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from syscost.readers.numbers import is_number, read_grouped, read_number
+from syscost.readers.numbers import is_number, quoted, read_grouped, read_number
 
 # Each value's events, best first.
 EVENT_NAMES = {
@@ -78,7 +78,7 @@ def _event(word: str) -> Event | None:
 def _value(event: Event, word: str, unit: str, grouped: bool) -> float | str:
     if word.startswith("<not"):
         return word.strip("<>")
-    number = read_grouped(word) if grouped else read_number(word)
+    number = read_number(word) if is_number(word) and not grouped else read_grouped(word)
     if event.name in EVENT_NAMES["cpu_s"]:
         # With no unit, old versions print milliseconds with a fraction, and new ones whole ns.
         return number * _UNITS.get(unit, 1e-9 if number.is_integer() else 1e-3)
@@ -90,8 +90,8 @@ def _count(
 ) -> Count | None:
     """`before` holds the fields up to the event: perhaps a time and a place, and then the count."""
     fields = [field for field in before if field and field != "summary"]
-    if fields and fields[-1] in _UNITS:
-        unit = fields.pop()
+    if fields and fields[-1].lower() in _UNITS:
+        unit = fields.pop().lower()
     time = float(fields.pop(0)) if len(fields) > 1 and _TIMESTAMP.fullmatch(fields[0]) else None
     if not fields:
         return None
@@ -102,8 +102,10 @@ def _count(
         per_cpu, start = False, max(threads, default=0)
     # A comma may be both the separator and the decimal mark, and a space may group digits.
     word = separator.join(fields[start:])
-    if not re.fullmatch(r"<not [a-z]+>|[-0-9][0-9., '’]*+", word):
-        return None
+    if not re.fullmatch(r"<not [a-z]+>|[-0-9][-+0-9.,eE '’]*+", word):
+        if time is None and (separator == " " or share is None):
+            return None  # It may be prose that names an event.
+        raise ValueError(f"its count of {event.name}, {quoted(word)}, is not a number")
     value = _value(event, word, unit, grouped=separator == " ")
     return Count(event, value, time, " ".join(fields[:start]), per_cpu, share)
 

@@ -22,6 +22,7 @@ from syscost.readers.text import Text
 _HEADER = "Performance counter stats for "
 _RUNS = re.compile(r" \(([0-9]{1,9}) runs\):?$")
 _FOOTER = re.compile(r"([0-9.,]++)(?: (?:\+-|±) ([0-9.,]++))? seconds (time elapsed|user|sys)\b")
+_OBJECT = re.compile(r"\{[^{}]*+\}")
 _FOOTER_NAMES = {"time elapsed": "elapsed_s", "user": "user_s", "sys": "system_s"}
 # These happen in the kernel, so a counter that leaves the kernel out opens and stays at zero.
 _KERNEL_ONLY = ("syscalls", "context_switches")
@@ -68,7 +69,9 @@ class _Run:
 
 def _runs(text: Text) -> list[_Run]:
     runs = [_Run()]
-    for line in text.lines:
+    # A formatter may have spread each JSON object over several lines.
+    is_json = text.has('"counter-value"')
+    for line in _OBJECT.findall(" ".join(text.lines)) if is_json else text.lines:
         if (start := line.find(_HEADER)) >= 0:
             if not runs[-1].has_intervals or runs[-1].footer:  # or else it heads their summary
                 runs.append(_Run())
@@ -156,6 +159,8 @@ def _read_run(run: _Run) -> Report:
         values.setdefault("page_faults", values["minor_faults"] + values["major_faults"])
     if run.has_intervals:
         values["elapsed_s"] = run.counts[-1].time
+        if len({len({count.time for count in counts}) for counts in by_event.values()}) > 1:
+            warnings.append("Some intervals lack an event's row, so its total is too low.")
     values |= {name: timing.mean for name, timing in run.footer.items()}
     if whole_host:  # These two are then only of the command that kept perf waiting.
         values = {name: v for name, v in values.items() if name not in ("user_s", "system_s")}

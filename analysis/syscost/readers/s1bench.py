@@ -17,6 +17,7 @@ from syscost.run import Params, Point, Run
 # s1bench prints rates to a tenth, which is coarse at a hundred calls a second.
 _RATE_RESOLUTION = 0.1
 _DEBUG = re.compile(r"DEBUG\d+:")
+_LONGEST_BANNER = 300
 # mpstat's banner. The host name between the two is left behind.
 _BANNER = re.compile(
     r"Linux (?P<kernel>\S+) \(.*?\).*_(?P<architecture>[a-z]\w+?)_ \((?P<cpus>\d+) CPU\)"
@@ -70,7 +71,7 @@ def _blocks(rates: list[float], debug: list[list[str]]) -> Iterator[dict[str, fl
 
 def _host(debug: dict[str, list[list[str]]]) -> dict[str, Any]:
     for words in (words for lines in debug.values() for words in lines if words[:1] == ["Linux"]):
-        if match := _BANNER.match(" ".join(words)):
+        if match := _BANNER.match(" ".join(words)[:_LONGEST_BANNER]):
             return match.groupdict() | {"cpus": int(match["cpus"])}
     return {}
 

@@ -50,7 +50,7 @@ def _rows(text: Text) -> Iterator[Row]:
         elif len(cells) == len(header) or (len(cells) > len(header) and "Command" in header[-1:]):
             yield Row(time, dict(zip(header, cells, strict=False)))
         elif time and header and "RESTART" not in cells and len(cells) < len(header):
-            raise ValueError(f"its row at {time} is shorter than its header; was it cut or folded?")
+            raise ValueError(f"its row at {time} is shorter than its header, as if cut or folded")
 
 
 def samples(text: Text) -> list[Row]:

@@ -13,6 +13,7 @@ from syscost.files import PathLike, read_start
 from syscost.units import MIB, format_size
 
 MAX_LOG_BYTES, MAX_OUTPUT_BYTES = 64 * MIB, 16 * MIB
+MAX_LINES = 250_000
 _STDIN = "-"
 # UTF-32's marks come first, since one of them starts with one of UTF-16's.
 _BYTE_ORDER_MARKS = {
@@ -22,6 +23,8 @@ _BYTE_ORDER_MARKS = {
 # A terminal's colours, and characters of no width.
 _INVISIBLE = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]|[\ufeff\u200b]")
 _ODD_SPACE = re.compile(r"[\xa0\u2002-\u200a\u202f\u3000]")
+_FULL_WIDTH = re.compile(r"[\uff01-\uff5e]")
+_TO_FULL_WIDTH = 0xFEE0
 # What a mail client puts before quoted lines, and a word processor before a list's.
 _MARGIN = " >•"
 _FILE_ENDING = re.compile(r"\.[A-Za-z]{1,8}$")
@@ -95,4 +98,5 @@ def open_text(source: PathLike, limit: int = MAX_OUTPUT_BYTES) -> Text:
         name, content = str(source), read_start(Path(source), limit + 1)
     check_size(name, len(content), limit)
     decoded = content if isinstance(content, str) else _decode(content)
-    return Text(name, _ODD_SPACE.sub(" ", _INVISIBLE.sub("", decoded)))
+    visible = _ODD_SPACE.sub(" ", _INVISIBLE.sub("", decoded))
+    return Text(name, _FULL_WIDTH.sub(lambda wide: chr(ord(wide[0]) - _TO_FULL_WIDTH), visible))

@@ -23,7 +23,7 @@ from syscost.readers import (
 from syscost.readers.delimited import Table, find_table
 from syscost.readers.numbers import is_number
 from syscost.readers.report import IN_A_SWEEP, Report
-from syscost.readers.text import Text
+from syscost.readers.text import MAX_LINES, Text
 
 # A reader gives None for text that is not its tool's, and raises ValueError for damaged text.
 Reader = Callable[[Text], Report | None]
@@ -98,6 +98,8 @@ def _try(text: Text, kind: str, reader: Reader) -> list[Report]:
 
 def read_reports(text: Text) -> list[Report]:
     """One report for each tool in the text, and at least one."""
+    if len(text.rows) > MAX_LINES:
+        raise SyscostError(f"{text.name} is longer than the limit of {MAX_LINES:,} lines.")
     # An s1bench log quotes other tools' tables, which are not reports of their own.
     reports = (
         _try(text, "s1bench output", s1bench_totals.read)
