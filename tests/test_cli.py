@@ -48,6 +48,7 @@ def test_measure_fit_predict(tmp_path):
         (["measure", "sweep", "--budget", "soon"], "--budget"),
         (["fit", "missing.parquet"], "missing.parquet"),
         (["fit", "run", "--out", "run"], "overwrite"),
+        (["fit", "a", "b", "c", "--baseline", "x", "--baseline", "y"], "each of the 3 runs"),
         (["predict", FIXTURES / "run-format-1.parquet"], "not a syscost model"),
         (["predict", FIXTURES / "model-format-1.json"], "syscalls_per_s"),
         (["study", "--out", FIXTURES / "model-format-1.json"], "Cannot write"),

@@ -1,0 +1,167 @@
+"""Predictions from files and numbers, with their scenarios and advice."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import vl_convert
+
+import syscost as sc
+from outputs import TEXTS
+from support import FIXTURES, cli_json
+from syscost.charts.renderer import VEGA_LITE
+from syscost.model.additive import Term, load_model
+from syscost.model.terms import Shape
+
+GREGG = "published:gregg"
+RATE = {"syscalls_per_s": 100_000}
+
+
+def known(value, status="fitted"):
+    return Term(sc.Estimate(value, value, value), "ns", status, "made up")
+
+
+def stand_in(costs=None, **changes):
+    """500 ns a crossing, 200 a flush, and 10 a hot page, or 4 on huge pages."""
+    values = {"direct": 500, "per_switch": 500, "per_fault": 500, "per_flush": 200}
+    values |= {"per_walk": 10, "per_walk_huge": 4} | changes
+    model = load_model(FIXTURES / "model-format-1.json")
+    terms = {name: known(value) for name, value in values.items()}
+    return sc.Model(
+        replace(model, terms=terms, shape=Shape(4096, 2 << 20, 2048), costs=costs or {})
+    )
+
+
+def direct_ns(boot):
+    return sc.load_model(f"{GREGG}-{boot}").terms["direct"].estimate.value
+
+
+@pytest.mark.parametrize("boot", ["pcid", "nopcid"])
+def test_the_shipped_models_are_of_the_shipped_tables(boot):
+    model = sc.load_model(f"{GREGG}-{boot}")
+    measured = sc.compare(f"{GREGG}-nopti", f"{GREGG}-{boot}").table
+    assert list(model.table["overhead"]) == pytest.approx(list(measured["overhead"]))
+    for point in model.table.query("overhead > 0.01").itertuples():
+        sizes = {"bytes_between_calls": point.bytes_between_calls, "hot_pages": 0}
+        overhead = model.predict(syscalls_per_s=point.syscalls_per_s, **sizes).overhead
+        assert overhead.value == pytest.approx(point.fitted)
+        assert overhead.contains(point.overhead)
+
+
+def test_pcid_chooses_greggs_boot_and_a_file_can_say_it():
+    for prediction, boot in (
+        (sc.predict(GREGG, **RATE), "nopcid"),
+        (sc.predict(GREGG, **RATE, pcid=True), "pcid"),
+        (sc.predict(GREGG, TEXTS["lscpu"], **RATE), "pcid"),
+    ):
+        assert prediction.terms["direct"].estimate.value == pytest.approx(direct_ns(boot) * 1e-4)
+    one_boot = sc.predict(f"{GREGG}-nopcid", TEXTS["lscpu"], **RATE)
+    assert any("whatever lscpu says" in warning for warning in one_boot.warnings)
+
+
+def test_files_give_the_rates_and_settings_replace_them():
+    files = TEXTS["strace.txt"], TEXTS["time-verbose.txt"]
+    printed = stand_in().predict(*files, page_faults_per_s=7).to_json()
+    assert printed["workload"]["syscalls_per_s"] == pytest.approx(6045 / 0.08)
+    assert printed["sources"] == {
+        "syscalls_per_s": "strace -c and GNU time",
+        "context_switches_per_s": "GNU time",
+        "page_faults_per_s": "given",
+    }
+    assert "hot_pages" in printed["assumed"]
+    assert any("page_faults_per_s replaces" in warning for warning in printed["warnings"])
+
+
+def test_a_host_without_pti_pays_nothing_but_sees_what_it_would():
+    prediction = sc.predict(GREGG, TEXTS["cpuinfo"], **RATE)
+    assert prediction.overhead.value == 0
+    assert prediction.scenarios["PTI with PCID"].value > 0.01
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("strace.txt", "add GNU time"), ("time.txt", "strace -f -c"), ("perf-old", "sys_enter")],
+)
+def test_files_without_a_syscall_rate_say_what_to_add(name, cause):
+    with pytest.raises(sc.SyscostError, match=cause):
+        sc.predict(GREGG, TEXTS[name])
+
+
+def test_the_interval_allows_for_a_real_program_and_the_shares_add_up():
+    prediction = stand_in().predict(**RATE, hot_pages=30)
+    assert prediction.overhead.value == pytest.approx(0.1)
+    assert prediction.overhead.low <= 0.08 < 0.15 <= prediction.overhead.high
+    assert prediction.shares == pytest.approx({"direct": 0.5, "tlb": 0.5})
+
+
+def test_switches_and_faults_refill_by_their_own_ratios():
+    rates = RATE | {"context_switches_per_s": 10_000, "page_faults_per_s": 20_000, "hot_pages": 30}
+    for ratios, crossings in (
+        ({}, 130_000),
+        ({"switch_refill": None}, 130_000),
+        ({"switch_refill": 3, "fault_refill": 0.5}, 140_000),
+    ):
+        tlb = stand_in(**ratios).predict(**rates).terms["tlb"]
+        assert tlb.estimate.value == pytest.approx(crossings * 500e-9)
+
+
+def test_scenarios_join_greggs_direct_cost_to_this_models_refills():
+    scenarios = stand_in().predict(**RATE, hot_pages=30, batch=10).scenarios
+    without = direct_ns("nopcid")
+    assert {name: overhead.value * 1e4 for name, overhead in scenarios.items()} == pytest.approx(
+        {
+            "no PTI": 0,
+            "PTI with PCID": direct_ns("pcid"),
+            "PTI without PCID": without + 300,
+            "PTI without PCID, huge pages": without + 120,
+            "PTI without PCID, syscalls batched by 10": (without + 300) / 10,
+        }
+    )
+
+
+def test_advice_is_ranked_and_batching_saves_the_calls_own_cost_where_that_is_known():
+    added = (direct_ns("nopcid") + 300) * 1e-4
+    advice = stand_in().predict(**RATE, hot_pages=30, batch=10).advice
+    order = ["Run without PTI", "Batch syscalls by 10", "Enable PCID", "Use huge pages"]
+    assert [item.action for item in advice] == order
+    assert advice[1].saving.value == pytest.approx(0.9 * added / (1 + added))
+    assert "only the added time" in advice[1].note
+
+    best = stand_in({"syscall": known(300)}).predict(**RATE, hot_pages=30, batch=10).advice[0]
+    assert best.action == "Batch syscalls by 10"
+    assert best.saving.value == pytest.approx(0.9 * (added + 0.03) / (1 + added))
+
+
+def test_a_working_set_alone_is_a_stated_bound_in_greggs_model_too():
+    assert sc.predict(GREGG, **RATE).terms["tlb"].status == "unknown"
+    bound = sc.predict(GREGG, **RATE, wss="25MiB")
+    assert bound.terms["tlb"].status == "bound"
+    assert "at most" in repr(bound).splitlines()[0]
+    for hot_pages in (0, 100, 5000):
+        given = sc.predict(GREGG, **RATE, wss="25MiB", hot_pages=hot_pages).overhead
+        assert bound.overhead.contains(given.value)
+
+
+def test_the_command_takes_files():
+    outputs = FIXTURES / "outputs"
+    printed = cli_json("predict", GREGG, outputs / "perf-plain.txt", "--set", "pcid=on")
+    assert printed["terms"]["direct"]["value"] == pytest.approx(0.44, abs=0.01)
+    assert len(printed["scenarios"]) == 5
+
+
+def drawn(spec):
+    return vl_convert.vegalite_to_svg(json.dumps(spec), vl_version=VEGA_LITE)
+
+
+def test_the_charts_draw_and_each_control_changes_the_answer():
+    prediction = stand_in().predict(syscalls_per_s=123_000, hot_pages=30)
+    assert "syscalls batched by 16" in drawn(prediction.chart().to_dict())
+
+    spec = prediction.sliders().to_dict()
+    start = prediction.scenarios["PTI without PCID"].value
+    assert f"123,000 calls/s, 30 hot pages, PCID off, base pages: {start:.2%}" in drawn(spec)
+    moved = {"slide_rate": 0, "slide_hot_pages": 0, "with_pcid": True, "page_size": "thp"}
+    spec["params"] = [param | {"value": moved[param["name"]]} for param in spec["params"]]
+    assert f"1,000 calls/s, 0 hot pages, PCID on, huge pages: {direct_ns('pcid') / 1e4:.3g}%" in (
+        drawn(spec)
+    )
