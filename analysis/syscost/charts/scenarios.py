@@ -1,6 +1,7 @@
 """A workload's scenarios side by side."""
 
 from collections.abc import Collection
+from typing import Literal
 
 import altair as alt
 import pandas as pd
@@ -15,11 +16,14 @@ from syscost.stats.estimate import Estimate
 TERM_NAMES = FACTOR_NAMES | {"switches": "context switches", "faults": "page faults"}
 
 
-def term_colours(field: str, shown: Collection[str], legend: bool = True) -> alt.Color:
+def term_colours(
+    field: str, shown: Collection[str], where: Literal["top", "bottom"] = "top"
+) -> alt.Color:
     palette = dict(zip(TERM_NAMES.values(), style.PALETTE, strict=False))
     names = [name for name in palette if name in shown] or list(palette)[:1]
-    colours: alt.Color = style.colours(field, names, legend)
-    return colours.scale(domain=names, range=[palette[name] for name in names])
+    colours: alt.Color = style.colours(field, names)
+    in_one_row = colours.legend(title=None, orient=where, columns=len(palette))
+    return in_one_row.scale(domain=names, range=[palette[name] for name in names])
 
 
 def sources(outlook: Outlook) -> str:

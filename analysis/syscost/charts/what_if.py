@@ -59,11 +59,14 @@ def _shares(point: alt.Chart, terms: list[str]) -> alt.Chart:
     axis = style.linear_axis(Quantity("Share of the overhead at the dot", tick="~p"), (0, 1))
     bar: alt.Chart = (
         point.transform_fold(list(terms), as_=["term", "part"])
-        .transform_calculate(share="datum.part / datum.value")
+        .transform_calculate(
+            share="datum.part / datum.value", order=f"indexof({terms}, datum.term)"
+        )
         .mark_bar(clip=True)
         .encode(
             x=alt.X("share:Q", stack=True, **axis),
-            color=term_colours("term", terms).legend(title=None, orient="bottom"),
+            color=term_colours("term", terms, "bottom"),
+            order="order:Q",
             tooltip=[
                 alt.Tooltip("term:N", title="Term"),
                 alt.Tooltip("part:Q", title="Its overhead", format=".2%"),
