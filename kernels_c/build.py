@@ -39,6 +39,7 @@ ffi.set_source(
     include_dirs=[str(SOURCES)],
     define_macros=[("SC_FLAGS", f'"{recorded_flags()}"')],
     extra_compile_args=FLAGS,
+    libraries=["dl", "pthread"],
     # Without a compiler or Linux, recorded runs can still be loaded, fitted and charted.
     optional=True,
 )

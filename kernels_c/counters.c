@@ -128,6 +128,7 @@ void sc_record_counters(struct sc_metrics *metrics)
 void sc_report_counters(void)
 {
     for (const struct group *group = groups; group < groups + group_count; group++)
-        printf("{\"record\":\"counters\",\"group\":\"%s\",\"errno\":%d,\"user_only\":%s}\n",
-               group->name, group->error, group->user_only ? "true" : "false");
+        fprintf(sc_records,
+                "{\"record\":\"counters\",\"group\":\"%s\",\"errno\":%d,\"user_only\":%s}\n",
+                group->name, group->error, group->user_only ? "true" : "false");
 }

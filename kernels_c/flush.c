@@ -43,7 +43,6 @@ void sc_flip(struct sc_toggle *toggle)
 
 void sc_close_toggle(struct sc_toggle *toggle)
 {
-    size_t guard = sc_base_page_bytes();
     if (toggle->start)
-        munmap(toggle->start - guard, toggle->bytes + 2 * guard);
+        sc_unmap_guarded(toggle->start, toggle->bytes);
 }

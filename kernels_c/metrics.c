@@ -28,21 +28,21 @@ void sc_record(struct sc_metrics *metrics, const char *name, int64_t value)
 
 void sc_print_metrics(const struct sc_metrics *metrics)
 {
-    putchar('{');
+    fputc('{', sc_records);
     for (size_t i = 0; i < metrics->column_count; i++) {
         const struct sc_column *column = &metrics->columns[i];
-        printf("%s\"%s\":[", i ? "," : "", column->name);
+        fprintf(sc_records, "%s\"%s\":[", i ? "," : "", column->name);
         for (size_t block = 0; block < metrics->blocks; block++) {
             if (block)
-                putchar(',');
+                fputc(',', sc_records);
             if (column->values[block] == SC_MISSING)
-                fputs("null", stdout);
+                fputs("null", sc_records);
             else
-                printf("%" PRId64, column->values[block]);
+                fprintf(sc_records, "%" PRId64, column->values[block]);
         }
-        putchar(']');
+        fputc(']', sc_records);
     }
-    putchar('}');
+    fputc('}', sc_records);
 }
 
 void sc_free_metrics(struct sc_metrics *metrics)

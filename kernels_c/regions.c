@@ -8,9 +8,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#ifndef MADV_POPULATE_WRITE
-#define MADV_POPULATE_WRITE 23
-#endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
 #endif
@@ -51,6 +48,12 @@ char *sc_map_guarded(size_t bytes, size_t alignment, int flags)
     munmap(end, (size_t)(reserved + reserved_bytes - end));
     flags |= MAP_ANONYMOUS | MAP_FIXED;
     return mmap(start, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED ? NULL : start;
+}
+
+void sc_unmap_guarded(char *start, size_t bytes)
+{
+    size_t guard = sc_base_page_bytes();
+    munmap(start - guard, bytes + 2 * guard);
 }
 
 /* The bytes of a region that /proc/self/smaps puts on huge pages; SIZE_MAX if unreadable. */
@@ -145,8 +148,9 @@ void sc_report_regions(void)
         const struct sc_region *region = regions[i];
         size_t after = region->start ? granted_huge_bytes(region) : SIZE_MAX;
         if (after != SIZE_MAX)
-            printf("{\"record\":\"region\",\"name\":\"%s\",\"pages\":\"%s\",\"bytes\":%zu,"
-                   "\"huge_before\":%zu,\"huge_after\":%zu}\n",
-                   region->name, region->pages, region->bytes, region->huge_bytes, after);
+            fprintf(sc_records,
+                    "{\"record\":\"region\",\"name\":\"%s\",\"pages\":\"%s\",\"bytes\":%zu,"
+                    "\"huge_before\":%zu,\"huge_after\":%zu}\n",
+                    region->name, region->pages, region->bytes, region->huge_bytes, after);
     }
 }

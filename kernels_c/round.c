@@ -2,39 +2,19 @@
 #include "syscost.h"
 
 #include <errno.h>
-#include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
-static void pin(size_t cpu)
-{
-    cpu_set_t *only = CPU_ALLOC(cpu + 1);
-    size_t bytes = CPU_ALLOC_SIZE(cpu + 1);
-    if (!only)
-        sc_die("there is no CPU %zu", cpu);
-    CPU_ZERO_S(bytes, only);
-    CPU_SET_S(cpu, bytes, only);
-    if (sched_setaffinity(0, bytes, only))
-        sc_die("could not pin to CPU %zu: %s", cpu, strerror(errno));
-    CPU_FREE(only);
-}
-
-/* Even a parent that is killed outright must leave no worker spinning. */
-static void die_with(pid_t parent)
-{
-    prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
-    if (getppid() != parent)
-        sc_die("the parent process has gone");
-}
+FILE *sc_records;
 
 static void begin(const char *line)
 {
     if (sc_has(line, "parent"))
-        die_with((pid_t)sc_number(line, "parent"));
-    pin(sc_number(line, "cpu"));
+        sc_die_with((pid_t)sc_number(line, "parent"));
+    size_t cpu = sc_number(line, "cpu");
+    if (!sc_pin(cpu))
+        sc_die("could not pin to CPU %zu: %s", cpu, strerror(errno));
     sc_seed(sc_number(line, "seed"));
     if (sc_has(line, "patience_ns"))
         sc_allow_waiting((int64_t)sc_number(line, "patience_ns"),
@@ -50,9 +30,14 @@ static bool has_verb(const char *line, const char *verb)
 
 int sc_run_round(void)
 {
+    /* Copies, so that a user's own kernel may do as it likes with the standard streams. */
+    FILE *plan = fdopen(dup(STDIN_FILENO), "r");
+    if (!plan || !(sc_records = fdopen(dup(STDOUT_FILENO), "w")))
+        sc_die("the plan or the records could not be opened: %s", strerror(errno));
+
     char *line = NULL, **arm_lines = NULL;
     size_t capacity = 0, arm_count = 0;
-    while (getline(&line, &capacity, stdin) > 0) {
+    while (getline(&line, &capacity, plan) > 0) {
         if (has_verb(line, "round")) {
             begin(line);
         } else if (has_verb(line, "region")) {
@@ -74,6 +59,7 @@ int sc_run_round(void)
     free(arm_lines);
     sc_report_regions();
     sc_report_counters();
-    puts("{\"record\":\"end\"}");
-    return fflush(stdout) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    fputs("{\"record\":\"end\"}\n", sc_records);
+    fclose(plan);
+    return fclose(sc_records) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -6,12 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-
-static const struct sc_kernel *const kernels[] = {
-    &sc_call_kernel,
-    &sc_sweep_kernel,
-    &sc_reach_kernel,
-};
+#include <unistd.h>
 
 /* Arms within this factor of the slowest share its block length, so they do equal work. */
 #define COMPARABLE 4
@@ -22,7 +17,18 @@ struct arm {
     void *state;
     uint64_t iterations, total_iterations, checksum;
     struct sc_metrics metrics;
+    /* Whether its faults and switches are counted, and the switches that an iteration makes. */
+    bool audited;
+    uint64_t own_switches;
+    unsigned time_limit_s;
 };
+
+/* For code that may never return: SIGALRM ends the process unless the limit is lifted in time. */
+static void limit_time(const struct arm *arm, bool on)
+{
+    if (arm->time_limit_s)
+        alarm(on ? arm->time_limit_s : 0);
+}
 
 static int64_t time_iterations(struct arm *arm, uint64_t iterations)
 {
@@ -54,8 +60,14 @@ static void size_blocks(struct arm *arms, size_t arm_count, const char *sample_l
     bool fixed = sc_has(sample_line, "iterations");
     uint64_t fewest = UINT64_MAX;
     for (struct arm *arm = arms; arm < arms + arm_count; arm++) {
-        arm->iterations = fixed ? sc_number(sample_line, "iterations")
-                                : fit_block(arm, (int64_t)sc_number(sample_line, "block_ns"));
+        limit_time(arm, true);
+        if (arm->kernel->renew)
+            arm->iterations = 1;
+        else if (fixed)
+            arm->iterations = sc_number(sample_line, "iterations");
+        else
+            arm->iterations = fit_block(arm, (int64_t)sc_number(sample_line, "block_ns"));
+        limit_time(arm, false);
         if (arm->iterations < fewest)
             fewest = arm->iterations;
     }
@@ -74,22 +86,32 @@ static long preemptions(void)
 static void time_block(struct arm *arm, size_t position, int64_t khz)
 {
     const struct sc_kernel *kernel = arm->kernel;
+    limit_time(arm, true);
     long preemptions_before = preemptions();
 
     /* Untimed work undoes the previous arm. Long iterations leave that to `settle`. */
     if (kernel->settle)
         kernel->settle(arm->state);
-    if (arm->iterations > 1 || !kernel->settle)
+    if (kernel->renew)
+        kernel->renew(arm->state);
+    else if (arm->iterations > 1 || !kernel->settle)
         time_iterations(arm, WARM_ITERATIONS);
 
+    if (arm->audited)
+        sc_start_audit();
     int64_t canary_before = sc_time_canary();
     sc_start_counters();
     int64_t elapsed = time_iterations(arm, arm->iterations);
     sc_stop_counters();
     int64_t canary_after = sc_time_canary();
+    if (arm->audited)
+        sc_stop_audit();
     long preempted = preemptions() - preemptions_before;
+    limit_time(arm, false);
 
     struct sc_metrics *metrics = &arm->metrics;
+    if (arm->audited)
+        preempted = sc_record_audit(metrics, arm->own_switches * arm->iterations);
     sc_record(metrics, "position", (int64_t)position);
     sc_record(metrics, "elapsed_ns", elapsed);
     sc_record(metrics, "canary_ns", canary_before > canary_after ? canary_before : canary_after);
@@ -135,19 +157,24 @@ static int64_t time_sets(struct arm *arms, size_t arm_count, const char *sample_
 
 static bool open_arm(struct arm *arm, const char *arm_line)
 {
-    size_t i = 0;
-    while (!sc_is(arm_line, "kernel", kernels[i]->name))
-        if (++i == SC_COUNT(kernels))
-            sc_die("unknown kernel in: %s", arm_line);
-    arm->kernel = kernels[i];
+    arm->kernel = sc_find_kernel(arm_line);
     arm->state = sc_allocate(NULL, 1, arm->kernel->state_bytes);
-    return arm->kernel->setup(arm->state, arm_line);
+    if ((arm->audited = sc_has(arm_line, "own_switches")))
+        arm->own_switches = sc_number(arm_line, "own_switches");
+    if (sc_has(arm_line, "time_limit_s"))
+        arm->time_limit_s = (unsigned)sc_number(arm_line, "time_limit_s");
+    limit_time(arm, true);
+    bool ready = arm->kernel->setup(arm->state, arm_line);
+    limit_time(arm, false);
+    return ready;
 }
 
 static void close_arm(struct arm *arm)
 {
+    limit_time(arm, true);
     if (arm->kernel->cleanup)
         arm->kernel->cleanup(arm->state);
+    limit_time(arm, false);
     free(arm->state);
     sc_free_metrics(&arm->metrics);
 }
@@ -155,11 +182,12 @@ static void close_arm(struct arm *arm)
 static void print_arms(const struct arm *arms, size_t arm_count)
 {
     for (const struct arm *arm = arms; arm < arms + arm_count; arm++) {
-        printf("%s{\"iterations\":%" PRIu64 ",\"total_iterations\":%" PRIu64
-               ",\"checksum\":%" PRIu64 ",\"metrics\":",
-               arm == arms ? "" : ",", arm->iterations, arm->total_iterations, arm->checksum);
+        fprintf(sc_records,
+                "%s{\"iterations\":%" PRIu64 ",\"total_iterations\":%" PRIu64
+                ",\"checksum\":%" PRIu64 ",\"metrics\":",
+                arm == arms ? "" : ",", arm->iterations, arm->total_iterations, arm->checksum);
         sc_print_metrics(&arm->metrics);
-        putchar('}');
+        fputc('}', sc_records);
     }
 }
 
@@ -176,14 +204,15 @@ void sc_sample(const char *sample_line, char *const *arm_lines, size_t arm_count
         size_blocks(arms, arm_count, sample_line);
         int64_t start = sc_now_ns();
         int64_t waited = time_sets(arms, arm_count, sample_line);
-        printf("{\"record\":\"group\",\"group\":%" PRIu64 ",\"sampling_ns\":%" PRId64
-               ",\"waiting_ns\":%" PRId64 ",\"arms\":[",
-               group, sc_now_ns() - start - waited, waited);
+        fprintf(sc_records,
+                "{\"record\":\"group\",\"group\":%" PRIu64 ",\"sampling_ns\":%" PRId64
+                ",\"waiting_ns\":%" PRId64 ",\"arms\":[",
+                group, sc_now_ns() - start - waited, waited);
         print_arms(arms, arm_count);
-        puts("]}");
+        fputs("]}\n", sc_records);
     } else {
-        printf("{\"record\":\"refusal\",\"group\":%" PRIu64 ",\"reason\":\"%s\"}\n", group,
-               sc_refusal());
+        fprintf(sc_records, "{\"record\":\"refusal\",\"group\":%" PRIu64 ",\"reason\":\"%s\"}\n",
+                group, sc_refusal());
     }
     while (opened)
         close_arm(&arms[--opened]);

@@ -195,7 +195,7 @@ static void report(void *state, struct sc_metrics *metrics)
     if (sweep->slices.count)
         sc_record(metrics, "stalled_ns", sc_stalled_ns(&sweep->slices));
     if (sweep->time_parts && sweep->hot_pages)
-        sc_record(metrics, "hot_ns", (int64_t)((double)sweep->hot_ticks * sc_ns_per_tick() + 0.5));
+        sc_record(metrics, "hot_ns", sc_ticks_to_ns(sweep->hot_ticks));
 }
 
 static void cleanup(void *state)

@@ -7,17 +7,29 @@
 #define SYSCOST_H
 
 #define _GNU_SOURCE 1
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <sys/types.h>
 #include <time.h>
+
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
 
 #define SC_LINE_BYTES 64
 #define SC_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* round.c: run the plan on standard input, write records to standard output. */
 int sc_run_round(void);
+extern FILE *sc_records;
+
+/* process.c */
+bool sc_pin(size_t cpu);
+void sc_die_with(pid_t parent);
 
 /* identity.c: what only the compiled code can tell about itself and the CPU. */
 const char *sc_compiler(void);
@@ -60,11 +72,15 @@ struct sc_kernel {
     uint64_t (*run)(uint64_t iterations, void *state);
     /* Before each block, restores what the previous arm may have evicted. */
     void (*settle)(void *state);
+    /* For a loop that uses something up: renews it, untimed. A block is then one iteration. */
+    void (*renew)(void *state);
     /* After each block, records the kernel's own metrics for the latest `run`. */
     void (*report)(void *state, struct sc_metrics *metrics);
     void (*cleanup)(void *state);
 };
-extern const struct sc_kernel sc_call_kernel, sc_sweep_kernel, sc_reach_kernel;
+
+/* catalog.c */
+const struct sc_kernel *sc_find_kernel(const char *arm_line);
 
 /* sampler.c: time a group of arms in interleaved blocks, and print their records. */
 void sc_sample(const char *sample_line, char *const *arm_lines, size_t arm_count);
@@ -75,6 +91,11 @@ void sc_start_counters(void);
 void sc_stop_counters(void);
 void sc_record_counters(struct sc_metrics *metrics);
 void sc_report_counters(void);
+
+/* audit.c: the kernel's own count of a block's faults and switches. */
+void sc_start_audit(void);
+void sc_stop_audit(void);
+long sc_record_audit(struct sc_metrics *metrics, uint64_t own_switches);
 
 /* canary.c: two fixed loops that show the state of the core. */
 int64_t sc_time_canary(void);
@@ -100,6 +121,7 @@ void sc_declare_region(const char *line);
 struct sc_region *sc_open_region(const char *line, const char *key);
 void sc_report_regions(void);
 char *sc_map_guarded(size_t bytes, size_t alignment, int flags);
+void sc_unmap_guarded(char *start, size_t bytes);
 size_t sc_base_page_bytes(void);
 
 /* chains.c: link `nodes` lines, `spacing` bytes apart, into one random cycle of offsets. */
@@ -131,6 +153,31 @@ void sc_close_toggle(struct sc_toggle *toggle);
 /* tax.c: a seccomp filter that works for as many steps as a call's tag asks. */
 bool sc_install_tax(void);
 uint64_t sc_tax_tag(uint64_t steps);
+
+/* partner.c: a second thread or process, which takes one turn for each hand-over. */
+struct sc_partner {
+    /* Both run in the partner. `begin` may be NULL, and `turn` gives the reply. */
+    bool (*begin)(void *context, const char *arm_line);
+    uint32_t (*turn)(void *context);
+    void *context;
+    const char *arm_line;
+    int there[2], back[2];
+    pthread_t thread;
+    pid_t process;
+    bool started;
+};
+bool sc_open_pipes(struct sc_partner *partner);
+bool sc_start_partner(struct sc_partner *partner, const char *arm_line);
+uint32_t sc_hand_over(struct sc_partner *partner);
+void sc_send_word(int descriptor, uint32_t word);
+uint32_t sc_receive_word(int descriptor);
+void sc_close_partner(struct sc_partner *partner);
+
+/* ring.c: the process's one io_uring. A transfer is one syscall, and returns how many of its
+ * messages went whole. */
+#define SC_MAX_BATCH 1024
+bool sc_open_ring(void);
+size_t sc_ring_transfer(bool sending, int socket, char *messages, size_t count, size_t bytes);
 
 /* stalls.c: the times of a block's equal slices of work. */
 struct sc_slices {
@@ -167,6 +214,11 @@ static inline uint64_t sc_ticks(void)
 #else
     return (uint64_t)sc_now_ns();
 #endif
+}
+
+static inline int64_t sc_ticks_to_ns(uint64_t ticks)
+{
+    return (int64_t)((double)ticks * sc_ns_per_tick() + 0.5);
 }
 
 /* Volatile, so that the compiler can neither drop nor merge the read. */

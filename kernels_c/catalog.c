@@ -1,0 +1,20 @@
+/* The kernels, by name. */
+#include "syscost.h"
+
+extern const struct sc_kernel sc_batching_kernel, sc_call_kernel, sc_faults_kernel, sc_itlb_kernel,
+    sc_mixed_kernel, sc_own_kernel, sc_pollution_kernel, sc_reach_kernel, sc_sweep_kernel,
+    sc_switches_kernel;
+
+static const struct sc_kernel *const kernels[] = {
+    &sc_batching_kernel, &sc_call_kernel,     &sc_faults_kernel,    &sc_itlb_kernel,
+    &sc_mixed_kernel,    &sc_own_kernel,      &sc_pollution_kernel, &sc_reach_kernel,
+    &sc_sweep_kernel,    &sc_switches_kernel,
+};
+
+const struct sc_kernel *sc_find_kernel(const char *arm_line)
+{
+    for (size_t i = 0; i < SC_COUNT(kernels); i++)
+        if (sc_is(arm_line, "kernel", kernels[i]->name))
+            return kernels[i];
+    sc_die("unknown kernel in: %s", arm_line);
+}
