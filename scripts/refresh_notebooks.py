@@ -1,6 +1,7 @@
 """Redraws the committed notebooks and the README's chart from the reference study.
 
-With --measure, records that study on this machine first.
+Usage: refresh_notebooks.py [--measure] [NUMBER...]
+With --measure, records that study on this machine first. Numbers choose some of the notebooks.
 """
 
 import sys
@@ -21,7 +22,10 @@ from syscost.resources import REFERENCE_RUNS
 
 if "--measure" in sys.argv:
     measure_study(list(STUDY), quick=False, folder=REFERENCE_RUNS)
+numbers = [int(word) for word in sys.argv[1:] if word.isdigit()]
 for path in notebook_paths():
+    if numbers and int(path.name[:2]) not in numbers:
+        continue
     notebook = execute_notebook(path, "reference", path.parent)
     set_source(notebook, "live")
     write_atomically(path, notebook_bytes(notebook))

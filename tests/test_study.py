@@ -14,7 +14,7 @@ import pytest
 import syscost as sc
 from support import cli, cli_json, wait_until
 from syscost.charts.renderer import MIME_TYPE
-from syscost.publishing.execution import execute_notebook, notebook_paths
+from syscost.publishing.execution import execute_notebook, notebook_paths, reads_a_study
 
 
 def charts_in(notebook):
@@ -30,7 +30,9 @@ def study(tmp_path_factory):
 
 def test_a_study_leaves_runs_executed_notebooks_and_a_report(study):
     assert sc.Study(study["folder"])["calls"].host["kernel"] == os.uname().release
-    assert [Path(p).name for p in study["notebooks"]] == [p.name for p in notebook_paths()]
+    replayable = [path.name for path in notebook_paths() if reads_a_study(path)]
+    assert [Path(path).name for path in study["notebooks"]] == replayable
+    assert len(replayable) == len(notebook_paths()) - 1
     for path in study["notebooks"]:
         assert charts_in(nbformat.read(path, 4))
     for path in (*study["notebooks"], study["report"]):

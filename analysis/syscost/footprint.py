@@ -1,4 +1,4 @@
-"""What a sweep's loop touches between two calls."""
+"""What the timed loops do between two calls."""
 
 import math
 
@@ -7,6 +7,15 @@ from syscost.units import LINE_BYTES
 # In base pages. Eight entries share a page-table line, so at nine each hot page has its own
 # line, and an odd spacing spreads them over all the sets of a TLB.
 HOT_PAGE_SPACING = 9
+
+EVENT_KINDS = ("syscalls", "switches", "faults")
+# The smallest mixed loop that has one kind of event alone. Switches go there and back.
+PURE_LOOPS = {
+    kind: dict.fromkeys(EVENT_KINDS, 0) | {kind: 2 if kind == "switches" else 1}
+    for kind in EVENT_KINDS
+}
+# The pollution loop times its chase in stretches, which end after this many laps.
+STRETCH_ENDS = [2**power / 16 for power in range(7)]
 
 
 def bytes_between_calls(reads: int, wss: int, stride: int, pattern: str) -> int:

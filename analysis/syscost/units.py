@@ -10,7 +10,10 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 LINE_BYTES = 64
 CACHES = ("l1", "l2", "llc")
 # The settings whose values are bytes.
-SIZE_SETTINGS = ("wss", "stride", "bytes_between_calls", *CACHES)
+SIZE_SETTINGS = (
+    *("wss", "stride", "bytes_between_calls", "size", "footprint", "message_bytes"),
+    *CACHES,
+)
 
 _PREFIXES = "kmgt"
 _SIZE = re.compile(

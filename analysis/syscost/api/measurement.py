@@ -1,6 +1,7 @@
 """A run as users hold it."""
 
 import copy
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -10,14 +11,18 @@ import pandas as pd
 from syscost.api.results import Results
 from syscost.display.card import Card
 from syscost.display.cards import results_card
-from syscost.errors import SyscostError
+from syscost.errors import SyscostError, unknown_name
 from syscost.files import PathLike
+from syscost.model.derived.catalog import derive
+from syscost.model.derived.figure import Derived
 from syscost.model.tlb import Tlb, analyse_reach
 from syscost.readers.detect import read_run
 from syscost.readers.published import published_table
 from syscost.run import Run, save_run
+from syscost.stats.estimate import Estimate
 from syscost.stats.flush_checks import FlushCheck
 from syscost.stats.summary import Summary, summarise
+from syscost.units import SIZE_SETTINGS, parse_size
 
 
 class Measurement(Results):
@@ -77,6 +82,29 @@ class Measurement(Results):
             raise SyscostError(f"TLB levels come from a reach run, and this is {self.experiment}.")
         return analyse_reach(self._summary)
 
+    @functools.cached_property
+    def _derived(self) -> Derived:
+        return derive(self._summary)
+
+    def derived(self, name: str, /, **where: object) -> Estimate:
+        """A figure that takes many points, as in `run.derived("fixed_ns", method="mmsg")`.
+
+        It is unknown where the points were unavailable or too few; the run's display says why.
+        """
+        figures = self._derived.figures
+        where = {k: parse_size(v) if k in SIZE_SETTINGS else v for k, v in where.items()}
+        named = [figure for figure in figures if figure.name == name]
+        found = [figure for figure in named if where.items() <= figure.settings.items()]
+        if not found and any(point.unavailable for point in self._run.results.values()):
+            return Estimate()
+        if not figures:
+            raise SyscostError(f"A {self.experiment} run has no derived figures; use estimate.")
+        if not named:
+            raise unknown_name("figure", name, dict.fromkeys(figure.name for figure in figures))
+        if len(found) != 1:
+            raise SyscostError(f"{len(found)} figures match {where or 'no settings'}; one must.")
+        return found[0].estimate
+
     @property
     def flush_checks(self) -> dict[str, FlushCheck]:
         """For each page size, whether the flush flushed and whether its control did."""
@@ -91,11 +119,12 @@ class Measurement(Results):
             "complete": self.complete,
             "unavailable": [point.params | {"reason": point.unavailable} for point in unavailable],
             "flush_checks": [check.to_json() for check in self.flush_checks.values()],
+            "derived": [figure.to_json() for figure in self._derived.figures],
             **({"tlb": self.tlb.to_json()} if self.experiment == "reach" else {}),
         }
 
     def _card(self) -> Card:
-        findings = self.tlb.sentences() if self.experiment == "reach" else []
+        findings = self.tlb.sentences() if self.experiment == "reach" else self._derived.sentences
         return results_card("Run", self._summary, len(self._run.rounds), findings, self.warnings)
 
 

@@ -37,13 +37,19 @@ def series_labels(table: pd.DataFrame, settings: Sequence[str], x: str) -> "pd.S
 
 
 def curve_layers(
-    data: pd.DataFrame, x: str, y: str, y_axis: dict[str, Any], names: Sequence[str]
+    data: pd.DataFrame,
+    x: str,
+    y: str,
+    y_axis: dict[str, Any],
+    names: Sequence[str],
+    experiment: str,
 ) -> list[alt.Chart]:
     """Lines, intervals and points. `data` has `series`, `x`, `y`, `low` and `high`."""
-    across, up = QUANTITIES[x], QUANTITIES[y]
+    across, up = (style.quantity_of(name, experiment) for name in (x, y))
+    x_axis = style.linear_axis(across) if across.ratio == 1 else style.log_axis(across, data[x])
     picked = alt.selection_point(fields=["series"], bind="legend", name=f"picked_{y}")
     base = alt.Chart(style.rounded(data)).encode(
-        x=alt.X(f"{x}:Q", **style.log_axis(across, data[x])),
+        x=alt.X(f"{x}:Q", **x_axis),
         color=style.colours("series", names, legend=any(names)),
         opacity=alt.condition(picked, alt.value(1), alt.value(0.12)),
     )
@@ -72,7 +78,7 @@ def check_axis(name: str, table: pd.DataFrame, estimates_only: bool) -> None:
 
 def cache_guides(summary: Summary, x: "pd.Series[float]") -> dict[str, float]:
     """The caches whose sizes lie among the values of an axis of bytes."""
-    if x.name not in ("bytes_between_calls", "wss"):
+    if x.name not in ("bytes_between_calls", "wss", "footprint"):
         return {}
     shown = {
         name: size for name, size in cache_bytes(summary.host).items() if x.min() <= size <= x.max()
@@ -89,7 +95,9 @@ def curves_chart(
     zoom: bool = False,
     guides: dict[str, float] | None = None,
 ) -> style.Chart:
-    check_axis(x, table, estimates_only=False)
+    experiment = summary.experiment
+    if experiment != "own" or x not in summary.varied_settings or x == "treatment":
+        check_axis(x, table, estimates_only=False)
     check_axis(y, table, estimates_only=True)
     if x == y:
         raise SyscostError(f"Both axes would be {x}. The first argument is y, and the second x.")
@@ -116,16 +124,17 @@ def curves_chart(
                 )
             data = data[resolved]
         log = bool(resolved.any())
+    up = style.quantity_of(y, experiment)
     if log and not zoom:
-        y_axis = style.log_axis(QUANTITIES[y], data[y])
+        y_axis = style.log_axis(up, data[y])
         data = data.assign(bar_low=data["low"].clip(lower=data[y].min() / 2))
     else:
-        y_axis = style.linear_axis(QUANTITIES[y], _zoomed(data[y], y) if zoom else None)
+        y_axis = style.linear_axis(up, _zoomed(data[y], y) if zoom else None)
         data = data.assign(bar_low=data["low"])
         extra.append(style.zero_line())
 
-    chart = alt.layer(*curve_layers(data, x, y, y_axis, names), *extra)
-    title = f"{QUANTITIES[y].title.partition(' (')[0]}, by {style.in_a_sentence(x)}"
+    chart = alt.layer(*curve_layers(data, x, y, y_axis, names, experiment), *extra)
+    title = f"{up.title.partition(' (')[0]}, by {style.in_a_sentence(x, experiment)}"
     sized = chart.properties(width=style.WIDTH, height=style.HEIGHT)
     source = source_line(
         " and ".join(sorted(set(table["provenance"]))), summary.host, summary.credit

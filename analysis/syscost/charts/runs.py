@@ -1,19 +1,155 @@
 """Each experiment's default chart."""
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
 import altair as alt
+import numpy as np
 import pandas as pd
 
 from syscost.charts import style
-from syscost.charts.curves import curves_chart
+from syscost.charts.additivity import additivity_chart
+from syscost.charts.bars import bars_chart
+from syscost.charts.curves import curves_chart, series_labels
 from syscost.charts.style import QUANTITIES
-from syscost.display.words import CALL_NAMES, source_line
-from syscost.errors import SyscostError, unknown_name
+from syscost.display.words import CALL_NAMES, mixed_loop_label
+from syscost.errors import SyscostError
+from syscost.footprint import STRETCH_ENDS
+from syscost.model.derived.catalog import derive
 from syscost.model.tlb import analyse_reach
 from syscost.stats.quality import UNAVAILABLE
 from syscost.stats.summary import Summary
-from syscost.units import format_number
 
-_LOG_BY_DEFAULT = ("overhead", "throughput_loss", "ns", "cycles")
+_LOG_BY_DEFAULT = (
+    *("overhead", "throughput_loss", "ns", "cycles"),
+    *("syscalls_per_message", "resident_per_page", "recovery_ns"),
+)
+
+
+class _Asked(NamedTuple):
+    summary: Summary
+    table: pd.DataFrame
+    x: str | None
+    y: str | None
+    zoom: bool
+    log: bool | None
+
+    def height(self, usual: str) -> str:
+        """A comparison of two runs has overheads in place of the experiment's own quantities."""
+        return self.y or ("overhead" if self.summary.per_round.empty else usual)
+
+    def first_varied(self, names: Sequence[str]) -> str | None:
+        return next((name for name in names if self.table[name].nunique() > 1), None)
+
+    def curves(self, x: str, y: str, guides: dict[str, float] | None = None) -> style.Chart:
+        y = self.height(y)
+        log = y in _LOG_BY_DEFAULT if self.log is None else self.log
+        own_guides = guides if self.x in (None, x) else None
+        return curves_chart(self.summary, self.table, self.x or x, y, log, self.zoom, own_guides)
+
+    def bars(self, y: str, labels: "pd.Series[str] | None" = None, title: str = "") -> style.Chart:
+        if labels is None:
+            labels = series_labels(self.table, list(self.summary.rows[0].params), "")
+        return bars_chart(self.summary, self.table, self.height(y), labels, title)
+
+    def guide(self, figure: str, label: str) -> dict[str, float]:
+        found = (f.estimate.value for f in derive(self.summary).figures if f.name == figure)
+        return {f"{label}: {value:,.0f}": value for value in found if value is not None}
+
+
+def _syscall(asked: _Asked) -> style.Chart:
+    title = "What one call costs" if asked.height("ns") in ("ns", "cycles") else ""
+    return asked.bars("ns", asked.table["call"].map(CALL_NAMES), title)
+
+
+def _sweep(asked: _Asked) -> style.Chart:
+    x = asked.x or asked.first_varied(("reads", "hot_pages", "wss")) or "reads"
+    y = "overhead" if "overhead" in asked.table else "ns"
+    return asked._replace(x=None).curves("syscalls_per_s" if x == "reads" else x, y)
+
+
+def _reach(asked: _Asked) -> style.Chart:
+    levels = analyse_reach(asked.summary).levels if "translation_ns" in asked.table else []
+    guides = {f"TLB level {level.level}": float(level.entries) for level in levels}
+    return asked.curves("entries", "translation_ns", guides)
+
+
+def _faults(asked: _Asked) -> style.Chart:
+    x = asked.x or asked.first_varied(("batch", "size"))
+    return asked.curves(x, "ns") if x else asked.bars("ns")
+
+
+def _batching(asked: _Asked) -> style.Chart:
+    x = asked.x or asked.first_varied(("batch", "message_bytes"))
+    return asked.curves(x, "ns") if x else asked.bars("ns")
+
+
+def _switches(asked: _Asked) -> style.Chart:
+    return asked.curves(asked.x, "switch_ns") if asked.x else asked.bars("switch_ns")
+
+
+def _mixed(asked: _Asked) -> style.Chart:
+    errors = [figure for figure in derive(asked.summary).figures if figure.name == "error"]
+    if errors and not asked.y:
+        return additivity_chart(asked.summary, asked.table, errors)
+    others = [name for name in asked.summary.varied_settings if name in ("treatment", "hot_pages")]
+    loops = asked.table.apply(lambda row: mixed_loop_label(dict(row)), axis=1)
+    return asked.bars(
+        "ns", (loops + ", " + series_labels(asked.table, others, "")).str.rstrip(", ")
+    )
+
+
+def _stretches(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each timed stretch after the call, placed at the time that it ended."""
+    elapsed, parts = 0 * table["lap_ns"], []
+    for number, laps in enumerate(np.diff([0, *STRETCH_ENDS])):
+        own = {end: table[f"stretch{number}_slowdown{end}"] for end in ("", "_low", "_high")}
+        elapsed = elapsed + laps * table["lap_ns"] * (1 + own[""])
+        parts.append(
+            table.assign(after_ns=elapsed, **{f"stretch_slowdown{k}": v for k, v in own.items()})
+        )
+    return pd.concat(parts, ignore_index=True)
+
+
+def _pollution(asked: _Asked) -> style.Chart:
+    if asked.x == "after_ns" and asked.y in (None, "slowdown") and "lap_ns" in asked.table:
+        return asked._replace(table=_stretches(asked.table), y=None).curves(
+            "after_ns", "stretch_slowdown"
+        )
+    x = asked.x or asked.first_varied(("wss", "footprint"))
+    return asked.curves(x, "slowdown") if x else asked.bars("slowdown")
+
+
+def _invalidation(asked: _Asked) -> style.Chart:
+    return asked.curves("invalidated", "added_ns", asked.guide("ceiling_pages", "ceiling"))
+
+
+def _itlb(asked: _Asked) -> style.Chart:
+    return asked.curves("entries", "translation_ns", asked.guide("reach_entries", "reach"))
+
+
+def _own(asked: _Asked) -> style.Chart:
+    settings = [
+        name for name in asked.summary.rows[0].params if name not in ("treatment", "tax_ns")
+    ]
+    x = asked.x or asked.first_varied(settings)
+    y = "added_ns" if asked.table["treatment"].isin(["flush", "seccomp"]).any() else "ns"
+    return asked.curves(x, y) if x and asked.table[x].gt(0).all() else asked.bars(y)
+
+
+_CHARTS: dict[str, Callable[[_Asked], style.Chart]] = {
+    "syscall": _syscall,
+    "sweep": _sweep,
+    "reach": _reach,
+    "faults": _faults,
+    "batching": _batching,
+    "switches": _switches,
+    "mixed": _mixed,
+    "pollution": _pollution,
+    "invalidation": _invalidation,
+    "itlb": _itlb,
+    "own": _own,
+}
 
 
 def run_chart(
@@ -32,52 +168,4 @@ def run_chart(
         )
     if table.empty:
         raise SyscostError("No measured point matches, so there is nothing to chart.")
-    if summary.experiment == "syscall":
-        if "added_ns" in table:
-            raise SyscostError("A comparison of syscall runs has no chart; read its table.")
-        return _calls_chart(summary, table, y or "ns")
-    guides = None
-    if summary.experiment == "reach" and "translation_ns" not in table:
-        x = x or "entries"
-    elif summary.experiment == "reach":
-        x, y = x or "entries", y or "translation_ns"
-        levels = analyse_reach(summary).levels
-        guides = {
-            f"TLB level {level.level}": float(level.entries) for level in levels if x == "entries"
-        }
-    x = x or next((n for n in ("reads", "hot_pages", "wss") if table[n].nunique() > 1), "reads")
-    x = "syscalls_per_s" if x == "reads" else x
-    y = y or ("overhead" if "overhead" in table else "ns")
-    return curves_chart(
-        summary, table, x, y, y in _LOG_BY_DEFAULT if log is None else log, zoom, guides
-    )
-
-
-def _calls_chart(summary: Summary, table: pd.DataFrame, y: str) -> style.Chart:
-    if y not in ("ns", "cycles"):
-        raise unknown_name("axis", y, ("ns", "cycles"))
-    data = table[[y, f"{y}_low", f"{y}_high"]].assign(
-        call=table["call"].map(CALL_NAMES),
-        label=table[y].map(lambda value: f"{format_number(value)} {y}"),
-        end=table[[y, f"{y}_high"]].max(axis=1),
-    )
-    quantity = style.QUANTITIES[y]._replace(
-        title=style.QUANTITIES[y].title.replace("iteration", "call")
-    )
-    axis = style.linear_axis(quantity, (0, round(data["end"].max() * 1.18)))
-    tooltip = [
-        alt.Tooltip("call:N", title="Call"),
-        alt.Tooltip(f"{y}:Q", title=quantity.title, format=quantity.exact),
-        alt.Tooltip(f"{y}_low:Q", title="95% interval, from", format=quantity.exact),
-        alt.Tooltip(f"{y}_high:Q", title="to", format=quantity.exact),
-    ]
-    base = alt.Chart(style.rounded(data)).encode(
-        y=alt.Y("call:N", sort=None, title=None), tooltip=tooltip
-    )
-    chart = alt.layer(
-        base.mark_bar(color=style.PALETTE[0], height=18).encode(x=alt.X(f"{y}:Q", **axis)),
-        base.mark_rule(strokeWidth=2).encode(x=f"{y}_low:Q", x2=f"{y}_high:Q"),
-        base.mark_text(align="left", dx=6).encode(x="end:Q", text="label:N"),
-    ).properties(width=style.WIDTH - 80, height=30 * len(data))
-    source = source_line(summary.provenance, summary.host, summary.credit)
-    return style.finish(chart, "What one call costs", source, "Black lines are 95% intervals.")
+    return _CHARTS[summary.experiment](_Asked(summary, table, x, y, zoom, log))

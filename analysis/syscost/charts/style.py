@@ -14,7 +14,7 @@ WIDTH, HEIGHT = 560, 300
 # Okabe and Ito's palette, which stays distinct with any common colour blindness.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 GUIDE = "#666666"
-_SUBTITLE_CHARACTERS = 115
+_SUBTITLE_CHARACTERS, _SHORT_LABEL = 115, 28
 
 Chart = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChart | alt.HConcatChart
 
@@ -30,7 +30,7 @@ class Quantity(NamedTuple):
     # A d3 format for tooltips, and one for ticks.
     exact: str = ",.4~r"
     tick: str = ",~r"
-    # How far apart the ticks of a log axis lie.
+    # How far apart the ticks of a log axis lie; 1 for a quantity that is best seen on a linear one.
     ratio: int = 10
 
 
@@ -66,11 +66,57 @@ QUANTITIES = {
     "entries": Quantity("Base pages visited", ",", ",", 2),
     "bytes_between_calls": _size("Bytes read between calls"),
     "wss": _size("Working-set size"),
+    "size": _size("Size of the mapping"),
+    "footprint": _size("Kernel memory read by the call"),
+    "message_bytes": _size("Message size"),
+    "batch": Quantity("Batch size", ",", ",", 2),
+    "touch_every": Quantity("Pages for each one touched", ",", ",", 2),
+    "invalidated": Quantity("Pages in the changed range", ",", ",", 1),
+    "faults_per_page": Quantity("Faults counted per page touched"),
+    "syscalls_per_page": Quantity("Syscalls per page touched"),
+    "resident_per_page": Quantity("Pages of memory used per page touched"),
+    "syscalls_per_message": Quantity("Syscalls per message"),
+    "switch_ns": Quantity("Time per switch, without the pipe (ns)"),
+    "alone_ns": Quantity("The same calls and reads in one thread (ns)"),
+    "event_ns": Quantity("Time per event (ns)"),
+    "lap_ns": Quantity("Undisturbed time per lap (ns)"),
+    "direct_ns": Quantity("Time in the call (ns)"),
+    "indirect_ns": Quantity("Time added to the user code (ns)"),
+    "recovery_ns": Quantity("Time to recover (ns)"),
+    "slowdown": _fraction("Slowdown of the user code (first lap)"),
+    "stretch_slowdown": _fraction("Slowdown of the user code"),
+    "after_ns": Quantity("Time since the call returned (ns)"),
+    "invalidation_ns": Quantity("Time in the invalidation itself (ns)"),
+    "placebo_ns_per_page": Quantity("Added time per page by the placebo (ns)"),
+}
+# What an iteration is, where it is something more definite.
+_ITEMS = {
+    "syscall": "call",
+    "faults": "page touched",
+    "batching": "message",
+    "switches": "round trip",
+    "itlb": "jump",
+    "own": "step",
+}
+_OWN_TITLES = {
+    ("itlb", "entries"): "Base pages of code run",
+    ("itlb", "translation_ns"): "Translation time per jump (ns)",
+    ("itlb", "refill_ns_per_page"): "Time that a flush adds per page of code (ns)",
+    ("invalidation", "added_ns"): "Cost, with the refill (ns)",
+    ("mixed", "added_ns"): "Added time per iteration (ns)",
+    ("own", "added_ns"): "Added time per step (ns)",
 }
 
 
-def in_a_sentence(name: str) -> str:
-    title = QUANTITIES[name].title
+def quantity_of(name: str, experiment: str) -> Quantity:
+    """A quantity in the experiment's own words. A user's own setting keeps its name."""
+    quantity = QUANTITIES.get(name, Quantity(name, ",", ",", 4))
+    title = quantity.title.replace("per iteration", f"per {_ITEMS.get(experiment, 'iteration')}")
+    return quantity._replace(title=_OWN_TITLES.get((experiment, name), title))
+
+
+def in_a_sentence(name: str, experiment: str = "sweep") -> str:
+    title = quantity_of(name, experiment).title.partition(" (")[0]
     return title[0].lower() + title[1:]
 
 
@@ -101,8 +147,9 @@ def colours(field: str, names: Sequence[str], legend: bool = True) -> alt.Color:
     palette: dict[str, Any] = (
         {"range": PALETTE} if len(names) <= len(PALETTE) else {"scheme": "tableau20"}
     )
+    columns = 4 if max(map(len, names), default=0) <= _SHORT_LABEL else 2
     shown = (
-        alt.Legend(title=None, orient="top", columns=4, labelLimit=300, symbolOpacity=1)
+        alt.Legend(title=None, orient="top", columns=columns, labelLimit=300, symbolOpacity=1)
         if legend
         else None
     )

@@ -25,11 +25,20 @@ from syscost.stats.summary import Summary
 from syscost.units import format_number, format_size
 
 _INTERVALS = "Brackets hold 95% intervals."
+_COMPARED = ("added_ns", "overhead")
 # The estimates that a table shows, where the run has them. `.table` has the rest.
 _COLUMNS = {
     "syscall": ["ns", "cycles", "added_ns", "overhead"],
     "reach": ["ns", "translation_ns", "added_ns", "overhead"],
     "sweep": ["syscalls_per_s", "added_ns", "refill_ns", "overhead", "overhead_vs_base"],
+    "faults": ["ns", "faults_per_page", "syscalls_per_page", "resident_per_page", *_COMPARED],
+    "batching": ["ns", "syscalls_per_message", *_COMPARED],
+    "switches": ["ns", "alone_ns", "switch_ns", *_COMPARED],
+    "mixed": ["ns", "event_ns", "refill_ns", *_COMPARED],
+    "pollution": ["lap_ns", "direct_ns", "indirect_ns", "slowdown", "recovery_ns", *_COMPARED],
+    "invalidation": ["invalidation_ns", "refill_ns", *_COMPARED],
+    "itlb": ["ns", "translation_ns", "refill_ns_per_page", "placebo_ns_per_page", *_COMPARED],
+    "own": ["ns", "cycles", *_COMPARED],
 }
 
 
@@ -44,7 +53,7 @@ def _cell(name: str, estimate: Estimate) -> str:
         estimate = Estimate(estimate.value)
     if name == "syscalls_per_s":
         return format_number(estimate.value or 0)
-    return _percent(estimate) if name.startswith("overhead") else str(estimate)
+    return _percent(estimate) if name.startswith(("overhead", "slowdown")) else str(estimate)
 
 
 def _rows_table(rows: Sequence[Row], settings: Sequence[str], estimates: Sequence[str]) -> Table:
@@ -78,8 +87,8 @@ def results_card(
         *findings,
     ]
     estimates = _COLUMNS.get(summary.experiment, ["ns"])
-    if rows and "added_ns" not in rows[0].estimates:
-        estimates = list(dict.fromkeys(["ns", *estimates]))
+    if summary.experiment == "sweep" and rows and "added_ns" not in rows[0].estimates:
+        estimates = ["ns", *estimates]
     return Card(
         f"{kind}: {summary.experiment}", lines, [_rows_table(rows, varied, estimates)], warnings
     )
@@ -124,7 +133,14 @@ def model_card(model: AdditiveModel) -> Card:
     return Card(
         "Additive overhead model",
         [f"Fitted to {len(model.points)} points {source} {_INTERVALS}"],
-        [_terms_table(model.terms, with_units=True), _validation_table(model.validation)],
+        [
+            _terms_table(model.terms, with_units=True),
+            [
+                {"whole cost of a": event, "ns": str(cost.estimate), "note": cost.note}
+                for event, cost in model.costs.items()
+            ],
+            _validation_table(model.validation),
+        ],
         model.warnings,
     )
 

@@ -44,15 +44,32 @@ def setting_label(name: str, value: Any) -> str:
         return _PAGE_NAMES.get(value, str(value))
     if name == "treatment" and value == "none":
         return "none (A/A)"
+    if name == "call" and value == "none":
+        return "no call (A/A)"
+    if name == "cores":
+        return "one core" if value == 1 else "two cores"
+    if name == "touch_every":
+        return "every page" if value == 1 else f"one page in {value:,}"
     if name in ("pcid", *CACHES):
         return f"{name.upper()} {setting_value(name, value)}"
     if name in ("prefetch", "frames"):
         return f"{name}: {value}"
-    if isinstance(value, str) or name == "wss":
+    if isinstance(value, str) or name in ("wss", "size", "footprint", "message_bytes"):
         return setting_value(name, value)
     if name in ("hot_pages", "reads"):
         return f"{setting_value(name, value)} {name.replace('_', ' ')}"
     return f"{name} {setting_value(name, value)}"
+
+
+def mixed_loop_label(params: dict[str, Any]) -> str:
+    """Such as `8 syscalls + 2 thread switches + 1 fault`."""
+    partner = "thread" if params["between"] == "threads" else "process"
+    parts = {
+        "syscalls": counted(params["syscalls"], "syscall"),
+        "switches": f"{params['switches']:,} {partner} switches",
+        "faults": counted(params["faults"], "fault"),
+    }
+    return " + ".join(words for kind, words in parts.items() if params[kind])
 
 
 def source_line(

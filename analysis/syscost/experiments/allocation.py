@@ -16,6 +16,8 @@ from syscost.experiments.wire import Records, set_count
 _MAX_VISITS = 6
 _MIN_SETS_PER_VISIT = 8
 _MIN_SETS = 3
+# A set this long averages over its own interruptions, and needs no median.
+_LONG_SET_NS = 50e6
 _QUIET_QUANTILE, _QUIET_MARGIN = 0.05, 1.2
 # Past these, more sets make the file larger and the interval no narrower: rounds differ more.
 _BLOCKS_PER_ROUND = 2000
@@ -95,6 +97,7 @@ def plan_visits(
         # Finding out afresh that one iteration fills a block would cost as much as a set.
         iterations = 1 if costs[number].iterations == 1 else None
         most = math.ceil(wanted_sets[number] / count)
-        visits += [Visit(number, _MIN_SETS, most, budget_ns, iterations)] * count
+        fewest = 1 if costs[number].set_ns > _LONG_SET_NS else _MIN_SETS
+        visits += [Visit(number, fewest, most, budget_ns, iterations)] * count
     random.Random(seed).shuffle(visits)
     return in_running_order(visits, groups)

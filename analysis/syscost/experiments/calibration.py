@@ -1,4 +1,4 @@
-"""Measures what a sweep must know before it can be planned."""
+"""Measures what an experiment must know before it can be planned."""
 
 import numpy as np
 
@@ -19,12 +19,17 @@ _QUIET_QUANTILE = 0.2
 _SUSPECT_CONTROL = 0.1
 
 
-def calibrate_sweep(grid: list[Params], host: Host, cpu: int) -> list[Params]:
+def calibrate_tax(grid: list[Params], host: Host, cpu: int) -> list[Params]:
     grid = [dict(params) for params in grid]
-    if by_rate := [params for params in grid if params["rate"]]:
-        _choose_reads(by_rate, host, cpu)
     if taxed := [params for params in grid if params["treatment"] == "seccomp"]:
         _choose_tax_steps(taxed, host, cpu)
+    return grid
+
+
+def calibrate_sweep(grid: list[Params], host: Host, cpu: int) -> list[Params]:
+    grid = calibrate_tax(grid, host, cpu)
+    if by_rate := [params for params in grid if params["rate"]]:
+        _choose_reads(by_rate, host, cpu)
     if flushed := [params for params in grid if params["treatment"] == "flush"]:
         suspect = _control_is_suspect(host, cpu)
         for params in flushed:

@@ -27,3 +27,5 @@ class Experiment:
     calibrate: Callable[[list[Params], Host, int], list[Params]] = lambda grid, _host, _cpu: grid
     checks: Callable[[list[Params], Host], list[Check]] = lambda _grid, _host: []
     provenance: Callable[[Params], str] = lambda _params: "measured"
+    # The default budget.
+    seconds_per_round: float = 1.5

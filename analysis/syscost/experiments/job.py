@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 import pandas as pd
 
 from syscost.errors import SyscostError
-from syscost.experiments import pages
 from syscost.experiments.allocation import (
     Cost,
     costs_of,
@@ -19,15 +18,13 @@ from syscost.experiments.allocation import (
     quiet_canary_cycles,
 )
 from syscost.experiments.events import counter_status
-from syscost.experiments.plan import Group, Visit, Waiting, regions_of
+from syscost.experiments.plan import Group, Visit, Waiting
+from syscost.experiments.remedies import explain_refusal
 from syscost.experiments.request import DEFAULT_BUDGET_S, DEFAULT_ROUNDS, Request, declare
 from syscost.experiments.wire import Records, tabulate
-from syscost.experiments.worker import run_worker
 from syscost.host.facts import differences
 from syscost.host.limits import stolen_seconds, throttled_periods
 from syscost.run import BLOCK_COLUMNS, Run
-
-_SECCOMP_REMEDY = "Run outside the sandbox that forbids it, or use treatment=flush."
 
 
 class Job:
@@ -64,7 +61,7 @@ class Job:
         run = self.run or self._plan()
         trial = in_running_order([Visit(i, 1, 1) for i in range(len(self.groups))], self.groups)
         started = time.monotonic()
-        records = run_worker(self.groups, trial, self.request.cpu, 0, events=self._events)
+        records = self.request.worker(self.groups, trial, self.request.cpu, 0, events=self._events)
         self.overhead_s = time.monotonic() - started - _sampling_s(records)
 
         self._quiet_cycles = quiet_canary_cycles(records)
@@ -100,7 +97,9 @@ class Job:
 
         started = time.monotonic()
         throttled, stolen = throttled_periods(), stolen_seconds(request.cpu)
-        records = run_worker(self.groups, visits, request.cpu, seed, tick, waiting, self._events)
+        records = request.worker(
+            self.groups, visits, request.cpu, seed, tick, waiting, self._events
+        )
         log = {
             "started_s": round(started - self._began, 3),
             "seconds": round(time.monotonic() - started, 3),
@@ -138,6 +137,7 @@ class Job:
             "settings": request.settings,
             "seed": random.SystemRandom().randrange(1 << 32),
             "groups": [asdict(group) for group in self.groups],
+            **request.recorded,
         }
         return Run(
             experiment=request.experiment.name,
@@ -149,15 +149,7 @@ class Job:
         )
 
     def _explain(self, group: int, reason: str) -> str:
-        """The worker's reason for refusing a group, with the remedy."""
-        sentence = f"{reason[0].upper()}{reason[1:]}."
-        if "seccomp" in reason:
-            return f"{sentence} {_SECCOMP_REMEDY}"
-        if "pages" not in reason:
-            return sentence
-        kinds = {region.pages for region in regions_of([self.groups[group]])}
-        kind = next(iter(kinds - {"base"}), "base")
-        return f"{sentence} {pages.remedy(kind, regions_of(self.groups), self.request.host)}"
+        return explain_refusal(reason, self.groups[group], self.groups, self.request.host)
 
 
 def _sampling_s(records: Records) -> float:

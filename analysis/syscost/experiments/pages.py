@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from syscost.errors import SyscostError
-from syscost.experiments.plan import Region
+from syscost.experiments.plan import Group, Region, regions_of
 from syscost.host.description import Host
 from syscost.host.facts import page_bytes
 from syscost.host.limits import memory_headroom
@@ -25,9 +25,22 @@ def region(purpose: str, pages: str, size: int, host: Host) -> Region:
     return Region(f"{purpose}-{pages}", pages, page, -(-size // page) * page)
 
 
-def check_memory(regions: Sequence[Region]) -> None:
+def own_memory(groups: Sequence[Group]) -> list[Region]:
+    """The most that any arm maps for itself, and gives back, on each size of page."""
+    mapping = (arm.args for group in groups for arm in group.arms if "own_bytes" in arm.args)
+    found = [
+        Region("own", str(a["pages"]), int(a["page_bytes"]), int(a["own_bytes"])) for a in mapping
+    ]
+    return list({r.pages: r for r in sorted(found, key=lambda region: region.bytes)}.values())
+
+
+def check_memory(groups: Sequence[Group]) -> None:
     """A round keeps all its regions mapped. Hugetlb pages come from a pool of their own."""
-    mapped = sum(region.bytes for region in regions if region.pages != "hugetlb")
+    kept, passing = (
+        [region.bytes for region in regions if region.pages != "hugetlb"]
+        for regions in (regions_of(groups), own_memory(groups))
+    )
+    mapped = sum(kept) + max(passing, default=0)
     needed, headroom = mapped * _OVERHEAD + _FIXED_BYTES, memory_headroom()
     if headroom and needed > headroom.bytes:
         raise SyscostError(

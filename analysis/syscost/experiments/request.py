@@ -1,7 +1,7 @@
 """Checks a user's request, and turns it into points and groups."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from syscost.errors import SyscostError
@@ -9,7 +9,9 @@ from syscost.experiments.catalog import find_experiment
 from syscost.experiments.declaration import Experiment, Unavailable
 from syscost.experiments.events import choose_events
 from syscost.experiments.pages import check_memory
-from syscost.experiments.plan import Event, Group, regions_of
+from syscost.experiments.plan import Event, Group
+from syscost.experiments.wire import Records
+from syscost.experiments.worker import run_worker
 from syscost.extension import require_extension
 from syscost.host.description import SOFTWARE_EMULATOR, Host, describe_host
 from syscost.host.limits import choose_cpu
@@ -32,10 +34,14 @@ class Request:
     host: Host
     # None where counters are switched off.
     events: list[Event] | None
+    # Runs one round, given the arguments of `run_worker`.
+    worker: Callable[..., Records] = run_worker
+    # What else the run's plan should keep.
+    recorded: Mapping[str, object] = field(default_factory=dict)
 
 
 def make_request(
-    name: str,
+    name: str | Experiment,
     settings: Mapping[str, object],
     budget: float | None = None,
     rounds: int = DEFAULT_ROUNDS,
@@ -43,12 +49,12 @@ def make_request(
     counters: bool = True,
 ) -> Request:
     """Refuses bad input, and a grid beyond the memory, without running anything."""
-    experiment = find_experiment(name)
+    experiment = name if isinstance(name, Experiment) else find_experiment(name)
     parsed = parse_settings(experiment.parameters, settings)
     grid = experiment.grid(experiment.parameters, parsed)
     rounds = parse_named("rounds", between(parse_count, 1, 200), rounds)
     if budget is None:
-        budget = DEFAULT_BUDGET_S * rounds / DEFAULT_ROUNDS
+        budget = experiment.seconds_per_round * rounds
     budget_s = parse_named("budget", between(parse_number, 0, 3600), budget)
     if not budget_s:
         raise SyscostError("Bad budget: it must be more than 0 seconds.")
@@ -58,7 +64,7 @@ def make_request(
     host = describe_host(cpu)
     events = choose_events(host) if counters else None
     request = Request(experiment, parsed, grid, budget_s, rounds, cpu, host, events)
-    check_memory(regions_of(declare(request, grid)[1]))
+    check_memory(declare(request, grid)[1])
     return request
 
 
@@ -72,7 +78,7 @@ def declare(request: Request, grid: list[Params]) -> tuple[list[Point], list[Gro
     def add(params: Params, role: str, own: list[Group], unavailable: str | None = None) -> None:
         emulator = host["hypervisor"] == SOFTWARE_EMULATOR
         provenance = "simulated" if emulator else experiment.provenance(params)
-        shown = {name: params[name] for name in names if name in params}
+        shown = {name: params[name] for name in names} if role == "result" else params
         groups.extend(replace(group, point=len(points)) for group in own)
         points.append(Point(shown, provenance, role, unavailable))
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from syscost.errors import unknown_name
 from syscost.experiments.request import DEFAULT_ROUNDS, Request, make_request
+from syscost.units import KIB
 
 _QUICK_ROUNDS = 7
 _QUICK_BUDGET_SHARE = 0.2
@@ -61,6 +62,18 @@ STUDY = {
         9,
         {"treatment": "seccomp", "wss": "256KiB", "reads": [0, *_powers(64, 16384, 4)]},
     ),
+    "faults": Planned("faults", 10, {}, {"size": "2MiB", "batch": [1, 16, 32, 512]}),
+    "batching": Planned("batching", 4, {}, {"batch": [1, 4, 64]}),
+    "switches": Planned("switches", 5, {"wss": [0, "32KiB", "128KiB"]}, {"wss": [0, "32KiB"]}),
+    "mixed": Planned("mixed", 7, {}, {"syscalls": [0, 4], "faults": [0, 1]}),
+    "pollution": Planned(
+        "pollution",
+        7,
+        {"wss": _powers(8 * KIB, 512 * KIB)},
+        {"wss": _powers(8 * KIB, 128 * KIB, 4), "footprint": [0, "128KiB", "512KiB"]},
+    ),
+    "itlb": Planned("itlb", 6, {}, {"entries": _powers(8, 2048)}),
+    "invalidation": Planned("invalidation", 4, {}, {"hot_pages": 64}),
 }
 
 

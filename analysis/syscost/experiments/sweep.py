@@ -7,8 +7,9 @@ from syscost.errors import SyscostError
 from syscost.experiments.calibration import MAX_READS, calibrate_sweep
 from syscost.experiments.declaration import Experiment
 from syscost.experiments.pages import pages_parameter
-from syscost.experiments.sweep_arms import TREATMENTS, sweep_checks, sweep_groups
+from syscost.experiments.sweep_arms import sweep_checks, sweep_groups
 from syscost.experiments.syscall import USER_MODE_CALLS, call_parameter
+from syscost.experiments.treatments import TAX_PARAMETER, treatment_parameter, treatment_provenance
 from syscost.parameters import Parameter, between, make_grid, one_of
 from syscost.run import Params
 from syscost.units import GIB, MIB, format_size, parse_count, parse_number, parse_size
@@ -19,8 +20,8 @@ _WORD_BYTES = 8
 _MAX_CHASE_NODES = (1 << 32) - 1
 
 _PARAMETERS = [
-    Parameter("treatment", one_of(*TREATMENTS), ["flush"], ", ".join(TREATMENTS)),
-    Parameter("tax_ns", between(parse_count, 10, 100_000), [500], "the seccomp filter's work"),
+    treatment_parameter("flush"),
+    TAX_PARAMETER,
     call_parameter("close"),
     pages_parameter("base"),
     Parameter("wss", parse_size, [100 * MIB], "working-set size"),
@@ -75,5 +76,6 @@ SWEEP = Experiment(
     grid=_grid,
     calibrate=calibrate_sweep,
     checks=sweep_checks,
-    provenance=lambda params: "measured" if params["treatment"] == "none" else "emulated",
+    provenance=treatment_provenance,
+    seconds_per_round=2,
 )

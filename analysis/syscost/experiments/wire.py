@@ -51,7 +51,7 @@ def decode_records(text: bytes) -> Records:
         record = json.loads(line)
         by_kind[record.pop("record")].append(record)
     if not by_kind["end"]:
-        raise ValueError("the records stop before the end of the round")
+        raise ValueError("it exited before the end of the round")
     refusals = {record["group"]: record["reason"] for record in by_kind["refusal"]}
     return Records(by_kind["group"], refusals, by_kind["region"], by_kind["counters"])
 
@@ -70,9 +70,9 @@ def tabulate(records: Records, groups: Sequence[Group], round_number: int) -> pd
         sets_so_far[group.point] += count
         for arm, record in zip(group.arms, visit["arms"], strict=True):
             labels = {"point": group.point, "round": round_number, "set": sets, "arm": arm.name}
-            pieces.append(
-                (count, labels | {"iterations": record["iterations"]} | record["metrics"])
-            )
+            # Where an iteration handles many pages or messages, figures are for one of them.
+            iterations = record["iterations"] * int(arm.args.get("items", 1))
+            pieces.append((count, labels | {"iterations": iterations} | record["metrics"]))
 
     types = dict.fromkeys(("point", "round", "set", "iterations"), "int32") | {"arm": "object"}
     columns = {}

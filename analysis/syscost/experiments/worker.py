@@ -4,6 +4,7 @@ That keeps Jupyter's threads out of the flushes, contains crashes and seccomp fi
 lets an interrupt end the timing at once.
 """
 
+import contextlib
 import importlib
 import os
 import signal
@@ -55,6 +56,7 @@ def run_worker(
     tick: Callable[[], None] = lambda: None,
     waiting: Waiting | None = None,
     events: Sequence[Event] = (),
+    own_kernel: Path | None = None,
 ) -> Records:
     command = worker_command()
     process = {
@@ -63,17 +65,23 @@ def run_worker(
         "parent": os.getpid(),
         **(vars(waiting) if waiting else {}),
     }
+    environment = os.environ | {"SYSCOST_OWN_KERNEL": str(own_kernel)} if own_kernel else None
     with _memory_file("plan") as plan, _memory_file("records") as records:
         plan.write(encode_plan(groups, visits, events, **process).encode())
         plan.seek(0)
         # In its own process group, so that Ctrl-C reaches only this process, which cleans up.
         with subprocess.Popen(
-            command, stdin=plan, stdout=records, stderr=subprocess.PIPE, process_group=0
+            command,
+            stdin=plan,
+            stdout=records,
+            stderr=subprocess.PIPE,
+            process_group=0,
+            env=environment,
         ) as worker:
             try:
                 complaint = _wait(worker, tick)
             finally:
-                worker.kill()
+                _end_group(worker)
                 worker.wait()
         if worker.returncode:
             raise WorkerError(_describe_failure(worker.returncode, complaint))
@@ -81,7 +89,13 @@ def run_worker(
         try:
             return decode_records(records.read())
         except ValueError as error:
-            raise WorkerError(f"The worker's records are unreadable: {error}.") from None
+            raise WorkerError(f"The worker's records are incomplete: {error}.") from None
+
+
+def _end_group(worker: "subprocess.Popen[bytes]") -> None:
+    """Ends the worker, and any process that a user's own code started."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(worker.pid, signal.SIGKILL)
 
 
 def _wait(worker: "subprocess.Popen[bytes]", tick: Callable[[], None]) -> str:
@@ -89,6 +103,8 @@ def _wait(worker: "subprocess.Popen[bytes]", tick: Callable[[], None]) -> str:
         try:
             return worker.communicate(timeout=_TICK_S)[1].decode(errors="replace").strip()
         except subprocess.TimeoutExpired:
+            if worker.poll() is not None:
+                _end_group(worker)
             tick()
 
 
@@ -97,6 +113,8 @@ def _describe_failure(status: int, complaint: str) -> str:
         return f"The worker failed: {complaint or f'exit status {status}'}."
     hints = {
         -signal.SIGKILL: " The kernel does that when memory runs out.",
+        -signal.SIGALRM: " The code ran past its time limit; does it loop for ever?",
+        -signal.SIGSEGV: " The code used memory that is not its own.",
         -signal.SIGSYS: " A sandbox forbids one of its syscalls.",
     }
     name = signal.strsignal(-status)

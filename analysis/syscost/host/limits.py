@@ -29,6 +29,17 @@ def choose_cpu(wanted: int | None = None) -> int:
     return allowed[-1] if wanted is None else wanted
 
 
+def second_core(cpu: int, root: Path = ROOT) -> int | None:
+    """The nearest allowed CPU that is not a hyperthread of `cpu`'s own core."""
+
+    def core(number: int) -> object:
+        topology = root / f"sys/devices/system/cpu/cpu{number}/topology"
+        return read_text(topology / "thread_siblings_list") or number
+
+    others = [other for other in os.sched_getaffinity(0) if core(other) != core(cpu)]
+    return min(others, key=lambda other: (abs(other - cpu), other), default=None)
+
+
 def _cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
     """This process's cgroup and its visible ancestors, under version 1 and version 2."""
     paths = {}

@@ -1,4 +1,4 @@
-"""Fits the additive model to sweeps, and says what the data could not identify."""
+"""Fits the additive model to runs, and says what the data could not identify."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,8 @@ import pandas as pd
 
 from syscost.host.facts import base_page_bytes, page_bytes
 from syscost.model.additive import AdditiveModel, Term
-from syscost.model.observations import Observations, observe, usable_points
+from syscost.model.events import event_costs, event_terms
+from syscost.model.observations import Observations, observe, sort_runs, usable_points
 from syscost.model.shapes import TYPICAL_REACH, learn_shape, plausible_reaches
 from syscost.model.solver import added_by_term
 from syscost.model.terms import Floats, Shape, columns, kind_of
@@ -26,13 +27,15 @@ _ABSENT = {
     "background": "medians of short blocks leave out interrupts; it takes two boots",
     "per_walk": "no sweep flushed hot pages on base pages, or varied their number",
 }
+_LIKE_DIRECT = "taken as equal to direct; mixed runs of two boots would measure it"
 _KEPT_COLUMNS = [
     *("treatment", "pages", "wss", "pattern", "hot_pages", "reads", "bytes_between_calls"),
     *("syscalls_per_s", "overhead", "overhead_low", "overhead_high"),
 ]
 
 
-def fit_model(summaries: Sequence[Summary]) -> AdditiveModel:
+def fit_model(runs: Sequence[Summary]) -> AdditiveModel:
+    summaries, mixed = sort_runs(runs)
     table = usable_points(summaries)
     host = summaries[0].host
     data = observe(table, host)
@@ -42,9 +45,9 @@ def fit_model(summaries: Sequence[Summary]) -> AdditiveModel:
     estimates = coefficient_estimates(data, per_unit, table, summaries)
     held_out = held_out_added_ns(data, start)
     validation = validate(data, held_out)
-    terms = _terms(estimates, per_unit, shape) | _reach(data, shape, estimates)
+    terms = _terms(estimates, per_unit, shape) | event_terms(mixed) | _reach(data, shape, estimates)
     parts = added_by_term({name: e.value or 0.0 for name, e in estimates.items()}, per_unit)
-    inherited = dict.fromkeys(warning for summary in summaries for warning in summary.warnings)
+    inherited = dict.fromkeys(warning for summary in runs for warning in summary.warnings)
     return AdditiveModel(
         terms=terms,
         shape=shape,
@@ -54,6 +57,7 @@ def fit_model(summaries: Sequence[Summary]) -> AdditiveModel:
         provenance=" and ".join(sorted(set(table["provenance"]))),
         credit=summaries[0].credit,
         warnings=[*_doubts(terms, validation), *inherited],
+        costs=event_costs(mixed),
     )
 
 
@@ -84,7 +88,7 @@ def _terms(
     direct = terms["direct"]
     for name in ("per_switch", "per_fault"):
         status = "assumed" if direct.status == "fitted" else "unknown"
-        terms[name] = Term(direct.estimate, kind_of(name).unit, status, "taken as equal to direct")
+        terms[name] = Term(direct.estimate, kind_of(name).unit, status, _LIKE_DIRECT)
     return terms
 
 

@@ -49,16 +49,26 @@ class Observations:
         )
 
 
-def usable_points(summaries: Sequence[Summary]) -> pd.DataFrame:
-    """The treated points of all the sweeps, with the number of the `run` that each came from."""
+def sort_runs(summaries: Sequence[Summary]) -> tuple[list[Summary], list[Summary]]:
+    """The sweeps and the mixed runs, which must all be of one machine."""
     for summary in summaries:
-        if summary.experiment != "sweep":
-            raise SyscostError(f"Only sweeps can be fitted, and one run is {summary.experiment}.")
+        if summary.experiment not in ("sweep", "mixed"):
+            raise SyscostError(
+                f"Only sweeps and mixed runs can be fitted, and one run is {summary.experiment}."
+            )
         if changed := differences(summaries[0].host, summary.host):
             raise SyscostError(
                 f"The runs come from different machines or boots ({', '.join(changed)} differ). "
                 "Fit each alone, or give the untreated one as the baseline."
             )
+    sweeps, mixed = ([s for s in summaries if s.experiment == e] for e in ("sweep", "mixed"))
+    if not sweeps:
+        raise SyscostError("A mixed run only adds to a model. Give a sweep with it.")
+    return sweeps, mixed
+
+
+def usable_points(summaries: Sequence[Summary]) -> pd.DataFrame:
+    """The treated points of all the sweeps, with the number of the `run` that each came from."""
     tables = [s.table.reset_index().assign(run=i) for i, s in enumerate(summaries) if s.rows]
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
     if "added_ns" not in table:

@@ -1,7 +1,10 @@
 """Executes a notebook against one source of runs."""
 
+import os
 import re
 import tempfile
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nbformat
@@ -16,10 +19,18 @@ from syscost.resources import NOTEBOOKS
 
 _SETTING = re.compile(r'^SOURCE = "[^"]*"', re.MULTILINE)
 _CELL_TIMEOUT_S = 600
+# Each takes about half a GiB.
+_MOST_KERNELS = 3
 
 
 def notebook_paths() -> list[Path]:
     return sorted(NOTEBOOKS.glob("*.ipynb"))
+
+
+def reads_a_study(path: Path) -> bool:
+    """The other notebooks measure in their own cells, and so cannot be replayed."""
+    cells = nbformat.read(path, as_version=4).cells
+    return any(cell.cell_type == "code" and _SETTING.search(cell.source) for cell in cells)
 
 
 def set_source(notebook: NotebookNode, source: str) -> None:
@@ -53,6 +64,22 @@ def execute_notebook(path: Path, source: str, folder: Path) -> NotebookNode:
             ) from None
     notebook.metadata["language_info"] = {"name": "python"}
     return notebook
+
+
+def execute_notebooks(
+    paths: Sequence[Path], source: str, folder: Path, say: Callable[[str], None]
+) -> list[NotebookNode]:
+    """Several at a time, so none of them may measure."""
+
+    def execute(path: Path) -> NotebookNode:
+        say(f"Executing {path.name}")
+        return execute_notebook(path, source, folder)
+
+    pool = ThreadPoolExecutor(min(_MOST_KERNELS, len(os.sched_getaffinity(0))))
+    try:
+        return list(pool.map(execute, paths))
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def notebook_bytes(notebook: NotebookNode) -> bytes:

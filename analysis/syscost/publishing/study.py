@@ -1,4 +1,4 @@
-"""`syscost study`: measures once, executes every notebook on those runs, and writes the report."""
+"""`syscost study`: measures once, executes the notebooks on those runs, and writes the report."""
 
 import time
 from collections.abc import Callable
@@ -10,14 +10,19 @@ from syscost.errors import SyscostError
 from syscost.experiments.study_plan import STUDY
 from syscost.files import check_writable, write_atomically
 from syscost.host.facts import host_line
-from syscost.publishing.execution import execute_notebook, notebook_bytes, notebook_paths
+from syscost.publishing.execution import (
+    execute_notebooks,
+    notebook_bytes,
+    notebook_paths,
+    reads_a_study,
+)
 from syscost.publishing.report import render_report
 
 
-def _check_folder(out: Path) -> None:
+def _check_folder(out: Path, paths: list[Path]) -> None:
     """A study replaces an earlier study's files, and nobody else's."""
     ours = any((out / "runs").glob("*.parquet*"))
-    names = ["index.html", *(f"notebooks/{path.name}" for path in notebook_paths())]
+    names = ["index.html", *(f"notebooks/{path.name}" for path in paths)]
     if not ours and (taken := [name for name in names if (out / name).exists()]):
         raise SyscostError(
             f"{out} is not a study, and its {taken[0]} would be overwritten. Choose another --out."
@@ -29,7 +34,8 @@ def _check_folder(out: Path) -> None:
 def conduct_study(
     out: Path, quick: bool, resume: bool, say: Callable[[str], None]
 ) -> dict[str, Any]:
-    _check_folder(out)
+    paths = list(filter(reads_a_study, notebook_paths()))
+    _check_folder(out, paths)
     say(f"Measuring {len(STUDY)} runs. Leave the machine quiet.")
     started = time.monotonic()
     try:
@@ -39,13 +45,9 @@ def conduct_study(
         raise
     measuring_s = time.monotonic() - started
 
-    executed = {}
-    for path in notebook_paths():
-        say(f"Executing {path.name}")
-        # Relative, so that the folder can be moved or published.
-        executed[out / "notebooks" / path.name] = execute_notebook(
-            path, "../runs", out / "notebooks"
-        )
+    # The source is relative, so that the folder can be moved or published.
+    notebooks = execute_notebooks(paths, "../runs", out / "notebooks", say)
+    executed = {out / "notebooks" / p.name: n for p, n in zip(paths, notebooks, strict=True)}
     # Only now, so that a failed notebook leaves an earlier report and its notebooks whole.
     for path, notebook in executed.items():
         write_atomically(path, notebook_bytes(notebook))

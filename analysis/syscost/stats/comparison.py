@@ -47,6 +47,12 @@ def _compare_rows(number: int, experiment: str, before: Row, after: Row, label: 
         "added_ns": unpaired_difference(ns, base),
         "overhead": unpaired_difference(ns.map(math.log), base.map(math.log)).map(math.expm1),
     }
+    if "event_ns" in before.estimates:
+        events = (row.estimates["event_ns"] for row in (after, before))
+        estimates |= {
+            "event_ns": before.estimates["event_ns"],
+            "added_event_ns": unpaired_difference(*events),
+        }
     for name in COUNTER_QUANTITIES & set(before.estimates) & set(after.estimates):
         if not name.startswith(("treated_", "added_")):
             estimates |= {name: before.estimates[name], f"treated_{name}": after.estimates[name]}

@@ -18,6 +18,7 @@ _NOTABLE_SHARE = 0.1
 _WIDE_INTERVAL, _WIDE_SHARE = 0.25, 0.25
 _CLOSE_ROUNDS_S = 0.8
 _MISSED_TARGET = 0.3
+_MISCOUNTED = 0.02
 _SLOW_CLOCKS = ("hpet", "acpi_pm", "jiffies")
 
 
@@ -27,6 +28,7 @@ def warnings_for(run: Run, rows: Sequence[Row], checks: dict[str, FlushCheck]) -
         *_too_few_rounds(run, rows),
         *_flush(checks, run),
         *_pages(run),
+        *_fault_counts(run),
         *_noise(run, rows),
         *_missed_targets(rows),
         *_host(run),
@@ -35,7 +37,7 @@ def warnings_for(run: Run, rows: Sequence[Row], checks: dict[str, FlushCheck]) -
 
 def _what_they_share(points: list[Point], others: list[Point]) -> str:
     """The one setting, if there is one, that sets `points` apart."""
-    for name in ("pages", "call", "treatment", "wss") if others else ():
+    for name in ("pages", "call", "method", "cores", "treatment", "wss") if others else ():
         values = {point.params.get(name) for point in points}
         if len(values) == 1 and not any(other.params.get(name) in values for other in others):
             value = values.pop()
@@ -87,7 +89,9 @@ def _flush(checks: dict[str, FlushCheck], run: Run) -> Iterator[str]:
         if not check.control_flushes:
             continue
         own = {
-            i: p.params["treatment"] for i, p in run.results.items() if p.params["pages"] == pages
+            number: point.params.get("treatment")
+            for number, point in run.results.items()
+            if point.params.get("pages", "base") == pages
         }
         flushed = {i for i, treatment in own.items() if treatment == "flush"} & set(
             run.samples["point"]
@@ -119,6 +123,18 @@ def _pages(run: Run) -> Iterator[str]:
                 f"In the worst round only {min(shares):.0%} of a region was on the {pages} pages "
                 "asked for, so the page sizes will look more alike than they are."
             )
+
+
+def _fault_counts(run: Run) -> Iterator[str]:
+    if "planned_faults" not in run.samples:
+        return
+    usual = run.samples.groupby("point")[["counted_faults", "planned_faults"]].median()
+    ratio = usual["counted_faults"] / usual["planned_faults"]
+    if len(off := ratio[(ratio - 1).abs() > _MISCOUNTED]):
+        yield (
+            f"At {len(off)} of {len(ratio)} points the kernel counted {off.median():.3g} times the "
+            "faults planned, so the pages were not of the size asked for, or not fresh."
+        )
 
 
 def _noise(run: Run, rows: Sequence[Row]) -> Iterator[str]:

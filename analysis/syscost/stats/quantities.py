@@ -2,6 +2,7 @@
 
 from syscost.run import Run
 from syscost.stats.counters import ADDED_COUNTS, arm_counters, counted
+from syscost.stats.experiment_quantities import OWN_QUANTITIES, events_per_iteration
 from syscost.stats.flush_checks import FlushCheck
 from syscost.stats.rounds import Blocks, PerRound
 
@@ -19,9 +20,11 @@ def _treatment_effect(
         return {i for i, p in run.results.items() if p.params["treatment"] == treatment}
 
     lossy = {pages for pages, check in checks.items() if check.control_flushes}
-    with_inert = set(blocks.graded[blocks.graded["arm"] == "inert"].index.get_level_values("point"))
-    substituted = {i for i in under("flush") & with_inert if run.points[i].params["pages"] in lossy}
+    uncontrolled = under("flush") - blocks.points_with("control")
+    on_lossy_pages = {i for i in under("flush") if run.points[i].params.get("pages") in lossy}
+    substituted = (uncontrolled | on_lossy_pages) & blocks.points_with("inert")
     own_difference = effect.shared_from(empty_loop, substituted | under("placebo"))
+    own_difference = own_difference.times(events_per_iteration(run))
     if substituted:
         effect = effect.replacing(substituted, blocks.difference("treated", "inert", metric))
     if metric == "hot_ns":
@@ -33,7 +36,7 @@ def per_round_quantities(
     run: Run, blocks: Blocks, checks: dict[str, FlushCheck]
 ) -> dict[str, PerRound]:
     """Every quantity that the run's arms allow, per iteration."""
-    arms = set(run.samples["arm"].unique())
+    arms = set(run.samples.loc[run.samples["point"].isin(run.results), "arm"].unique())
     ns = blocks.level("plain")
     found = {"ns": ns, "cycles": blocks.in_cycles(ns)}
     if "packed" in arms:
@@ -54,6 +57,8 @@ def per_round_quantities(
             found["overhead_vs_base"] = (added + blocks.difference("plain", "base")) / blocks.level(
                 "base"
             )
+    if run.experiment in OWN_QUANTITIES:
+        found |= OWN_QUANTITIES[run.experiment](run, blocks)
     if names := counted(run.samples):
         found |= arm_counters(blocks, "plain", names)
         if "treated" in arms:

@@ -1,6 +1,7 @@
 """Reduces blocks to one figure per point and round, and those to an estimate per point."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,6 +50,12 @@ class PerRound:
     def __truediv__(self, other: "PerRound") -> "PerRound":
         return self.combine(other, lambda left, right: left / right)
 
+    def times(self, factor: float | Mapping[int, float]) -> "PerRound":
+        """Scaled by one factor, or by one for each point."""
+        points = self.table.index.get_level_values("point")
+        factors = points.map(factor).to_numpy(float) if isinstance(factor, Mapping) else factor
+        return PerRound(self.table.assign(value=self.table["value"] * factors))
+
     def only(self, points: set[int]) -> "PerRound":
         return PerRound(self.table[self.table.index.get_level_values("point").isin(points)])
 
@@ -62,12 +69,13 @@ class PerRound:
         spread = pd.DataFrame({"point": sorted(points)}, dtype="int32").merge(own, how="cross")
         return PerRound(spread.set_index(_ROUND))
 
+    @functools.cached_property
     def trusted(self) -> pd.DataFrame:
         """The rounds that count: the quiet ones, unless they are too few for an interval."""
         return _least_disturbed(self.table.dropna().reset_index(), ["point"], MIN_ROUNDS)
 
     def estimates(self) -> dict[int, Estimate]:
-        by_point = self.trusted().groupby("point")["value"]
+        by_point = self.trusted.groupby("point")["value"]
         return {int(str(point)): across_rounds(values) for point, values in by_point}
 
 
@@ -80,6 +88,9 @@ class Blocks:
         if "stalled_ns" in graded:
             graded["elapsed_ns"] -= graded["stalled_ns"].fillna(0)
         self.graded = graded.set_index([*_ROUND, "set"])
+
+    def points_with(self, arm: str) -> set[int]:
+        return set(self.graded[self.graded["arm"] == arm].index.get_level_values("point"))
 
     def _per_iteration(self, arm: str, metric: str) -> pd.DataFrame:
         blocks = self.graded[self.graded["arm"] == arm]

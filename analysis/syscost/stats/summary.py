@@ -21,6 +21,8 @@ _NO_CYCLES = "the clock speed was not recorded"
 _WHY_UNKNOWN = {
     "refill_ns": "there are no hot pages to time",
     "overhead_vs_base": "this row is on base pages",
+    "event_ns": "the loop has more than one event",
+    "recovery_ns": "the call did not slow the user code by more than the noise",
     "cycles": _NO_CYCLES,
     "added_cycles": _NO_CYCLES,
     "translation_cycles": _NO_CYCLES,
@@ -71,7 +73,7 @@ def with_derived(
     derived = {}
     if experiment == "sweep":
         derived["syscalls_per_s"] = estimates["ns"].map(lambda ns: 1e9 / ns)
-    if "refill_ns" in estimates and params["hot_pages"]:
+    if "refill_ns" in estimates and params.get("hot_pages") and experiment != "mixed":
         derived["refill_ns_per_page"] = estimates["refill_ns"].map(
             lambda ns: float(ns / params["hot_pages"])
         )
@@ -107,7 +109,7 @@ def summarise(run: Run) -> Summary:
     checks = check_flushes(run, blocks)
     quantities = per_round_quantities(run, blocks, checks)
     estimates = _bounded(run, {name: quantity.estimates() for name, quantity in quantities.items()})
-    used = pd.concat([q.trusted().assign(quantity=name) for name, q in quantities.items()])
+    used = pd.concat([q.trusted.assign(quantity=name) for name, q in quantities.items()])
     timed = used[~used["quantity"].isin(COUNTER_QUANTITIES)]
     worst = timed.groupby("point")["grade"].max()
     rounds = timed.groupby(["point", "quantity"]).size().groupby("point").min()

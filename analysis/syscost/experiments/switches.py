@@ -1,0 +1,54 @@
+"""`switches`: what a context switch costs, with the pipe that causes it taken out."""
+
+from syscost.experiments.declaration import Experiment, Unavailable
+from syscost.experiments.pages import region
+from syscost.experiments.plan import Arm, Group
+from syscost.experiments.treatments import Args
+from syscost.host.description import Host
+from syscost.host.limits import second_core
+from syscost.parameters import Parameter, between, one_of
+from syscost.run import Params
+from syscost.units import GIB, KIB, LINE_BYTES, parse_count, parse_size
+
+_PARTNERS = ("threads", "processes")
+BETWEEN_PARAMETER = Parameter("between", one_of(*_PARTNERS), _PARTNERS, ", ".join(_PARTNERS))
+# The same pipes and calls as a round trip makes, in one thread.
+PIPES_ALONE = Arm("alone", "switches", {})
+
+
+def _choose_second_core(grid: list[Params], _host: Host, cpu: int) -> list[Params]:
+    return [params | {"partner_cpu": second_core(cpu)} for params in grid]
+
+
+def _groups(params: Params, host: Host) -> list[Group]:
+    args: Args = {"lines": -(-params["wss"] // LINE_BYTES)}
+    sides = ("ours", "theirs") if params["wss"] else ()
+    regions = {side: region(side, "base", params["wss"], host) for side in sides}
+    paired = args | {"between": params["between"], "own_switches": 1}
+    if params["cores"] == 2:
+        if params.get("partner_cpu") is None:
+            raise Unavailable(
+                "This process may use only one core. Allow it a second, or use cores=1."
+            )
+        paired["partner_cpu"] = params["partner_cpu"]
+    return [
+        Group((Arm("plain", "switches", paired, regions), Arm("alone", "switches", args, regions)))
+    ]
+
+
+SWITCHES = Experiment(
+    name="switches",
+    summary="a context switch, from a round trip through two pipes",
+    parameters=[
+        Parameter("cores", between(parse_count, 1, 2), [1, 2], "1 shares a core; 2 has one each"),
+        BETWEEN_PARAMETER,
+        Parameter(
+            "wss",
+            between(parse_size, 0, GIB),
+            [0, 32 * KIB, 128 * KIB, 512 * KIB],
+            "what each side reads in its turn",
+        ),
+    ],
+    groups=_groups,
+    calibrate=_choose_second_core,
+)

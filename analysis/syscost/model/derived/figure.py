@@ -1,0 +1,81 @@
+"""A derived figure, and the interval that resampling a run's rounds gives it."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from syscost.model.terms import Floats
+from syscost.run import Params
+from syscost.stats.estimate import MIN_ROUNDS, Estimate
+from syscost.stats.summary import Summary
+
+_DRAWS = 300
+
+
+class Figure(NamedTuple):
+    name: str
+    estimate: Estimate
+    # The settings of the points that it came from.
+    settings: Params
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, **self.settings, **self.estimate.to_json()}
+
+
+@dataclass(frozen=True)
+class Derived:
+    figures: list[Figure] = field(default_factory=list)
+    # The figures in words, and the reason for any that is unknown.
+    sentences: list[str] = field(default_factory=list)
+
+    def add(self, settings: Params, **estimates: Estimate) -> None:
+        self.figures.extend(Figure(name, value, settings) for name, value in estimates.items())
+
+
+def lines_of(summary: Summary, *across: str) -> Iterator[tuple[Params, pd.DataFrame]]:
+    """Each set of points that differ only in `across`, with the settings that they share."""
+    lines: dict[tuple[tuple[str, Any], ...], list[int]] = {}
+    for row in summary.rows:
+        shared = tuple(item for item in row.params.items() if item[0] not in across)
+        lines.setdefault(shared, []).append(row.point)
+    for shared, points in lines.items():
+        yield dict(shared), summary.table.loc[points].sort_values(list(across))
+
+
+def resampled(
+    summary: Summary,
+    points: pd.DataFrame,
+    quantities: Sequence[str],
+    compute: Callable[..., Sequence[float] | Floats],
+) -> list[Estimate]:
+    """Estimates of what `compute` makes of the points' values, given an array for each quantity.
+
+    All points of a draw take the same rounds, since a slow round is slow for them all.
+    """
+    figures = summary.per_round
+    by_round = [
+        figures[figures["quantity"] == name]
+        .pivot(index="point", columns="round", values="value")
+        .reindex(index=points.index, columns=figures["round"].unique())
+        .to_numpy(float)
+        for name in quantities
+    ]
+    usual = [points[name].to_numpy(float) for name in quantities]
+    values, rounds = np.array(compute(*usual), float), by_round[0].shape[1]
+    if points["rounds"].min() < MIN_ROUNDS:
+        return [Estimate.of(value) for value in values]
+
+    chosen = np.random.default_rng(0).integers(rounds, size=(_DRAWS, rounds))
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all-NaN draws
+        medians = [np.nanmedian(table[:, chosen], axis=2).T for table in by_round]
+        filled = [np.where(np.isnan(m), own, m) for m, own in zip(medians, usual, strict=True)]
+        draws = np.array([compute(*draw) for draw in zip(*filled, strict=True)], float)
+        low, high = np.nanquantile(draws, [0.025, 0.975], axis=0)
+    return [
+        Estimate.of(*bounded)
+        for bounded in zip(values, np.minimum(low, values), np.maximum(high, values), strict=True)
+    ]

@@ -1,0 +1,83 @@
+"""Finds the kernel's ceiling on single-page invalidations, and where a full flush would win."""
+
+import numpy as np
+import pandas as pd
+
+from syscost.model.derived.figure import Derived, lines_of, resampled
+from syscost.model.terms import Floats
+from syscost.stats.estimate import Estimate
+from syscost.stats.summary import Summary
+
+_FEWEST_BELOW, _FEWEST_ABOVE = 3, 2
+# A ceiling must leave at most this share of the misfit of a curve that has none.
+_MISFIT_LEFT = 0.2
+
+
+def _misfit(pages: Floats, ns: Floats, degree: int) -> float:
+    return float(((ns - np.polyval(np.polyfit(pages, ns, degree), pages)) ** 2).sum())
+
+
+def _misfit_with_ceiling(lines: list[pd.DataFrame], ceiling: float) -> float:
+    """Below the ceiling the call's time is a slope and the refill is level; above, both are."""
+    total = 0.0
+    for line in lines:
+        below = line["invalidated"] <= ceiling
+        for name, degree in (("invalidation_ns", 1), ("refill_ns", 0)):
+            for side, own_degree in ((line[below], degree), (line[~below], 0)):
+                if len(known := side.dropna(subset=name)):
+                    pages, ns = known[["invalidated", name]].to_numpy(float).T
+                    total += _misfit(pages, ns, own_degree)
+    return total
+
+
+def _ceiling(lines: list[pd.DataFrame]) -> Estimate:
+    """Its bounds are the last count invalidated singly, and the last that may be."""
+    counts = sorted(set.intersection(*(set(line["invalidated"]) for line in lines)))
+    candidates = counts[_FEWEST_BELOW - 1 : -_FEWEST_ABOVE]
+    if not candidates:
+        return Estimate()
+    best = min(candidates, key=lambda ceiling: _misfit_with_ceiling(lines, ceiling))
+    if _misfit_with_ceiling(lines, best) >= _MISFIT_LEFT * _misfit_with_ceiling(lines, np.inf):
+        return Estimate()
+    return Estimate.of(best, best, counts[counts.index(best) + 1] - 1)
+
+
+def _costs(summary: Summary, line: pd.DataFrame, ceiling: float) -> list[Estimate]:
+    pages = line["invalidated"].to_numpy(float)
+    singly = pages <= ceiling
+
+    def compute(added: Floats) -> list[float]:
+        each, fixed = np.polyfit(pages[singly], added[singly], 1)
+        flush = float(np.median(added[~singly])) if not singly.all() else np.nan
+        return [each, flush, max((flush - fixed) / each, 0) if each > 0 else np.nan]
+
+    return resampled(summary, line, ["added_ns"], compute)
+
+
+def derive_invalidation(summary: Summary) -> Derived:
+    derived, lines = Derived(), list(lines_of(summary, "invalidated"))
+    ceiling = _ceiling([line for _, line in lines])
+    derived.add({}, ceiling_pages=ceiling)
+    if ceiling.value is None:
+        derived.sentences.append(
+            "No ceiling shows among these counts, so there is no full flush to compare with. "
+            "Try a wider range of invalidated."
+        )
+    else:
+        unsure = f", and perhaps {ceiling.high:,.0f}" if ceiling.high != ceiling.value else ""
+        derived.sentences.append(
+            f"The kernel invalidates up to {ceiling.value:,.0f} pages singly{unsure}. "
+            "Beyond that it flushes everything."
+        )
+    for settings, line in lines:
+        each = flush = even = Estimate()
+        if len(line) >= _FEWEST_BELOW:
+            each, flush, even = _costs(summary, line, ceiling.value or np.inf)
+            words = (
+                f"With {settings['hot_pages']:,} hot pages, each page invalidated costs {each} ns"
+            )
+            if even.value is not None:
+                words += f" and a flush with its refill {flush} ns: they break even at {even} pages"
+            derived.sentences.append(f"{words}.")
+        derived.add(settings, per_page_ns=each, flush_ns=flush, break_even_pages=even)
+    return derived
