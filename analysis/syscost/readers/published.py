@@ -1,4 +1,4 @@
-"""The published figures in data/: a CSV table for each, and their credits in one index."""
+"""The published figures in data/: a CSV table for each, and credits and units in one index."""
 
 import tomllib
 from typing import Any
@@ -21,12 +21,15 @@ def _entry(name: str) -> dict[str, Any]:
     entry = dict(index["tables"][name])
     if "host" in entry:
         entry["host"] = index["hosts"][entry["host"]] | entry.get("boot", {})
+    entry["units"] = index["units"][entry["units"]] if "units" in entry else {}
     return entry
 
 
 def published_table(name: str) -> pd.DataFrame:
-    credit = _entry(name)["credit"]
-    return pd.read_csv(DATA / f"{name}.csv").assign(provenance="published", credit=credit)
+    entry = _entry(name)
+    table = pd.read_csv(DATA / f"{name}.csv").assign(provenance="published", credit=entry["credit"])
+    table.attrs["units"] = entry["units"]
+    return table
 
 
 def published_run(name: str) -> Run:
