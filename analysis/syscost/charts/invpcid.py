@@ -1,0 +1,206 @@
+"""The INVPCID article's flushes and compiles, and the break-even between its two modes."""
+
+import altair as alt
+import numpy as np
+import pandas as pd
+
+from syscost.charts import style
+from syscost.charts.style import QUANTITIES, Quantity
+from syscost.errors import SyscostError
+from syscost.model import invpcid
+
+_MODE_NAMES = {"invpcid": "INVPCID", "deferred": "deferred CR3 write"}
+_CLOCK_NAMES = {"user": "user", "system": "system", "total": "user + system", "elapsed": "elapsed"}
+_PAGES = Quantity("Pages in the flush", ",", ",")
+_CYCLES = Quantity("Cycles per flush", ",.0f", ",")
+# Skylake's second-level TLB: a refill cannot bring back more.
+_MAX_ENTRIES = 1536
+_MAX_REFILL_CYCLES = 50
+# A Vega expression of the two sliders.
+_REFILL = "entries * cycles_per_refill"
+
+
+def _source(table: pd.DataFrame) -> str:
+    return f"Published in {table['credit'].iloc[0]}, from a Skylake desktop."
+
+
+def _mode_colours() -> alt.Color:
+    return style.colours("mode", list(_MODE_NAMES.values()))
+
+
+def _page_grid(flushes: pd.DataFrame) -> list[float]:
+    """Enough sizes for a straight line to bend smoothly on log axes."""
+    return [float(n) for n in np.geomspace(flushes["pages"].min(), flushes["pages"].max(), 30)]
+
+
+def flush_cost_chart(flushes: pd.DataFrame) -> style.Chart:
+    costs = invpcid.fit_flushes(flushes)
+    points = flushes[["mode", "pages", "cycles", "samples"]].assign(
+        fitted=[costs[m].cycles(n) for m, n in zip(flushes["mode"], flushes["pages"], strict=True)],
+        mode=flushes["mode"].map(_MODE_NAMES),
+    )
+    lines = pd.DataFrame(
+        {"mode": _MODE_NAMES[mode], "pages": pages, "cycles": cost.cycles(pages)}
+        for mode, cost in costs.items()
+        for pages in _page_grid(flushes)
+    )
+    x = alt.X("pages:Q", **style.log_axis(_PAGES, points["pages"]))
+    y = alt.Y("cycles:Q", **style.log_axis(_CYCLES, points["cycles"]))
+    tooltip = [
+        alt.Tooltip("mode:N", title="Mode"),
+        alt.Tooltip("pages:Q", title=_PAGES.title),
+        alt.Tooltip("cycles:Q", title="Mean cycles", format=_CYCLES.exact),
+        alt.Tooltip("fitted:Q", title="Fitted cycles", format=_CYCLES.exact),
+        alt.Tooltip("samples:Q", title="Flushes timed", format=","),
+    ]
+    size = alt.Size("samples:Q", scale=alt.Scale(type="log", range=[15, 200]), legend=None)
+    chart = alt.layer(
+        alt.Chart(style.rounded(lines)).mark_line(strokeWidth=1.5).encode(x, y, _mode_colours()),
+        alt.Chart(style.rounded(points))
+        .mark_circle(opacity=0.65)
+        .encode(x, y, _mode_colours(), size, tooltip=tooltip),
+        *style.marks_at({"default ceiling": invpcid.CEILING_PAGES}, "pages"),
+    ).properties(width=style.WIDTH, height=style.HEIGHT)
+    return style.finish(
+        chart,
+        "Cycles for one flush, a page at a time",
+        _source(flushes),
+        "Lines are our fits of fixed + per-page cycles. Larger points stand for more flushes.",
+        "The deferred mode's CR3 write and refill come later, and are not counted.",
+    )
+
+
+def compile_chart(compiles: pd.DataFrame) -> style.Chart:
+    seconds = invpcid.compile_seconds(compiles).rename(columns=_CLOCK_NAMES)
+    baseline = seconds[seconds.index == "invpcid"].mean()
+    runs = seconds.reset_index().melt("mode", var_name="clock", value_name="seconds")
+    runs["overhead"] = runs["seconds"] / runs["clock"].map(baseline) - 1
+    runs["mode"] = runs["mode"].map(_MODE_NAMES)
+    means = pd.DataFrame(
+        {"clock": _CLOCK_NAMES[clock], "label": f"{estimate.value:+.2%}", **estimate.to_json()}
+        for clock, estimate in invpcid.deferred_overheads(compiles).items()
+    ).rename(columns={"value": "overhead"})
+    x = alt.X("overhead:Q", **style.linear_axis(QUANTITIES["overhead"]))
+    y = alt.Y("clock:N", title=None, scale=alt.Scale(domain=list(_CLOCK_NAMES.values())))
+    summary = alt.Chart(style.rounded(means)).encode(x, y)
+    tooltip = [
+        alt.Tooltip("mode:N", title="Mode"),
+        alt.Tooltip("seconds:Q", title="Seconds", format=".2f"),
+        alt.Tooltip("overhead:Q", title="Against INVPCID's mean", format="+.2%"),
+    ]
+    chart = alt.layer(
+        *style.marks_at({"": 0}, "overhead"),
+        alt.Chart(style.rounded(runs))
+        .mark_circle(size=40, opacity=0.55, yOffset=14)
+        .encode(x, y, _mode_colours(), tooltip=tooltip),
+        summary.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q"),
+        summary.mark_point(shape="diamond", filled=True, color="black", opacity=1),
+        summary.mark_text(dy=-12).encode(text="label:N"),
+    ).properties(width=style.WIDTH, height=260)
+    return style.finish(
+        chart,
+        "What the deferred write adds to a kernel compile",
+        _source(compiles),
+        "Each dot is a compile, against INVPCID's mean. Bars are our 95% intervals for the",
+        "deferred write's overhead.",
+    )
+
+
+def _slider(name: str, label: str, value: int, top: int) -> alt.Parameter:
+    if not 1 <= value <= top:
+        raise SyscostError(f"{name} must be from 1 to {top:,}, not {value!r}.")
+    control = alt.binding_range(min=1, max=top, step=1, name=f"{label} (assumed) ")
+    return alt.param(name=name, value=value, bind=control)
+
+
+def _heading(labelled: alt.Chart) -> alt.Chart:
+    """A panel's title as a mark, so that it can follow the sliders."""
+    text: alt.Chart = labelled.mark_text(align="left", fontSize=12, fontWeight="bold")
+    return text.encode(x=alt.value(0), y=alt.value(-12), text="label:N")
+
+
+def _costs_panel(flushes: pd.DataFrame, x: alt.X, break_even: str) -> style.Chart:
+    costs = invpcid.fit_flushes(flushes)
+    lines = pd.DataFrame(
+        {"mode": name, "pages": pages, "extra": invpcid.extra_cycles(costs, pages)}
+        for name in _MODE_NAMES.values()
+        for pages in _page_grid(flushes)
+    )
+    span = pd.Series([100, _MAX_ENTRIES * _MAX_REFILL_CYCLES], dtype=float)
+    y = alt.Y("cycles:Q", **style.log_axis(Quantity("Cycles on top of INVLPG", tick=","), span))
+    curves = (
+        alt.Chart(style.rounded(lines))
+        .transform_calculate(
+            cycles=f"datum.mode == '{_MODE_NAMES['invpcid']}' ? datum.extra : {_REFILL}"
+        )
+        .mark_line(clip=True)
+        .encode(x, y, _mode_colours())
+    )
+    verdict = alt.Chart(pd.DataFrame({"row": [0]})).transform_calculate(
+        label=f"'The assumed refill costs ' + format({_REFILL}, ',') + ' cycles. Break-even: ' + "
+        f"format({break_even}, '.1f') + ' pages.'"
+    )
+    panel = alt.layer(curves, _crossing(x, break_even), _heading(verdict))
+    return panel.properties(width=style.WIDTH, height=220)
+
+
+def _crossing(x: alt.X, break_even: str) -> alt.Chart:
+    rule: alt.Chart = (
+        alt.Chart(pd.DataFrame({"row": [0]}))
+        .transform_calculate(pages=break_even)
+        .transform_filter("datum.pages > 0")
+        .mark_rule(color=style.GUIDE, strokeDash=[4, 3], clip=True)
+    )
+    return rule.encode(x)
+
+
+def _sizes_panel(flushes: pd.DataFrame, x: alt.X, break_even: str) -> style.Chart:
+    sizes = alt.Chart(style.rounded(invpcid.flush_sizes(flushes))).transform_calculate(
+        wins=f"datum.pages < {break_even}",
+        mode=f"datum.wins ? '{_MODE_NAMES['invpcid']}' : '{_MODE_NAMES['deferred']}'",
+    )
+    share = Quantity("Share of the flushes", tick="~p")
+    y = alt.Y("flush_share:Q", **style.log_axis(share, pd.Series([1e-5, 1.0])))
+    tooltip = [
+        alt.Tooltip("pages:Q", title=_PAGES.title),
+        alt.Tooltip("flush_share:Q", title=share.title, format=".3%"),
+        alt.Tooltip("page_share:Q", title="Share of the pages flushed", format=".2%"),
+        alt.Tooltip("mode:N", title="Cheaper"),
+    ]
+    points = sizes.mark_circle(size=60, opacity=0.9).encode(x, y, _mode_colours(), tooltip=tooltip)
+    verdict = (
+        sizes.transform_calculate(
+            won_flushes="datum.wins ? datum.flush_share : 0",
+            won_pages="datum.wins ? datum.page_share : 0",
+        )
+        .transform_aggregate(won_flushes="sum(won_flushes)", won_pages="sum(won_pages)")
+        .transform_calculate(
+            label="'INVPCID is cheaper for ' + format(datum.won_flushes, '.1%') + "
+            "' of the flushes, which hold ' + format(datum.won_pages, '.0%') + ' of the pages.'"
+        )
+    )
+    panel = alt.layer(points, _crossing(x, break_even), _heading(verdict))
+    return panel.properties(width=style.WIDTH, height=170)
+
+
+def break_even_chart(flushes: pd.DataFrame, entries: int, cycles_per_refill: int) -> style.Chart:
+    """Sliders start at the two assumed inputs. The browser does the sums, so it needs no kernel."""
+    sliders = (
+        _slider("entries", "Entries refilled", entries, _MAX_ENTRIES),
+        _slider(
+            "cycles_per_refill", "Cycles lost per refill", cycles_per_refill, _MAX_REFILL_CYCLES
+        ),
+    )
+    costs = invpcid.fit_flushes(flushes)
+    fixed = invpcid.extra_cycles(costs, 0)
+    per_page = invpcid.extra_cycles(costs, 1) - fixed
+    break_even = f"max(0, ({_REFILL} - ({fixed:.2f})) / {per_page:.2f})"
+    x = alt.X("pages:Q", **style.log_axis(_PAGES, flushes["pages"]))
+    panels = (panel(flushes, x, break_even) for panel in (_costs_panel, _sizes_panel))
+    return style.finish(
+        alt.vconcat(*panels).add_params(*sliders),
+        "Where INVPCID stops being cheaper",
+        _source(flushes),
+        "INVPCID's cost is fitted to those figures. The refill's is assumed: the sliders set it.",
+        "Below, each size of flush in the compile takes the colour of the cheaper mode.",
+    )
