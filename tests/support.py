@@ -1,4 +1,4 @@
-"""Helpers for tests: the command line, processes, and made-up runs with known answers."""
+"""Helpers for tests: the command line, processes, single groups of arms, and made-up runs with known answers."""
 
 import json
 import subprocess
@@ -10,6 +10,11 @@ import numpy as np
 import pandas as pd
 
 from syscost.api.measurement import Measurement
+from syscost.experiments.plan import Visit
+from syscost.experiments.request import declare, make_request
+from syscost.experiments.wire import decode_records, encode_plan
+from syscost.experiments.worker import run_worker, worker_command
+from syscost.host.limits import choose_cpu
 from syscost.run import Point, Run
 
 SYSCOST = [sys.executable, "-m", "syscost"]
@@ -62,6 +67,30 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+SETS, ITERATIONS, WARM_UP = 5, 30, 2
+TOTAL = SETS * (ITERATIONS + WARM_UP)
+VISIT = Visit(0, SETS, SETS, iterations=ITERATIONS)
+
+
+def group_for(experiment, which=0, **settings):
+    request = make_request(experiment, settings)
+    return declare(request, request.grid)[1][which]
+
+
+def arms_of(group, visit=VISIT):
+    return run_worker([group], [visit], choose_cpu(), seed=1).visits[0]["arms"]
+
+
+def traced(program, group, tmp_path, *options, sets=SETS):
+    """strace's log of a worker that runs the group."""
+    visit = Visit(0, sets, sets, iterations=ITERATIONS)
+    plan = encode_plan([group], [visit], cpu=choose_cpu(), seed=1)
+    command = [program("strace"), *options, "-o", tmp_path / "log", *worker_command()]
+    done = subprocess.run(command, input=plan.encode(), capture_output=True, check=True)
+    assert decode_records(done.stdout).visits
+    return (tmp_path / "log").read_text()
 
 
 def sweep_params(**changes):

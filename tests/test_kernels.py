@@ -2,39 +2,19 @@
 
 import os
 import re
-import subprocess
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 
+from support import SETS, TOTAL, arms_of, group_for, traced
 from syscost.experiments.plan import Arm, Group, Visit
-from syscost.experiments.request import declare, make_request
-from syscost.experiments.wire import decode_records, encode_plan
-from syscost.experiments.worker import WorkerError, run_worker, worker_command
-from syscost.host.limits import choose_cpu
-
-SETS, ITERATIONS, WARM_UP = 5, 30, 2
-TOTAL = SETS * (ITERATIONS + WARM_UP)
-VISIT = Visit(0, SETS, SETS, iterations=ITERATIONS)
+from syscost.experiments.worker import WorkerError
 
 
-def group_for(experiment, which=0, **settings):
-    request = make_request(experiment, settings)
-    return declare(request, request.grid)[1][which]
-
-
-def arms_of(group, visit=VISIT):
-    return run_worker([group], [visit], choose_cpu(), seed=1).visits[0]["arms"]
-
-
-def traced(program, group, tmp_path):
+def counted(program, group, tmp_path):
     """The count of each syscall that the worker made."""
-    summary = tmp_path / "summary"
-    plan = encode_plan([group], [VISIT], cpu=choose_cpu(), seed=1)
-    command = [program("strace"), "-c", "-U", "name,calls", "-o", summary, *worker_command()]
-    done = subprocess.run(command, input=plan.encode(), capture_output=True, check=True)
-    assert decode_records(done.stdout).visits
-    return {n: int(c) for n, c in re.findall(r"^(\w+) +(\d+)$", summary.read_text(), re.MULTILINE)}
+    return Counter(re.findall(r"^(\w+)\(", traced(program, group, tmp_path), re.MULTILINE))
 
 
 @pytest.mark.parametrize(
@@ -48,13 +28,13 @@ def test_each_call_returns_its_result_once_per_iteration(call, result):
 
 
 def test_kernel_sees_exactly_the_planned_syscalls(program, tmp_path):
-    assert traced(program, group_for("syscall", call="getppid"), tmp_path)["getppid"] == TOTAL
+    assert counted(program, group_for("syscall", call="getppid"), tmp_path)["getppid"] == TOTAL
 
 
 def test_every_treated_iteration_makes_its_call_and_its_mprotect(program, tmp_path):
     settings = {"call": "getppid", "reads": 8, "wss": "64KiB"}
-    plain = traced(program, group_for("sweep", 0, **settings), tmp_path)
-    flushed = traced(program, group_for("sweep", 1, **settings), tmp_path)
+    plain = counted(program, group_for("sweep", 0, **settings), tmp_path)
+    flushed = counted(program, group_for("sweep", 1, **settings), tmp_path)
     per_arm = TOTAL + 2 * SETS  # settling makes two bare calls before each block
     assert plain["getppid"] == per_arm
     assert flushed["getppid"] == flushed["mprotect"] - plain["mprotect"] == 2 * per_arm

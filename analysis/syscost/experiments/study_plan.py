@@ -8,7 +8,7 @@ from syscost.experiments.request import DEFAULT_ROUNDS, Request, make_request
 from syscost.units import KIB
 
 _QUICK_ROUNDS = 7
-_QUICK_BUDGET_SHARE = 0.2
+_QUICK_BUDGET_SHARE = 0.15
 
 
 class Planned(NamedTuple):

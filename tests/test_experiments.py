@@ -1,0 +1,152 @@
+"""The experiments on this machine: effects far above the noise, and what may be missing."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import syscost as sc
+from syscost.experiments import worker
+from syscost.host.limits import second_core
+
+ROUGH = {"budget": 0.5, "rounds": 3, "progress": False}
+
+
+def test_preallocating_unused_pages_wastes_time_and_memory():
+    settings = {"pages": "base", "order": "random", "touch_every": 16, "size": "4MiB"}
+    alone, batched = sc.measure("faults", batch=[1, 16], **settings, **ROUGH).table.itertuples()
+    assert batched.ns > 3 * alone.ns > 300
+    assert (alone.resident_per_page, batched.resident_per_page) == (1, 16)
+
+
+def test_times_are_for_one_message():
+    run = sc.measure("batching", method=["single", "vectored"], batch=[1, 8, 64], **ROUGH)
+    ns = run.table.set_index(["method", "batch"])["ns"]
+    assert 0.4 < ns["single", 64] / ns["single", 1] < 2.5
+    assert ns["vectored", 64] < ns["vectored", 1] / 3
+    assert run.estimate("syscalls_per_message", method="vectored", batch=8).value == 0.25
+
+
+def test_a_switch_costs_more_than_nothing_and_less_than_its_round_trip():
+    row = sc.measure("switches", cores=1, between="processes", wss=0, **ROUGH).table.iloc[0]
+    assert 100 < row["switch_ns"] < row["ns"] / 2
+
+
+def test_a_large_read_slows_a_cached_working_set_and_no_call_does_not():
+    run = sc.measure("pollution", footprint="4MiB", wss="16KiB", **ROUGH)
+    assert run.estimate("slowdown", call="read").value > 0.3
+    assert abs(run.estimate("slowdown", call="none").value) < 0.1
+
+
+def flushes_on_every_call(run):
+    return run.host["pti"] and not run.host["pcid"]
+
+
+def test_timing_finds_the_x86_ceiling():
+    run = sc.measure("invalidation", hot_pages=256, invalidated=[1, 8, 16, 33, 34, 48], **ROUGH)
+    usual = run.host["architecture"] == "x86_64" and not flushes_on_every_call(run)
+    assert run.derived("ceiling_pages").value == 33 or not usual
+
+
+def test_a_flush_costs_each_page_of_code_a_walk_and_the_placebo_does_not():
+    run = sc.measure("itlb", pages="base", entries=16, **ROUGH)
+    flush, placebo = (run.estimate(f"{n}_ns_per_page").value for n in ("refill", "placebo"))
+    assert flush > max(2, 2 * abs(placebo)) or flushes_on_every_call(run)
+
+
+@pytest.fixture(scope="module")
+def sandbox(tmp_path_factory):
+    binary = tmp_path_factory.mktemp("sandbox") / "sandbox"
+    subprocess.run(["cc", Path(__file__).with_name("sandbox.c"), "-o", binary], check=True)
+    return binary
+
+
+@pytest.fixture
+def without(sandbox, monkeypatch):
+    usual = worker.worker_command()
+    return lambda facility: monkeypatch.setattr(
+        worker, "worker_command", lambda: [sandbox, facility, *usual]
+    )
+
+
+SMALL = {"size": "4MiB", "order": "random", "touch_every": 4}
+
+
+@pytest.mark.parametrize(
+    ("facility", "experiment", "settings", "words"),
+    [
+        ("io_uring", "batching", {"method": "mmsg,io_uring", "batch": 2}, "io_uring_disabled"),
+        ("populate", "faults", SMALL | {"pages": "base", "batch": "1,8"}, "Linux 5.14"),
+        ("thp", "faults", SMALL | {"batch": 1}, "did not grant huge pages"),
+    ],
+)
+def test_a_missing_facility_is_reported_and_the_rest_runs(
+    without, facility, experiment, settings, words
+):
+    without(facility)
+    run = sc.measure(experiment, **settings, **ROUGH)
+    (missing,) = run.to_json()["unavailable"]
+    assert words in missing["reason"]
+    assert len(run.table) == 1
+    assert any(words in warning for warning in run.warnings)
+    assert run.chart().to_dict()
+
+
+def test_forbidden_executable_memory_is_reported(without):
+    without("exec")
+    with pytest.raises(sc.SyscostError, match=r"Executable memory was refused.*policy"):
+        sc.measure("itlb", entries=8, **ROUGH)
+
+
+def test_a_batch_too_large_for_the_socket_is_reported():
+    run = sc.measure("batching", method="mmsg", batch=[1, 1024], message_bytes="64KiB", **ROUGH)
+    assert "socket's buffer" in run.to_json()["unavailable"][0]["reason"]
+
+
+def test_with_one_cpu_the_rest_of_the_switches_run():
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        run = sc.measure("switches", between="threads", wss=0, **ROUGH)
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert list(run.table["cores"]) == [1]
+    assert run.estimate("switch_ns", cores=2).value is None
+    assert any("only one core" in warning for warning in run.warnings)
+
+
+def test_a_hyperthread_is_not_a_second_core(tmp_path, monkeypatch):
+    for cpu, siblings in enumerate(["0-1", "0-1", "2-3", "2-3"]):
+        folder = tmp_path / f"sys/devices/system/cpu/cpu{cpu}/topology"
+        folder.mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(siblings)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
+    assert second_core(3, tmp_path) == 1
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {2, 3})
+    assert second_core(3, tmp_path) is None
+
+
+@pytest.mark.parametrize(
+    ("experiment", "settings", "cause"),
+    [
+        ("mixed", {"switches": 3}, "pairs"),
+        ("mixed", {"switches": 0, "faults": 0, "syscalls": 0}, "at least one"),
+        ("mixed", {"treatment": "seccomp"}, "none, placebo, flush"),
+        ("batching", {"message_bytes": 12}, "multiple of 8"),
+        ("batching", {"batch": 5000}, "outside the range"),
+        ("switches", {"cores": 3}, "outside the range"),
+    ],
+)
+def test_bad_settings_name_their_cause(experiment, settings, cause):
+    with pytest.raises(sc.SyscostError, match=cause):
+        sc.measure(experiment, **settings)
+
+
+def test_a_mapping_beyond_the_memory_is_refused_at_once(monkeypatch):
+    from syscost.experiments import pages
+    from syscost.host.limits import Headroom
+
+    monkeypatch.setattr(pages, "memory_headroom", lambda: Headroom(1 << 30, "a limit"))
+    with pytest.raises(sc.SyscostError, match="a limit leaves 1 GiB"):
+        sc.measure("faults", size="2GiB")

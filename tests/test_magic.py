@@ -1,0 +1,102 @@
+"""The %%kernel magic, in a real IPython shell."""
+
+import tempfile
+
+import pytest
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+
+import syscost as sc
+from support import is_running, wait_until
+
+ROUGH = " --budget 0.3 --rounds 2"
+
+
+@pytest.fixture(scope="module")
+def shell():
+    shell = InteractiveShell()
+    shell.run_line_magic("load_ext", "syscost")
+    return shell
+
+
+@pytest.fixture
+def kernel(shell):
+    return lambda line, code: shell.run_cell_magic("kernel", line + ROUGH, code)
+
+
+def test_settings_reach_the_code_and_treatments_apply(kernel, shell, tmp_path, capsys):
+    code = """
+    #include <stdio.h>
+    static long *ready;
+    void setup(void) { ready = calloc(1, sizeof *ready); puts("not a record"); }
+    void cleanup(void) { free(ready); ready = NULL; }
+    long step(void) {
+        for (long i = 0; i < calls; i++) syscall(SYS_getppid);
+        return *ready;
+    }"""
+    assert kernel("calls=1,16 --into run treatment=none,seccomp,flush --assembly", code) is None
+    run = shell.user_ns["run"]
+    ns, added = (run.table.set_index(["treatment", "calls"])[name] for name in ("ns", "added_ns"))
+    assert 6 < ns["none", 16] / ns["none", 1] < 40
+    assert 200 < added["seccomp", 16] / 16 < 1500
+    assert abs(added["none", 16]) < added["seccomp", 16] / 10
+    assert run.estimate("added_ns", treatment="flush", calls=1).value is not None
+    assert "syscall" in capsys.readouterr().out
+
+    run.save(tmp_path / "run")
+    kept = sc.load(tmp_path / "run")
+    assert kept.plan["source"] == code
+    assert tempfile.gettempdir() not in str(kept.plan)
+    assert "by calls" in kept.chart().description
+
+
+def test_a_compile_error_shows_the_compilers_message_at_the_cells_own_line(kernel):
+    with pytest.raises(UsageError, match=r"cell:2:.*missing"):
+        kernel("", "long step(void) {\n return missing; }")
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("long step(void) { return *(volatile long *)8; }", "Segmentation fault"),
+        ("long step(void) { for (;;); }", "loop for ever"),
+        ("void setup(void) { for (;;); } long step(void) { return 0; }", "loop for ever"),
+        ("long step(void) { exit(0); }", "exited before the end"),
+    ],
+)
+def test_bad_code_is_an_error_and_the_shell_lives(kernel, code, cause):
+    with pytest.raises(UsageError, match=cause):
+        kernel("--time-limit 1", code)
+
+
+def test_a_process_that_the_code_starts_ends_with_its_round(kernel, tmp_path):
+    kernel(
+        "",
+        f"""#include <stdio.h>
+        void setup(void) {{
+            int child = fork();
+            if (!child) pause();
+            FILE *log = fopen("{tmp_path}/child", "w");
+            fprintf(log, "%d", child);
+            fclose(log);
+        }}
+        long step(void) {{ return 1; }}""",
+    )
+    wait_until(lambda: not is_running(int((tmp_path / "child").read_text())), seconds=5)
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "cause"),
+    [
+        ("", "return 1;", "must define step"),
+        ("treatment=seccomp", "long step(void) { return getppid(); }", r"through syscall\(\)"),
+        ("a;b=1", "", "name of a C variable"),
+        ("round=1", "", "uses the name round"),
+        ("n=1 n=2", "", "each setting once"),
+        ("n=-1", "", "Bad n"),
+        ("--into 1x", "", "name of a variable"),
+    ],
+)
+def test_bad_input_names_its_cause(kernel, line, code, cause):
+    with pytest.raises(UsageError, match=cause):
+        kernel(line, code)
