@@ -1,6 +1,11 @@
 """Tools' output for tests: real files, and made-up text in layouts that were not to hand."""
 
+import json
+
+from click.testing import CliRunner
+
 from support import FIXTURES
+from syscost.cli import commands
 
 REAL = {path.name: path.read_text("utf-8") for path in (FIXTURES / "outputs").iterdir()}
 del REAL["README.md"]
@@ -75,3 +80,9 @@ Vulnérabilité Meltdown\xa0: Not affected
     "sweep": "reads,wss,ns\n0,1MiB,100\n8,1MiB,140\n8,1MiB,142\n",
 }
 TEXTS = REAL | MADE_UP
+
+
+def printed_by(*words):
+    """A command's JSON, without the cost of a new interpreter."""
+    done = CliRunner().invoke(commands, [*map(str, words), "--json"], catch_exceptions=False)
+    return json.loads(done.stdout)

@@ -22,7 +22,7 @@ LAYERS = [
         "run",
     ),
     *("parameters", "host", "experiments", "readers", "simulator"),
-    *("stats", "model", "display", "charts", "api", "publishing", "cli", "__main__"),
+    *("stats", "model", "display", "charts", "api", "magic", "publishing", "cli", "__main__"),
 ]
 
 

@@ -7,8 +7,8 @@ import pytest
 import vl_convert
 
 import syscost as sc
-from outputs import TEXTS
-from support import FIXTURES, cli_json
+from outputs import TEXTS, printed_by
+from support import FIXTURES
 from syscost.charts.renderer import VEGA_LITE
 from syscost.model.additive import Term, load_model
 from syscost.model.terms import Shape
@@ -144,7 +144,7 @@ def test_a_working_set_alone_is_a_stated_bound_in_greggs_model_too():
 
 def test_the_command_takes_files():
     outputs = FIXTURES / "outputs"
-    printed = cli_json("predict", GREGG, outputs / "perf-plain.txt", "--set", "pcid=on")
+    printed = printed_by("predict", GREGG, outputs / "perf-plain.txt", "--set", "pcid=on")
     assert printed["terms"]["direct"]["value"] == pytest.approx(0.44, abs=0.01)
     assert len(printed["scenarios"]) == 5
 

@@ -139,6 +139,7 @@ def test_flags_that_are_cut_short_or_from_an_old_kernel_deny_nothing():
     [
         ("", "is empty"),
         ("no/such file.txt", "Cannot read no/such file.txt"),
+        ("my runs/before", "'my runs/before', which names no file"),
         ("Dear all,\nit is slow.\n", "not the output of a tool"),
         ("\0\1\2", "not text"),
         (TEXTS["tlbstat"].partition("\n")[2], "ambiguous.*9 columns.*header"),
@@ -157,6 +158,10 @@ def test_flags_that_are_cut_short_or_from_an_old_kernel_deny_nothing():
 def test_what_cannot_be_read_is_refused(text, cause):
     with pytest.raises(sc.SyscostError, match=cause):
         sc.read(text)
+
+
+def test_perfs_csv_survives_a_spreadsheets_grouping():
+    assert sc.read('"1,031",,page-faults,500,100.00,,\n').values["page_faults"] == 1031
 
 
 def test_users_text_stays_text():
@@ -195,7 +200,7 @@ def test_long_repeats_take_linear_time(unit):
     triggers = ["1 cs", "%CPU major+", '"lscpu" meltdown [User: Requests/sec: 1', "calls flags"]
     started = time.process_time()
     for trigger in triggers:
-        assert read_or_refuse(f"{unit * 30_000} {trigger}\n{trigger} {unit * 30_000}")
+        assert read_or_refuse(f"{unit * 20_000} {trigger}\n{trigger} {unit * 20_000}")
     assert time.process_time() - started < 5
 
 

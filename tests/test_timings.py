@@ -5,8 +5,8 @@ import pytest
 from scipy.stats import ttest_ind
 
 import syscost as sc
-from outputs import TEXTS
-from support import FIXTURES, cli_json
+from outputs import TEXTS, printed_by
+from support import FIXTURES
 
 
 def gnu_time(times, label=""):
@@ -68,7 +68,7 @@ def test_groups_are_compared_within_one_text_or_matched_between_two():
 
 
 def test_the_command_compares_the_commands_in_one_file():
-    row = cli_json("compare", FIXTURES / "outputs/hyperfine.json")["rows"][0]
+    row = printed_by("compare", FIXTURES / "outputs/hyperfine.json")["rows"][0]
     assert row["time"] == "elapsed"
     assert row["overhead"]["low"] < 0.0023624 / 0.0932082 - 1 < row["overhead"]["high"]
 

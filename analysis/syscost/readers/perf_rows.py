@@ -75,10 +75,10 @@ def _event(word: str) -> Event | None:
     return Event(match[1] or "", name, match[3] or "") if known else None
 
 
-def _value(event: Event, word: str, unit: str, grouped: bool) -> float | str:
+def _value(event: Event, word: str, unit: str) -> float | str:
     if word.startswith("<not"):
         return word.strip("<>")
-    number = read_number(word) if is_number(word) and not grouped else read_grouped(word)
+    number = read_grouped(word)  # perf never prints a count with three decimals.
     if event.name in EVENT_NAMES["cpu_s"]:
         # With no unit, old versions print milliseconds with a fraction, and new ones whole ns.
         return number * _UNITS.get(unit, 1e-9 if number.is_integer() else 1e-3)
@@ -106,7 +106,7 @@ def _count(
         if time is None and (separator == " " or share is None):
             return None  # It may be prose that names an event.
         raise ValueError(f"its count of {event.name}, {quoted(word)}, is not a number")
-    value = _value(event, word, unit, grouped=separator == " ")
+    value = _value(event, word, unit)
     return Count(event, value, time, " ".join(fields[:start]), per_cpu, share)
 
 
@@ -155,7 +155,7 @@ def _from_json(line: str) -> Count | None:
     time, share = fields.get("interval"), fields.get("pcnt-running")
     return Count(
         event,
-        _value(event, fields["counter-value"], fields.get("unit", ""), grouped=False),
+        _value(event, fields["counter-value"], fields.get("unit", "")),
         read_number(time) if time else None,
         " ".join(cpus) or fields.get("thread", ""),
         bool(cpus),

@@ -14,6 +14,7 @@ from syscost.units import MIB, format_size
 
 MAX_LOG_BYTES, MAX_OUTPUT_BYTES = 64 * MIB, 16 * MIB
 MAX_LINES = 250_000
+_LONGEST_PATH = 200
 _STDIN = "-"
 # UTF-32's marks come first, since one of them starts with one of UTF-16's.
 _BYTE_ORDER_MARKS = {
@@ -93,7 +94,9 @@ def open_text(source: PathLike, limit: int = MAX_OUTPUT_BYTES) -> Text:
     if str(source) == _STDIN:
         name, content = "Standard input", sys.stdin.buffer.read(limit + 1)
     elif is_pasted(source):
-        name, content = "The pasted text", str(source)
+        content = str(source)
+        might_be_a_path = content and content.isprintable() and len(content) < _LONGEST_PATH
+        name = f"{content!r}, which names no file," if might_be_a_path else "The pasted text"
     else:
         name, content = str(source), read_start(Path(source), limit + 1)
     check_size(name, len(content), limit)
