@@ -43,7 +43,9 @@ def under_pti(model: AdditiveModel, pcid: bool) -> Basis:
     terms = {name: term for name, term in model.terms.items() if name != "per_flush"}
     terms |= {name: published.terms[name] for name in _DIRECT_TERMS}
     if pcid:
-        alone = replace(model, terms=terms, provenance=published.provenance)
+        alone = replace(
+            model, terms=terms, provenance=published.provenance, validation=published.validation
+        )
         return Basis(alone, pcid, "Gregg's direct cost with PCID")
     joined = replace(
         model, terms=terms, provenance=f"{model.provenance} and {published.provenance}"
