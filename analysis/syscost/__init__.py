@@ -4,7 +4,7 @@ Names load on first use, so importing syscost is instant and has no side effects
 """
 
 import importlib
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from syscost.version import VERSION as __version__
 
@@ -71,3 +71,10 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext syscost` calls."""
+    from syscost.magic import KernelMagic
+
+    shell.register_magics(KernelMagic)
