@@ -11,7 +11,7 @@ $(BIN)/python:
 
 # The extension is optional to pip, which hides a failed build; the import below does not.
 .venv/installed: pyproject.toml $(C_SOURCES) $(wildcard kernels_c/*.py kernels_c/*.h kernels_c/*/*.h) | $(BIN)/python
-	rm -f analysis/syscost/_kernels*.so
+	rm -f analysis/syscost/_*.so
 	$(BIN)/python -m pip install --quiet --editable ".[lab]"
 	@$(BIN)/python -c "import syscost._kernels" 2>/dev/null || { \
 		echo "The C kernels did not build. They need Linux, a C compiler and Python's headers."; \
@@ -49,4 +49,4 @@ notebooks: install
 	$(BIN)/python scripts/refresh_notebooks.py
 
 clean:
-	rm -rf .venv build study analysis/*.egg-info analysis/syscost/_kernels*.so
+	rm -rf .venv build study analysis/*.egg-info analysis/syscost/_*.so

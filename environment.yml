@@ -17,7 +17,9 @@ dependencies:
   - nbconvert
   - nbformat
   - pillow
+  - psutil
   - pyarrow
+  - setuptools
   - tqdm
   - vl-convert-python<2
   - pip

@@ -29,12 +29,14 @@ ffi.cdef("""
     const char *sc_compiler(void);
     const char *sc_compiler_flags(void);
     const char *sc_hypervisor(void);
+    double sc_ns_per_tick(void);
 """)
+ffi.cdef((SOURCES / "probe/board.h").read_text())
 ffi.cdef((SOURCES / "simulator/simulator.h").read_text())
 ffi.set_source(
     "syscost._kernels",
-    '#include "syscost.h"\n#include "simulator/simulator.h"',
-    sources=sorted(map(str, SOURCES.rglob("*.c"))),
+    '#include "syscost.h"\n#include "simulator/simulator.h"\n#include "probe/board.h"',
+    sources=sorted(map(str, [*SOURCES.glob("*.c"), *SOURCES.glob("simulator/*.c")])),
     depends=sorted(map(str, SOURCES.rglob("*.h"))),
     include_dirs=[str(SOURCES)],
     define_macros=[("SC_FLAGS", f'"{recorded_flags()}"')],

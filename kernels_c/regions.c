@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25
@@ -14,11 +13,6 @@
 
 static struct sc_region **regions;
 static size_t region_count;
-
-size_t sc_base_page_bytes(void)
-{
-    return (size_t)sysconf(_SC_PAGESIZE);
-}
 
 void sc_declare_region(const char *line)
 {
@@ -31,29 +25,6 @@ void sc_declare_region(const char *line)
         sc_die("a region must be whole pages: %s", line);
     regions = sc_allocate(regions, region_count + 1, sizeof *regions);
     regions[region_count++] = region;
-}
-
-/* An inaccessible page on each side stops the kernel merging this mapping with a neighbour. */
-char *sc_map_guarded(size_t bytes, size_t alignment, int flags)
-{
-    size_t guard = sc_base_page_bytes(), reserved_bytes = bytes + alignment + 2 * guard;
-    char *reserved =
-        mmap(NULL, reserved_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (reserved == MAP_FAILED)
-        return NULL;
-    char *start = reserved + guard + (alignment - (uintptr_t)(reserved + guard) % alignment) % alignment;
-    char *end = start + bytes + guard;
-    if (start - guard > reserved)
-        munmap(reserved, (size_t)(start - guard - reserved));
-    munmap(end, (size_t)(reserved + reserved_bytes - end));
-    flags |= MAP_ANONYMOUS | MAP_FIXED;
-    return mmap(start, bytes, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED ? NULL : start;
-}
-
-void sc_unmap_guarded(char *start, size_t bytes)
-{
-    size_t guard = sc_base_page_bytes();
-    munmap(start - guard, bytes + 2 * guard);
 }
 
 /* The bytes of a region that /proc/self/smaps puts on huge pages; SIZE_MAX if unreadable. */

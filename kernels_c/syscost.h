@@ -120,6 +120,8 @@ struct sc_region {
 void sc_declare_region(const char *line);
 struct sc_region *sc_open_region(const char *line, const char *key);
 void sc_report_regions(void);
+
+/* mapping.c */
 char *sc_map_guarded(size_t bytes, size_t alignment, int flags);
 void sc_unmap_guarded(char *start, size_t bytes);
 size_t sc_base_page_bytes(void);
@@ -149,6 +151,19 @@ struct sc_toggle {
 bool sc_open_toggle(struct sc_toggle *toggle, const char *arm_line);
 void sc_flip(struct sc_toggle *toggle);
 void sc_close_toggle(struct sc_toggle *toggle);
+
+/* filter.c: it works on a call if each condition's word is at its offset in `seccomp_data`. */
+#define SC_STEP_BITS 11 /* 2,047 steps, within the limit of 4,096 instructions */
+struct sc_filter {
+    struct {
+        uint32_t offset, word;
+    } conditions[2];
+    size_t condition_count;
+    /* The number of steps, or the offset at which each call has its own. */
+    uint32_t steps;
+    bool steps_are_at;
+};
+bool sc_install_filter(const struct sc_filter *filter);
 
 /* tax.c: a seccomp filter that works for as many steps as a call's tag asks. */
 bool sc_install_tax(void);

@@ -1,4 +1,4 @@
-"""Helpers for tests: the command line, processes, single groups of arms, and made-up runs with known answers."""
+"""Helpers for tests: the command line, processes, single groups, and made-up runs."""
 
 import json
 import subprocess

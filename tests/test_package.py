@@ -21,7 +21,7 @@ LAYERS = [
         "counter_names",
         "run",
     ),
-    *("parameters", "host", "experiments", "readers", "simulator"),
+    *("parameters", "host", "experiments", "probing", "readers", "simulator"),
     *("stats", "model", "display", "charts", "api", "magic", "publishing", "cli", "__main__"),
 ]
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from syscost.api.measuring import measure
     from syscost.api.modelling import Model, fit, load_model, predict
     from syscost.api.predicting import Prediction
+    from syscost.api.probing import Probe, probe
     from syscost.api.reading import Reading, read
     from syscost.api.simulating import simulate
     from syscost.api.studies import Study
@@ -30,6 +31,7 @@ _HOMES = {
     "api.measuring": ["measure"],
     "api.modelling": ["Model", "fit", "load_model", "predict"],
     "api.predicting": ["Prediction"],
+    "api.probing": ["Probe", "probe"],
     "api.reading": ["Reading", "read"],
     "api.simulating": ["simulate"],
     "api.studies": ["Study"],
@@ -44,6 +46,7 @@ __all__ = [
     "Measurement",
     "Model",
     "Prediction",
+    "Probe",
     "Reading",
     "Study",
     "SyscostError",
@@ -56,6 +59,7 @@ __all__ = [
     "load_model",
     "measure",
     "predict",
+    "probe",
     "published",
     "read",
     "simulate",

@@ -14,7 +14,13 @@ from syscost.readers.text import open_text
 from syscost.readers.tools import read_reports
 
 
-class Reading(Shown):
+class Evidence(Shown):
+    """Whatever knows something of a workload, and so can be given to a prediction."""
+
+    _reports: list[Report]
+
+
+class Reading(Evidence):
     """What other tools' output says about a workload and its host. Made by `read`."""
 
     def __init__(self, reports: list[Report]) -> None:
@@ -60,7 +66,7 @@ class Reading(Shown):
         return reading_card(self._combined)
 
 
-ReadingLike = Reading | PathLike
+ReadingLike = Evidence | PathLike
 
 
 def reports_of(sources: Iterable[ReadingLike]) -> list[Report]:
@@ -68,7 +74,7 @@ def reports_of(sources: Iterable[ReadingLike]) -> list[Report]:
         report
         for source in sources
         for report in (
-            source._reports if isinstance(source, Reading) else read_reports(open_text(source))
+            source._reports if isinstance(source, Evidence) else read_reports(open_text(source))
         )
     ]
 

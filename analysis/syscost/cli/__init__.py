@@ -6,7 +6,7 @@ import sys
 import click
 
 import syscost
-from syscost.cli import measuring, modelling, studies, workloads
+from syscost.cli import measuring, modelling, probing, studies, workloads
 from syscost.cli.shared import BAD_INPUT, INTERRUPTED
 from syscost.errors import SyscostError
 
@@ -16,6 +16,7 @@ _COMMANDS = [
     measuring.simulate,
     modelling.explain,
     modelling.fit,
+    probing.probe,
     studies.study,
     workloads.compare,
     workloads.predict,

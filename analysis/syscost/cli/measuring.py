@@ -28,7 +28,9 @@ class _MeasureCommand(click.Command):
 @click.command(cls=_MeasureCommand)
 @click.argument("experiment")
 @set_option("A parameter's values, as in wss=1MiB,100MiB. Repeat it to make a grid.")
-@click.option("--budget", type=float, metavar="SECONDS", help="The most time to spend [2 a round].")
+@click.option(
+    "--budget", type=float, metavar="SECONDS", help="The most time to spend [up to 2 a round]."
+)
 @click.option("--rounds", type=int, default=9, show_default=True, help="Fresh processes to use.")
 @click.option("--cpu", type=int, help="The CPU to pin to [the last one allowed].")
 @click.option(

@@ -18,8 +18,7 @@ from syscost.model.additive import (
     Term,
 )
 from syscost.model.anomalies import Anomaly, Findings
-from syscost.model.prediction import Forecast
-from syscost.stats.estimate import Estimate, throughput_loss
+from syscost.stats.estimate import Estimate
 from syscost.stats.row import Row
 from syscost.stats.summary import Summary
 from syscost.units import format_number, format_size
@@ -94,16 +93,12 @@ def results_card(
     )
 
 
-def _terms_table(terms: dict[str, Term], with_units: bool) -> Table:
+def _terms_table(terms: dict[str, Term]) -> Table:
     return [
         {
             "term": name,
             "value": _percent(term.estimate) if term.unit == "fraction" else str(term.estimate),
-            **(
-                {"unit": "of the time" if term.unit == "fraction" else term.unit}
-                if with_units
-                else {}
-            ),
+            "unit": "of the time" if term.unit == "fraction" else term.unit,
             "status": term.status,
             "note": term.note,
         }
@@ -134,7 +129,7 @@ def model_card(model: AdditiveModel) -> Card:
         "Additive overhead model",
         [f"Fitted to {len(model.points)} points {source} {_INTERVALS}"],
         [
-            _terms_table(model.terms, with_units=True),
+            _terms_table(model.terms),
             [
                 {"whole cost of a": event, "ns": str(cost.estimate), "note": cost.note}
                 for event, cost in model.costs.items()
@@ -143,17 +138,6 @@ def model_card(model: AdditiveModel) -> Card:
         ],
         model.warnings,
     )
-
-
-def forecast_card(forecast: Forecast) -> Card:
-    loss = _percent(forecast.overhead.map(throughput_loss))
-    lines = [
-        f"At {forecast.workload.crossings_per_s:,.0f} kernel entries per CPU-second, that is a "
-        f"throughput loss of {loss}.",
-        f"From a model of {forecast.provenance} data. The interval includes its held-out error.",
-    ]
-    title = f"Predicted overhead: {_percent(forecast.overhead)}"
-    return Card(title, lines, [_terms_table(forecast.terms, with_units=False)], forecast.warnings)
 
 
 def _anomaly_lines(number: int, anomaly: Anomaly) -> list[str]:

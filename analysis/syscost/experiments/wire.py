@@ -25,7 +25,7 @@ class Records:
     counters: list[dict[str, Any]]
 
 
-def _line(verb: str, args: Mapping[str, object]) -> str:
+def plan_line(verb: str, args: Mapping[str, object]) -> str:
     words = (f"{key}={value}" for key, value in args.items() if value is not None)
     return f"{verb} {' '.join(words)}\n"
 
@@ -33,15 +33,15 @@ def _line(verb: str, args: Mapping[str, object]) -> str:
 def encode_plan(
     groups: Sequence[Group], visits: Sequence[Visit], events: Sequence[Event] = (), **process: int
 ) -> str:
-    lines = [_line("round", process)]
-    lines += [_line("counter", {**vars(event), "cpu": process["cpu"]}) for event in events]
+    lines = [plan_line("round", process)]
+    lines += [plan_line("counter", {**vars(event), "cpu": process["cpu"]}) for event in events]
     visited = [groups[number] for number in {visit.group for visit in visits}]
-    lines += [_line("region", asdict(region)) for region in regions_of(visited)]
+    lines += [plan_line("region", asdict(region)) for region in regions_of(visited)]
     for visit in visits:
         for arm in groups[visit.group].arms:
             regions = {key: region.name for key, region in arm.regions.items()}
-            lines.append(_line("arm", {"kernel": arm.kernel, **arm.args, **regions}))
-        lines.append(_line("sample", {**vars(visit), "block_ns": BLOCK_NS}))
+            lines.append(plan_line("arm", {"kernel": arm.kernel, **arm.args, **regions}))
+        lines.append(plan_line("sample", {**vars(visit), "block_ns": BLOCK_NS}))
     return "".join(lines)
 
 

@@ -1,0 +1,210 @@
+"""`probe`: counts a user's program's syscalls, and measures a treatment inside it."""
+
+import copy
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from syscost.api.measuring import measure_request
+from syscost.api.reading import Evidence
+from syscost.display.card import Card
+from syscost.display.probe_card import probe_card
+from syscost.display.progress import progress_bar
+from syscost.errors import SyscostError
+from syscost.experiments.request import DEFAULT_ROUNDS, make_request
+from syscost.experiments.treatments import TAX_PARAMETER, toggles
+from syscost.extension import require_extension
+from syscost.host.description import Host, describe_host
+from syscost.host.limits import choose_cpu
+from syscost.model.probe_results import ProbeResults, gather_results
+from syscost.model.verdict import LoopCosts
+from syscost.parameters import Parser, between, one_of, parse_named, parse_single_settings
+from syscost.probing.execution import ARMS, Audit, Execution, Plan, audit, execute
+from syscost.probing.programs import Command, is_setuid, parse_command
+from syscost.readers.report import Report
+from syscost.stats.estimate import Estimate
+from syscost.units import parse_count, parse_number
+
+if TYPE_CHECKING:
+    from syscost.charts.style import Chart
+
+DEFAULT_SECONDS = 0.7
+SETTINGS: dict[str, Parser] = {
+    "treatment": one_of(*ARMS),
+    "tax_ns": TAX_PARAMETER.parse,
+    "hot_pages": between(parse_count, 0, 1 << 16),
+}
+_LOOP_HOT_PAGES = [0, 16, 64, 256, 1024, 2048, 4096]
+_LOOP_BUDGET_S, _LOOP_ROUNDS = 0.6, 3
+# A command that ends by itself is traced to its end, if that takes no longer than this.
+_MOST_TRACED_S = 2.0
+
+
+class Probe(Evidence):
+    """A program's rates, and a treatment's overhead in it. Made by `probe`; `predict` takes it."""
+
+    def __init__(self, results: ProbeResults) -> None:
+        self._results = results
+        renamed = {name.replace("_per_s", "_per_cpu_s"): c for name, c in results.counts.items()}
+        values = {name: count.estimate.value for name, count in renamed.items()}
+        known = {n: round(v) for n, v in values.items() if v is not None}
+        unknown = {name: count.method for name, count in renamed.items() if name not in known}
+        self._reports = [Report("probe", known, unknown)]
+
+    @property
+    def values(self) -> dict[str, float | None]:
+        """Named as the settings of a prediction, so rates are per CPU-second. None if unknown."""
+        return {name: count.estimate.value for name, count in self._results.counts.items()}
+
+    @property
+    def methods(self) -> dict[str, str]:
+        """How each value was obtained and how complete it is, or why it is unknown."""
+        return {name: count.method for name, count in self._results.counts.items()}
+
+    @property
+    def calls(self) -> dict[str, float]:
+        """Each syscall's share of them all, most frequent first."""
+        return dict(self._results.census.shares)
+
+    @property
+    def predicted(self) -> Estimate:
+        return self._results.predicted
+
+    @property
+    def measured(self) -> Estimate:
+        """The CPU time that the treatment added, over the untreated CPU time."""
+        return self._results.effect("overhead")
+
+    @property
+    def a_a(self) -> Estimate:
+        """The same, between two untreated arms."""
+        return self._results.effect("a_a")
+
+    @property
+    def verdict(self) -> str:
+        """`agrees`, `disagrees`, `the program adapts` or `cannot resolve`."""
+        return self._results.verdict.verdict
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._results.warnings)
+
+    def chart(self) -> "Chart":
+        from syscost.charts.probes import probe_chart
+
+        return probe_chart(self._results)
+
+    def to_json(self) -> dict[str, Any]:
+        """What `syscost probe --json` prints."""
+        results = self._results
+        estimates = {name: getattr(self, name) for name in ("predicted", "measured", "a_a")}
+        estimates["throughput_loss"] = results.effect("throughput_loss")
+        return {
+            **{name: getattr(self, name) for name in ("values", "methods", "calls", "verdict")},
+            **{name: estimate.to_json() for name, estimate in estimates.items()},
+            "reason": results.verdict.reason,
+            "predicted_is_bound": results.is_bound,
+            "seen_share": results.census.seen_share,
+            "treatment": results.plan.treatment,
+            "provenance": "measured" if results.plan.treatment == "none" else "emulated",
+            "rounds": len(results.rounds),
+            "host": copy.deepcopy(results.host),
+            "warnings": self.warnings,
+        }
+
+    def _card(self) -> Card:
+        return probe_card(self._results)
+
+
+def _calibrate(plan: Plan, settings: dict[str, Any], host: Host) -> tuple[Plan, LoopCosts | None]:
+    """Times the treatment in a tight loop. That fixes the prediction before the program runs."""
+    if plan.treatment == "none":
+        return plan, None
+    flush = plan.treatment == "flush"
+    loop = {"reads": 0, "hot_pages": _LOOP_HOT_PAGES if flush else 0, "treatment": plan.treatment}
+    loop |= {"tax_ns": settings["tax_ns"]} if "tax_ns" in settings else {}
+    request = make_request("sweep", loop, _LOOP_BUDGET_S, _LOOP_ROUNDS, counters=False)
+    run = measure_request(request, out=None, resume=False, progress=False)
+    costs = LoopCosts(run.table["hot_pages"].tolist(), run.table["added_ns"].tolist())
+    if not flush:
+        arms = (arm for group in run.plan["groups"] for arm in group["arms"])
+        return replace(plan, tax_steps=max(arm["args"].get("tax_steps", 0) for arm in arms)), costs
+    if not run.flush_checks["base"].flushes:
+        raise SyscostError("A flush adds nothing on this machine. Use treatment=seccomp.")
+    calls = toggles(host)
+    return replace(plan, toggles=(calls["all"], calls["nothing"])), costs
+
+
+def _rounds(plan: Plan, count: int, done: list[Execution], tick: Callable[[], None]) -> None:
+    for number in range(count):
+        # The first round shows how long the command lives, and so when to take its working set.
+        life_s = done[0].totals.elapsed_s - plan.warm_up_s if done else plan.seconds
+        looks = number == min(1, count - 1)
+        done.append(execute(plan, 0.4 * min(max(life_s, 0), plan.seconds) if looks else None, tick))
+
+
+def _audit(plan: Plan, done: list[Execution], notes: list[str]) -> Audit | None:
+    if is_setuid(plan.command[0]):
+        return None  # It would run without its privileges.
+    ends = not any(execution.totals.stopped for execution in done)
+    try:
+        return audit(plan, _MOST_TRACED_S if ends else 0)
+    except SyscostError as error:
+        notes.append(f"The calls could not be checked by tracing. {error}")
+        return None
+
+
+def probe(
+    command: Command,
+    /,
+    *,
+    load: Command | None = None,
+    seconds: float = DEFAULT_SECONDS,
+    warm_up: float = 0.0,
+    rounds: int = DEFAULT_ROUNDS,
+    progress: bool = True,
+    **settings: object,
+) -> Probe:
+    """Runs `command` once for each round and once more under ptrace, so it must bear repeating.
+
+    Each time it is ended after `warm_up` plus `seconds`, if it has not ended by itself. For a
+    server, `load` is the command that keeps it busy. The settings are `treatment` (`seccomp`,
+    `flush` or `none`), `tax_ns`, and `hot_pages` for the flush's prediction. An interrupt returns
+    the rounds that finished.
+    """
+    given = parse_single_settings(SETTINGS, settings)
+    treatment = given.get("treatment", "seccomp")
+    for name, needs in (("tax_ns", "seccomp"), ("hot_pages", "flush")):
+        if name in given and treatment != needs:
+            raise SyscostError(f"{name} applies only to treatment={needs}.")
+    count = parse_named("rounds", between(parse_count, 1, 200), rounds)
+    plan = Plan(
+        parse_command(command, "command"),
+        None if load is None else parse_command(load, "load"),
+        treatment,
+        parse_named("seconds", between(parse_number, 0, 3600), seconds),
+        parse_named("warm_up", between(parse_number, 0, 3600), warm_up),
+    )
+    if plan.seconds < 0.1:
+        raise SyscostError("Bad seconds: a round needs at least 0.1.")
+    require_extension()
+    host, began = describe_host(choose_cpu()), time.monotonic()
+    done: list[Execution] = []
+    notes: list[str] = []
+    checked = None
+    with progress_bar("Probing", progress) as report:
+
+        def tick() -> None:
+            report(time.monotonic() - began, (count - len(done)) * (plan.seconds + plan.warm_up_s))
+
+        tick()
+        plan, costs = _calibrate(plan, given, host)
+        try:
+            _rounds(plan, count, done, tick)
+            checked = _audit(plan, done, notes)
+        except KeyboardInterrupt:
+            if not done:
+                raise
+            notes.append(f"The probe was interrupted after {len(done)} of {count} rounds.")
+    return Probe(gather_results(plan, host, done, checked, costs, given.get("hot_pages"), notes))

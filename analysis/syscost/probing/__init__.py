@@ -1,0 +1,1 @@
+"""Runs a user's own program, and counts and treats its syscalls while it runs."""

@@ -1,0 +1,91 @@
+"""The memory that the probe shares with the shim and the tracer."""
+
+import importlib.util
+import mmap
+import os
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from syscost.errors import SyscostError
+from syscost.experiments.treatments import Args
+from syscost.experiments.wire import plan_line
+from syscost.extension import REMEDY, require_extension
+
+
+def _shared(path: Path, size: int) -> mmap.mmap:
+    with path.open("w+b") as file:
+        file.truncate(size)
+        return mmap.mmap(file.fileno(), size)
+
+
+def _by_number(counts: NDArray[np.uint64]) -> Counter[int]:
+    return Counter({int(number): int(counts[number]) for number in np.flatnonzero(counts)})
+
+
+class Board:
+    """Its files are in `folder`, whose path must hold no space or colon, for LD_PRELOAD's sake."""
+
+    def __init__(self, folder: Path, tax_steps: int, toggles: tuple[Args, Args] | None) -> None:
+        shim = importlib.util.find_spec("syscost._shim")
+        if shim is None or shim.origin is None:
+            raise SyscostError(
+                f"The probe's library is not built; it needs x86-64 or arm64. {REMEDY}"
+            )
+        self._ffi, self._lib = require_extension().ffi, require_extension().lib
+        self._folder, self.trace_file = folder, folder / "traced"
+        (folder / "shim.so").symlink_to(shim.origin)
+        memory = _shared(folder / "board", self._ffi.sizeof("struct sc_board"))
+        self._board = self._ffi.from_buffer("struct sc_board *", memory)
+        self._traced = _shared(self.trace_file, 8 * self._lib.SC_CALL_NUMBERS)
+        self._board.tax_steps = tax_steps
+        if toggles:
+            self._board.flushing, self._board.inert = (
+                plan_line("arm", t).encode() for t in toggles
+            )
+
+    def environment(self) -> dict[str, str]:
+        """The shim comes last, so that the user's own preloaded libraries still lead to it."""
+        preloads = f"{os.environ.get('LD_PRELOAD', '')} {self._folder / 'shim.so'}".strip()
+        return os.environ | {
+            "LD_PRELOAD": preloads,
+            "SYSCOST_PROBE_BOARD": str(self._folder / "board"),
+        }
+
+    @property
+    def capacity(self) -> int:
+        return int(self._lib.SC_SLICES)
+
+    def begin_slice(self, arm: str) -> int:
+        number = int(self._board.slice) + 1
+        self._board.slices[number].arm = getattr(self._lib, f"SC_{arm.upper()}")
+        self._board.slice = number
+        return number
+
+    def slices(self) -> pd.DataFrame:
+        """What was done in each slice so far, by its number."""
+        names = [name for name, _ in self._ffi.typeof("struct sc_slice").fields]
+        cells = np.frombuffer(self._ffi.buffer(self._board.slices), np.uint64).reshape(
+            -1, len(names)
+        )
+        table = pd.DataFrame(cells[: self._board.slice + 1].astype(float), columns=names)
+        table["toggling_ns"] = table.pop("toggling_ticks") * self._lib.sc_ns_per_tick()
+        return table.drop(columns="arm")
+
+    def seen_calls(self) -> Counter[int]:
+        tallies = np.frombuffer(self._ffi.buffer(self._board.calls), np.uint64)
+        return _by_number(tallies.reshape(-1, self._lib.SC_CALL_NUMBERS).sum(axis=0))
+
+    def traced_calls(self) -> Counter[int]:
+        return _by_number(np.frombuffer(self._traced, np.uint64))
+
+    @property
+    def loaded(self) -> bool:
+        return bool(self._board.programs)
+
+    @property
+    def why_untreated(self) -> str | None:
+        return os.strerror(self._board.untreated_errno) if self._board.untreated_errno else None

@@ -1,0 +1,46 @@
+/* A seccomp filter that allows every call, and computes for a while on the chosen ones. */
+#include "syscost.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define STATEMENT(code, k) ((struct sock_filter)BPF_STMT(code, k))
+#define SKIP_NEXT_IF(test, k) ((struct sock_filter)BPF_JUMP(BPF_JMP | (test) | BPF_K, k, 1, 0))
+
+/* Classic BPF has no loops, so each bit of the step count guards a straight run of that many
+ * divisions. The X register carries one dependent chain through them all. */
+static unsigned short write_filter(struct sock_filter *program, const struct sc_filter *filter)
+{
+    struct sock_filter *next = program;
+    for (size_t i = 0; i < filter->condition_count; i++) {
+        *next++ = STATEMENT(BPF_LD | BPF_W | BPF_ABS, filter->conditions[i].offset);
+        *next++ = SKIP_NEXT_IF(BPF_JEQ, filter->conditions[i].word);
+        *next++ = STATEMENT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    }
+    *next++ = STATEMENT(BPF_MISC | BPF_TAX, 0);
+    for (unsigned steps = 1; steps < 1u << SC_STEP_BITS; steps *= 2) {
+        *next++ = STATEMENT(BPF_LD | BPF_W | (filter->steps_are_at ? BPF_ABS : BPF_IMM), filter->steps);
+        *next++ = SKIP_NEXT_IF(BPF_JSET, steps);
+        *next++ = STATEMENT(BPF_JMP | BPF_JA, steps + 2);
+        *next++ = STATEMENT(BPF_MISC | BPF_TXA, 0);
+        for (unsigned step = 0; step < steps; step++)
+            *next++ = STATEMENT(BPF_ALU | BPF_DIV | BPF_K, 3);
+        *next++ = STATEMENT(BPF_MISC | BPF_TAX, 0);
+    }
+    *next++ = STATEMENT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW);
+    return (unsigned short)(next - program);
+}
+
+/* For every thread of the process, and for good. On failure, errno says why. */
+bool sc_install_filter(const struct sc_filter *filter)
+{
+    struct sock_filter program[BPF_MAXINSNS];
+    struct sock_fprog whole = {.len = write_filter(program, filter), .filter = program};
+    /* Without SPEC_ALLOW, kernels before 5.16 also switch on speculation mitigations. */
+    int flags = SECCOMP_FILTER_FLAG_SPEC_ALLOW | SECCOMP_FILTER_FLAG_TSYNC;
+    return !prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) &&
+           !syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &whole);
+}

@@ -1,0 +1,182 @@
+/* Keeps each thread's calls and CPU time by slice, and applies the slice's arm.
+ *
+ * A thread changes slice only at one of its own calls, and reads its own clock there. So its time
+ * and its calls always belong to the same arm, however long it sleeps. */
+#include "shim.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+/* A longer mprotect was interrupted, and that time is not the thread's own. */
+#define MOST_TOGGLING_TICKS 100000
+#define ADD(total, amount) __atomic_fetch_add(&(total), (amount), __ATOMIC_RELAXED)
+
+static struct sc_board *board;
+static struct sc_toggle flushing, inert;
+static pthread_key_t thread_end;
+
+static __thread __attribute__((tls_model("initial-exec"))) struct {
+    uint64_t *tally;
+    long id;
+    uint64_t slice;
+    /* Counts since it joined the slice, and the kernel's running totals when it did. */
+    struct sc_slice own, at_start;
+    bool busy, sibling;
+} thread;
+
+static struct sc_slice running_totals(void)
+{
+    struct timespec cpu = {0};
+    struct rusage usage = {0};
+    RAW(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, (long)&cpu);
+    RAW(SYS_getrusage, RUSAGE_THREAD, (long)&usage);
+    return (struct sc_slice){
+        .cpu_ns = (uint64_t)(cpu.tv_sec * 1000000000 + cpu.tv_nsec),
+        .sleeps = (uint64_t)usage.ru_nvcsw,
+        .preemptions = (uint64_t)usage.ru_nivcsw,
+        .faults = (uint64_t)(usage.ru_minflt + usage.ru_majflt),
+    };
+}
+
+static void hand_in(const struct sc_slice *now)
+{
+    struct sc_slice *slice = &board->slices[thread.slice];
+    ADD(slice->cpu_ns, now->cpu_ns - thread.at_start.cpu_ns);
+    ADD(slice->sleeps, now->sleeps - thread.at_start.sleeps);
+    ADD(slice->preemptions, now->preemptions - thread.at_start.preemptions);
+    ADD(slice->faults, now->faults - thread.at_start.faults);
+    ADD(slice->toggling_ticks, thread.own.toggling_ticks);
+    ADD(slice->calls, thread.own.calls);
+    ADD(slice->sibling_calls, thread.sibling ? thread.own.calls : 0);
+    ADD(slice->waits, thread.own.waits);
+    ADD(slice->bytes, thread.own.bytes);
+}
+
+static void join_slice(uint64_t number)
+{
+    long id = RAW(SYS_gettid, 0);
+    /* A signal handler may have interrupted this, and a vfork child borrows its parent's state. */
+    if (thread.busy || (thread.tally && id != thread.id))
+        return;
+    thread.busy = true;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    struct sc_slice now = running_totals();
+    if (thread.tally) {
+        hand_in(&now);
+    } else {
+        thread.id = id;
+        thread.sibling = id != RAW(SYS_getpid, 0);
+        thread.tally = board->calls[ADD(board->threads, 1) % SC_TALLIES];
+        pthread_setspecific(thread_end, &thread);
+    }
+    thread.slice = number % SC_SLICES;
+    thread.own = (struct sc_slice){.arm = board->slices[thread.slice].arm};
+    thread.at_start = now;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    thread.busy = false;
+}
+
+/* The call is timed, so that its own cost can be taken off in the place where it was paid. */
+static void flip(struct sc_toggle *toggle)
+{
+    if (!toggle->start)
+        return;
+    uint64_t before = sc_ticks();
+    toggle->toggled = !toggle->toggled;
+    RAW(SYS_mprotect, (long)toggle->start, (long)toggle->bytes,
+        toggle->toggled ? toggle->other_protection : PROT_READ | PROT_WRITE);
+    uint64_t ticks = sc_ticks() - before;
+    thread.own.toggling_ticks += ticks < MOST_TOGGLING_TICKS ? ticks : 0;
+}
+
+static long enter(const struct call *call, int traits, uint64_t arm)
+{
+    /* As libc does, so that a thread which waits here can still be cancelled. */
+    int cancel_type = 0;
+    if (traits & CANCELS)
+        pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &cancel_type);
+    long result = arm == SC_TAXED ? enter_taxed(call) : enter_plainly(call);
+    if (traits & CANCELS)
+        pthread_setcanceltype(cancel_type, NULL);
+    return result;
+}
+
+long make_call(const struct call *call, int traits)
+{
+    if (board && !thread.busy) {
+        uint64_t slice = __atomic_load_n(&board->slice, __ATOMIC_ACQUIRE);
+        if (!thread.tally || slice != thread.slice)
+            join_slice(slice);
+    }
+    if (!thread.tally || thread.busy || (unsigned long)call->number >= SC_CALL_NUMBERS)
+        return enter(call, traits, SC_PLAIN);
+
+    uint64_t arm = thread.own.arm;
+    ADD(thread.tally[call->number], 1);
+    long result = enter(call, traits, arm);
+    thread.own.calls++;
+    thread.own.waits += (traits & WAITS) != 0;
+    if (traits & MOVES_BYTES && result > 0)
+        thread.own.bytes += (uint64_t)result;
+    if (arm == SC_FLUSHED || arm == SC_INERT)
+        flip(arm == SC_FLUSHED ? &flushing : &inert);
+    return result;
+}
+
+static void end_thread(void *unused)
+{
+    (void)unused;
+    if (thread.tally)
+        join_slice(thread.slice);
+}
+
+__attribute__((destructor)) static void end_program(void)
+{
+    end_thread(NULL);
+}
+
+static void open_toggles(void)
+{
+    int programs_errno = errno;
+    thread.busy = true;
+    sc_close_toggle(&flushing);
+    sc_close_toggle(&inert);
+    flushing = inert = (struct sc_toggle){0};
+    if (board->flushing[0] &&
+        !(sc_open_toggle(&flushing, board->flushing) && sc_open_toggle(&inert, board->inert)))
+        board->untreated_errno = (uint64_t)errno;
+    thread.busy = false;
+    errno = programs_errno;
+}
+
+/* Fork leaves a shared mapping empty in the child, and that would flush nothing. */
+static void begin_child(void)
+{
+    thread.tally = NULL;
+    open_toggles();
+}
+
+__attribute__((constructor)) static void begin_program(void)
+{
+    const char *path = getenv("SYSCOST_PROBE_BOARD");
+    long file = path ? RAW(SYS_openat, AT_FDCWD, (long)path, O_RDWR | O_CLOEXEC) : -1;
+    if (file < 0)
+        return;
+    long start = RAW(SYS_mmap, 0, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    RAW(SYS_close, file);
+    if (start < 0 || pthread_key_create(&thread_end, end_thread))
+        return;
+
+    struct sc_board *shared = (struct sc_board *)start;
+    int programs_errno = errno;
+    if (shared->tax_steps && !install_filter((unsigned)shared->tax_steps))
+        shared->untreated_errno = (uint64_t)errno;
+    errno = programs_errno;
+    board = shared;
+    open_toggles();
+    pthread_atfork(NULL, NULL, begin_child);
+    ADD(board->programs, 1);
+}

@@ -1,0 +1,25 @@
+/* The memory that the probe shares with every process of the user's program. This file is also
+ * cffi's declaration of it, so it has no preprocessor lines: include <stdint.h> first. */
+
+enum { SC_CALL_NUMBERS = 512, SC_TALLIES = 64, SC_SLICES = 16384 };
+
+/* What follows or taxes each call. The twin is a second plain arm, for an A/A test. */
+enum sc_arm { SC_IDLE, SC_PLAIN, SC_TWIN, SC_TAXED, SC_FLUSHED, SC_INERT };
+
+/* What all threads did under one turn of an arm. A thread joins a slice at its next call. */
+struct sc_slice {
+    uint64_t arm, cpu_ns, toggling_ticks, calls, waits, bytes, sleeps, preemptions, faults;
+    uint64_t sibling_calls; /* by threads other than their process's first */
+};
+
+struct sc_board {
+    uint64_t slice;
+    /* The treatment: the filter's work, or the plan lines of the two mprotect calls. */
+    uint64_t tax_steps;
+    char flushing[96], inert[96];
+    /* Programs that loaded the shim, and the error of one that could not be treated. */
+    uint64_t programs, untreated_errno, threads;
+    /* Threads take turns at the tallies, so that few share a cache line. */
+    uint64_t calls[64][512];
+    struct sc_slice slices[16384];
+};
