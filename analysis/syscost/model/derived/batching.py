@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
 
 from syscost.model.derived.figure import Derived, lines_of, resampled
 from syscost.model.terms import Floats
@@ -14,6 +13,8 @@ _FEWEST_BATCHES = 3
 
 
 def _fit(summary: Summary, line: pd.DataFrame) -> list[Estimate]:
+    from scipy.optimize import nnls  # Slow to load, and every run's display comes through here.
+
     shares = np.column_stack([1 / line["batch"], np.ones(len(line))])
 
     def compute(ns: Floats) -> list[float]:
