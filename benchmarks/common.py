@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 SYSCOST = [sys.executable, "-m", "syscost"]
@@ -31,10 +31,11 @@ class Result(NamedTuple):
     met: bool | None = None
 
 
-def syscost(*words: object) -> tuple[dict[str, Any], float]:
+def syscost(*words: object, then: Sequence[str] = ()) -> tuple[dict[str, Any], float]:
     """A command's JSON, and its wall time in a fresh process."""
     started = time.monotonic()
-    done = subprocess.run([*SYSCOST, *map(str, words), "--json"], capture_output=True, check=True)
+    command = [*SYSCOST, *map(str, words), "--json", *(("--", *then) if then else ())]
+    done = subprocess.run(command, capture_output=True, check=True)
     return json.loads(done.stdout), time.monotonic() - started
 
 

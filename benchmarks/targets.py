@@ -6,9 +6,11 @@ Usage: targets.py [NAME...]
 import sys
 
 import anomalies
+import experiments
 import sampler
 import simulation
 import study
+import validation
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -18,6 +20,10 @@ BENCHMARKS = {
         sampler.quiet_runs,
         sampler.spinner,
         sampler.interrupt,
+        experiments.default_times,
+        experiments.switch_against_perf,
+        experiments.additivity,
+        validation.validation,
         study.study,
         anomalies.gregg_model,
         anomalies.live_jump,

@@ -1,8 +1,12 @@
 """Helpers for tests: the command line, processes, single groups, and made-up runs."""
 
+import atexit
+import functools
 import json
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -39,6 +43,16 @@ def cli_json(*words, **options):
     done = cli(*words, "--json", **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@functools.cache
+def built(name, *flags):
+    """One of the tests' C programs, compiled into a folder whose name has a space."""
+    folder = Path(tempfile.mkdtemp(prefix="syscost tests "))
+    atexit.register(shutil.rmtree, folder)
+    source = Path(__file__).with_name(f"{name}.c")
+    subprocess.run(["cc", "-O1", "-pthread", source, *flags, "-o", folder / name], check=True)
+    return folder / name
 
 
 def wait_until(condition, seconds=60):

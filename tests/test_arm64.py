@@ -10,6 +10,7 @@ from syscost.experiments.request import declare, make_request
 from syscost.experiments.wire import decode_records, encode_plan
 
 SOURCES = Path(__file__).parents[1] / "kernels_c"
+FLAGS = ["-O2", "-std=gnu11", "-Wall", "-Wextra", "-Werror"]
 PAGE = 16384
 TOTAL = 3 * (4 + 2)
 
@@ -18,17 +19,27 @@ TOTAL = 3 * (4 + 2)
 def worker(program, tmp_path_factory):
     folder = tmp_path_factory.mktemp("arm64")
     (folder / "main.c").write_text("int sc_run_round(void); int main() { return sc_run_round(); }")
-    compiler = [
-        program("aarch64-linux-gnu-gcc"),
-        "-O2",
-        "-std=gnu11",
-        "-Wall",
-        "-Wextra",
-        "-Werror",
-    ]
+    compiler = [program("aarch64-linux-gnu-gcc"), *FLAGS]
     sources = [folder / "main.c", *SOURCES.glob("*.c"), *SOURCES.glob("simulator/*.c")]
     subprocess.run([*compiler, "-static", *sources, "-o", folder / "worker"], check=True)
     return [program("qemu-aarch64"), "-p", str(PAGE), folder / "worker"]
+
+
+def test_the_probes_library_builds_and_a_program_runs_under_it(program, tmp_path):
+    shared = [SOURCES / f"{name}.c" for name in ("failure", "filter", "flush", "mapping", "plan")]
+    compiler = [program("aarch64-linux-gnu-gcc"), *FLAGS, "-pthread"]
+    sources = [*SOURCES.glob("probe/*.c"), *shared]
+    subprocess.run(
+        [*compiler, "-shared", "-fPIC", *sources, "-o", tmp_path / "shim.so"], check=True
+    )
+    subject = Path(__file__).with_name("probe_subject.c")
+    subprocess.run([*compiler, subject, "-o", tmp_path / "subject"], check=True)
+    emulator = [program("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu"]
+    preload = ["-E", f"LD_PRELOAD={tmp_path / 'shim.so'}"]
+    done = subprocess.run(
+        [*emulator, *preload, tmp_path / "subject", "cancel"], capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 @pytest.mark.parametrize(

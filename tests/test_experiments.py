@@ -1,12 +1,11 @@
 """The experiments on this machine: effects far above the noise, and what may be missing."""
 
 import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
 import syscost as sc
+from support import built
 from syscost.experiments import worker
 from syscost.host.limits import second_core
 
@@ -55,15 +54,9 @@ def test_a_flush_costs_each_page_of_code_a_walk_and_the_placebo_does_not():
     assert flush > max(2, 2 * abs(placebo)) or flushes_on_every_call(run)
 
 
-@pytest.fixture(scope="module")
-def sandbox(tmp_path_factory):
-    binary = tmp_path_factory.mktemp("sandbox") / "sandbox"
-    subprocess.run(["cc", Path(__file__).with_name("sandbox.c"), "-o", binary], check=True)
-    return binary
-
-
 @pytest.fixture
-def without(sandbox, monkeypatch):
+def without(monkeypatch):
+    sandbox = built("sandbox")
     usual = worker.worker_command()
     return lambda facility: monkeypatch.setattr(
         worker, "worker_command", lambda: [sandbox, facility, *usual]

@@ -9,6 +9,7 @@ from IPython.core.interactiveshell import InteractiveShell
 import syscost as sc
 from support import is_running, wait_until
 
+STEP = "long step(void) { return 1; }"
 ROUGH = " --budget 0.3 --rounds 2"
 
 
@@ -90,11 +91,11 @@ def test_a_process_that_the_code_starts_ends_with_its_round(kernel, tmp_path):
     [
         ("", "return 1;", "must define step"),
         ("treatment=seccomp", "long step(void) { return getppid(); }", r"through syscall\(\)"),
-        ("a;b=1", "", "name of a C variable"),
-        ("round=1", "", "uses the name round"),
-        ("n=1 n=2", "", "each setting once"),
-        ("n=-1", "", "Bad n"),
-        ("--into 1x", "", "name of a variable"),
+        ("a;b=1", STEP, "name of a C variable"),
+        ("round=1", STEP, "uses the name round"),
+        ("n=1 n=2", STEP, "each setting once"),
+        ("n=-1", STEP, "Bad n"),
+        ("--into 1x", STEP, "name of a variable"),
     ],
 )
 def test_bad_input_names_its_cause(kernel, line, code, cause):

@@ -21,7 +21,7 @@ static pthread_key_t thread_end;
 static __thread __attribute__((tls_model("initial-exec"))) struct {
     uint64_t *tally;
     long id;
-    uint64_t slice;
+    uint64_t slice, slice_ends;
     /* Counts since it joined the slice, and the kernel's running totals when it did. */
     struct sc_slice own, at_start;
     bool busy, sibling;
@@ -55,7 +55,19 @@ static void hand_in(const struct sc_slice *now)
     ADD(slice->bytes, thread.own.bytes);
 }
 
-static void join_slice(uint64_t number)
+/* Without the fences of sc_ticks, which would slow every call. */
+static inline uint64_t rough_ticks(void)
+{
+#ifdef __x86_64__
+    return __builtin_ia32_rdtsc();
+#else
+    uint64_t ticks;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(ticks));
+    return ticks;
+#endif
+}
+
+static void join_slice(void)
 {
     long id = RAW(SYS_gettid, 0);
     /* A signal handler may have interrupted this, and a vfork child borrows its parent's state. */
@@ -72,7 +84,9 @@ static void join_slice(uint64_t number)
         thread.tally = board->calls[ADD(board->threads, 1) % SC_TALLIES];
         pthread_setspecific(thread_end, &thread);
     }
-    thread.slice = number % SC_SLICES;
+    uint64_t number = (rough_ticks() - board->first_tick) / board->ticks_per_slice;
+    thread.slice = number < SC_SLICES ? number : SC_SLICES - 1;
+    thread.slice_ends = board->first_tick + (number + 1) * board->ticks_per_slice;
     thread.own = (struct sc_slice){.arm = board->slices[thread.slice].arm};
     thread.at_start = now;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
@@ -106,11 +120,8 @@ static long enter(const struct call *call, int traits, uint64_t arm)
 
 long make_call(const struct call *call, int traits)
 {
-    if (board && !thread.busy) {
-        uint64_t slice = __atomic_load_n(&board->slice, __ATOMIC_ACQUIRE);
-        if (!thread.tally || slice != thread.slice)
-            join_slice(slice);
-    }
+    if (board && !thread.busy && (!thread.tally || rough_ticks() >= thread.slice_ends))
+        join_slice();
     if (!thread.tally || thread.busy || (unsigned long)call->number >= SC_CALL_NUMBERS)
         return enter(call, traits, SC_PLAIN);
 
@@ -130,7 +141,7 @@ static void end_thread(void *unused)
 {
     (void)unused;
     if (thread.tally)
-        join_slice(thread.slice);
+        join_slice();
 }
 
 __attribute__((destructor)) static void end_program(void)

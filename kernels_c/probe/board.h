@@ -13,7 +13,8 @@ struct sc_slice {
 };
 
 struct sc_board {
-    uint64_t slice;
+    /* Slices follow the clock, so nothing need wake to change them. The last never ends. */
+    uint64_t first_tick, ticks_per_slice;
     /* The treatment: the filter's work, or the plan lines of the two mprotect calls. */
     uint64_t tax_steps;
     char flushing[96], inert[96];

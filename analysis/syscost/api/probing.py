@@ -29,7 +29,7 @@ from syscost.units import parse_count, parse_number
 if TYPE_CHECKING:
     from syscost.charts.style import Chart
 
-DEFAULT_SECONDS = 0.7
+DEFAULT_SECONDS = 0.65
 SETTINGS: dict[str, Parser] = {
     "treatment": one_of(*ARMS),
     "tax_ns": TAX_PARAMETER.parse,

@@ -12,7 +12,7 @@ from syscost.cli.shared import json_option, set_option, settings_from, show
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 @set_option("treatment (seccomp, flush or none), tax_ns, or hot_pages for the flush's prediction.")
 @click.option("--load", metavar="COMMAND", help="For a server: the command that keeps it busy.")
-@click.option("--seconds", type=float, help="How long to watch it in each round [0.7].")
+@click.option("--seconds", type=float, help="How long to watch it in each round [0.65].")
 @click.option("--warm-up", type=float, metavar="SECONDS", help="How long to let it start first.")
 @click.option("--rounds", type=int, help="How many times to run it, besides once under ptrace [9].")
 @json_option

@@ -20,9 +20,9 @@ AGREES, DISAGREES, ADAPTS, UNRESOLVED = (
 _MODEL_ERROR = {"none": 0.0, "seccomp": 0.2, "flush": 0.5}
 # The least change in each habit that counts: a share of its usual level, and an amount.
 _HABITS = {
-    "switches": ("context switches", 0.15, 0.02),
-    "calls": ("syscalls", 0.03, 0.0),
-    "bytes": ("bytes moved", 0.1, 1.0),
+    "sleeps": ("sleeps", 0.05, 0.002),
+    "waits": ("calls that wait for work", 0.05, 0.002),
+    "bytes": ("bytes moved", 0.05, 1.0),
 }
 
 

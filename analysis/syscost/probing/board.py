@@ -3,7 +3,9 @@
 import importlib.util
 import mmap
 import os
+import random
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,9 @@ from syscost.errors import SyscostError
 from syscost.experiments.treatments import Args
 from syscost.experiments.wire import plan_line
 from syscost.extension import REMEDY, require_extension
+
+# Long enough to hold many calls, and short enough that neighbours see the same machine.
+_SLICE_S = 0.002
 
 
 def _shared(path: Path, size: int) -> mmap.mmap:
@@ -29,7 +34,10 @@ def _by_number(counts: NDArray[np.uint64]) -> Counter[int]:
 class Board:
     """Its files are in `folder`, whose path must hold no space or colon, for LD_PRELOAD's sake."""
 
-    def __init__(self, folder: Path, tax_steps: int, toggles: tuple[Args, Args] | None) -> None:
+    def __init__(
+        self, folder: Path, span_s: float, tax_steps: int, toggles: tuple[Args, Args] | None
+    ) -> None:
+        """The slices are made long enough to last for `span_s`."""
         shim = importlib.util.find_spec("syscost._shim")
         if shim is None or shim.origin is None:
             raise SyscostError(
@@ -41,7 +49,12 @@ class Board:
         memory = _shared(folder / "board", self._ffi.sizeof("struct sc_board"))
         self._board = self._ffi.from_buffer("struct sc_board *", memory)
         self._traced = _shared(self.trace_file, 8 * self._lib.SC_CALL_NUMBERS)
-        self._board.tax_steps = tax_steps
+        layout = [(name, np.uint64) for name, _ in self._ffi.typeof("struct sc_slice").fields]
+        self._slices = np.frombuffer(self._ffi.buffer(self._board.slices), layout)
+        self._turns: dict[int, tuple[int, str]] = {}
+        self._slice_s = max(_SLICE_S, span_s / len(self._slices))
+        self._board.ticks_per_slice = round(self._slice_s * 1e9 / self._lib.sc_ns_per_tick())
+        self._board.first_tick, self._board.tax_steps = self._lib.sc_ticks(), tax_steps
         if toggles:
             self._board.flushing, self._board.inert = (
                 plan_line("arm", t).encode() for t in toggles
@@ -55,25 +68,24 @@ class Board:
             "SYSCOST_PROBE_BOARD": str(self._folder / "board"),
         }
 
-    @property
-    def capacity(self) -> int:
-        return int(self._lib.SC_SLICES)
+    def _slice_now(self) -> int:
+        now = (self._lib.sc_ticks() - self._board.first_tick) // self._board.ticks_per_slice
+        return min(int(now), len(self._slices) - 1)
 
-    def begin_slice(self, arm: str) -> int:
-        number = int(self._board.slice) + 1
-        self._board.slices[number].arm = getattr(self._lib, f"SC_{arm.upper()}")
-        self._board.slice = number
-        return number
+    def schedule(self, arms: Sequence[str], seconds: float) -> None:
+        """Gives the arms their turns for about that long, in sets of a fresh random order."""
+        first, count = self._slice_now() + 2, int(seconds / self._slice_s) // len(arms)
+        for start in range(first, len(self._slices) - len(arms), len(arms))[:count]:
+            for number, arm in enumerate(random.sample(arms, len(arms)), start):
+                self._slices["arm"][number] = getattr(self._lib, f"SC_{arm.upper()}")
+                self._turns[number] = (start, arm)
 
     def slices(self) -> pd.DataFrame:
-        """What was done in each slice so far, by its number."""
-        names = [name for name, _ in self._ffi.typeof("struct sc_slice").fields]
-        cells = np.frombuffer(self._ffi.buffer(self._board.slices), np.uint64).reshape(
-            -1, len(names)
-        )
-        table = pd.DataFrame(cells[: self._board.slice + 1].astype(float), columns=names)
+        """What was done in each slice so far. Those that had a turn have its set and its arm."""
+        table = pd.DataFrame(self._slices[: self._slice_now() + 1]).astype(float)
         table["toggling_ns"] = table.pop("toggling_ticks") * self._lib.sc_ns_per_tick()
-        return table.drop(columns="arm")
+        turns = pd.DataFrame.from_dict(self._turns, orient="index", columns=["set", "arm"])
+        return table.drop(columns="arm").join(turns).assign(wall_ns=self._slice_s * 1e9)
 
     def seen_calls(self) -> Counter[int]:
         tallies = np.frombuffer(self._ffi.buffer(self._board.calls), np.uint64)

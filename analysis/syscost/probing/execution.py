@@ -1,6 +1,5 @@
 """One execution of the user's command: under alternating arms, or traced."""
 
-import random
 import tempfile
 import time
 from collections import Counter
@@ -19,10 +18,11 @@ from syscost.probing.board import Board
 from syscost.probing.launched import Launched, Totals, any_ends
 from syscost.probing.working_set import referenced_bytes
 
-# Long enough to hold many calls, and short enough that neighbours see the same machine.
-SLICE_S = 0.005
 WORKING_SET_WINDOW_S = 0.1
 _MOST_START_UP_S, _LOAD_START_UP_S, _TRACED_S = 10.0, 0.05, 0.3
+_LAST_SLICES_S = 0.005
+# So long that the shim's own calls, at the start of each slice, play no part in a trace.
+_TRACED_SPAN_S = 1e6
 # In the second half of its time, a command that does less than both of these is only waiting.
 _LEAST_CPU_S, _LEAST_CALLS = 0.015, 50
 
@@ -47,7 +47,6 @@ class Plan:
 
 @dataclass(frozen=True)
 class Execution:
-    # A row for each slice. Those in a set have its number, an arm and a length by the clock.
     slices: pd.DataFrame
     seen_calls: Counter[int]
     totals: Totals
@@ -78,8 +77,9 @@ def _running(plan: Plan, traced: bool) -> Iterator[tuple[Board, list[Launched]]]
     awkward = set(tempfile.gettempdir()) & set(" :")
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp" if awkward else None))
-        treatment = (0, None) if traced else (plan.tax_steps, plan.toggles)
-        board = Board(Path(folder), *treatment)
+        span_s = 2 * _MOST_START_UP_S + plan.warm_up_s + plan.seconds
+        layout = (_TRACED_SPAN_S, 0, None) if traced else (span_s, plan.tax_steps, plan.toggles)
+        board = Board(Path(folder), *layout)
         trace = board.trace_file if traced else None
         commands = [stack.enter_context(Launched(plan.command, board.environment(), trace))]
         if plan.load:
@@ -95,7 +95,9 @@ def _running(plan: Plan, traced: bool) -> Iterator[tuple[Board, list[Launched]]]
 
 
 def _finish(commands: Sequence[Launched]) -> Totals:
-    """The load ends first, or it would fail for want of a server. A server's own error wins."""
+    """The load is told first, or it would fail without its server. A server's own error wins."""
+    for command in reversed(commands):
+        command.ask_to_end()
     try:
         for load in commands[1:]:
             load.finish()
@@ -104,37 +106,24 @@ def _finish(commands: Sequence[Launched]) -> Totals:
     return totals
 
 
-def _alternate(
-    plan: Plan, board: Board, commands: list[Launched], seconds: float, turns: dict[int, object]
-) -> bool:
-    """Gives the arms their turns in shuffled sets. Returns whether the commands still run."""
-    arms, deadline = ARMS[plan.treatment], time.monotonic() + seconds
-    slice_s = max(SLICE_S, 2 * plan.seconds / board.capacity)
-    while time.monotonic() < deadline:
-        first = max(turns, default=0) + 1
-        for arm in random.sample(arms, len(arms)):
-            number, began = board.begin_slice(arm), time.monotonic()
-            ended = any_ends(commands, slice_s)
-            turns[number] = (first, arm, (time.monotonic() - began) * 1e9)
-            if ended:
-                return False
-    board.begin_slice("idle")
-    return True
+def _alternate(plan: Plan, board: Board, commands: list[Launched], seconds: float) -> bool:
+    """Returns whether the commands still run afterwards."""
+    board.schedule(ARMS[plan.treatment], seconds)
+    return not any_ends(commands, seconds + _LAST_SLICES_S)
 
 
 def execute(plan: Plan, look_at_s: float | None, tick: Callable[[], None]) -> Execution:
     """With `look_at_s`, pauses the arms that far in to take the working set."""
-    turns: dict[int, object] = {}
     working_set, first_part_s = None, look_at_s or plan.seconds / 2
     with _running(plan, traced=False) as (board, commands):
         program = commands[0]
-        if running := _alternate(plan, board, commands, first_part_s, turns):
+        if running := _alternate(plan, board, commands, first_part_s):
             cpu_s, calls = program.cpu_seconds(), board.seen_calls().total()
             if look_at_s:
                 window_s = min(WORKING_SET_WINDOW_S, look_at_s)
                 working_set = referenced_bytes(program.processes(), window_s)
             tick()
-            running = _alternate(plan, board, commands, plan.seconds - first_part_s, turns)
+            running = _alternate(plan, board, commands, plan.seconds - first_part_s)
         waiting = (
             running
             and program.cpu_seconds() - cpu_s < _LEAST_CPU_S
@@ -147,10 +136,13 @@ def execute(plan: Plan, look_at_s: float | None, tick: Callable[[], None]) -> Ex
                 f"{first_part_s:.2g} s, and was ended. A server needs a load, and a slow starter a "
                 "warm-up."
             )
-        labels = pd.DataFrame.from_dict(turns, orient="index", columns=["set", "arm", "wall_ns"])
-        slices = board.slices().join(labels)
         return Execution(
-            slices, board.seen_calls(), totals, board.loaded, board.why_untreated, working_set
+            board.slices(),
+            board.seen_calls(),
+            totals,
+            board.loaded,
+            board.why_untreated,
+            working_set,
         )
 
 

@@ -1,7 +1,7 @@
 """A command that runs under the launcher, and all the processes that it has started."""
 
 import contextlib
-import json
+import marshal
 import os
 import select
 import signal
@@ -47,19 +47,24 @@ class Launched:
         }
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         # In a session of its own, where Ctrl-C cannot reach it and it cannot take the terminal.
-        self._launcher = subprocess.Popen(
-            [sys.executable, "-I", "-S", _LAUNCHER],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            bufsize=0,
-            start_new_session=True,
-        )
-        assert self._launcher.stdin and self._launcher.stdout
+        with tempfile.TemporaryFile(buffering=0) as written:
+            written.write(marshal.dumps(orders))
+            written.seek(0)
+            self._launcher = subprocess.Popen(
+                [sys.executable, "-I", "-S", _LAUNCHER],
+                stdin=written,
+                stdout=subprocess.PIPE,
+                stderr=self._errors,
+                bufsize=0,
+                start_new_session=True,
+            )
+        assert self._launcher.stdout
         self._output = self._launcher.stdout
-        with self._launcher.stdin as pipe:
-            pipe.write(json.dumps(orders).encode())
-        self._said = self._output.readline()
+        try:
+            self._said = self._output.readline()
+        except BaseException:
+            self.__exit__()
+            raise
 
     def __enter__(self) -> Self:
         return self
@@ -98,10 +103,10 @@ class Launched:
     def finish(self) -> Totals:
         """Ends the command if it is still running. It is an error if it failed by itself."""
         self.ask_to_end()
-        last = (self._said + self._output.read()).splitlines()[-1:]
-        if not last or not last[0].startswith(b"{"):
+        _, reported, digits = (self._said + self._output.read()).partition(b"report ")
+        if not reported:
             raise SyscostError(f"The launcher of {self._name} died.{self._complaint()}")
-        report: dict[str, Any] = json.loads(last[0])
+        report: dict[str, Any] = marshal.loads(bytes.fromhex(digits.decode()))
         if "error" in report:
             raise SyscostError(f"Cannot run {self._name}: {report['error']}.")
         if status := report["status"]:

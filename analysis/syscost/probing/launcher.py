@@ -1,19 +1,25 @@
 """A script that starts one command, and outlives everything that the command starts.
 
 It adopts orphans, so each process of the command is its child when it is ended, and no process
-number can have passed to a stranger. It reads its orders as JSON, and prints its report as JSON.
-It imports nothing of syscost's, so that it starts at once.
+number can have passed to a stranger. It imports as little as it can, so that it starts
+at once: that is why its orders and its report are marshalled, and not JSON.
 """
+
+from __future__ import annotations
 
 import contextlib
 import ctypes
-import json
+import marshal
 import mmap
 import os
+import resource
 import signal
 import sys
 import time
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
 _TRACEME, _SYSCALL, _SETOPTIONS, _GET_SYSCALL_INFO = 0, 24, 0x4200, 0x420E
@@ -127,7 +133,7 @@ def _supervise(orders: dict[str, Any], report: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    orders = json.load(sys.stdin)
+    orders = marshal.load(sys.stdin.buffer)
     _libc.prctl(_SET_CHILD_SUBREAPER, 1)
     _libc.prctl(_SET_PDEATHSIG, signal.SIGTERM)
     if os.getppid() != orders["parent"]:
@@ -140,8 +146,6 @@ def main() -> None:
     for number in (signal.SIGTERM, signal.SIGALRM):
         signal.signal(number, signal.SIG_IGN)
 
-    import resource
-
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     report |= {
         "cpu_s": usage.ru_utime + usage.ru_stime,
@@ -152,7 +156,7 @@ def main() -> None:
     with contextlib.suppress(OSError):  # The process's count includes its reaped children's.
         both, own = (_reads_and_writes(f"/proc/{name}/io") for name in ("self", "thread-self"))
         report["reads_and_writes"] = max(both - own, 0)
-    print(json.dumps(report), flush=True)
+    print("report", marshal.dumps(report).hex(), flush=True)
 
 
 if __name__ == "__main__":

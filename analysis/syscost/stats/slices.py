@@ -2,15 +2,18 @@
 
 import math
 
-import numpy as np
 import pandas as pd
 
 from syscost.probing.execution import Execution
 
 # Each treatment's arm, and the arm that it is compared with.
 PAIRS = {"none": ("twin", "plain"), "seccomp": ("taxed", "plain"), "flush": ("flushed", "inert")}
+_HABITS = ["sleeps", "waits", "bytes"]
+_MEASURES = ["own_ns", "wall_ns"]
 _FEWEST_SETS = 5
 _LEAST_UNTREATED_NS = 20e6
+
+Figures = dict[str, float]
 
 
 def _with_work(slices: pd.DataFrame) -> pd.DataFrame:
@@ -29,7 +32,7 @@ def _per_cpu_second(execution: Execution, slices: pd.DataFrame, name: str, total
 
     That is the work of threads that make no calls, and of each process's start and end.
     """
-    untreated = slices[slices["arm"].isin(["plain", "twin"])].sum(numeric_only=True)
+    untreated = slices.loc[slices["arm"].isin(["plain", "twin"]), ["cpu_ns", name]].sum()
     cpu_s = execution.totals.cpu_s
     if untreated["cpu_ns"] < _LEAST_UNTREATED_NS:
         return total / cpu_s if cpu_s else math.nan
@@ -38,16 +41,25 @@ def _per_cpu_second(execution: Execution, slices: pd.DataFrame, name: str, total
     return float(untreated[name] / untreated["cpu_ns"] * 1e9 * covered + outside / cpu_s)
 
 
-def _paired(sets: pd.DataFrame, arm: str, reference: str, name: str) -> tuple[float, float]:
-    """The median difference in `name` per unit of work, and the reference's median."""
-    amounts, work = (pd.DataFrame(sets[column]) for column in (name, "work"))
-    each = (amounts / work.where(work > 0)).reindex(columns=[arm, reference])
-    if len(pairs := each.dropna()) < _FEWEST_SETS:
-        return math.nan, math.nan
-    return float((pairs[arm] - pairs[reference]).median()), float(pairs[reference].median())
+def _compared(slices: pd.DataFrame, arm: str, reference: str) -> tuple[Figures, Figures]:
+    """Per unit of work: the median difference between the arms, and the reference's median."""
+    working = slices[slices["work"] > 0].set_index("set")
+    each = working[_MEASURES].div(working["work"], axis=0)
+    ours, theirs = each[working["arm"] == arm].align(each[working["arm"] == reference], "inner")
+    if len(ours) < _FEWEST_SETS:
+        return (dict.fromkeys(_MEASURES, math.nan),) * 2
+    return dict((ours - theirs).median()), dict(theirs.median())
 
 
-def round_figures(execution: Execution, treatment: str) -> dict[str, float]:
+def _habits(slices: pd.DataFrame, arm: str, reference: str) -> Figures:
+    """From sums: a slice has too few sleeps for a median to notice a change in them."""
+    sums = slices.groupby("arm")[["work", *_HABITS]].sum().reindex([arm, reference])
+    ours, theirs = sums[_HABITS].div(sums["work"].where(sums["work"] > 0), axis=0).to_numpy()
+    usual = {f"{habit}_usual": level for habit, level in zip(_HABITS, theirs, strict=True)}
+    return usual | {f"{h}_change": change for h, change in zip(_HABITS, ours - theirs, strict=True)}
+
+
+def round_figures(execution: Execution, treatment: str) -> Figures:
     """Rates are per CPU-second. What this execution cannot tell is NaN."""
     slices, totals = _with_work(execution.slices), execution.totals
     seen = execution.seen_calls.total()
@@ -55,17 +67,13 @@ def round_figures(execution: Execution, treatment: str) -> dict[str, float]:
     counts["work"] = seen - int(slices["calls"].sum() - slices["work"].sum())
     figures = {name: _per_cpu_second(execution, slices, name, n) for name, n in counts.items()}
 
-    sets = slices.dropna(subset="set").pivot(index="set", columns="arm")
-    treated, control = PAIRS[treatment]
+    change, usual = _compared(slices, *PAIRS[treatment])
     work_per_ns = figures["work"] / 1e9
-    figures["overhead"] = _paired(sets, treated, control, "own_ns")[0] * work_per_ns
-    figures["a_a"] = _paired(sets, "twin", "plain", "own_ns")[0] * work_per_ns
+    figures["overhead"] = change["own_ns"] * work_per_ns
+    figures["a_a"] = _compared(slices, "twin", "plain")[0]["own_ns"] * work_per_ns
     # By the clock, an mprotect's own time cannot be taken off.
-    slower, usual = _paired(sets, treated, control, "wall_ns")
-    figures["throughput_loss"] = np.nan if treatment == "flush" else slower / (usual + slower)
-    for habit in ("switches", "calls", "bytes"):
-        figures[f"{habit}_change"], figures[f"{habit}_usual"] = _paired(
-            sets, treated, control, habit
-        )
+    slower = math.nan if treatment == "flush" else change["wall_ns"]
+    figures["throughput_loss"] = slower / (usual["wall_ns"] + slower)
+    figures |= _habits(slices, *PAIRS[treatment])
     figures["sibling_share"] = slices["sibling_calls"].sum() / max(slices["calls"].sum(), 1)
     return figures

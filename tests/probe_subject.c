@@ -1,0 +1,124 @@
+/* Usage: probe_subject MODE [FILE]. A program whose behaviour the probe's tests know. */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static long now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static void make_four_calls(void)
+{
+    static int zero;
+    char byte;
+    zero = zero ? zero : open("/dev/zero", O_RDONLY);
+    for (int i = 0; i < 3; i++)
+        if (read(zero, &byte, 1) != 1)
+            abort();
+    getppid();
+}
+
+/* 200,000 calls a second, on any machine. */
+static void *steady(void *unused)
+{
+    for (;;) {
+        long start = now_ns();
+        make_four_calls();
+        while (now_ns() < start + 20000)
+            ;
+    }
+    return unused;
+}
+
+static void *compute(void *unused)
+{
+    for (volatile long count = 0;;)
+        count++;
+    return unused;
+}
+
+/* The same calls, and then dependent reads of 256 pages, which take no notice of the time. */
+static void fixed_work(void)
+{
+    enum { PAGES = 256, SPACING = 4096 + 64 };
+    volatile char *pages = memset(malloc(PAGES * SPACING), 1, PAGES * SPACING);
+    for (;;) {
+        make_four_calls();
+        for (int page = 0; page < PAGES; page += pages[page * 77 % PAGES * SPACING])
+            ;
+    }
+}
+
+/* Work arrives by the clock, and each poll takes all that has come. */
+static void batching(void)
+{
+    for (long done = now_ns();; poll(NULL, 0, 0))
+        for (long now = now_ns(), most = 64; done < now; done = --most ? done + 3000 : now)
+            getppid();
+}
+
+static void *wait_for_ever(void *ends)
+{
+    char byte;
+    return read(*(int *)ends, &byte, 1) ? NULL : ends;
+}
+
+static int cancel_a_waiting_thread(void)
+{
+    int ends[2];
+    void *result;
+    pthread_t thread;
+    if (pipe(ends) || pthread_create(&thread, NULL, wait_for_ever, ends) || usleep(20000))
+        return 1;
+    return pthread_cancel(thread) || pthread_join(thread, &result) || result != PTHREAD_CANCELED;
+}
+
+/* Leaves a grandchild in a session of its own that ignores SIGTERM, and then hangs. */
+static void stubborn(const char *path)
+{
+    if (!fork()) {
+        setsid();
+        signal(SIGTERM, SIG_IGN);
+        if (fork())
+            _exit(0);
+        FILE *file = fopen(path, "w");
+        fprintf(file, "%d", getpid());
+        fclose(file);
+    }
+    for (;;)
+        pause();
+}
+
+int main(int count, char **words)
+{
+    pthread_t thread;
+#define MODE(name) (strcmp(words[1], name) == 0)
+    if (MODE("cancel"))
+        return cancel_a_waiting_thread();
+    if (MODE("stubborn") && count > 2)
+        stubborn(words[2]);
+    if (MODE("batching"))
+        batching();
+    if (MODE("finite"))
+        for (int i = 0; i < 2000; i++)
+            getppid();
+    if (MODE("child") && fork())
+        pause();
+    if (MODE("fixed") || MODE("child"))
+        fixed_work();
+    if (MODE("diluted"))
+        pthread_create(&thread, NULL, steady, NULL), compute(NULL);
+    if (MODE("steady"))
+        steady(NULL);
+    return 0;
+}

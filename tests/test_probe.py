@@ -1,0 +1,251 @@
+"""The probe, on programs whose behaviour is known."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from pytest import approx
+
+import syscost as sc
+from support import SYSCOST, built, cli, is_running, wait_until
+from syscost.host.description import describe_host
+from syscost.host.limits import choose_cpu
+from syscost.model.verdict import LoopCosts, judge
+from syscost.probing import execution
+
+BRIEF = {"seconds": 0.15, "rounds": 6, "progress": False}
+COUNT = {"seconds": 0.3, "rounds": 1, "treatment": "none", "progress": False}
+STEADY_RATE = approx(200_000, rel=0.2)
+
+
+@pytest.fixture
+def subject():
+    return built("probe_subject")
+
+
+def test_the_command_line_predicts_and_measures_a_tax(subject):
+    options = ("--set", "tax_ns=1000", "--seconds", 0.15, "--rounds", 6, "--json")
+    done = cli("probe", *options, "--", subject, "fixed")
+    found = json.loads(done.stdout)
+    expected = found["values"]["syscalls_per_s"] * 1000 / 1e9
+    assert found["measured"]["value"] == approx(expected, rel=0.5)
+    assert found["predicted"]["value"] == approx(expected, rel=0.5)
+    assert abs(found["a_a"]["value"]) < expected / 4
+    assert found["verdict"] in ("agrees", "disagrees")
+    assert found["seen_share"] > 0.95
+
+
+def test_a_flush_in_a_child_process_costs_its_hot_pages(subject, tmp_path):
+    host = describe_host(choose_cpu())
+    if host["pti"] and not host["pcid"]:
+        pytest.skip("every call flushes already")
+    binary = shutil.copy(subject, tmp_path / "<b>subject")
+    probe = sc.probe([binary, "child"], treatment="flush", **BRIEF)
+    assert probe.measured.value > 0.05 + abs(probe.a_a.value)
+    assert list(probe.calls)[:2] == ["read", "getppid"]
+    assert probe.calls["read"] == approx(0.75, abs=0.01)
+    assert 256 * 4096 <= probe.values["wss"] < 4 << 20
+    assert "<b>" not in probe._repr_html_()
+    assert probe.chart().to_dict()
+    assert sc.predict("published:gregg", probe).overhead.value > 0
+
+
+def test_a_thread_that_only_computes_lowers_the_rate(subject):
+    assert sc.probe([subject, "diluted"], **COUNT).values["syscalls_per_s"] == approx(
+        100_000, rel=0.45
+    )
+
+
+def test_a_program_that_batches_more_when_taxed_is_flagged(subject):
+    assert sc.probe([subject, "batching"], tax_ns=1000, **BRIEF).verdict == "the program adapts"
+
+
+def test_a_static_program_gets_no_false_zero():
+    static = built("probe_subject", "-static")
+    probe = sc.probe([static, "steady"], **COUNT)
+    assert probe.values["syscalls_per_s"] == STEADY_RATE
+    assert "/proc/PID/io" in probe.methods["syscalls_per_s"]
+    assert (probe.measured.value, probe.verdict) == (None, "cannot resolve")
+    assert any("statically linked" in warning for warning in probe.warnings)
+
+    finite = sc.probe([static, "finite"], **COUNT)
+    assert finite.calls["getppid"] > 0.95
+    assert "all counted by ptrace" in finite.methods["syscalls_per_s"]
+    unseen = sc.probe([static, "batching"], **COUNT)
+    assert unseen.values["syscalls_per_s"] is None
+    assert "statically linked" in unseen.methods["syscalls_per_s"]
+
+
+def test_a_setgid_program_is_said_to_be_out_of_reach(subject, tmp_path):
+    binary = Path(shutil.copy(subject, tmp_path))
+    groups = {65534} if os.geteuid() == 0 else set(os.getgroups()) - {os.getgid()}
+    if not groups or os.statvfs(binary).f_flag & os.ST_NOSUID:
+        pytest.skip("a setgid program cannot be made here")
+    os.chown(binary, -1, min(groups))
+    binary.chmod(0o2755)
+    probe = sc.probe([binary, "steady"], **COUNT)
+    assert probe.values["syscalls_per_s"] is None
+    assert "setuid or setgid" in probe.methods["syscalls_per_s"]
+    assert probe.values["page_faults_per_s"] > 0
+
+
+def test_without_ptrace_the_count_is_called_a_lower_bound(subject):
+    words = ["probe", "--json", "--rounds=1", "--set=treatment=none", "--", subject, "steady"]
+    done = subprocess.run([built("sandbox"), "ptrace", *SYSCOST, *words], capture_output=True)
+    found = json.loads(done.stdout)
+    assert found["values"]["syscalls_per_s"] == STEADY_RATE
+    assert "lower bound" in found["methods"]["syscalls_per_s"]
+    assert "ptrace was refused" in found["warnings"][0]
+
+
+SERVER = """
+import os, socket, sys
+with socket.create_server(sys.argv[1], family=socket.AF_UNIX) as server:
+    os.link(sys.argv[1], sys.argv[1] + ".ready")
+    client = server.accept()[0]
+    os.unlink(sys.argv[1]), os.unlink(sys.argv[1] + ".ready")
+    while data := client.recv(64):
+        client.send(data)
+"""
+CLIENT = """
+import socket, sys
+client = socket.socket(socket.AF_UNIX)
+client.connect(sys.argv[1] + ".ready")
+while client.send(b"ping"):
+    assert client.recv(64) == b"ping"
+"""
+
+
+def test_a_server_is_measured_under_its_load_which_is_not_counted(tmp_path_factory):
+    address = tmp_path_factory.mktemp("s") / "s"
+    server, client = ([sys.executable, "-IS", "-c", code, address] for code in (SERVER, CLIENT))
+    probe = sc.probe(server, load=client, **COUNT | {"seconds": 0.6})
+    assert probe.calls["recvfrom"] == approx(probe.calls["sendto"], abs=0.02)
+    assert probe.calls["recvfrom"] > 0.3
+    assert "connect" not in probe.calls
+    assert probe.values["context_switches_per_s"] > 1000
+
+
+CHECKS = """
+import errno, fcntl, mmap, os, select, socket, subprocess, sys, threading, time
+path = sys.argv[1]
+file = os.open(path, os.O_CREAT | os.O_RDWR, 0o640)
+assert os.pwrite(file, b"abcdef", 1 << 33) == 6 and os.lseek(file, -4, os.SEEK_END) == (1 << 33) + 2
+assert os.readv(file, [a := bytearray(1), b := bytearray(3)]) == 4 and a + b == b"cdef"
+assert mmap.mmap(file, 6, offset=1 << 33)[:] == b"abcdef"
+os.symlink(path, path + ".link")
+assert os.stat(path + ".link").st_size == os.fstat(file).st_size != os.lstat(path + ".link").st_size
+assert os.readlink(path + ".link") == path and os.stat(path).st_mode & 0o700 == 0o600
+os.unlink(path + ".link"), os.unlink(path)
+assert fcntl.fcntl(file, fcntl.F_GETFD) == 1 and not os.access(path, os.F_OK)
+try:
+    os.stat(path)
+except OSError as error:
+    assert error.errno == errno.ENOENT
+else:
+    assert False
+left, right = socket.socketpair()
+watch = select.epoll()
+watch.register(right, select.EPOLLIN)
+assert watch.poll(0.01) == []
+threading.Thread(target=left.sendmsg, args=([b"x", b"y"],)).start()
+assert watch.poll(5) and right.recv(9, socket.MSG_PEEK) == right.recvfrom(9)[0] == b"xy"
+assert int(subprocess.check_output(["sh", "-c", "echo $PPID"])) == os.getpid()
+"""
+
+
+@pytest.mark.parametrize("treatment", ["seccomp", "flush"])
+def test_programs_behave_the_same_under_the_shim(subject, tmp_path, treatment):
+    toggles = tuple({"toggle": kind, "span": 34, "second_page": 33} for kind in ("read", "write"))
+    stand_in = {"tax_steps": 50} if treatment == "seccomp" else {"toggles": toggles}
+    for command in ([sys.executable, "-IS", "-c", CHECKS, tmp_path / "f"], [subject, "cancel"]):
+        plan = execution.Plan(list(map(str, command)), None, treatment, 20, 0, **stand_in)
+        done = execution.execute(plan, None, lambda: None)
+        assert done.seen_calls and not done.totals.stopped and not done.why_untreated
+
+
+def test_a_hanging_command_is_reported_and_its_orphans_are_ended(subject, tmp_path):
+    with subprocess.Popen(["sleep", "60"]) as bystander:
+        try:
+            with pytest.raises(sc.SyscostError, match="hangs, or waits"):
+                sc.probe([subject, "stubborn", tmp_path / "pid"], **COUNT)
+            assert not is_running(int((tmp_path / "pid").read_text()))
+            assert bystander.poll() is None
+        finally:
+            bystander.kill()
+
+
+def test_killing_the_probe_ends_the_command(subject, tmp_path):
+    words = ["probe", "--set=treatment=none", "--seconds=50", subject, "stubborn", tmp_path / "pid"]
+    with subprocess.Popen([*SYSCOST, *words], env=os.environ | {"TMPDIR": str(tmp_path)}) as probe:
+        orphan = int(
+            wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        )
+        probe.send_signal(signal.SIGKILL)
+    wait_until(lambda: not is_running(orphan), seconds=10)
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "cause"),
+    [
+        ("sh -c 'echo no such table >&2; exit 3'", {}, "exit status 3. It said: no such table"),
+        ("sh -c 'kill -SEGV $$'", {}, "Segmentation fault"),
+        ("no-such-program", {}, "not found"),
+        ("", {}, "empty"),
+        ("cat 'unclosed", {}, "Bad command"),
+        ("yes | head", {}, "No shell runs"),
+        ("true", {"load": "true", "warm_up": 1}, "ended before its load"),
+        ("sleep 9", {"load": "false"}, "false failed"),
+        ("true", {"tax_ns": 100}, "only to treatment=seccomp"),
+        ("true", {"seconds": 0}, "at least 0.1"),
+    ],
+)
+def test_bad_commands_name_their_cause(command, options, cause):
+    with pytest.raises(sc.SyscostError, match=cause):
+        sc.probe(command, **COUNT | options)
+
+
+def test_a_command_too_short_to_treat_still_gets_its_rates():
+    probe = sc.probe("true", **COUNT)
+    assert (probe.measured.value, probe.verdict) == (None, "cannot resolve")
+    assert probe.values["page_faults_per_s"] > 0
+    json.dumps(probe.to_json(), allow_nan=False)
+
+
+def rounds(overhead, spread=0.01, a_a=0.0, fewer_sleeps=0.0):
+    wobble = pd.Series([-1, -0.7, -0.3, 0, 0.1, 0.3, 0.5, 0.8, 1])
+    habits = {f"{h}_{k}": v for h in ("waits", "bytes") for k, v in (("usual", 1), ("change", 0))}
+    return pd.DataFrame(
+        {"overhead": overhead + spread * wobble, "a_a": a_a + 0.002 * wobble}
+        | {"sleeps_usual": 0.4, "sleeps_change": 0.001 * wobble - fewer_sleeps}
+        | habits
+    )
+
+
+@pytest.mark.parametrize(
+    ("measured", "verdict"),
+    [
+        (rounds(0.21), "agrees"),
+        (rounds(0.3), "disagrees"),
+        (rounds(0.0), "disagrees"),
+        (rounds(0.1, fewer_sleeps=0.1), "the program adapts"),
+        (rounds(0.21, fewer_sleeps=0.005), "agrees"),
+        (rounds(0.1, spread=0.3), "cannot resolve"),
+        (rounds(0.21, a_a=0.15), "cannot resolve"),
+        (rounds(0.21).head(3), "cannot resolve"),
+    ],
+)
+def test_verdicts(measured, verdict):
+    assert judge(measured, sc.Estimate(0.2, 0.16, 0.24), is_bound=False).verdict == verdict
+
+
+def test_the_bound_stops_at_the_tlbs_reach_and_hot_pages_are_read_back_below_it():
+    costs = LoopCosts([0, 100, 1000, 4000], [50, 2050, 20050, 0])
+    assert (costs.most(50), costs.most(1e9)) == (1050, 20050)
+    assert (costs.pages_costing(1050), costs.pages_costing(30000)) == (50, None)
