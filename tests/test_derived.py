@@ -147,6 +147,19 @@ def test_additivity_is_confirmed_where_it_holds_and_refuted_where_it_does_not():
     assert "Mixed loops" in run.chart().description
 
 
+def test_with_no_control_the_flushs_own_cost_is_taken_off_each_event():
+    def arms(own, refill):
+        return {"treated": 2000 + own + refill, "inert": 2000}
+
+    loop = {"treatment": "flush", "between": None, "switches": 0, "faults": 1, "syscalls": 3}
+    points = [
+        (loop, {"plain": 1000} | arms(4 * 400, 900)),
+        ({"treatment": "placebo"}, {"treated": 2900, "control": 2000}, "empty-loop"),
+        ({"treatment": "flush"}, arms(400, 0), "empty-flush"),
+    ]
+    assert measured("mixed", points).estimate("added_ns").value == approx(900)
+
+
 def sweep(direct, treatment="seccomp"):
     grid = [{"reads": n, "treatment": treatment} for n in (0, 16, 64, 256, 1024)]
     return made_up_sweep(grid, lambda _: (direct, 0), noise=0.001)

@@ -71,7 +71,7 @@ def test_a_round_trip_switches_away_once_and_both_sides_read(between):
 
 def mixed_group(**settings):
     events = {"syscalls": 3, "switches": 4, "faults": 2}
-    return group_for("mixed", -3, **events, **settings)  # before the checks' own groups
+    return group_for("mixed", -4, **events, **settings)  # before the checks' own groups
 
 
 @pytest.mark.parametrize("between", ["threads", "processes"])

@@ -30,6 +30,14 @@ def test_model_format_1_opens_whole():
     assert direct == pytest.approx(stored["terms"]["direct"]["value"] * 1e5 / 1e9)
 
 
+def test_model_format_2_opens_whole_and_format_1_has_no_costs():
+    path = FIXTURES / "model-format-2.json"
+    opened, stored = sc.load_model(path).to_json(), json.loads(path.read_text())
+    assert (opened["terms"], opened["costs"]) == (stored["terms"], stored["costs"])
+    assert list(opened["costs"]) == ["syscall", "switch", "fault"]
+    assert sc.load_model(MODEL).costs == {}
+
+
 def flip_a_byte(content):
     return content[:300] + bytes([content[300] ^ 1]) + content[301:]
 

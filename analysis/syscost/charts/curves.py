@@ -112,7 +112,10 @@ def curves_chart(
     if data.empty:
         raise SyscostError(f"No point has both {x} above 0 and {y}, so there is nothing to chart.")
 
-    extra = style.marks_at(cache_guides(summary, data[x]) if guides is None else guides, x)
+    guides = cache_guides(summary, data[x]) if guides is None else guides
+    # Beyond a ceiling the curves leap, and beyond the last point there is no room.
+    on_left = x == "invalidated" or data[x].max() in guides.values()
+    extra = style.marks_at(guides, x, on_left)
     if log and not zoom:
         # A point that may well be 0 would stretch a log axis over decades of noise.
         resolved = (data[y] > 0) & ~(data["low"] <= 0)

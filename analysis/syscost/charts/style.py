@@ -171,16 +171,17 @@ def compact(table: pd.DataFrame) -> alt.InlineData:
     return alt.InlineData(values=rounded(table).to_csv(index=False), format=layout)
 
 
-def marks_at(positions: dict[str, float], field: str) -> list[alt.Chart]:
+def marks_at(positions: dict[str, float], field: str, on_left: bool = False) -> list[alt.Chart]:
     """Labelled vertical lines, such as cache sizes, on a chart's x axis."""
     if not positions:
         return []
     base = alt.Chart(pd.DataFrame({field: positions.values(), "label": positions.keys()})).encode(
         x=f"{field}:Q"
     )
+    beside: dict[str, Any] = {"align": "right", "dx": -4} if on_left else {"align": "left", "dx": 4}
     return [
         base.mark_rule(color=GUIDE, strokeDash=[4, 3], clip=True),
-        base.mark_text(color=GUIDE, align="left", baseline="top", dx=4, clip=True).encode(
+        base.mark_text(color=GUIDE, baseline="top", clip=True, **beside).encode(
             y=alt.value(3), text="label:N"
         ),
     ]

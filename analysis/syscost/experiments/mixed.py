@@ -6,7 +6,7 @@ from typing import Any
 from syscost.errors import SyscostError
 from syscost.experiments.declaration import Experiment
 from syscost.experiments.plan import Arm, Group
-from syscost.experiments.sweep_arms import hot_pages_of, sweep_checks
+from syscost.experiments.sweep_arms import hot_pages_of, kernel_work_checks
 from syscost.experiments.switches import BETWEEN_PARAMETER, PIPES_ALONE
 from syscost.experiments.treatments import (
     Args,
@@ -62,6 +62,6 @@ MIXED = Experiment(
     ],
     groups=_groups,
     grid=_grid,
-    checks=sweep_checks,
+    checks=kernel_work_checks,
     provenance=treatment_provenance,
 )

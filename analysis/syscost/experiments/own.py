@@ -9,7 +9,7 @@ from syscost.experiments.calibration import calibrate_tax
 from syscost.experiments.compiler import calls_syscall
 from syscost.experiments.declaration import Experiment
 from syscost.experiments.plan import Arm, Group
-from syscost.experiments.sweep_arms import sweep_checks
+from syscost.experiments.sweep_arms import kernel_work_checks
 from syscost.experiments.treatments import (
     TAX_PARAMETER,
     Args,
@@ -83,7 +83,7 @@ def own_experiment(source: str, names: Sequence[str], time_limit_s: int) -> Expe
         groups=groups,
         grid=grid,
         calibrate=calibrate_tax,
-        checks=sweep_checks,
+        checks=kernel_work_checks,
         provenance=treatment_provenance,
         seconds_per_round=1.2,
     )

@@ -3,7 +3,7 @@
 from syscost.experiments.pages import region
 from syscost.experiments.plan import Arm, Check, Group, Region
 from syscost.experiments.syscall import check_call
-from syscost.experiments.treatments import Args, treated_arms
+from syscost.experiments.treatments import Args, arms_for_kernel_work, treated_arms
 from syscost.footprint import HOT_PAGE_SPACING
 from syscost.host.description import Host
 from syscost.host.facts import base_page_bytes, cache_bytes
@@ -67,6 +67,15 @@ def flush_check(pages: str, host: Host) -> Check:
     """Shows what the flush and its control each cost a known set of hot pages."""
     params = bare_loop(treatment="flush", pages=pages, hot_pages=_CHECK_HOT_PAGES)
     return Check("flush-check", params, [treated_group(params | {"needs_inert": True}, host)])
+
+
+def kernel_work_checks(grid: list[Params], host: Host) -> list[Check]:
+    """A sweep's, and the flush against the inert call with nothing to refill: its own cost."""
+    empty = bare_loop(treatment="flush")
+    arms = arms_for_kernel_work(empty, host)
+    group = Group(tuple(loop(name, empty, host, **args) for name, args in arms.items()))
+    flushed = any(params["treatment"] == "flush" for params in grid)
+    return sweep_checks(grid, host) + [Check("empty-flush", empty, [group])] * flushed
 
 
 def sweep_checks(grid: list[Params], host: Host) -> list[Check]:

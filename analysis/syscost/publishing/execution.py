@@ -21,6 +21,9 @@ _SETTING = re.compile(r'^SOURCE = "[^"]*"', re.MULTILINE)
 _CELL_TIMEOUT_S = 600
 # Each takes about half a GiB.
 _MOST_KERNELS = 3
+# Altair's jsonschema loads this optional checker of addresses if JupyterLab has brought it along.
+# No chart needs it, and it takes seconds to build its grammar.
+_SKIP_SLOW_IMPORT = "__import__('sys').modules.setdefault('rfc3987_syntax', None)"
 
 
 def notebook_paths() -> list[Path]:
@@ -52,7 +55,13 @@ def execute_notebook(path: Path, source: str, folder: Path) -> NotebookNode:
             transport="ipc",
             ip=str(Path(sockets) / "kernel"),
         )
-        client = NotebookClient(notebook, km=manager, timeout=_CELL_TIMEOUT_S, record_timing=False)
+        client = NotebookClient(
+            notebook,
+            km=manager,
+            timeout=_CELL_TIMEOUT_S,
+            record_timing=False,
+            extra_arguments=[f"--IPKernelApp.exec_lines={_SKIP_SLOW_IMPORT}"],
+        )
         try:
             client.execute(cwd=str(folder), cleanup_kc=True)
         except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:

@@ -12,24 +12,32 @@ def _treatment_effect(
 ) -> PerRound:
     """Treated minus control, except where the two calls differ in more than the treatment."""
     effect = blocks.difference("treated", "control", metric)
-    empty_loop = next((i for i, p in enumerate(run.points) if p.role == "empty-loop"), None)
-    if empty_loop is None:
+    empty = {point.role: number for number, point in enumerate(run.points)}
+    if "empty-loop" not in empty:
         return effect
 
     def under(treatment: str) -> set[int]:
         return {i for i, p in run.results.items() if p.params["treatment"] == treatment}
 
     lossy = {pages for pages, check in checks.items() if check.control_flushes}
-    uncontrolled = under("flush") - blocks.points_with("control")
-    on_lossy_pages = {i for i in under("flush") if run.points[i].params.get("pages") in lossy}
-    substituted = (uncontrolled | on_lossy_pages) & blocks.points_with("inert")
-    own_difference = effect.shared_from(empty_loop, substituted | under("placebo"))
-    own_difference = own_difference.times(events_per_iteration(run))
-    if substituted:
-        effect = effect.replacing(substituted, blocks.difference("treated", "inert", metric))
+    with_inert = under("flush") & blocks.points_with("inert")
+    uncontrolled = with_inert - blocks.points_with("control")
+    substituted = {i for i in with_inert if run.points[i].params.get("pages") in lossy}
+    over_inert = blocks.difference("treated", "inert", metric) if with_inert else effect
+    # What the two calls of each such point differ by with nothing to refill.
+    own_differences = [
+        (substituted | under("placebo"), effect, empty["empty-loop"]),
+        (uncontrolled, over_inert, empty.get("empty-flush", -1)),
+    ]
+    if substituted | uncontrolled:
+        effect = effect.replacing(substituted | uncontrolled, over_inert)
     if metric == "hot_ns":
         return effect  # The calls themselves lie outside the timed chase.
-    return effect.replacing(substituted | under("placebo"), effect - own_difference)
+    for points, differences, source in own_differences:
+        if points:
+            own = differences.shared_from(source, points).times(events_per_iteration(run))
+            effect = effect.replacing(points, effect - own)
+    return effect
 
 
 def per_round_quantities(

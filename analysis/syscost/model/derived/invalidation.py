@@ -13,20 +13,21 @@ _FEWEST_BELOW, _FEWEST_ABOVE = 3, 2
 _MISFIT_LEFT = 0.2
 
 
-def _misfit(pages: Floats, ns: Floats, degree: int) -> float:
-    return float(((ns - np.polyval(np.polyfit(pages, ns, degree), pages)) ** 2).sum())
+def _misfit(pages: Floats, ns: Floats, sloping: bool) -> float:
+    if not len(ns):
+        return 0.0
+    fitted = np.polyval(np.polyfit(pages, ns, 1), pages) if sloping else ns.mean()
+    return float(((ns - fitted) ** 2).sum())
 
 
-def _misfit_with_ceiling(lines: list[pd.DataFrame], ceiling: float) -> float:
+def _misfit_with_ceiling(curves: list[Floats], ceiling: float) -> float:
     """Below the ceiling the call's time is a slope and the refill is level; above, both are."""
     total = 0.0
-    for line in lines:
-        below = line["invalidated"] <= ceiling
-        for name, degree in (("invalidation_ns", 1), ("refill_ns", 0)):
-            for side, own_degree in ((line[below], degree), (line[~below], 0)):
-                if len(known := side.dropna(subset=name)):
-                    pages, ns = known[["invalidated", name]].to_numpy(float).T
-                    total += _misfit(pages, ns, own_degree)
+    for pages, call_ns, refill_ns in curves:
+        below = pages <= ceiling
+        for side, sloping in ((below, True), (~below, False)):
+            total += _misfit(pages[side], call_ns[side], sloping)
+            total += _misfit(pages[side], refill_ns[side], False)
     return total
 
 
@@ -36,8 +37,10 @@ def _ceiling(lines: list[pd.DataFrame]) -> Estimate:
     candidates = counts[_FEWEST_BELOW - 1 : -_FEWEST_ABOVE]
     if not candidates:
         return Estimate()
-    best = min(candidates, key=lambda ceiling: _misfit_with_ceiling(lines, ceiling))
-    if _misfit_with_ceiling(lines, best) >= _MISFIT_LEFT * _misfit_with_ceiling(lines, np.inf):
+    columns = ["invalidated", "invalidation_ns", "refill_ns"]
+    curves = [line[columns].fillna(0).to_numpy(float).T for line in lines]
+    best = min(candidates, key=lambda ceiling: _misfit_with_ceiling(curves, ceiling))
+    if _misfit_with_ceiling(curves, best) >= _MISFIT_LEFT * _misfit_with_ceiling(curves, np.inf):
         return Estimate()
     return Estimate.of(best, best, counts[counts.index(best) + 1] - 1)
 
