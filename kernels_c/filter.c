@@ -24,9 +24,11 @@ static unsigned short write_filter(struct sock_filter *program, const struct sc_
     for (unsigned steps = 1; steps < 1u << SC_STEP_BITS; steps *= 2) {
         *next++ = STATEMENT(BPF_LD | BPF_W | (filter->steps_are_at ? BPF_ABS : BPF_IMM), filter->steps);
         *next++ = SKIP_NEXT_IF(BPF_JSET, steps);
-        *next++ = STATEMENT(BPF_JMP | BPF_JA, steps + 2);
+        /* A run that is always skipped is left empty, which makes the filter quick to install. */
+        unsigned length = filter->steps_are_at || filter->steps & steps ? steps : 0;
+        *next++ = STATEMENT(BPF_JMP | BPF_JA, length + 2);
         *next++ = STATEMENT(BPF_MISC | BPF_TXA, 0);
-        for (unsigned step = 0; step < steps; step++)
+        for (unsigned step = 0; step < length; step++)
             *next++ = STATEMENT(BPF_ALU | BPF_DIV | BPF_K, 3);
         *next++ = STATEMENT(BPF_MISC | BPF_TAX, 0);
     }

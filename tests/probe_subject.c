@@ -40,6 +40,12 @@ static void *steady(void *unused)
     return unused;
 }
 
+static void compute_briefly(void)
+{
+    for (long start = now_ns(); now_ns() < start + 50000;)
+        ;
+}
+
 static void *compute(void *unused)
 {
     for (volatile long count = 0;;)
@@ -118,7 +124,10 @@ int main(int count, char **words)
         fixed_work();
     if (MODE("diluted"))
         pthread_create(&thread, NULL, steady, NULL), compute(NULL);
-    if (MODE("steady"))
+    if (MODE("slow-start"))
+        for (long start = now_ns(); now_ns() < start + 300000000;)
+            *(volatile char *)malloc(4096) = 1, compute_briefly();
+    if (MODE("steady") || MODE("slow-start"))
         steady(NULL);
     return 0;
 }

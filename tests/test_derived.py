@@ -72,9 +72,14 @@ def test_a_ceiling_between_two_counts_is_bracketed_and_none_is_not_invented():
     assert unbounded.derived("per_page_ns").value == approx(50, rel=0.02)
 
 
-def itlb(refill):
+@pytest.mark.parametrize("counts", [(1, 2, 3, 500), (40, 48, 64, 128, 256)])
+def test_full_flushes_are_not_taken_for_a_cost_per_page(counts):
+    assert invalidation(33, 1200, counts).derived("per_page_ns").value is None
+
+
+def itlb(refill, counts=(8, 16, 64, 256, 512, 1024)):
     points = []
-    for pages, entries in itertools.product(["base", "thp"], [8, 16, 64, 256, 512, 1024]):
+    for pages, entries in itertools.product(["base", "thp"], counts):
         lost = refill(pages, entries)
         hot = {
             name: {"elapsed_ns": 9, "hot_ns": 2 + ns}
@@ -89,6 +94,8 @@ def test_the_itlb_reaches_as_far_as_a_flush_matters():
     assert run.derived("reach_entries") == sc.Estimate(256, 256, 511)
     refills = [run.derived("refill_ns_per_page", pages=p).value for p in ("base", "thp")]
     assert refills == [20, 0]
+    beyond = itlb(lambda _, entries: 6 * (entries < 4096), (2048, 3072, 4096))
+    assert beyond.derived("reach_entries").value is None
     for flat in (0, 20):
         assert itlb(lambda *_, ns=flat: ns).derived("reach_entries").value is None
 

@@ -29,7 +29,7 @@ def test_settings_reach_the_code_and_treatments_apply(kernel, shell, tmp_path, c
     code = """
     #include <stdio.h>
     static long *ready;
-    void setup(void) { ready = calloc(1, sizeof *ready); puts("not a record"); }
+    char *text = "http://x/*"; void setup(void) { ready = calloc(1, 8); puts(text); }
     void cleanup(void) { free(ready); ready = NULL; }
     long step(void) {
         for (long i = 0; i < calls; i++) syscall(SYS_getppid);
@@ -90,6 +90,7 @@ def test_a_process_that_the_code_starts_ends_with_its_round(kernel, tmp_path):
     ("line", "code", "cause"),
     [
         ("", "return 1;", "must define step"),
+        ("", "void step(void) {}", "return a result"),
         ("treatment=seccomp", "long step(void) { return getppid(); }", r"through syscall\(\)"),
         ("a;b=1", STEP, "name of a C variable"),
         ("round=1", STEP, "uses the name round"),

@@ -6,16 +6,19 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import system_calls
 from pytest import approx
 
 import syscost as sc
 from support import SYSCOST, built, cli, is_running, wait_until
 from syscost.host.description import describe_host
 from syscost.host.limits import choose_cpu
+from syscost.model.census import take_census
 from syscost.model.verdict import LoopCosts, judge
 from syscost.probing import execution
 
@@ -54,6 +57,34 @@ def test_a_flush_in_a_child_process_costs_its_hot_pages(subject, tmp_path):
     assert "<b>" not in probe._repr_html_()
     assert probe.chart().to_dict()
     assert sc.predict("published:gregg", probe).overhead.value > 0
+
+
+def test_a_warm_up_is_left_out_of_the_rates(subject):
+    values = sc.probe([subject, "slow-start"], warm_up=0.6, **COUNT).values
+    assert values["syscalls_per_s"] == STEADY_RATE
+    assert values["page_faults_per_s"] < 1000
+
+
+def test_the_calls_are_checked_once_the_program_is_under_way():
+    # The start is all calls that the shim sees, and the rest is one that it does not.
+    code = "import os\nfor _ in range(20000): os.getppid()\nwhile True: os.getcwd()"
+    probe = sc.probe([sys.executable, "-IS", "-c", code], **COUNT | {"seconds": 0.8})
+    assert next(iter(probe.calls)) == "getcwd"
+    assert probe.values["syscalls_per_s"] is None
+
+
+def test_futex_calls_that_only_tracing_causes_are_not_counted():
+    numbers = system_calls.syscalls()
+    audit = execution.Audit(
+        Counter({numbers["read"]: 1000, numbers["futex"]: 900}),
+        Counter({numbers["read"]: 1000}),
+        False,
+    )
+
+    def rate(switches):
+        return take_census([], sc.Estimate(1e5), sc.Estimate(switches), audit, "").per_cpu_s.value
+
+    assert (rate(500), rate(1e5)) == approx((1.01e5, 1.9e5))
 
 
 def test_a_thread_that_only_computes_lowers_the_rate(subject):
@@ -167,7 +198,7 @@ def test_programs_behave_the_same_under_the_shim(subject, tmp_path, treatment):
     for command in ([sys.executable, "-IS", "-c", CHECKS, tmp_path / "f"], [subject, "cancel"]):
         plan = execution.Plan(list(map(str, command)), None, treatment, 20, 0, **stand_in)
         done = execution.execute(plan, None, lambda: None)
-        assert done.seen_calls and not done.totals.stopped and not done.why_untreated
+        assert done.seen_calls and not done.life.stopped and not done.why_untreated
 
 
 def test_a_hanging_command_is_reported_and_its_orphans_are_ended(subject, tmp_path):
@@ -196,6 +227,8 @@ def test_killing_the_probe_ends_the_command(subject, tmp_path):
     [
         ("sh -c 'echo no such table >&2; exit 3'", {}, "exit status 3. It said: no such table"),
         ("sh -c 'kill -SEGV $$'", {}, "Segmentation fault"),
+        ("""sh -c 'trap "kill 0" EXIT; exit 3'""", {}, "sh failed"),
+        ("true", {"warm_up": 1}, "ended during its warm-up"),
         ("no-such-program", {}, "not found"),
         ("", {}, "empty"),
         ("cat 'unclosed", {}, "Bad command"),

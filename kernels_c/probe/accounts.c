@@ -172,6 +172,7 @@ static void begin_child(void)
 
 __attribute__((constructor)) static void begin_program(void)
 {
+    uint64_t began_ns = running_totals().cpu_ns;
     const char *path = getenv("SYSCOST_PROBE_BOARD");
     long file = path ? RAW(SYS_openat, AT_FDCWD, (long)path, O_RDWR | O_CLOEXEC) : -1;
     if (file < 0)
@@ -190,4 +191,5 @@ __attribute__((constructor)) static void begin_program(void)
     open_toggles();
     pthread_atfork(NULL, NULL, begin_child);
     ADD(board->programs, 1);
+    ADD(board->setup_ns, running_totals().cpu_ns - began_ns);
 }

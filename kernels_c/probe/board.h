@@ -20,6 +20,8 @@ struct sc_board {
     char flushing[96], inert[96];
     /* Programs that loaded the shim, and the error of one that could not be treated. */
     uint64_t programs, untreated_errno, threads;
+    /* CPU time that went on setting the treatment up, and is not the program's own. */
+    uint64_t setup_ns;
     /* Threads take turns at the tallies, so that few share a cache line. */
     uint64_t calls[64][512];
     struct sc_slice slices[16384];

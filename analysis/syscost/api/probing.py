@@ -20,7 +20,15 @@ from syscost.host.limits import choose_cpu
 from syscost.model.probe_results import ProbeResults, gather_results
 from syscost.model.verdict import LoopCosts
 from syscost.parameters import Parser, between, one_of, parse_named, parse_single_settings
-from syscost.probing.execution import ARMS, Audit, Execution, Plan, audit, execute
+from syscost.probing.execution import (
+    ARMS,
+    Audit,
+    Execution,
+    Plan,
+    audit_midway,
+    audit_whole,
+    execute,
+)
 from syscost.probing.programs import Command, is_setuid, parse_command
 from syscost.readers.report import Report
 from syscost.stats.estimate import Estimate
@@ -126,7 +134,9 @@ def _calibrate(plan: Plan, settings: dict[str, Any], host: Host) -> tuple[Plan, 
     loop |= {"tax_ns": settings["tax_ns"]} if "tax_ns" in settings else {}
     request = make_request("sweep", loop, _LOOP_BUDGET_S, _LOOP_ROUNDS, counters=False)
     run = measure_request(request, out=None, resume=False, progress=False)
-    costs = LoopCosts(run.table["hot_pages"].tolist(), run.table["added_ns"].tolist())
+    # The refill alone is far less noisy, and the whole cannot cost less.
+    added = run.table[["added_ns", "refill_ns"]].max(axis=1)
+    costs = LoopCosts(run.table["hot_pages"].tolist(), added.tolist())
     if not flush:
         arms = (arm for group in run.plan["groups"] for arm in group["arms"])
         return replace(plan, tax_steps=max(arm["args"].get("tax_steps", 0) for arm in arms)), costs
@@ -139,7 +149,7 @@ def _calibrate(plan: Plan, settings: dict[str, Any], host: Host) -> tuple[Plan, 
 def _rounds(plan: Plan, count: int, done: list[Execution], tick: Callable[[], None]) -> None:
     for number in range(count):
         # The first round shows how long the command lives, and so when to take its working set.
-        life_s = done[0].totals.elapsed_s - plan.warm_up_s if done else plan.seconds
+        life_s = done[0].life.elapsed_s - plan.warm_up_s if done else plan.seconds
         looks = number == min(1, count - 1)
         done.append(execute(plan, 0.4 * min(max(life_s, 0), plan.seconds) if looks else None, tick))
 
@@ -147,9 +157,12 @@ def _rounds(plan: Plan, count: int, done: list[Execution], tick: Callable[[], No
 def _audit(plan: Plan, done: list[Execution], notes: list[str]) -> Audit | None:
     if is_setuid(plan.command[0]):
         return None  # It would run without its privileges.
-    ends = not any(execution.totals.stopped for execution in done)
+    lives = [execution.life for execution in done]
+    seen_whole = not (plan.load or plan.warm_up_s or any(life.stopped for life in lives))
+    watched_s = min(min(life.elapsed_s for life in lives) - plan.warm_up_s, plan.seconds)
     try:
-        return audit(plan, _MOST_TRACED_S if ends else 0)
+        whole = audit_whole(plan, _MOST_TRACED_S) if seen_whole else None
+        return whole or audit_midway(plan, watched_s / 2)
     except SyscostError as error:
         notes.append(f"The calls could not be checked by tracing. {error}")
         return None
@@ -166,7 +179,7 @@ def probe(
     progress: bool = True,
     **settings: object,
 ) -> Probe:
-    """Runs `command` once for each round and once more under ptrace, so it must bear repeating.
+    """Runs `command` once for each round and once or twice under ptrace, so it must bear repeating.
 
     Each time it is ended after `warm_up` plus `seconds`, if it has not ended by itself. For a
     server, `load` is the command that keeps it busy. The settings are `treatment` (`seccomp`,

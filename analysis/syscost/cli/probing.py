@@ -14,7 +14,7 @@ from syscost.cli.shared import json_option, set_option, settings_from, show
 @click.option("--load", metavar="COMMAND", help="For a server: the command that keeps it busy.")
 @click.option("--seconds", type=float, help="How long to watch it in each round [0.65].")
 @click.option("--warm-up", type=float, metavar="SECONDS", help="How long to let it start first.")
-@click.option("--rounds", type=int, help="How many times to run it, besides once under ptrace [9].")
+@click.option("--rounds", type=int, help="How many times to run it, besides under ptrace [9].")
 @json_option
 def probe(
     command: tuple[str, ...],

@@ -77,16 +77,17 @@ class Compiled(NamedTuple):
     warnings: str
 
 
-def _without_comments(source: str) -> str:
-    return re.sub(r"/\*.*?\*/|//[^\n]*", " ", source, flags=re.DOTALL)
+def _code_alone(source: str) -> str:
+    """Without its comments, strings and characters."""
+    return re.sub(r"""/\*.*?\*/|//[^\n]*|(["'])(?:\\.|(?!\1)[^\\\n])*\1""", " ", source, flags=re.S)
 
 
 def defines(source: str, function: str) -> bool:
-    return bool(re.search(rf"\b{function}\s*\(\s*(void)?\s*\)\s*\{{", _without_comments(source)))
+    return bool(re.search(rf"\b{function}\s*\(\s*(void)?\s*\)\s*\{{", _code_alone(source)))
 
 
 def calls_syscall(source: str) -> bool:
-    return bool(re.search(r"\bsyscall\s*\(", _without_comments(source)))
+    return bool(re.search(r"\bsyscall\s*\(", _code_alone(source)))
 
 
 def _whole_source(source: str, settings: Sequence[str]) -> str:
@@ -124,9 +125,9 @@ def _message(output: str, folder: Path) -> str:
 
 
 def compile_kernel(source: str, settings: Sequence[str], folder: Path) -> Compiled:
-    if not defines(source, "step"):
+    if not defines(source, "step") or re.search(r"\bvoid\s+step\b", _code_alone(source)):
         raise SyscostError(
-            "The code must define step, which is what gets timed: "
+            "The code must define step, which is what gets timed, to return a result of its work: "
             "long step(void) { return getppid(); }"
         )
     (folder / "cell.c").write_text(_whole_source(source, settings), encoding="utf-8")

@@ -72,7 +72,7 @@ def _doubts(results: ProbeResults, executions: Sequence[Execution], why: str) ->
             f"Only {share:.0%} of the calls could be treated: {why}. The prediction and the "
             "measurement are both for those calls alone."
         )
-    if not plan.load and any(execution.totals.stopped for execution in executions):
+    if not plan.load and any(execution.life.stopped for execution in executions):
         yield (
             f"The command was ended after {plan.warm_up_s + plan.seconds:g} s each time, so the "
             "figures are for that part of it."
@@ -97,7 +97,8 @@ def gather_results(
     why = why_unseen(plan.command[0], any(execution.loaded for execution in executions))
     refused = next((e.why_untreated for e in executions if e.why_untreated), None)
     seen = across_rounds(rounds["calls"]) if rounds["calls"].gt(0).any() else Estimate()
-    census, wss = take_census(executions, seen, audit, why), _working_set(executions)
+    switches = across_rounds(rounds["switches"])
+    census, wss = take_census(executions, seen, switches, audit, why), _working_set(executions)
 
     is_bound, per_call_ns = plan.treatment == "flush" and hot_pages is None, 0.0
     if costs:
@@ -114,7 +115,7 @@ def gather_results(
 
     counts = {
         "syscalls_per_s": Count(census.per_cpu_s, census.method),
-        "context_switches_per_s": Count(across_rounds(rounds["switches"]), _FROM_RUSAGE),
+        "context_switches_per_s": Count(switches, _FROM_RUSAGE),
         "page_faults_per_s": Count(across_rounds(rounds["faults"]), _FROM_RUSAGE),
         "wss": wss,
         "hot_pages": _hot_pages(rounds, costs, verdict),

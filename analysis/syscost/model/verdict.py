@@ -56,9 +56,10 @@ class Verdict:
 def predict_in_program(
     treatment: str, per_call_ns: float, calls_per_cpu_s: Estimate, is_bound: bool
 ) -> Estimate:
-    overhead = calls_per_cpu_s.map(lambda rate: rate * max(per_call_ns, 0) / 1e9)
-    if overhead.value is None:
-        return overhead
+    overhead = calls_per_cpu_s.map(lambda rate: rate * per_call_ns / 1e9)
+    # A treatment that seemed to cost the loop nothing was lost in the noise.
+    if overhead.value is None or (treatment != "none" and per_call_ns <= 0):
+        return Estimate()
     error = _MODEL_ERROR[treatment]
     low, high = (overhead.value if b is None else b for b in (overhead.low, overhead.high))
     return Estimate(overhead.value, 0.0 if is_bound else low * (1 - error), high * (1 + error))
@@ -79,7 +80,9 @@ def judge(rounds: pd.DataFrame, predicted: Estimate, is_bound: bool) -> Verdict:
     """`rounds` has a row of `round_figures` for each execution."""
     measured, a_a = across_rounds(rounds["overhead"]), across_rounds(rounds["a_a"])
     if measured.value is None:
-        reason = "too few slices had calls in them: the command ends too soon, or makes too few"
+        reason = (
+            "too few slices had calls in them: it or its load ends too soon, or it makes too few"
+        )
         return Verdict(UNRESOLVED, reason)
     if measured.low is None or measured.high is None:
         return Verdict(UNRESOLVED, f"an interval takes {MIN_ROUNDS} rounds with enough calls")

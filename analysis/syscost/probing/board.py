@@ -68,13 +68,13 @@ class Board:
             "SYSCOST_PROBE_BOARD": str(self._folder / "board"),
         }
 
-    def _slice_now(self) -> int:
+    def slice_now(self) -> int:
         now = (self._lib.sc_ticks() - self._board.first_tick) // self._board.ticks_per_slice
         return min(int(now), len(self._slices) - 1)
 
     def schedule(self, arms: Sequence[str], seconds: float) -> None:
         """Gives the arms their turns for about that long, in sets of a fresh random order."""
-        first, count = self._slice_now() + 2, int(seconds / self._slice_s) // len(arms)
+        first, count = self.slice_now() + 2, int(seconds / self._slice_s) // len(arms)
         for start in range(first, len(self._slices) - len(arms), len(arms))[:count]:
             for number, arm in enumerate(random.sample(arms, len(arms)), start):
                 self._slices["arm"][number] = getattr(self._lib, f"SC_{arm.upper()}")
@@ -82,7 +82,7 @@ class Board:
 
     def slices(self) -> pd.DataFrame:
         """What was done in each slice so far. Those that had a turn have its set and its arm."""
-        table = pd.DataFrame(self._slices[: self._slice_now() + 1]).astype(float)
+        table = pd.DataFrame(self._slices[: self.slice_now() + 1]).astype(float)
         table["toggling_ns"] = table.pop("toggling_ticks") * self._lib.sc_ns_per_tick()
         turns = pd.DataFrame.from_dict(self._turns, orient="index", columns=["set", "arm"])
         return table.drop(columns="arm").join(turns).assign(wall_ns=self._slice_s * 1e9)
@@ -93,6 +93,10 @@ class Board:
 
     def traced_calls(self) -> Counter[int]:
         return _by_number(np.frombuffer(self._traced, np.uint64))
+
+    @property
+    def setup_s(self) -> float:
+        return float(self._board.setup_ns / 1e9)
 
     @property
     def loaded(self) -> bool:

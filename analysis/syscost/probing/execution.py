@@ -8,18 +8,20 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from os import environ
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import pandas as pd
 
 from syscost.errors import SyscostError
 from syscost.experiments.treatments import Args
 from syscost.probing.board import Board
-from syscost.probing.launched import Launched, Totals, any_ends
+from syscost.probing.launched import Launched, Life, any_ends
+from syscost.probing.usage import Usage
 from syscost.probing.working_set import referenced_bytes
 
 WORKING_SET_WINDOW_S = 0.1
-_MOST_START_UP_S, _LOAD_START_UP_S, _TRACED_S = 10.0, 0.05, 0.3
+_MOST_START_UP_S, _LOAD_START_UP_S = 10.0, 0.05
+_ATTACHING_S, _TRACED_S = 0.03, 0.2
 _LAST_SLICES_S = 0.005
 # So long that the shim's own calls, at the start of each slice, play no part in a trace.
 _TRACED_SPAN_S = 1e6
@@ -47,9 +49,11 @@ class Plan:
 
 @dataclass(frozen=True)
 class Execution:
+    # These three are of the time that it was watched.
     slices: pd.DataFrame
     seen_calls: Counter[int]
-    totals: Totals
+    usage: Usage
+    life: Life
     loaded: bool
     why_untreated: str | None
     working_set_bytes: int | None
@@ -64,37 +68,60 @@ class Audit(NamedTuple):
     whole: bool
 
 
+class _Moment(NamedTuple):
+    slice: int
+    calls: Counter[int]
+    usage: Usage
+
+
+def _moment(board: Board, usage: Usage) -> _Moment:
+    return _Moment(board.slice_now(), board.seen_calls(), usage.since(Usage(board.setup_s)))
+
+
 def _wait_for_server(server: Launched) -> None:
     """A server is ready when it has nothing left to do but sleep."""
     deadline, naps = time.monotonic() + _MOST_START_UP_S, 0
-    while naps < 3 and time.monotonic() < deadline and not any_ends([server], 0.01):
+    while naps < 3 and not any_ends([server], 0.01):
         naps = naps + 1 if server.is_asleep() else 0
+        if time.monotonic() > deadline:
+            raise SyscostError(
+                f"The server had not gone to sleep after {_MOST_START_UP_S:g} s, so it may not be "
+                "ready for its load. If it polls or starts slowly, say how long with a warm-up."
+            )
 
 
 @contextmanager
-def _running(plan: Plan, traced: bool) -> Iterator[tuple[Board, list[Launched]]]:
+def _running(
+    plan: Plan, tracing: Literal["never", "later", "always"] = "never"
+) -> Iterator[tuple[Board, list[Launched]]]:
     """The command and then its load, if it has one, both past their warm-up."""
     awkward = set(tempfile.gettempdir()) & set(" :")
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp" if awkward else None))
-        span_s = 2 * _MOST_START_UP_S + plan.warm_up_s + plan.seconds
-        layout = (_TRACED_SPAN_S, 0, None) if traced else (span_s, plan.tax_steps, plan.toggles)
-        board = Board(Path(folder), *layout)
-        trace = board.trace_file if traced else None
-        commands = [stack.enter_context(Launched(plan.command, board.environment(), trace))]
-        if plan.load:
-            _wait_for_server(commands[0])
-        any_ends(commands, plan.warm_up_s)
-        if plan.load and any_ends(commands, 0):
-            commands[0].finish()
-            raise SyscostError("The server ended before its load began. Keep it in the foreground.")
+        if tracing == "never":
+            span_s = 2 * _MOST_START_UP_S + plan.warm_up_s + plan.seconds
+            board = Board(Path(folder), span_s, plan.tax_steps, plan.toggles)
+        else:
+            board = Board(Path(folder), _TRACED_SPAN_S, 0, None)
+        trace = None if tracing == "never" else board.trace_file
+        program = Launched(plan.command, board.environment(), trace, tracing == "always")
+        commands = [stack.enter_context(program)]
+        if plan.load and not plan.warm_up_s:
+            _wait_for_server(program)
+        if any_ends(commands, plan.warm_up_s) and (plan.load or plan.warm_up_s):
+            program.finish()
+            raise SyscostError(
+                "The server ended before its load began. Keep it in the foreground."
+                if plan.load
+                else "The command ended during its warm-up."
+            )
         if plan.load:
             commands.append(stack.enter_context(Launched(plan.load, environ)))
             any_ends(commands, _LOAD_START_UP_S)
         yield board, commands
 
 
-def _finish(commands: Sequence[Launched]) -> Totals:
+def _finish(commands: Sequence[Launched]) -> Life:
     """The load is told first, or it would fail without its server. A server's own error wins."""
     for command in reversed(commands):
         command.ask_to_end()
@@ -102,8 +129,8 @@ def _finish(commands: Sequence[Launched]) -> Totals:
         for load in commands[1:]:
             load.finish()
     finally:
-        totals = commands[0].finish()
-    return totals
+        life = commands[0].finish()
+    return life
 
 
 def _alternate(plan: Plan, board: Board, commands: list[Launched], seconds: float) -> bool:
@@ -112,47 +139,62 @@ def _alternate(plan: Plan, board: Board, commands: list[Launched], seconds: floa
     return not any_ends(commands, seconds + _LAST_SLICES_S)
 
 
+def _only_waited(middle: _Moment, end: _Moment) -> bool:
+    cpu_s, calls = end.usage.cpu_s - middle.usage.cpu_s, (end.calls - middle.calls).total()
+    return cpu_s < _LEAST_CPU_S and calls < _LEAST_CALLS
+
+
 def execute(plan: Plan, look_at_s: float | None, tick: Callable[[], None]) -> Execution:
     """With `look_at_s`, pauses the arms that far in to take the working set."""
+    start, end = _Moment(0, Counter(), Usage()), None
     working_set, first_part_s = None, look_at_s or plan.seconds / 2
-    with _running(plan, traced=False) as (board, commands):
+    with _running(plan) as (board, commands):
         program = commands[0]
-        if running := _alternate(plan, board, commands, first_part_s):
-            cpu_s, calls = program.cpu_seconds(), board.seen_calls().total()
+        if plan.load or plan.warm_up_s:
+            start = _moment(board, program.usage())
+        if _alternate(plan, board, commands, first_part_s):
+            middle = _moment(board, program.usage())
             if look_at_s:
                 window_s = min(WORKING_SET_WINDOW_S, look_at_s)
                 working_set = referenced_bytes(program.processes(), window_s)
             tick()
-            running = _alternate(plan, board, commands, plan.seconds - first_part_s)
-        waiting = (
-            running
-            and program.cpu_seconds() - cpu_s < _LEAST_CPU_S
-            and board.seen_calls().total() - calls < _LEAST_CALLS
-        )
-        totals = _finish(commands)
-        if waiting:
+            if _alternate(plan, board, commands, plan.seconds - first_part_s):
+                end = _moment(board, program.usage())
+        life = _finish(commands)
+        if end and _only_waited(middle, end):
             raise SyscostError(
-                f"{Path(plan.command[0]).name} hangs, or waits: it had stopped working within "
-                f"{first_part_s:.2g} s, and was ended. A server needs a load, and a slow starter a "
-                "warm-up."
+                f"{Path(plan.command[0]).name} hangs, or waits: it did next to nothing after "
+                f"{first_part_s:.2g} s, and was ended. Give a server a load, a slow starter a "
+                "warm-up, and a quiet program more seconds."
             )
+        end = end or _moment(board, life.usage)
         return Execution(
-            board.slices(),
-            board.seen_calls(),
-            totals,
+            board.slices().loc[start.slice : end.slice],
+            end.calls - start.calls,
+            end.usage._replace(switches=life.usage.switches).since(start.usage),
+            life,
             board.loaded,
             board.why_untreated,
             working_set,
         )
 
 
-def audit(plan: Plan, patience_s: float) -> Audit:
-    """Tracing slows a program many times over, so it gives counts and never times."""
-    with _running(plan, traced=True) as (board, commands):
-        any_ends(commands, _TRACED_S / 3)
+def audit_whole(plan: Plan, patience_s: float) -> Audit | None:
+    """Traces a command from its start to its end, if that comes soon enough."""
+    with _running(plan, "always") as (board, commands):
+        any_ends(commands, patience_s)
+        stopped = _finish(commands).stopped
+        return None if stopped else Audit(board.traced_calls(), board.seen_calls(), whole=True)
+
+
+def audit_midway(plan: Plan, after_s: float) -> Audit:
+    """Tracing slows a program many times over, so from the start it would see only its start."""
+    with _running(plan, "later") as (board, commands):
+        any_ends(commands, after_s)
+        commands[0].start_tracing()
+        any_ends(commands, _ATTACHING_S)
         traced, seen = board.traced_calls(), board.seen_calls()
-        any_ends(commands, max(_TRACED_S, patience_s))
-        now = Audit(board.traced_calls(), board.seen_calls(), whole=True)
-        if _finish(commands).stopped:
-            return Audit(now.traced - traced, now.seen - seen, whole=False)
-        return now
+        any_ends(commands, _TRACED_S)
+        found = Audit(board.traced_calls() - traced, board.seen_calls() - seen, whole=False)
+        _finish(commands)
+        return found

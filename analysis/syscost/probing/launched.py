@@ -1,6 +1,7 @@
 """A command that runs under the launcher, and all the processes that it has started."""
 
 import contextlib
+import fcntl
 import marshal
 import os
 import select
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -15,19 +17,17 @@ from typing import Any, NamedTuple, Self
 import psutil
 
 from syscost.errors import SyscostError
+from syscost.probing.usage import Usage, usage_of
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
-_COMPLAINT_BYTES = 600
+_COMPLAINT_BYTES, _TRIM_EVERY_S = 600, 0.2
 
 
-class Totals(NamedTuple):
-    """What the kernel counted over the whole life of all the command's processes."""
+class Life(NamedTuple):
+    """The whole life of all the command's processes."""
 
+    usage: Usage
     elapsed_s: float
-    cpu_s: float
-    switches: int
-    faults: int
-    reads_and_writes: int | None
     # Whether it had to be ended.
     stopped: bool
 
@@ -36,16 +36,24 @@ class Launched:
     """Leaving the `with` block ends every process that is left."""
 
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], trace: Path | None = None
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        trace: Path | None = None,
+        traced_from_start: bool = False,
     ) -> None:
+        """`trace` is the file for the tracer's counts."""
         self._name = Path(command[0]).name
         orders = {
             "command": list(command),
             "environment": dict(environment),
             "trace": str(trace) if trace else None,
+            "traced_from_start": traced_from_start,
             "parent": os.getpid(),
         }
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._last_errors = b""
+        fcntl.fcntl(self._errors, fcntl.F_SETFL, os.O_APPEND)
         # In a session of its own, where Ctrl-C cannot reach it and it cannot take the terminal.
         with tempfile.TemporaryFile(buffering=0) as written:
             written.write(marshal.dumps(orders))
@@ -87,20 +95,19 @@ class Launched:
             return psutil.Process(self._launcher.pid).children(recursive=True)
         return []
 
-    def cpu_seconds(self) -> float:
-        """So far, in the kernel's coarse ticks."""
-        total = 0.0
-        for process in self.processes():
-            with contextlib.suppress(psutil.Error):
-                total += sum(process.cpu_times()[:4])
-        return total
+    def start_tracing(self) -> None:
+        self._launcher.send_signal(signal.SIGUSR1)
+
+    def usage(self) -> Usage:
+        """So far. It lacks the switches of threads and processes that have already ended."""
+        return usage_of([process.pid for process in self.processes()], self._launcher.pid)
 
     def is_asleep(self) -> bool:
         with contextlib.suppress(psutil.Error):
             return all(p.status() == psutil.STATUS_SLEEPING for p in self.processes())
         return False
 
-    def finish(self) -> Totals:
+    def finish(self) -> Life:
         """Ends the command if it is still running. It is an error if it failed by itself."""
         self.ask_to_end()
         _, reported, digits = (self._said + self._output.read()).partition(b"report ")
@@ -112,17 +119,31 @@ class Launched:
         if status := report["status"]:
             how = f"exit status {status}" if status > 0 else f"signal {signal.strsignal(-status)}"
             raise SyscostError(f"{self._name} failed, with {how}.{self._complaint()}")
-        return Totals(*(report[name] for name in Totals._fields))
+        usage = Usage(*(report[name] for name in Usage._fields))
+        return Life(usage, report["elapsed_s"], report["stopped"])
+
+    def trim_errors(self) -> bytes:
+        """Keeps only the end of its standard error, which could otherwise fill the disk."""
+        file = self._errors.fileno()
+        if size := os.fstat(file).st_size:
+            latest = os.pread(file, _COMPLAINT_BYTES, max(size - _COMPLAINT_BYTES, 0))
+            self._last_errors = (self._last_errors + latest)[-_COMPLAINT_BYTES:]
+            os.ftruncate(file, 0)
+        return self._last_errors
 
     def _complaint(self) -> str:
-        self._errors.seek(max(self._errors.seek(0, os.SEEK_END) - _COMPLAINT_BYTES, 0))
-        text = self._errors.read().decode(errors="replace")
+        text = self.trim_errors().decode(errors="replace")
         words = "".join(c if c.isprintable() else " " for c in text).strip()
         return f" It said: {words}" if words else ""
 
 
 def any_ends(commands: Sequence[Launched], within_s: float) -> bool:
-    poller = select.poll()
+    poller, deadline = select.poll(), time.monotonic() + within_s
     for command in commands:
         poller.register(command, select.POLLIN)
-    return bool(poller.poll(max(within_s, 0) * 1000))
+    while (left_s := deadline - time.monotonic()) > _TRIM_EVERY_S:
+        if poller.poll(_TRIM_EVERY_S * 1000):
+            return True
+        for command in commands:
+            command.trim_errors()
+    return bool(poller.poll(max(left_s, 0) * 1000))

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _SET_PDEATHSIG, _SET_CHILD_SUBREAPER = 1, 36
 _TRACEME, _SYSCALL, _SETOPTIONS, _GET_SYSCALL_INFO = 0, 24, 0x4200, 0x420E
+_SEIZE, _INTERRUPT = 0x4206, 0x4207
 # Mark syscall stops, follow forks, vforks, clones and execs, and kill them all with the tracer.
 _TRACE_OPTIONS = 0x1F | 1 << 20
 _ALL_CHILDREN = 0x40000000
@@ -34,11 +35,11 @@ _libc.ptrace.argtypes = [ctypes.c_long] * 4
 _libc.prctl.argtypes = [ctypes.c_int, ctypes.c_long]
 
 
-def _children() -> list[int]:
+def _children(of: int) -> list[int]:
     found = []
     for name in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
         with contextlib.suppress(OSError), open(f"/proc/{name}/stat", "rb") as stat:  # noqa: PTH123
-            if int(stat.read().rpartition(b")")[2].split()[1]) == os.getpid():
+            if int(stat.read().rpartition(b")")[2].split()[1]) == of:
                 found.append(int(name))
     return found
 
@@ -54,7 +55,7 @@ class _Stopper:
 
     def stop(self, *_: object) -> None:
         self.since = self.since or time.monotonic()
-        waited, children = time.monotonic() - self.since, _children()
+        waited, children = time.monotonic() - self.since, _children(os.getpid())
         if waited > _GIVE_UP_S:
             raise TimeoutError(f"process {children} could not be ended")
         for child in children:
@@ -72,6 +73,20 @@ class _Tracer:
         self._counts = memoryview(mmap.mmap(os.open(path, os.O_RDWR), 0)).cast("Q")
         self._info = (ctypes.c_uint64 * 11)()
         self._known: set[int] = set()
+
+    def attach(self, parent: int) -> int:
+        """Starts to trace every thread of every descendant. Returns the errno of a refusal."""
+        refusal = 0
+        for child in _children(parent):
+            with contextlib.suppress(OSError):
+                for thread in map(int, os.listdir(f"/proc/{child}/task")):  # noqa: PTH208
+                    if _libc.ptrace(_SEIZE, thread, 0, _TRACE_OPTIONS):
+                        refusal = ctypes.get_errno()
+                    else:
+                        self._known.add(thread)
+                        _libc.ptrace(_INTERRUPT, thread, 0, 0)
+            refusal = self.attach(child) or refusal
+        return 0 if self._known else refusal
 
     def resume(self, process: int, status: int) -> None:
         received = os.WSTOPSIG(status)
@@ -91,13 +106,20 @@ class _Tracer:
 def _start(orders: dict[str, Any]) -> int:
     command, environment = orders["command"], orders["environment"]
     quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in (0, 1)]
-    if not orders["trace"]:
+    # In a group of its own, so that a script's `kill 0` does not reach this process.
+    if not orders["traced_from_start"]:
         return os.posix_spawnp(
-            command[0], command, environment, file_actions=quiet, setsigdef=_USUAL_SIGNALS
+            command[0],
+            command,
+            environment,
+            file_actions=quiet,
+            setsigdef=_USUAL_SIGNALS,
+            setpgroup=0,
         )
     if child := os.fork():
         return child
     try:
+        os.setpgid(0, 0)
         for stream in (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), stream)
         for number in _USUAL_SIGNALS:
@@ -118,6 +140,13 @@ def _reads_and_writes(path: str) -> int:
 def _supervise(orders: dict[str, Any], report: dict[str, Any]) -> None:
     stopper = _Stopper()
     tracer = _Tracer(orders["trace"]) if orders["trace"] else None
+
+    def start_tracing(*_: object) -> None:
+        if tracer and (refusal := tracer.attach(os.getpid())):
+            report["error"] = f"ptrace was refused ({os.strerror(refusal)})"
+            stopper.stop()
+
+    signal.signal(signal.SIGUSR1, start_tracing)
     started, first = time.monotonic(), _start(orders)
     print("started", flush=True)
     with contextlib.suppress(ChildProcessError):
@@ -143,7 +172,7 @@ def main() -> None:
         _supervise(orders, report)
     except OSError as error:
         report["error"] = error.strerror or str(error)
-    for number in (signal.SIGTERM, signal.SIGALRM):
+    for number in (signal.SIGTERM, signal.SIGALRM, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
 
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -151,7 +180,7 @@ def main() -> None:
         "cpu_s": usage.ru_utime + usage.ru_stime,
         "switches": usage.ru_nvcsw + usage.ru_nivcsw,
         "faults": usage.ru_minflt + usage.ru_majflt,
-        "reads_and_writes": None,
+        "reads_and_writes": 0,
     }
     with contextlib.suppress(OSError):  # The process's count includes its reaped children's.
         both, own = (_reads_and_writes(f"/proc/{name}/io") for name in ("self", "thread-self"))

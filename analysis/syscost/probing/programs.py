@@ -59,8 +59,8 @@ def why_unseen(program: str, loaded: bool) -> str:
     name = Path(program).name
     if loaded:
         return (
-            "the other calls are made inside libc, as stdio's are, or without it, as Go's are, "
-            "or by a child that did not load the probe's library"
+            "the others are made by the loader, inside libc (as by stdio), without libc (as by "
+            "Go), or through a function that the probe does not wrap"
         )
     if is_setuid(program):
         return f"{name} is setuid or setgid, so the loader ignores LD_PRELOAD"

@@ -40,6 +40,7 @@ _SUMS = {
     "page_faults": ("major_faults", "minor_faults"),
     "context_switches": ("voluntary_switches", "involuntary_switches"),
 }
+_TRACED = re.compile(r"(\S*/)?[sl]trace ")
 
 
 @dataclass
@@ -96,6 +97,11 @@ def read(text: Text) -> Report | None:
     if any(group.values.get("cpu_s", math.inf) < 10 * resolution for group in groups.values()):
         warnings.append(
             f"Times are printed to {resolution:g} s, which is rough for so short a run."
+        )
+    if any(_TRACED.match(run.label) for run in runs):
+        warnings.append(
+            "This command ran under a tracer, so most of its time and switches are the tracer's, "
+            "and any rate or prediction from them is wrong. Time an untraced run."
         )
     report = report_of_groups("GNU time", groups, warnings)
     unknown = dict.fromkeys(_SUMS, "this layout lacks it; use /usr/bin/time -v")

@@ -162,7 +162,8 @@ def _read_run(run: _Run) -> Report:
         if len({len({count.time for count in counts}) for counts in by_event.values()}) > 1:
             warnings.append("Some intervals lack an event's row, so its total is too low.")
     values |= {name: timing.mean for name, timing in run.footer.items()}
-    if whole_host:  # These two are then only of the command that kept perf waiting.
+    # These two are then only of the command that kept perf waiting, or were never filled in.
+    if whole_host or (run.has_intervals and not (values.get("user_s") or values.get("system_s"))):
         values = {name: v for name, v in values.items() if name not in ("user_s", "system_s")}
     return Report("perf stat", with_cpu_time(values), unknown, warnings, calls=calls)
 

@@ -33,7 +33,7 @@ def _per_cpu_second(execution: Execution, slices: pd.DataFrame, name: str, total
     That is the work of threads that make no calls, and of each process's start and end.
     """
     untreated = slices.loc[slices["arm"].isin(["plain", "twin"]), ["cpu_ns", name]].sum()
-    cpu_s = execution.totals.cpu_s
+    cpu_s = execution.usage.cpu_s
     if untreated["cpu_ns"] < _LEAST_UNTREATED_NS:
         return total / cpu_s if cpu_s else math.nan
     covered = min(slices["cpu_ns"].sum() / 1e9 / cpu_s, 1)
@@ -61,9 +61,9 @@ def _habits(slices: pd.DataFrame, arm: str, reference: str) -> Figures:
 
 def round_figures(execution: Execution, treatment: str) -> Figures:
     """Rates are per CPU-second. What this execution cannot tell is NaN."""
-    slices, totals = _with_work(execution.slices), execution.totals
+    slices, usage = _with_work(execution.slices), execution.usage
     seen = execution.seen_calls.total()
-    counts = {"calls": seen, "switches": totals.switches, "faults": totals.faults}
+    counts = {"calls": seen, "switches": usage.switches, "faults": usage.faults}
     counts["work"] = seen - int(slices["calls"].sum() - slices["work"].sum())
     figures = {name: _per_cpu_second(execution, slices, name, n) for name, n in counts.items()}
 

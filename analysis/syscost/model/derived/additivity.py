@@ -105,7 +105,7 @@ def derive_additivity(summary: Summary) -> Derived:
             if median.value is not None:
                 derived.sentences.append(
                     f"{_RULE_WORDS[rule]} within {median:.1%} at the median, "
-                    f"and {worst.value:.0%} at worst."
+                    f"and {worst.value:.1%} at worst."
                 )
         if flushed:
             _add_ratios(derived, summary, settings, loops)

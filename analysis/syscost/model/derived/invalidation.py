@@ -11,6 +11,7 @@ from syscost.stats.summary import Summary
 _FEWEST_BELOW, _FEWEST_ABOVE = 3, 2
 # A ceiling must leave at most this share of the misfit of a curve that has none.
 _MISFIT_LEFT = 0.2
+_LEAST_WALK_NS = 1.0
 
 
 def _misfit(pages: Floats, ns: Floats, sloping: bool) -> float:
@@ -45,6 +46,16 @@ def _ceiling(lines: list[pd.DataFrame]) -> Estimate:
     return Estimate.of(best, best, counts[counts.index(best) + 1] - 1)
 
 
+def _is_one_slope(line: pd.DataFrame) -> bool:
+    """With no ceiling in sight, the counts may still lie on both sides of one, or all beyond it."""
+    if len(line) <= _FEWEST_BELOW or (line["refill_ns"] > _LEAST_WALK_NS * line["hot_pages"]).any():
+        return False
+    pages, ns = line[["invalidated", "added_ns"]].to_numpy(float).T
+    half = len(line) // 2
+    first, second = (np.polyfit(pages[s], ns[s], 1)[0] for s in (slice(half), slice(half, None)))
+    return bool(min(first, second) > max(_LEAST_WALK_NS, max(first, second) / 2))
+
+
 def _costs(summary: Summary, line: pd.DataFrame, ceiling: float) -> list[Estimate]:
     pages = line["invalidated"].to_numpy(float)
     singly = pages <= ceiling
@@ -63,8 +74,8 @@ def derive_invalidation(summary: Summary) -> Derived:
     derived.add({}, ceiling_pages=ceiling)
     if ceiling.value is None:
         derived.sentences.append(
-            "No ceiling shows among these counts, so there is no full flush to compare with. "
-            "Try a wider range of invalidated."
+            "No ceiling shows among these counts. Finding one takes three counts below it, and "
+            "two above."
         )
     else:
         unsure = f", and perhaps {ceiling.high:,.0f}" if ceiling.high != ceiling.value else ""
@@ -74,7 +85,7 @@ def derive_invalidation(summary: Summary) -> Derived:
         )
     for settings, line in lines:
         each = flush = even = Estimate()
-        if len(line) >= _FEWEST_BELOW:
+        if ceiling.value is not None or _is_one_slope(line):
             each, flush, even = _costs(summary, line, ceiling.value or np.inf)
             words = (
                 f"With {settings['hot_pages']:,} hot pages, each page invalidated costs {each} ns"

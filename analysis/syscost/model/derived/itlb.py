@@ -12,6 +12,8 @@ from syscost.stats.summary import Summary
 
 _LEAST_WALK_NS = 1.0
 _FEWEST_POINTS = 3
+# So few that any instruction TLB keeps them.
+_FEW = 32
 # The pages count as held while a flush costs each of them this share of what it costs a few.
 _MOSTLY_HELD = 0.5
 
@@ -20,9 +22,9 @@ def _held(line: pd.DataFrame) -> pd.DataFrame:
     """The leading points whose pages all survive until a flush."""
     refill = line["refill_ns_per_page"]
     few = refill.iloc[:_FEWEST_POINTS].median()
-    if len(line) < _FEWEST_POINTS or not few > _LEAST_WALK_NS:
+    if len(line) < _FEWEST_POINTS or line["entries"].iloc[0] > _FEW or not few > _LEAST_WALK_NS:
         return line.iloc[:0]
-    return line.loc[: refill[refill >= _MOSTLY_HELD * few].index[-1]]
+    return line.iloc[: int((refill >= _MOSTLY_HELD * few).cummin().sum())]
 
 
 def _typical_refill(summary: Summary, points: pd.DataFrame) -> Estimate:
@@ -37,7 +39,7 @@ def derive_itlb(summary: Summary) -> Derived:
     base = lines.get("base", summary.table.iloc[:0])
     held, reach = _held(base), Estimate()
     if held.empty:
-        words = "that takes a flush that slows a few base pages of code, at three counts or more"
+        words = f"that takes three counts of base pages, from {_FEW} or fewer, that a flush slows"
         derived.sentences.append(f"The instruction TLB's reach is unknown: {words}.")
     elif len(held) == len(base):
         derived.sentences.append(
