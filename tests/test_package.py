@@ -21,7 +21,7 @@ LAYERS = [
         "counter_names",
         "run",
     ),
-    *("parameters", "host", "experiments", "probing", "readers", "simulator"),
+    *("parameters", "host", "experiments", "guests", "probing", "readers", "simulator"),
     *("stats", "model", "display", "charts", "api", "magic", "publishing", "cli", "__main__"),
 ]
 

@@ -9,30 +9,36 @@ from typing import TYPE_CHECKING, Any
 from syscost.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from syscost.api.booting import Boots, boots, load_boots
     from syscost.api.checkup import doctor
     from syscost.api.comparing import Comparison, compare
     from syscost.api.explaining import Explanation, explain
+    from syscost.api.fleets import Fleet, fleet
     from syscost.api.measurement import Measurement, load, published
     from syscost.api.measuring import measure
     from syscost.api.modelling import Model, fit, load_model, predict
     from syscost.api.predicting import Prediction
     from syscost.api.probing import Probe, probe
     from syscost.api.reading import Reading, read
+    from syscost.api.repeating import repeat
     from syscost.api.simulating import simulate
     from syscost.api.studies import Study
     from syscost.errors import SyscostError
     from syscost.stats.estimate import Estimate
 
 _HOMES = {
+    "api.booting": ["Boots", "boots", "load_boots"],
     "api.checkup": ["doctor"],
     "api.comparing": ["Comparison", "compare"],
     "api.explaining": ["Explanation", "explain"],
+    "api.fleets": ["Fleet", "fleet"],
     "api.measurement": ["Measurement", "load", "published"],
     "api.measuring": ["measure"],
     "api.modelling": ["Model", "fit", "load_model", "predict"],
     "api.predicting": ["Prediction"],
     "api.probing": ["Probe", "probe"],
     "api.reading": ["Reading", "read"],
+    "api.repeating": ["repeat"],
     "api.simulating": ["simulate"],
     "api.studies": ["Study"],
     "errors": ["SyscostError"],
@@ -40,9 +46,11 @@ _HOMES = {
 }
 
 __all__ = [
+    "Boots",
     "Comparison",
     "Estimate",
     "Explanation",
+    "Fleet",
     "Measurement",
     "Model",
     "Prediction",
@@ -51,17 +59,21 @@ __all__ = [
     "Study",
     "SyscostError",
     "__version__",
+    "boots",
     "compare",
     "doctor",
     "explain",
     "fit",
+    "fleet",
     "load",
+    "load_boots",
     "load_model",
     "measure",
     "predict",
     "probe",
     "published",
     "read",
+    "repeat",
     "simulate",
 ]
 

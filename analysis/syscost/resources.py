@@ -6,4 +6,5 @@ _PACKAGE = Path(__file__).parent
 
 DATA = _PACKAGE / "data"
 REFERENCE_RUNS = DATA / "reference"
+REFERENCE_BOOTS = DATA / "boots"
 NOTEBOOKS = _PACKAGE / "notebooks"

@@ -15,6 +15,7 @@ from syscost.display.card import Card, Shown
 from syscost.display.cards import model_card
 from syscost.errors import SyscostError
 from syscost.files import PathLike
+from syscost.host.boot_state import is_emulator
 from syscost.model import additive
 from syscost.model.additive import AdditiveModel, Term
 from syscost.model.fitting import fit_model
@@ -64,6 +65,12 @@ class Model(Shown):
 
     def predict(self, *files: ReadingLike, **settings: object) -> Prediction:
         """See `syscost.predict`."""
+        if is_emulator(self._model.host):
+            raise SyscostError(
+                "This model was fitted under software emulation, so its terms are the emulator's "
+                "and predict nothing about hardware. Fit runs from KVM or from real reboots, or "
+                "use published:gregg."
+            )
         evidence = combine(reports_of(files)) if files else None
         return Prediction(look_ahead(self._model, self._either_boot, evidence, settings))
 

@@ -6,11 +6,15 @@ import sys
 import click
 
 import syscost
-from syscost.cli import measuring, modelling, probing, studies, workloads
+from syscost.cli import booting, measuring, modelling, probing, studies, workloads
 from syscost.cli.shared import BAD_INPUT, INTERRUPTED
 from syscost.errors import SyscostError
 
 _COMMANDS = [
+    booting.boots,
+    booting.fleet,
+    booting.reboots,
+    booting.repeat,
     measuring.doctor,
     measuring.measure,
     measuring.simulate,

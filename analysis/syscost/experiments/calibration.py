@@ -1,5 +1,9 @@
 """Measures what an experiment must know before it can be planned."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import numpy as np
 
 from syscost.errors import SyscostError
@@ -18,17 +22,30 @@ _QUIET_QUANTILE = 0.2
 # A control that costs the hot pages this share of a flush is not to be trusted alone.
 _SUSPECT_CONTROL = 0.1
 
+_worker: ContextVar[Callable[..., Records]] = ContextVar("worker", default=run_worker)
+
+
+@contextmanager
+def calibrating_with(worker: Callable[..., Records]) -> Iterator[None]:
+    """Calibration must be timed where the rounds will be, which may be inside a guest."""
+    token = _worker.set(worker)
+    try:
+        yield
+    finally:
+        _worker.reset(token)
+
 
 def calibrate_tax(grid: list[Params], host: Host, cpu: int) -> list[Params]:
     grid = [dict(params) for params in grid]
-    if taxed := [params for params in grid if params["treatment"] == "seccomp"]:
+    # A repeated plan comes with its steps and its reads.
+    if taxed := [p for p in grid if p["treatment"] == "seccomp" and "tax_steps" not in p]:
         _choose_tax_steps(taxed, host, cpu)
     return grid
 
 
 def calibrate_sweep(grid: list[Params], host: Host, cpu: int) -> list[Params]:
     grid = calibrate_tax(grid, host, cpu)
-    if by_rate := [params for params in grid if params["rate"]]:
+    if by_rate := [params for params in grid if params["rate"] and params["reads"] is None]:
         _choose_reads(by_rate, host, cpu)
     if flushed := [params for params in grid if params["treatment"] == "flush"]:
         suspect = _control_is_suspect(host, cpu)
@@ -40,7 +57,7 @@ def calibrate_sweep(grid: list[Params], host: Host, cpu: int) -> list[Params]:
 def _sample(groups: list[Group], cpu: int, passes: int) -> Records:
     """Many short passes, so that some fall where no neighbour shares the core."""
     visits = [Visit(i, 1, 4, 1_000_000) for _ in range(passes) for i in range(len(groups))]
-    return run_worker(groups, visits, cpu, seed=0)
+    return _worker.get()(groups, visits, cpu, 0)
 
 
 def _quiet_ns(records: Records, group: int, arm: int, metric: str = "elapsed_ns") -> float:

@@ -17,12 +17,13 @@ from syscost.experiments.allocation import (
     plan_visits,
     quiet_canary_cycles,
 )
+from syscost.experiments.calibration import calibrating_with
 from syscost.experiments.events import counter_status
 from syscost.experiments.plan import Group, Visit, Waiting
 from syscost.experiments.remedies import explain_refusal
 from syscost.experiments.request import DEFAULT_BUDGET_S, DEFAULT_ROUNDS, Request, declare
 from syscost.experiments.wire import Records, tabulate
-from syscost.host.facts import differences
+from syscost.host.facts import differences, machines_among
 from syscost.host.limits import stolen_seconds, throttled_periods
 from syscost.run import BLOCK_COLUMNS, Run
 
@@ -88,7 +89,8 @@ class Job:
         run, request = self.run, self.request
         number = len(run.rounds)
         seed = run.plan["seed"] + number
-        effort = max(request.budget_s / request.rounds * DEFAULT_ROUNDS / DEFAULT_BUDGET_S, 1)
+        afforded = request.budget_s / request.rounds * DEFAULT_ROUNDS / DEFAULT_BUDGET_S
+        effort = max(afforded, request.least_effort)
         sampling_s = self.slot_s - self.overhead_s
         visits = plan_visits(self.groups, self._costs, sampling_s, effort, seed)
         spare_ns = round(sampling_s * 1e9 - sum(visit.budget_ns for visit in visits))
@@ -131,7 +133,8 @@ class Job:
 
     def _plan(self) -> Run:
         request = self.request
-        grid = request.experiment.calibrate(request.grid, request.host, request.cpu)
+        with calibrating_with(request.worker):
+            grid = request.experiment.calibrate(request.grid, request.host, request.cpu)
         points, self.groups = declare(request, grid)
         plan = {
             "settings": request.settings,
@@ -169,5 +172,6 @@ def _check_same_request(earlier: Run, request: Request) -> None:
         raise SyscostError(
             f"Cannot resume: that run is {earlier.experiment} with {earlier.plan.get('settings')}."
         )
-    if changed := differences(earlier.host, request.host):
+    moved = len(machines_among([earlier.host, request.host])) > 1
+    if changed := differences(earlier.host, request.host) + ["machine"] * moved:
         raise SyscostError(f"Cannot resume: the host has changed ({', '.join(changed)}).")

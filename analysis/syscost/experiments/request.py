@@ -36,6 +36,8 @@ class Request:
     events: list[Event] | None
     # Runs one round, given the arguments of `run_worker`.
     worker: Callable[..., Records] = run_worker
+    # The share of the usual number of sets that a round wants, however small its budget.
+    least_effort: float = 1.0
     # What else the run's plan should keep.
     recorded: Mapping[str, object] = field(default_factory=dict)
 

@@ -83,13 +83,18 @@ def run_worker(
             finally:
                 _end_group(worker)
                 worker.wait()
-        if worker.returncode:
-            raise WorkerError(_describe_failure(worker.returncode, complaint))
         records.seek(0)
-        try:
-            return decode_records(records.read())
-        except ValueError as error:
-            raise WorkerError(f"The worker's records are incomplete: {error}.") from None
+        return records_of(worker.returncode, complaint, records.read())
+
+
+def records_of(status: int, complaint: str, output: bytes) -> Records:
+    """What a finished worker wrote, or the error that explains its end."""
+    if status:
+        raise WorkerError(_describe_failure(status, complaint))
+    try:
+        return decode_records(output)
+    except ValueError as error:
+        raise WorkerError(f"The worker's records are incomplete: {error}.") from None
 
 
 def _end_group(worker: "subprocess.Popen[bytes]") -> None:

@@ -1,8 +1,10 @@
 """The host that a run records. Runs get published, so it holds no host name, user or path."""
 
+import hmac
 import mmap
 import os
 import platform
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +39,23 @@ _BOOT_PARAMETERS = (
     *("spec_", "nospec_", "retbleed", "mds", "l1tf", "tsx", "tsa", "mmio_stale_data", "nosmt"),
     *("transparent_hugepage", "hugepages", "default_hugepagesz", "nohz", "isolcpus", "preempt"),
 )
+# What `describe_host` reads of /proc and /sys, and so what a guest must send of itself.
+DESCRIBED_FILES = (
+    *("proc/cpuinfo", "proc/meminfo", "proc/cmdline", "proc/self/status"),
+    "proc/sys/kernel/perf_event_paranoid",
+    *(f"sys/bus/event_source/devices/*/{name}" for name in ("type", "cpus")),
+    "sys/devices/system/clocksource/clocksource0/current_clocksource",
+    "sys/devices/system/cpu/vulnerabilities/*",
+    *(
+        f"sys/devices/system/cpu/cpu0/cache/index*/{name}"
+        for name in ("level", "type", "size", "ways_of_associativity", "coherency_line_size")
+    ),
+    *(
+        f"sys/kernel/mm/transparent_hugepage/{name}"
+        for name in ("enabled", "defrag", "hpage_pmd_size")
+    ),
+    "sys/hypervisor/type",
+)
 
 
 def describe_host(cpu: int, root: Path = ROOT) -> Host:
@@ -49,6 +68,7 @@ def describe_host(cpu: int, root: Path = ROOT) -> Host:
     vulnerabilities = root / "sys/devices/system/cpu/vulnerabilities"
     clocksource = root / "sys/devices/system/clocksource/clocksource0/current_clocksource"
     return {
+        "machine": _machine_tag(root),
         "cpu": _identity(info),
         "architecture": platform.machine(),
         "cpus": os.cpu_count(),
@@ -78,6 +98,25 @@ def describe_host(cpu: int, root: Path = ROOT) -> Host:
         "python": platform.python_version(),
         "syscost": VERSION,
     }
+
+
+def describe_guest(root: Path, facts: Mapping[str, str]) -> Host:
+    """A guest of this machine, from a copy of its files and the facts that no file holds."""
+    signature = facts["hypervisor"]
+    return describe_host(0, root) | {
+        **{name: facts[name] for name in ("architecture", "kernel", "compiler", "compiler_flags")},
+        **{name: int(facts[name]) for name in ("cpus", "page_bytes")},
+        "hypervisor": _HYPERVISORS.get(signature, signature or "unidentified"),
+        "machine": _machine_tag(ROOT),
+    }
+
+
+def _machine_tag(root: Path) -> str | None:
+    """Tells like machines apart. It is a keyed hash, as machine-id(5) asks, and names nothing."""
+    identity = read_text(root / "etc/machine-id")
+    if not identity or identity == "uninitialized":
+        return None
+    return hmac.new(identity.encode(), b"syscost", "sha256").hexdigest()[:8]
 
 
 def _cpuinfo(cpu: int, root: Path) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Answers read from a host description, which may be recorded, published or partial."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from syscost.units import MIB
@@ -28,6 +29,11 @@ def page_bytes(host: dict[str, Any], pages: str) -> int:
 def differences(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
     """What tells two hosts apart, among the things that change these costs."""
     return [key for key in _SAME_MACHINE if first.get(key) != second.get(key)]
+
+
+def machines_among(hosts: Iterable[dict[str, Any]]) -> set[str]:
+    """The tags of the machines that can be told apart, however alike they are."""
+    return {host["machine"] for host in hosts if host.get("machine")}
 
 
 def host_line(host: dict[str, Any]) -> str:

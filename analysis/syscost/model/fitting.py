@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from syscost.host.facts import base_page_bytes, page_bytes
+from syscost.host.facts import base_page_bytes, machines_among, page_bytes
 from syscost.model.additive import AdditiveModel, Term
 from syscost.model.events import event_costs, event_terms
 from syscost.model.observations import Observations, observe, sort_runs, usable_points
@@ -56,7 +56,7 @@ def fit_model(runs: Sequence[Summary]) -> AdditiveModel:
         host=host,
         provenance=" and ".join(sorted(set(table["provenance"]))),
         credit=summaries[0].credit,
-        warnings=[*_doubts(terms, validation), *inherited],
+        warnings=[*_pooling(runs), *_doubts(terms, validation), *inherited],
         costs=event_costs(mixed),
     )
 
@@ -114,6 +114,14 @@ def _points(
     points["fitted"] = points[list(FACTORS)].sum(axis=1)
     points["held_out"] = held_out / table["ns"]
     return list(json.loads(points.to_json(orient="records", double_precision=12)))
+
+
+def _pooling(runs: Sequence[Summary]) -> Iterator[str]:
+    if (count := len(machines_among(run.host for run in runs))) > 1:
+        yield (
+            f"The runs come from {count} machines of one kind, and the model pools them. "
+            "Fit each alone to see how they differ."
+        )
 
 
 def _doubts(terms: dict[str, Term], validation: dict[str, Any]) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """Sets a run against a baseline that was measured apart, as under another boot."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from syscost.errors import SyscostError
-from syscost.host.facts import differences
+from syscost.host.boot_state import is_emulator, same_state, state_of
+from syscost.host.contrast import other_differences
+from syscost.host.description import Host
 from syscost.run import TWO_RUNS
 from syscost.stats.counters import ADDED_COUNTS, COUNTER_QUANTITIES
 from syscost.stats.estimate import unpaired_difference
@@ -13,8 +15,6 @@ from syscost.stats.summary import Summary, with_derived
 
 # These say how a point was asked for or treated, and not what its plain loop does.
 _NOT_THE_LOOP = ("treatment", "tax_ns", "rate", "bytes_between_calls")
-# What two boots of one machine are meant to differ in.
-_BOOT_SETTINGS = ("pti", "pcid", "mitigations")
 
 Key = tuple[tuple[str, object], ...]
 
@@ -35,7 +35,10 @@ def _mismatch(baseline: dict[Key, Row], treated: dict[Key, Row]) -> str:
     text = ", ".join(differing) or "the combinations of their settings"
     if differing == ["reads"] and any(row.params.get("rate") for row in treated.values()):
         reads = ",".join(str(row.params["reads"]) for row in reversed(baseline.values()))
-        text += f". Each run chose its own for the rate; measure again with reads={reads}"
+        text += (
+            ". Each run chose its own for the rate; repeat the baseline with `syscost repeat`, "
+            f"or measure again with reads={reads}"
+        )
     return text
 
 
@@ -80,6 +83,22 @@ def _times_first(item: tuple[str, object]) -> str:
     return item[0] if item[0] in COUNTER_QUANTITIES else ""
 
 
+def _host_warnings(baseline: Host, treated: Host) -> Iterator[str]:
+    if is_emulator(baseline) != is_emulator(treated):
+        raise SyscostError(
+            "Only one of the runs was made under software emulation, so their difference would "
+            "be the emulator's cost. Compare two emulated runs, or two on hardware."
+        )
+    if other := list(other_differences(baseline, treated)):
+        yield f"The hosts also differ in {', '.join(other)}, which may be the cause."
+    asked = [host.get("boot_parameters") for host in (baseline, treated)]
+    if asked[0] != asked[1] and treated.get("pti") is not None and same_state(baseline, treated):
+        yield (
+            "The boots had different parameters, but turned out the same in PTI, PCID, "
+            f"mitigations and huge pages ({state_of(treated)})."
+        )
+
+
 def compare_summaries(baseline: Summary, treated: Mapping[str | None, Summary]) -> Summary:
     """Each treated run's plain loop minus the baseline's, point by point. Keys label the runs."""
     before, rows, warnings = _by_loop(baseline), list[Row](), list(baseline.warnings)
@@ -96,10 +115,10 @@ def compare_summaries(baseline: Summary, treated: Mapping[str | None, Summary]) 
             )
         if left_out := max(len(before), len(after)) - len(common):
             warnings.append(f"{left_out} points are in only one of the runs, and are left out.")
-        if other := [
-            d for d in differences(baseline.host, summary.host) if d not in _BOOT_SETTINGS
-        ]:
-            warnings.append(f"The hosts also differ in {', '.join(other)}, which may be the cause.")
+        warnings += [
+            f"{label}: {warning}" if label else warning
+            for warning in _host_warnings(baseline.host, summary.host)
+        ]
         if any(
             row.params.get("treatment", "none") != "none" for row in (*baseline.rows, *summary.rows)
         ):

@@ -1,0 +1,214 @@
+"""`boots`: the same runs under several kernel command lines, in guests."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+
+from syscost.api.comparing import Comparison, compare
+from syscost.api.fleets import runs_under
+from syscost.api.measurement import Measurement
+from syscost.display.boot_cards import boots_card, boots_source
+from syscost.display.card import Card, Shown
+from syscost.display.progress import progress_bar
+from syscost.errors import SyscostError, unknown_name
+from syscost.experiments.request import make_request
+from syscost.files import PathLike
+from syscost.guests.machines import ACCELERATORS, plan_machine
+from syscost.guests.presets import DEFAULT_RUNS, choose_runs
+from syscost.guests.rotation import Rotation
+from syscost.host.boot_state import CONFIGURATIONS
+from syscost.parameters import between, one_of, parse_named
+from syscost.resources import REFERENCE_BOOTS
+from syscost.run import Run
+from syscost.stats.boots import Boot, boot_json, mitigation_share, state_warnings
+from syscost.stats.estimate import MIN_ROUNDS, Estimate
+from syscost.stats.fleet import Member, cross_section, fleet_table, gathered_warnings
+from syscost.units import parse_count, parse_number
+
+if TYPE_CHECKING:
+    from syscost.charts.style import Chart
+
+
+class _Booted(NamedTuple):
+    cmdline: str
+    runs: Mapping[str, Run]
+    paths: dict[str, Path]
+
+
+class Boots(Shown):
+    """Ordinary runs, for each of several command lines. Made by `boots` and `load_boots`."""
+
+    def __init__(self, booted: Sequence[_Booted], notes: Sequence[str], complete: bool) -> None:
+        self._notes, self.complete = notes, complete
+        self._runs = {b.cmdline: {n: Measurement(r) for n, r in b.runs.items()} for b in booted}
+        self._boots = [
+            Boot(b.cmdline, {n: run._summary for n, run in self._runs[b.cmdline].items()}, b.paths)
+            for b in booted
+        ]
+
+    @property
+    def hosts(self) -> dict[str, dict[str, Any]]:
+        """What each command line's guest reported of itself."""
+        return {cmdline: self.run(cmdline).host for cmdline in self._runs}
+
+    @property
+    def provenance(self) -> str:
+        return self._boots[0].provenance
+
+    def run(self, cmdline: str, name: str | None = None) -> Measurement:
+        """One command line's run of that name; by default its first."""
+        if cmdline not in self._runs:
+            raise unknown_name("cmdline", cmdline, self._runs)
+        runs = self._runs[cmdline]
+        if name is not None and name not in runs:
+            raise unknown_name("run", name, runs)
+        return runs[name or next(iter(runs))]
+
+    def compare(self, name: str | None = None, baseline: str | None = None) -> Comparison:
+        """Every other command line against `baseline`, by default the first."""
+        baseline = self._boots[0].cmdline if baseline is None else baseline
+        others = (boot for boot in self._boots if boot.cmdline != baseline)
+        return compare(
+            self.run(baseline, name), {b.label: self.run(b.cmdline, name) for b in others}
+        )
+
+    @property
+    def mitigation_shares(self) -> dict[str, Estimate]:
+        """For each command line, the part of a getpid's time that mitigations=off removes."""
+        return {boot.cmdline: mitigation_share(boot, self._boots)[0] for boot in self._boots}
+
+    @property
+    def _members(self) -> list[Member]:
+        return [
+            Member(boot.label, f"{boot.label}, {name}", summary)
+            for boot in self._boots
+            for name, summary in boot.summaries.items()
+        ]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each point of each run, with its `cmdline` and its guest's state."""
+        return fleet_table(self._members).rename(columns={"host": "cmdline"})
+
+    @property
+    def warnings(self) -> list[str]:
+        of_runs = gathered_warnings({m.name: m.summary.warnings for m in self._members})
+        return [*self._notes, *state_warnings(self._boots), *of_runs]
+
+    def chart(self, y: str = "ns", **where: object) -> "Chart":
+        """A bar for each command line, at the first point that matches `where`; else getpid."""
+        from syscost.charts.fleet import fleet_chart
+
+        chosen = {"host" if name == "cmdline" else name: value for name, value in where.items()}
+        section = cross_section(self._members, y, chosen)
+        return fleet_chart(section, y, "Cost by boot", boots_source(self._boots))
+
+    def to_json(self) -> dict[str, Any]:
+        """What `syscost boots --json` prints."""
+        return {
+            "boots": [boot_json(boot, self._boots) for boot in self._boots],
+            "complete": self.complete,
+            "warnings": self.warnings,
+        }
+
+    def _card(self) -> Card:
+        rounds = max(len(run._run.rounds) for runs in self._runs.values() for run in runs.values())
+        return boots_card(self._boots, rounds, self.warnings)
+
+
+def _listed(texts: str | Sequence[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(map(str, texts))
+
+
+def boots(
+    kernel: PathLike,
+    /,
+    *,
+    cmdlines: str | Sequence[str] = (),
+    defaults: bool = True,
+    experiments: str | Sequence[str] = DEFAULT_RUNS,
+    settings: Mapping[str, object] | None = None,
+    accel: str = "auto",
+    rounds: int = MIN_ROUNDS,
+    budget: float = 0.3,
+    timeout: float = 40,
+    cpu: int | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: bool = True,
+) -> Boots:
+    """Boots a kernel image in QEMU once for each command line and round, and measures inside.
+
+    `cmdlines` are added to nopti, pti=on, pti=on nopcid and mitigations=off, or replace them if
+    `defaults` is false. A setting goes to every experiment that takes it, or as `sweep.call` to
+    one. `budget` is each experiment's seconds of sampling in each boot, and `timeout` the seconds
+    after which a guest counts as hung. An interrupt returns the boots that finished.
+    """
+    chosen = [*(CONFIGURATIONS["x86_64"] if defaults else ()), *_listed(cmdlines)]
+    chosen = list(dict.fromkeys(cmdline.strip() for cmdline in chosen))
+    if not chosen:
+        raise SyscostError("Without the default command lines, give at least one of your own.")
+    if resume and out is None:
+        raise SyscostError("Resuming needs out: the folder that the stopped boots were given.")
+    accel = parse_named("accel", one_of(*ACCELERATORS), accel)
+    timeout = parse_named("timeout", between(parse_number, 1, 3600), timeout)
+    rounds = parse_named("rounds", between(parse_count, 1, 200), rounds)
+    budget = parse_named("budget", between(parse_number, 0, 3600 // rounds), budget)
+    requests = {
+        name: make_request(experiment, own, budget * rounds, rounds, cpu)
+        for name, (experiment, own) in choose_runs(_listed(experiments), settings or {}).items()
+    }
+    machine = plan_machine(Path(kernel), chosen, list(requests.values()), accel, timeout)
+    rotation = Rotation(machine, chosen, requests, None if out is None else Path(out), resume)
+    try:
+        with progress_bar("Booting", progress) as report:
+            rotation.run(report)
+    except KeyboardInterrupt:
+        if not rotation.has_rounds:
+            raise
+        return _finished(rotation, f"Stopped early.{_where_kept(out)}")
+    except SyscostError as error:
+        if not rotation.has_rounds:
+            raise
+        kept = _where_kept(out) or " The boots that finished are in this error's `run`."
+        extended = SyscostError(f"{error}\n{kept.strip()}")
+        extended.run = _finished(rotation, "Stopped by an error.")
+        raise extended from None
+    return _finished(rotation)
+
+
+def _where_kept(out: PathLike | None) -> str:
+    return "" if out is None else f" The boots that finished are in {out}; resume to finish."
+
+
+def _finished(rotation: Rotation, *why_stopped: str) -> Boots:
+    rotation.close()
+    booted = [_Booted(c.cmdline, c.runs, c.paths) for c in rotation.configurations if c.runs]
+    return Boots(booted, [*why_stopped, *rotation.notes], complete=not why_stopped)
+
+
+def load_boots(folder: PathLike, /) -> Boots:
+    """Opens the folder that `boots` wrote, or "reference" for the boots that ship with syscost."""
+    found, notes = runs_under(REFERENCE_BOOTS if folder == "reference" else Path(folder))
+    records = {path: run.plan["boot"] for path, run in found.items() if "boot" in run.plan}
+    if not records:
+        raise SyscostError(f"No run in {folder} came from boots. Open other runs with fleet.")
+    latest = max(record["started"] for record in records.values())
+    paths = [path for path, record in records.items() if record["started"] == latest]
+    if others := len(found) - len(paths):
+        notes.append(f"Left out: {others} of the runs are not of the folder's latest boots.")
+
+    by_folder: dict[Path, dict[str, Path]] = defaultdict(dict)
+    for path in sorted(paths, key=lambda path: records[path]["order"]):
+        by_folder[path.parent][records[path]["name"]] = path
+    booted: list[_Booted] = []
+    for own, named in by_folder.items():
+        cmdline = records[next(iter(named.values()))]["cmdline"]
+        # Command lines that differed only in a path read the same without it.
+        if any(cmdline == earlier.cmdline for earlier in booted):
+            cmdline += f" ({own.name})"
+        booted.append(_Booted(cmdline, {name: found[p] for name, p in named.items()}, named))
+    return Boots(booted, notes, all(found[path].complete for path in paths if found[path].rounds))

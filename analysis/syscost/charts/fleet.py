@@ -1,0 +1,66 @@
+"""One cost in many runs: a bar for each, coloured by the mitigations that it ran under."""
+
+from collections import Counter
+
+import altair as alt
+import pandas as pd
+
+from syscost.charts import style
+from syscost.display.boot_cards import point_label
+from syscost.errors import SyscostError
+from syscost.stats.fleet import CrossSection
+
+_ROW_HEIGHT = 24
+# In a fixed order, so that a state keeps its colour from chart to chart.
+_STATES = ["PTI off", "PTI on, no PCID", "PTI on, PCID", "mitigations off"]
+
+
+def _bars(section: CrossSection, y: str) -> pd.DataFrame:
+    runs_of = Counter(member.host for member, _ in section.rows)
+    return pd.DataFrame(
+        {name: member.labels[name] for name in ("state", "cpu", "kernel")}
+        | {"label": member.name if runs_of[member.host] > 1 else member.host}
+        | {key: row.flat()[y + key.removeprefix("y")] for key in ("y", "y_low", "y_high")}
+        | {"provenance": row.provenance}
+        for member, row in section.rows
+    ).dropna(subset="y")
+
+
+def _colours(states: "pd.Series[str]") -> alt.Color:
+    order = list(dict.fromkeys([*_STATES, *states]))
+    shown = [state for state in order if state in set(states)]
+    scale = alt.Scale(domain=shown, range=[style.PALETTE[order.index(state)] for state in shown])
+    return style.colours("state", shown).scale(**scale.to_dict())
+
+
+def fleet_chart(
+    section: CrossSection, y: str, title: str, source: str | None = None
+) -> style.Chart:
+    data = _bars(section, y)
+    if data.empty:
+        raise SyscostError(f"No run has {y} at that point, so there is nothing to chart.")
+    quantity = style.quantity_of(y, section.experiment)
+    tooltip = [
+        alt.Tooltip("label:N", title="Run"),
+        *(alt.Tooltip(f"{name}:N") for name in ("cpu", "kernel", "state", "provenance")),
+        alt.Tooltip("y:Q", title=quantity.title, format=quantity.exact),
+        alt.Tooltip("y_low:Q", title="95% interval, from", format=quantity.exact),
+        alt.Tooltip("y_high:Q", title="to", format=quantity.exact),
+    ]
+    rows = alt.Y("label:N", title=None, axis=alt.Axis(labelLimit=300))
+    base = alt.Chart(style.rounded(data)).encode(
+        y=rows.scale(domain=list(data["label"])), tooltip=tooltip
+    )
+    chart = alt.layer(
+        base.mark_bar(height=16).encode(
+            x=alt.X("y:Q", **style.linear_axis(quantity)), color=_colours(data["state"])
+        ),
+        base.mark_rule(strokeWidth=2).encode(x="y_low:Q", x2="y_high:Q"),
+    ).properties(width=style.WIDTH - 80, height=_ROW_HEIGHT * len(data))
+
+    provenance = " and ".join(sorted(set(data["provenance"])))
+    notes = [f"The point is {point_label(section)}. Black lines are 95% intervals.", *section.notes]
+    if "simulated" in provenance:
+        notes.append("These times say nothing about any hardware.")
+    source = source or f"{provenance.capitalize()}; each bar is one run, on its own machine."
+    return style.finish(chart, title, source, *notes)

@@ -1,0 +1,1 @@
+"""Boots Linux in QEMU, and runs rounds inside it."""

@@ -1,0 +1,219 @@
+"""Boots each configuration once a round, in turn, and gathers a run of each experiment from it."""
+
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from syscost.errors import SyscostError
+from syscost.experiments.declaration import Experiment
+from syscost.experiments.events import choose_events
+from syscost.experiments.job import Job
+from syscost.experiments.journal import Journal
+from syscost.experiments.plan import Event, Group, Visit, Waiting
+from syscost.experiments.repetition import repeating
+from syscost.experiments.request import Request
+from syscost.experiments.schedule import Progress
+from syscost.experiments.wire import Records
+from syscost.guests.guest import Guest, boot_each
+from syscost.guests.machines import choose_accelerator
+from syscost.guests.qemu import Machine
+from syscost.host.description import Host
+from syscost.host.facts import differences
+from syscost.run import Params, Run
+
+_FOLDER_CHARACTERS = 60
+# Boots differ far more than the sets within one, and every set must cross a slow serial port.
+_EFFORT = 0.2
+# Only for the progress bar, until the first boot has been timed.
+_TYPICAL_BOOT_S = 5.0
+
+
+@dataclass(eq=False)
+class Configuration:
+    cmdline: str
+    journals: dict[str, Journal]
+    # Each run as far as it has got, and where it was left.
+    runs: dict[str, Run] = field(default_factory=dict)
+    paths: dict[str, Path] = field(default_factory=dict)
+    jobs: dict[str, Job] = field(default_factory=dict)
+
+
+def _folder_names(cmdlines: Sequence[str]) -> list[str]:
+    names: list[str] = []
+    for cmdline in map(_without_paths, cmdlines):
+        name = (
+            "-".join(re.findall(r"[a-z0-9_]+", cmdline.lower()))[:_FOLDER_CHARACTERS] or "default"
+        )
+        while name in names:
+            name += f"-{len(names) + 1}"
+        names.append(name)
+    return names
+
+
+def _without_paths(cmdline: str) -> str:
+    """Runs get published, and so hold no path."""
+    return re.sub(r"[^\s=]*/\S*", "…", cmdline)
+
+
+def _for_guests(experiment: Experiment) -> Experiment:
+    def calibrate(grid: list[Params], host: Host, cpu: int) -> list[Params]:
+        partner = {"partner_cpu": 1 if host["cpus"] > 1 else None}
+        calibrated = experiment.calibrate(grid, host, cpu)
+        return [params | partner if "partner_cpu" in params else params for params in calibrated]
+
+    def groups(params: Params, host: Host) -> list[Group]:
+        # Between boots the plain loop is the result, and no mere denominator.
+        return [replace(g, weight=max(g.weight, 1)) for g in experiment.groups(params, host)]
+
+    return replace(experiment, calibrate=calibrate, groups=groups)
+
+
+class Rotation:
+    def __init__(
+        self,
+        machine: Machine,
+        cmdlines: Sequence[str],
+        requests: Mapping[str, Request],
+        folder: Path | None,
+        resume: bool,
+    ) -> None:
+        self._machine, self._requests = machine, requests
+        self._rounds = next(iter(requests.values())).rounds
+        self._started = datetime.now(UTC).isoformat()
+        self._guest: Guest | None = None
+        self.notes: list[str] = []
+        self.configurations = [
+            Configuration(
+                cmdline,
+                {run: Journal(folder / name / f"{run}.parquet") for run in requests if folder},
+            )
+            for cmdline, name in zip(cmdlines, _folder_names(cmdlines), strict=True)
+        ]
+        if resume:
+            self._take_up_earlier_runs(folder)
+
+    def _take_up_earlier_runs(self, folder: Path | None) -> None:
+        for configuration in self.configurations:
+            for name, journal in configuration.journals.items():
+                if not journal.started:
+                    continue
+                run = configuration.runs[name] = journal.earlier()
+                recorded = run.plan.get("boot", {})
+                if recorded.get("cmdline") != _without_paths(configuration.cmdline):
+                    raise SyscostError(
+                        f"Cannot resume: {journal.destination} is not a boot with "
+                        f"{configuration.cmdline!r}."
+                    )
+                self._started = recorded["started"]
+                if self._machine.accel == "auto":
+                    self._machine = replace(self._machine, accel=recorded["accel"])
+        if not any(configuration.runs for configuration in self.configurations):
+            raise SyscostError(f"Cannot resume: {folder} has no runs of these boots.")
+
+    def run(self, progress: Progress) -> None:
+        """Whatever is raised, each configuration's `runs` hold the boots that it finished."""
+        count = len(self.configurations)
+        # Each round starts one further on, so that no configuration always follows another's.
+        turns = [
+            (number, self.configurations[(number + place) % count])
+            for number in range(self._rounds)
+            for place in range(count)
+        ]
+        turns = [turn for turn in turns if self._runs_due(*turn)]
+        began = time.monotonic()
+        expected_end = began + len(turns) * _TYPICAL_BOOT_S
+
+        def tick() -> None:
+            now = time.monotonic()
+            progress(now - began, max(expected_end - now, 0))
+
+        self._machine, self.notes = choose_accelerator(self._machine, tick)
+        first_boot = time.monotonic()
+        cmdlines = [configuration.cmdline for _, configuration in turns]
+        with closing(boot_each(self._machine, cmdlines, tick)) as guests:
+            for done, (number, configuration) in enumerate(turns, 1):
+                self._guest = next(guests)
+                for name in self._runs_due(number, configuration):
+                    self._do_round(configuration, name, self._guest.host)
+                self._check_something_ran()
+                expected_end = first_boot + (time.monotonic() - first_boot) / done * len(turns)
+
+    @property
+    def has_rounds(self) -> bool:
+        return any(run.rounds for each in self.configurations for run in each.runs.values())
+
+    def close(self) -> None:
+        for configuration in self.configurations:
+            for name, journal in configuration.journals.items():
+                if name in configuration.runs:
+                    configuration.paths[name] = journal.close(configuration.runs[name])
+
+    def _runs_due(self, number: int, configuration: Configuration) -> list[str]:
+        finished = {name: len(run.rounds) for name, run in configuration.runs.items()}
+        return [name for name in self._requests if finished.get(name, 0) <= number]
+
+    def _do_round(self, configuration: Configuration, name: str, host: Host) -> None:
+        if name not in configuration.jobs:
+            request = self._request(configuration, name, host)
+            configuration.jobs[name] = Job(request, configuration.runs.get(name))
+            configuration.jobs[name].prepare()
+        job = configuration.jobs[name]
+        if changed := differences(job.request.host, host):
+            raise SyscostError(
+                f"Two boots with {configuration.cmdline!r} differed in {', '.join(changed)}, so "
+                "they cannot be rounds of one run. Was the kernel image replaced?"
+            )
+        assert job.run
+        if job.obstacles:
+            configuration.runs[name] = job.run
+            return
+        # The budget is for sampling alone, so that a slow configuration samples no less.
+        job.overhead_s = 0
+        job.spent_s = job.request.budget_s * len(job.run.rounds) / self._rounds
+        configuration.runs[name] = job.do_round(lambda: None)
+        if journal := configuration.journals.get(name):
+            journal.record(job.run)
+
+    def _check_something_ran(self) -> None:
+        jobs = [job for each in self.configurations for job in each.jobs.values()]
+        if all(each.jobs for each in self.configurations) and all(job.obstacles for job in jobs):
+            raise SyscostError(f"Nothing can be measured in the guests. {jobs[0].obstacles[0]}")
+
+    def _request(self, configuration: Configuration, name: str, host: Host) -> Request:
+        """The first guest to plan a run calibrates it for all, so that their loops are the same."""
+        request = self._requests[name]
+        if first := next((c.runs[name] for c in self.configurations if name in c.runs), None):
+            request = repeating(request, first)
+        recorded = {
+            "cmdline": _without_paths(configuration.cmdline),
+            "accel": self._machine.accel,
+            "started": self._started,
+            "name": name,
+            "order": [self.configurations.index(configuration), list(self._requests).index(name)],
+        }
+        return replace(
+            request,
+            experiment=_for_guests(request.experiment),
+            host=host,
+            events=choose_events(host),
+            worker=self._run_in_guest,
+            least_effort=_EFFORT,
+            recorded={**request.recorded, "boot": recorded},
+        )
+
+    def _run_in_guest(
+        self,
+        groups: Sequence[Group],
+        visits: Sequence[Visit],
+        _cpu: int,
+        seed: int,
+        _tick: Callable[[], None] | None = None,
+        waiting: Waiting | None = None,
+        events: Sequence[Event] = (),
+    ) -> Records:
+        assert self._guest
+        return self._guest.run_round(groups, visits, seed, waiting, events)
