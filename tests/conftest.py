@@ -1,7 +1,14 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
+
+
+def _missing(name):
+    if os.environ.get("SYSCOST_REQUIRE_PROGRAMS"):
+        pytest.fail(f"{name} is required here")
+    pytest.skip(f"{name} is not installed")
 
 
 @pytest.fixture(scope="session")
@@ -9,13 +16,19 @@ def program():
     """Finds an optional program, or skips the test. CI installs them all and forbids the skip."""
 
     def find(name):
-        if path := shutil.which(name):
-            return path
-        if os.environ.get("SYSCOST_REQUIRE_PROGRAMS"):
-            pytest.fail(f"{name} is required here")
-        pytest.skip(f"{name} is not installed")
+        return shutil.which(name) or _missing(name)
 
     return find
+
+
+@pytest.fixture(scope="session")
+def kernel(program):
+    """A kernel image to boot, with QEMU to boot it: SYSCOST_KERNEL, or else one in /boot."""
+    program("qemu-system-x86_64")
+    if chosen := os.environ.get("SYSCOST_KERNEL"):
+        return Path(chosen).resolve()
+    readable = (path for path in Path("/boot").glob("vmlinuz-*") if os.access(path, os.R_OK))
+    return max(readable, default=None) or _missing("a kernel image")
 
 
 @pytest.fixture(scope="module")

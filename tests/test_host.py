@@ -1,7 +1,8 @@
 import pytest
 
-from syscost.host.description import describe_host
+from syscost.host.description import DESCRIBED_FILES, describe_host
 from syscost.host.limits import cpu_quota, memory_headroom, throttled_periods
+from syscost.host.procfs import ROOT, read_text
 
 MIB = 1 << 20
 MEMINFO = {"proc/meminfo": "MemTotal: 8388608 kB\nMemAvailable: 4194304 kB\n"}
@@ -73,3 +74,19 @@ def test_only_boot_parameters_that_change_these_costs_are_kept(machine):
     line = "BOOT_IMAGE=/boot/vmlinuz root=UUID=1 ip=10.0.0.7 pti=on nopcid systemd.hostname=db1"
     host = describe_host(0, machine({"proc/cmdline": line}))
     assert host["boot_parameters"] == ["pti=on", "nopcid"]
+
+
+def test_the_files_that_a_guest_sends_are_enough_to_describe_it(machine):
+    paths = (path for pattern in DESCRIBED_FILES for path in ROOT.glob(pattern))
+    copy = machine({str(path.relative_to(ROOT)): read_text(path) for path in paths})
+    # A guest has no cgroups, and takes its host's tag.
+    not_sent = {"cpu_quota": None, "machine": None}
+    assert describe_host(0, copy) == describe_host(0) | not_sent
+
+
+def test_the_machine_tag_tells_machines_apart_without_revealing_their_id(machine):
+    ids = ["0123456789abcdef" * 2, "0123456789abcdef" * 2, "fedcba9876543210" * 2, ""]
+    tags = [describe_host(0, machine({"etc/machine-id": text}))["machine"] for text in ids]
+    assert tags[0] == tags[1] != tags[2]
+    assert tags[0] not in ids[0]
+    assert tags[3] is None

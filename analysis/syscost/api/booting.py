@@ -133,7 +133,7 @@ def boots(
     settings: Mapping[str, object] | None = None,
     accel: str = "auto",
     rounds: int = MIN_ROUNDS,
-    budget: float = 0.3,
+    budget: float = 0.25,
     timeout: float = 40,
     cpu: int | None = None,
     out: PathLike | None = None,

@@ -38,7 +38,7 @@ _IMAGE = click.Path(path_type=Path, readable=False)
 @set_option("A parameter's values, for every experiment that takes it, or as sweep.call for one.")
 @click.option("--rounds", type=int, help="Boots of each command line [6].")
 @click.option(
-    "--budget", type=float, metavar="SECONDS", help="Sampling for each experiment and boot [0.3]."
+    "--budget", type=float, metavar="SECONDS", help="Sampling for each experiment and boot [0.25]."
 )
 @click.option("--timeout", type=float, metavar="SECONDS", help="When a guest counts as hung [40].")
 @click.option("--cpu", type=int, help="The CPU to pin QEMU to [the last one allowed].")

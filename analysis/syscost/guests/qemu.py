@@ -20,7 +20,7 @@ from syscost.units import MIB
 PROGRAM = "qemu-system-x86_64"
 KVM_DEVICE = Path("/dev/kvm")
 # A panic resets the machine at once, which ends QEMU.
-_ALWAYS = "console=ttyS0 panic=-1 oops=panic"
+_ALWAYS = "console=ttyS0 loglevel=6 panic=-1 oops=panic"
 # An emulator's timers are too uneven for the checks that would reject the TSC, or the whole boot.
 _UNEVEN_TIMERS = "tsc=reliable no_timer_check"
 # Set-up for ciphers and tracing takes a quarter of an emulated boot, and no loop here uses them.

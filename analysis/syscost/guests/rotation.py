@@ -66,8 +66,11 @@ def _for_guests(experiment: Experiment) -> Experiment:
         return [params | partner if "partner_cpu" in params else params for params in calibrated]
 
     def groups(params: Params, host: Host) -> list[Group]:
-        # Between boots the plain loop is the result, and no mere denominator.
-        return [replace(g, weight=max(g.weight, 1)) for g in experiment.groups(params, host)]
+        """Between boots the plain loop is the result, so it gets the time of any A/A test."""
+        declared = experiment.groups(params, host)
+        if params.get("treatment") == "none":
+            declared = [group for group in declared if group.arms[0].name != "treated"]
+        return [replace(group, weight=max(group.weight, 1)) for group in declared]
 
     return replace(experiment, calibrate=calibrate, groups=groups)
 

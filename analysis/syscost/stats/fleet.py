@@ -11,11 +11,13 @@ from syscost.errors import SyscostError, unknown_name
 from syscost.host.boot_state import state_of
 from syscost.host.facts import machines_among
 from syscost.run import Params
+from syscost.stats.quality import NOISE
 from syscost.stats.row import Row
 from syscost.stats.summary import Summary
 from syscost.units import SIZE_SETTINGS, parse_size
 
 _NAMED_RUNS = 3
+_NOISY = f"{NOISE}other work disturbed the timing. Each run's own warnings say how."
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,12 @@ def gathered_warnings(runs: Mapping[str, Sequence[str]]) -> Iterator[str]:
     """Each warning once, with the names of the runs that gave it."""
     givers = defaultdict(list)
     for name, warnings in runs.items():
-        for warning in warnings:
+        for warning in dict.fromkeys(_NOISY if w.startswith(NOISE) else w for w in warnings):
             givers[warning].append(name)
     for warning, names in givers.items():
         more = f" and {len(names) - _NAMED_RUNS} more" if len(names) > _NAMED_RUNS else ""
         where = f"{'; '.join(names[:_NAMED_RUNS])}{more}"
-        yield warning if len(names) == len(runs) > 1 else f"{where}: {warning}"
+        yield warning if len(names) == len(runs) > 1 else f"{warning} (In {where}.)"
 
 
 def fleet_warnings(members: Sequence[Member]) -> Iterator[str]:

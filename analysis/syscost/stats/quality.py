@@ -74,10 +74,11 @@ def _too_few_rounds(run: Run, rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _flush(checks: dict[str, FlushCheck], run: Run) -> Iterator[str]:
+    already = run.host.get("pti") and not run.host.get("pcid")
     if "base" in checks and not checks["base"].flushes:
         cause = (
             "PTI without PCID has already flushed the TLB on every call"
-            if run.host.get("pti") and not run.host.get("pcid")
+            if already
             else "the kernel's single-page flush ceiling may have been raised"
         )
         yield (
@@ -86,7 +87,8 @@ def _flush(checks: dict[str, FlushCheck], run: Run) -> Iterator[str]:
         )
     inert = set(run.samples.loc[run.samples["arm"] == "inert", "point"]) if checks else set()
     for pages, check in checks.items():
-        if not check.control_flushes:
+        # Where every call flushes already, a control has nothing left to lose.
+        if not check.control_flushes or (already and not check.flushes):
             continue
         own = {
             number: point.params.get("treatment")
