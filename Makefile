@@ -10,7 +10,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 # The extension is optional to pip, which hides a failed build; the import below does not.
-.venv/installed: pyproject.toml $(C_SOURCES) $(wildcard kernels_c/*.py kernels_c/*.h kernels_c/*/*.h) | $(BIN)/python
+.venv/installed: pyproject.toml setup.py $(C_SOURCES) $(wildcard kernels_c/*.py kernels_c/*.h kernels_c/*/*.h) | $(BIN)/python
 	rm -f analysis/syscost/_*.so
 	$(BIN)/python -m pip install --quiet --editable ".[lab]"
 	@$(BIN)/python -c "import syscost._kernels" 2>/dev/null || { \

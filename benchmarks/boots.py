@@ -21,13 +21,14 @@ def emulated_boots() -> Iterator[Result]:
         return
     with tempfile.TemporaryDirectory() as folder:
         printed, seconds = syscost("boots", "--kernel", kernel, "--accel", "tcg", "--out", folder)
-        boots = sc.load_boots(folder)
     yield Result("Default comparison", f"{seconds:.0f} s", f"{_TARGET_S} s", seconds <= _TARGET_S)
 
     right = [boot["pti"] == ("pti=on" in boot["cmdline"]) for boot in printed["boots"]]
     yield Result("Guests whose PTI is as asked", f"{sum(right)} of {len(right)}", "all", all(right))
 
-    off, on = (boots.run(line, "flush").estimate("refill_ns") for line in ("nopti", "pti=on"))
+    lines = ["nopti", "pti=on"]
+    boots = sc.boots(kernel, cmdlines=lines, defaults=False, experiments="flush", accel="tcg")
+    off, on = (boots.run(line).estimate("refill_ns") for line in lines)
     yield Result(
         "A flush's refill, `pti=on` against `nopti` (simulated)",
         f"{on} ns against {off} ns",

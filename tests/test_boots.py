@@ -83,6 +83,8 @@ def test_a_panic_keeps_the_finished_boots_and_resuming_finishes_them(kernel, tmp
     before = kept.read_bytes()
     assert b"someone" not in before + bytes(kept.relative_to(tmp_path))
 
+    with pytest.raises(sc.SyscostError, match=r"Cannot resume.*settings"):
+        sc.boots(kernel, cmdlines=ODD, resume=True, **options | {"settings": {}})
     boots = sc.boots(kernel, cmdlines=[ODD, "pti=on"], resume=True, **options)
     assert kept.read_bytes() == before
     # The second guest is far slower, and still makes the reads that the first chose.
@@ -235,7 +237,9 @@ def test_a_guest_is_described_from_its_own_files_and_writes_no_others(tmp_path):
 
 
 def test_settings_reach_the_runs_that_take_them():
-    runs = choose_runs(DEFAULT_RUNS, {"sweep.call": "read", "call": "getpid", "rate": 1000})
+    runs = choose_runs(
+        [*DEFAULT_RUNS, "flush"], {"sweep.call": "read", "call": "getpid", "rate": 1000}
+    )
     assert runs["sweep"][1].items() >= {"call": "read", "rate": 1000}.items()
     assert "reads" not in runs["sweep"][1]
     assert runs["syscall"] == ("syscall", {"call": "getpid"})

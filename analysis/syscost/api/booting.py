@@ -83,7 +83,7 @@ class Boots(Shown):
     @property
     def _members(self) -> list[Member]:
         return [
-            Member(boot.label, f"{boot.label}, {name}", summary)
+            Member(boot.label, name, summary)
             for boot in self._boots
             for name, summary in boot.summaries.items()
         ]
@@ -95,8 +95,8 @@ class Boots(Shown):
 
     @property
     def warnings(self) -> list[str]:
-        of_runs = gathered_warnings({m.name: m.summary.warnings for m in self._members})
-        return [*self._notes, *state_warnings(self._boots), *of_runs]
+        of_runs = {f"{m.name} with {m.host}": m.summary.warnings for m in self._members}
+        return [*self._notes, *state_warnings(self._boots), *gathered_warnings(of_runs)]
 
     def chart(self, y: str = "ns", **where: object) -> "Chart":
         """A bar for each command line, at the first point that matches `where`; else getpid."""

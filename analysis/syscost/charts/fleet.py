@@ -8,18 +8,22 @@ import pandas as pd
 from syscost.charts import style
 from syscost.display.boot_cards import point_label
 from syscost.errors import SyscostError
-from syscost.stats.fleet import CrossSection
+from syscost.stats.fleet import CrossSection, Member
 
 _ROW_HEIGHT = 24
 # In a fixed order, so that a state keeps its colour from chart to chart.
 _STATES = ["PTI off", "PTI on, no PCID", "PTI on, PCID", "mitigations off"]
 
 
+def _full_name(member: Member) -> str:
+    return f"{member.host}/{member.name.removeprefix(f'{member.host}/')}"
+
+
 def _bars(section: CrossSection, y: str) -> pd.DataFrame:
     runs_of = Counter(member.host for member, _ in section.rows)
     return pd.DataFrame(
         {name: member.labels[name] for name in ("state", "cpu", "kernel")}
-        | {"label": member.name if runs_of[member.host] > 1 else member.host}
+        | {"label": _full_name(member) if runs_of[member.host] > 1 else member.host}
         | {key: row.flat()[y + key.removeprefix("y")] for key in ("y", "y_low", "y_high")}
         | {"provenance": row.provenance}
         for member, row in section.rows

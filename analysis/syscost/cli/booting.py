@@ -33,7 +33,7 @@ _IMAGE = click.Path(path_type=Path, readable=False)
     "experiments",
     multiple=True,
     metavar="NAME",
-    help="Any that measure takes, or flush. May be repeated [sweep, syscall and flush].",
+    help="Any that measure takes, or flush. May be repeated [sweep and syscall].",
 )
 @set_option("A parameter's values, for every experiment that takes it, or as sweep.call for one.")
 @click.option("--rounds", type=int, help="Boots of each command line [6].")

@@ -66,9 +66,9 @@ def fleet_card(
 ) -> Card:
     times = {m.name: str(row.estimates["ns"]) for m, row in section.rows} if section else {}
     table = [
-        {name: str(m.labels[name] or "unknown") for name in ("run", "experiment", "state")}
+        {name: str(m.labels[name] or "unknown") for name in ("run", "state")}
         | {"ns": times.get(m.name, "-"), "provenance": m.summary.provenance}
-        | {"on": host_line(m.summary.host | {"pti": None})}
+        | {name: str(m.labels[name] or "unknown") for name in ("kernel", "cpu")}
         for m in members
     ]
     hosts = counted(len({member.host for member in members}), "host")

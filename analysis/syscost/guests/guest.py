@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from syscost.experiments.plan import Event, Group, Visit, Waiting
 from syscost.experiments.wire import Records, encode_plan
-from syscost.experiments.worker import records_of
+from syscost.experiments.worker import WorkerError, records_of
 from syscost.guests.qemu import GuestError, Link, Machine, running
 from syscost.host.description import DESCRIBED_FILES, Host, describe_guest
 
@@ -70,7 +70,10 @@ class Guest:
         self._link.send(b"%d\n%b" % (len(plan), plan))
         facts, files = _read_reply(self._link)
         complaint = files.get("/complaint", b"").decode(errors="replace").strip()
-        return records_of(int(facts["status"]), complaint, files.get("/records", b""))
+        try:
+            return records_of(int(facts["status"]), complaint, files.get("/records", b""))
+        except WorkerError as error:
+            raise self._link.failure("could not finish a round", str(error)) from None
 
 
 def boot_each(

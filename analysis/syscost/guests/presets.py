@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from syscost.errors import SyscostError, unknown_name
 from syscost.experiments.catalog import EXPERIMENTS
 
-DEFAULT_RUNS = ("sweep", "syscall", "flush")
+DEFAULT_RUNS = ("sweep", "syscall")
 # A run's experiment, and the settings in which it departs from that experiment's defaults.
 _PRESETS: dict[str, tuple[str, dict[str, object]]] = {
     **{name: (name, {}) for name in EXPERIMENTS},

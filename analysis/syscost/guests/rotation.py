@@ -100,22 +100,34 @@ class Rotation:
             self._take_up_earlier_runs(folder)
 
     def _take_up_earlier_runs(self, folder: Path | None) -> None:
-        for configuration in self.configurations:
-            for name, journal in configuration.journals.items():
-                if not journal.started:
-                    continue
-                run = configuration.runs[name] = journal.earlier()
-                recorded = run.plan.get("boot", {})
-                if recorded.get("cmdline") != _without_paths(configuration.cmdline):
-                    raise SyscostError(
-                        f"Cannot resume: {journal.destination} is not a boot with "
-                        f"{configuration.cmdline!r}."
-                    )
-                self._started = recorded["started"]
-                if self._machine.accel == "auto":
-                    self._machine = replace(self._machine, accel=recorded["accel"])
-        if not any(configuration.runs for configuration in self.configurations):
+        found = [
+            (configuration, name, journal.earlier())
+            for configuration in self.configurations
+            for name, journal in configuration.journals.items()
+            if journal.started
+        ]
+        if not found:
             raise SyscostError(f"Cannot resume: {folder} has no runs of these boots.")
+        # Files of still earlier boots may remain where the stopped ones had not yet got to.
+        self._started = max(run.plan.get("boot", {}).get("started", "") for *_, run in found)
+        for configuration, name, run in found:
+            recorded = run.plan.get("boot", {})
+            if recorded and recorded["started"] != self._started:
+                continue
+            if recorded and self._machine.accel == "auto":
+                self._machine = replace(self._machine, accel=recorded["accel"])
+            before = recorded | {"settings": run.plan.get("settings")}
+            now = {
+                "cmdline": _without_paths(configuration.cmdline),
+                "accel": self._machine.accel,
+                "settings": self._requests[name].settings,
+            }
+            if changed := [key for key in now if before.get(key) != now[key]]:
+                raise SyscostError(
+                    f"Cannot resume: {configuration.journals[name].destination} was made with "
+                    f"{changed[0]} {before.get(changed[0])!r}."
+                )
+            configuration.runs[name] = run
 
     def run(self, progress: Progress) -> None:
         """Whatever is raised, each configuration's `runs` hold the boots that it finished."""

@@ -88,7 +88,7 @@ def _flush(checks: dict[str, FlushCheck], run: Run) -> Iterator[str]:
     inert = set(run.samples.loc[run.samples["arm"] == "inert", "point"]) if checks else set()
     for pages, check in checks.items():
         # Where every call flushes already, a control has nothing left to lose.
-        if not check.control_flushes or (already and not check.flushes):
+        if already or not check.control_flushes:
             continue
         own = {
             number: point.params.get("treatment")
