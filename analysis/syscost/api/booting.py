@@ -1,5 +1,6 @@
 """`boots`: the same runs under several kernel command lines, in guests."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -44,15 +45,16 @@ class Boots(Shown):
     def __init__(self, booted: Sequence[_Booted], notes: Sequence[str], complete: bool) -> None:
         self._notes, self.complete = notes, complete
         self._runs = {b.cmdline: {n: Measurement(r) for n, r in b.runs.items()} for b in booted}
-        self._boots = [
-            Boot(b.cmdline, {n: run._summary for n, run in self._runs[b.cmdline].items()}, b.paths)
-            for b in booted
-        ]
+        self._boots = list(map(self._boot, booted))
+
+    def _boot(self, booted: _Booted) -> Boot:
+        runs, host = self._runs[booted.cmdline], next(iter(booted.runs.values())).host
+        return Boot(booted.cmdline, host, list(runs), lambda n: runs[n]._summary, booted.paths)
 
     @property
     def hosts(self) -> dict[str, dict[str, Any]]:
         """What each command line's guest reported of itself."""
-        return {cmdline: self.run(cmdline).host for cmdline in self._runs}
+        return {boot.cmdline: copy.deepcopy(boot.host) for boot in self._boots}
 
     @property
     def provenance(self) -> str:
@@ -80,30 +82,32 @@ class Boots(Shown):
         """For each command line, the part of a getpid's time that mitigations=off removes."""
         return {boot.cmdline: mitigation_share(boot, self._boots)[0] for boot in self._boots}
 
-    @property
-    def _members(self) -> list[Member]:
+    def _members(self, only: str | None = None) -> list[Member]:
         return [
-            Member(boot.label, name, summary)
+            Member(boot.label, name, boot.summary(name))
             for boot in self._boots
-            for name, summary in boot.summaries.items()
+            for name in boot.names
+            if only in (None, name)
         ]
 
     @property
     def table(self) -> pd.DataFrame:
         """A row for each point of each run, with its `cmdline` and its guest's state."""
-        return fleet_table(self._members).rename(columns={"host": "cmdline"})
+        return fleet_table(self._members()).rename(columns={"host": "cmdline"})
 
     @property
     def warnings(self) -> list[str]:
-        of_runs = {f"{m.name} with {m.host}": m.summary.warnings for m in self._members}
+        of_runs = {f"{m.name} with {m.host}": m.summary.warnings for m in self._members()}
         return [*self._notes, *state_warnings(self._boots), *gathered_warnings(of_runs)]
 
-    def chart(self, y: str = "ns", **where: object) -> "Chart":
+    def chart(self, y: str = "ns", run: str | None = None, **where: object) -> "Chart":
         """A bar for each command line, at the first point that matches `where`; else getpid."""
         from syscost.charts.fleet import fleet_chart
 
         chosen = {"host" if name == "cmdline" else name: value for name, value in where.items()}
-        section = cross_section(self._members, y, chosen)
+        if run is not None and run not in self._boots[0].names:
+            raise unknown_name("run", run, self._boots[0].names)
+        section = cross_section(self._members(run), y, chosen)
         return fleet_chart(section, y, "Cost by boot", boots_source(self._boots))
 
     def to_json(self) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def boots_card(boots: Sequence[Boot], rounds: int, warnings: Sequence[str]) -> C
     lines = [
         boots_source(boots),
         f"{counted(rounds, 'boot')} of each command line, with the runs "
-        f"{', '.join(boots[0].summaries)}. PTI and PCID are as each guest reports them. "
+        f"{', '.join(boots[0].names)}. PTI and PCID are as each guest reports them. "
         "Brackets hold 95% intervals.",
     ]
     return Card("Boots", lines, [table], warnings)

@@ -1,7 +1,7 @@
 """What a set of boots shows: each one's true state, and the mitigations' share of a syscall."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,10 @@ class Boot:
     """One command line, and the runs that its boots gave, by name."""
 
     cmdline: str
-    summaries: dict[str, Summary]
+    host: Host
+    names: list[str]
+    # A function, since summarising a run takes a moment and many uses need only one.
+    summary: Callable[[str], Summary]
     paths: dict[str, Path]
 
     @property
@@ -28,16 +31,12 @@ class Boot:
         return self.cmdline or "(defaults)"
 
     @property
-    def host(self) -> Host:
-        return next(iter(self.summaries.values())).host
-
-    @property
     def provenance(self) -> str:
         return "simulated" if is_emulator(self.host) else "measured"
 
     def estimate(self, name: str, quantity: str, **where: object) -> Estimate:
         """From the first matching row of one run; unknown if there is none."""
-        rows = self.summaries[name].rows if name in self.summaries else []
+        rows = self.summary(name).rows if name in self.names else []
         found = (row for row in rows if where.items() <= row.params.items())
         return next((row.estimates.get(quantity, Estimate()) for row in found), Estimate())
 
@@ -55,7 +54,7 @@ def mitigation_share(boot: Boot, boots: Sequence[Boot]) -> tuple[Estimate, str |
         return Estimate(), "this is the boot without them"
     if any(b.estimate("syscall", "ns", call=SHARE_OF_CALL).value is None for b in (bare, boot)):
         return Estimate(), f"no syscall run timed {SHARE_OF_CALL} in both boots"
-    rows = compare_summaries(bare.summaries["syscall"], {None: boot.summaries["syscall"]}).rows
+    rows = compare_summaries(bare.summary("syscall"), {None: boot.summary("syscall")}).rows
     row = next(row for row in rows if row.params["call"] == SHARE_OF_CALL)
     return row.estimates["throughput_loss"], None
 
