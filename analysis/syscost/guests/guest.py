@@ -53,7 +53,6 @@ class Guest:
         self._link, self._timeout_s = link, machine.timeout_s
         link.allow(machine.timeout_s, "boot")
         self.host = _describe(_read_reply(link))
-        link.pin(machine.cpus)
 
     def run_round(
         self,
@@ -96,6 +95,9 @@ def boot_each(
                 failure = error
                 for link in links[len(guests) :]:
                     link.end()
-            yield from guests
+            for link, guest in zip(links, guests, strict=False):
+                link.pin(machine.cpus)
+                yield guest
+                link.end()
             if failure:
                 raise failure
