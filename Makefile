@@ -36,7 +36,7 @@ lint: install .venv/installed-dev
 		$(CC) -O2 -std=gnu11 -Wall -Wextra -Werror -c $$source -o /dev/null || exit 1; done
 
 test: lint
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n auto --maxprocesses 2 --dist loadfile --no-loadscope-reorder
 
 benchmarks: install .venv/installed-dev
 	$(BIN)/python benchmarks/targets.py

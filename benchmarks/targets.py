@@ -6,6 +6,7 @@ Usage: targets.py [NAME...]
 import sys
 
 import anomalies
+import boots
 import experiments
 import sampler
 import simulation
@@ -24,6 +25,7 @@ BENCHMARKS = {
         experiments.switch_against_perf,
         experiments.additivity,
         validation.validation,
+        boots.emulated_boots,
         study.study,
         anomalies.gregg_model,
         anomalies.live_jump,

@@ -5,6 +5,11 @@ from pathlib import Path
 import pytest
 
 
+def pytest_collection_modifyitems(items):
+    """The study is by far the longest file, so it starts first."""
+    items.sort(key=lambda item: item.path.name != "test_study.py")
+
+
 def _missing(name):
     if os.environ.get("SYSCOST_REQUIRE_PROGRAMS"):
         pytest.fail(f"{name} is required here")

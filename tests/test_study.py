@@ -110,6 +110,11 @@ def test_one_setting_runs_a_notebook_live_or_replays_it(source, tmp_path):
     assert same == (source == "reference")
 
 
+def test_the_notebook_that_measures_for_itself_runs(tmp_path):
+    (path,) = (path for path in notebook_paths() if not reads_a_study(path))
+    assert len(charts_in(execute_notebook(path, "live", tmp_path))) == 2
+
+
 def test_a_failing_notebook_is_named_with_its_cell(tmp_path):
     with pytest.raises(
         sc.SyscostError, match=r"01-syscall-cost.ipynb failed in code cell 1.*no rec"
