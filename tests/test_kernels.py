@@ -20,6 +20,7 @@ def counted(program, group, tmp_path):
 @pytest.mark.parametrize(
     ("call", "result"),
     [("function", 1), ("vdso", 1), ("getppid", os.getpid()), ("close", -1), ("read", 64)],
+    ids=["function", "vdso", "getppid", "close", "read"],
 )
 def test_each_call_returns_its_result_once_per_iteration(call, result):
     (arm,) = arms_of(group_for("syscall", call=call))
