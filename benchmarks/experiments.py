@@ -9,7 +9,7 @@ from typing import Any
 from common import Result, listed, pin_to_workers_cpu, sets, syscost
 from syscost.experiments.catalog import EXPERIMENTS
 
-_PERF_LOOPS = 100_000
+_PERF_LOOPS = 50_000
 
 
 def default_times() -> Iterator[Result]:
@@ -35,7 +35,7 @@ def switch_against_perf() -> Iterator[Result]:
             return statistics.median(_perf_round_trip_ns(between) for _ in range(3))
 
         errors, drifts, before = [], [], perf()
-        for _ in range(5):
+        for _ in range(9):
             words = sets(between=between, cores=1, wss=0)
             ours = syscost("measure", "switches", *words, "--budget", 4)[0]["rows"][0]["ns"][
                 "value"
