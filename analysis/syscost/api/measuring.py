@@ -29,7 +29,7 @@ def measure(
 ) -> Measurement:
     """Measures every combination of the settings; each takes a value or a list of values.
 
-    `budget` is the most seconds to spend, by default 2 for each round. With `out`, every
+    `budget` is the most seconds to spend, by default under 2 for each round. With `out`, every
     finished round is saved, and `resume` carries on from the last of them. An interrupt
     returns the rounds that finished. Hardware events are counted where the machine allows,
     unless `counters` is false.

@@ -31,5 +31,5 @@ REACH = Experiment(
         Parameter("entries", between(parse_count, 1, 1 << 20), ENTRIES, "base pages visited"),
     ],
     groups=_groups,
-    seconds_per_round=2,
+    seconds_per_round=1.8,
 )

@@ -77,5 +77,5 @@ SWEEP = Experiment(
     calibrate=calibrate_sweep,
     checks=sweep_checks,
     provenance=treatment_provenance,
-    seconds_per_round=2,
+    seconds_per_round=1.8,
 )

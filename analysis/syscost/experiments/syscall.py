@@ -32,5 +32,5 @@ SYSCALL = Experiment(
     summary="the cost of one call in a tight loop",
     parameters=[call_parameter(*CALLS)],
     groups=_groups,
-    seconds_per_round=2,
+    seconds_per_round=1.8,
 )
