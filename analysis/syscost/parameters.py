@@ -90,3 +90,8 @@ def make_grid(parameters: Sequence[Parameter], parsed: Mapping[str, list[Any]]) 
     if (size := math.prod(map(len, axes.values()))) > MAX_POINTS:
         raise SyscostError(f"The grid has {size:,} points, and the limit is {MAX_POINTS:,}.")
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def distinct(grid: Iterable[Params]) -> list[Params]:
+    """Each point once, since blanking a setting that does not apply makes some alike."""
+    return list({tuple(params.values()): params for params in grid}.values())

@@ -16,7 +16,7 @@ from syscost.experiments.treatments import (
 )
 from syscost.footprint import EVENT_KINDS, PURE_LOOPS
 from syscost.host.description import Host
-from syscost.parameters import Parameter, between, make_grid
+from syscost.parameters import Parameter, between, distinct, make_grid
 from syscost.run import Params
 from syscost.units import parse_count
 
@@ -32,7 +32,7 @@ def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> li
         raise SyscostError("Bad switches: they come in pairs, there and back.")
     pure = [p | loop for kind, loop in PURE_LOOPS.items() for p in asked if p[kind]]
     grid = [p if p["switches"] else p | {"between": None} for p in (*pure, *asked)]
-    return list({tuple(params.values()): params for params in grid}.values())
+    return distinct(grid)
 
 
 def _groups(params: Params, host: Host) -> list[Group]:

@@ -18,7 +18,7 @@ from syscost.experiments.treatments import (
     treatment_provenance,
 )
 from syscost.host.description import Host
-from syscost.parameters import Parameter, between, make_grid
+from syscost.parameters import Parameter, between, distinct, make_grid
 from syscost.run import BLOCK_COLUMNS, Params
 from syscost.units import parse_size
 
@@ -60,7 +60,7 @@ def own_experiment(source: str, names: Sequence[str], time_limit_s: int) -> Expe
             raise SyscostError("tax_ns applies only to treatment=seccomp.")
         points = make_grid(parameters, settings)
         points = [p if p["treatment"] == "seccomp" else p | {"tax_ns": None} for p in points]
-        return list({tuple(params.values()): params for params in points}.values())
+        return distinct(points)
 
     def groups(params: Params, host: Host) -> list[Group]:
         """The plain loop has a group of its own, so that it runs before any seccomp filter."""

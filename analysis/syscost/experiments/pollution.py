@@ -8,7 +8,7 @@ from syscost.experiments.pages import region
 from syscost.experiments.plan import Arm, Group
 from syscost.experiments.treatments import Args
 from syscost.host.description import Host
-from syscost.parameters import Parameter, between, make_grid, one_of
+from syscost.parameters import Parameter, between, distinct, make_grid, one_of
 from syscost.run import Params
 from syscost.units import KIB, LINE_BYTES, MIB, parse_size
 
@@ -16,7 +16,7 @@ from syscost.units import KIB, LINE_BYTES, MIB, parse_size
 def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> list[Params]:
     grid = make_grid(parameters, settings)
     grid = [p | {"footprint": None} if p["call"] == "none" else p for p in grid]
-    return list({tuple(params.values()): params for params in grid}.values())
+    return distinct(grid)
 
 
 def _groups(params: Params, host: Host) -> list[Group]:

@@ -10,7 +10,7 @@ from syscost.experiments.pages import pages_parameter
 from syscost.experiments.sweep_arms import sweep_checks, sweep_groups
 from syscost.experiments.syscall import USER_MODE_CALLS, call_parameter
 from syscost.experiments.treatments import TAX_PARAMETER, treatment_parameter, treatment_provenance
-from syscost.parameters import Parameter, between, make_grid, one_of
+from syscost.parameters import Parameter, between, distinct, make_grid, one_of
 from syscost.run import Params
 from syscost.units import GIB, MIB, format_size, parse_count, parse_number, parse_size
 
@@ -65,7 +65,7 @@ def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> li
             params["tax_ns"] = None
         if params["pattern"] == "chase":
             params["work"] = 0
-    return list({tuple(params.values()): params for params in grid}.values())
+    return distinct(grid)
 
 
 SWEEP = Experiment(

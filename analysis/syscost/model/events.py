@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from syscost.footprint import PURE_LOOPS
 from syscost.model.additive import Term
-from syscost.model.derived.additivity import pure_loops, refill_ratio
+from syscost.model.derived.additivity import refill_ratio
 from syscost.model.derived.figure import lines_of
 from syscost.stats.estimate import Estimate
 from syscost.stats.row import Row
@@ -25,7 +26,7 @@ def _pure_rows(summaries: Sequence[Summary]) -> Iterator[tuple[str, Summary, Row
         for summary in summaries
         for kind in _EVENTS
         for row in summary.rows
-        if row.point in pure_loops(summary.table, kind).index
+        if PURE_LOOPS[kind].items() <= row.params.items()
     ]
     yield from sorted(found, key=lambda entry: entry[2].params["between"] == "threads")
 

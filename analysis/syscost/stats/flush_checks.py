@@ -8,7 +8,7 @@ from syscost.stats.estimate import Estimate
 from syscost.stats.rounds import Blocks
 
 # A walk takes at least a dependent load or two; noise on this check is about a tenth of this.
-_LEAST_WALK_NS = 1.0
+LEAST_WALK_NS = 1.0
 # A control that costs the hot pages this share of a flush is losing entries itself.
 _LOSSY_CONTROL = 0.25
 
@@ -23,12 +23,12 @@ class FlushCheck:
 
     @property
     def flushes(self) -> bool:
-        return (self.flush_ns.value or 0) > _LEAST_WALK_NS
+        return (self.flush_ns.value or 0) > LEAST_WALK_NS
 
     @property
     def control_flushes(self) -> bool:
         """By the upper bound, since a host may split huge pages in some rounds only."""
-        limit = max(_LEAST_WALK_NS, _LOSSY_CONTROL * (self.flush_ns.value or 0))
+        limit = max(LEAST_WALK_NS, _LOSSY_CONTROL * (self.flush_ns.value or 0))
         return (self.control_ns.high or self.control_ns.value or 0) > limit
 
     def to_json(self) -> dict[str, Any]:

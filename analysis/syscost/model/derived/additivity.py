@@ -65,7 +65,7 @@ def _errors(summary: Summary, loops: pd.DataFrame, rule: str) -> tuple[pd.Series
         errors = (amounts @ ns - ns[own]) / np.abs(ns[own])
         return [*errors, np.median(np.abs(errors)), np.abs(errors).max()]
 
-    *each, median, worst = resampled(summary, loops, [quantity], compute)
+    *each, median, worst = resampled(summary, loops, quantity, compute)
     return pd.Series(each, recipes.index), [median, worst]
 
 
@@ -75,7 +75,7 @@ def refill_ratio(summary: Summary, loops: pd.DataFrame, kind: str, point: int) -
     if len(pair) < 2 or not pair["refill_ns"].iloc[1] > 0 or pair["refill_ns_low"].iloc[1] <= 0:
         return Estimate()
     count = PURE_LOOPS[kind][kind]
-    return resampled(summary, pair, ["refill_ns"], lambda ns: [ns[0] / count / ns[1]])[0]
+    return resampled(summary, pair, "refill_ns", lambda ns: [ns[0] / count / ns[1]])[0]
 
 
 def _add_ratios(derived: Derived, summary: Summary, settings: Params, loops: pd.DataFrame) -> None:

@@ -22,7 +22,7 @@ def _fit(summary: Summary, line: pd.DataFrame) -> list[Estimate]:
         costs = nnls(shares / ns[:, None], np.ones(len(ns)))[0]
         return [*costs, np.abs(shares @ costs / ns - 1).max()]
 
-    return resampled(summary, line, ["ns"], compute)
+    return resampled(summary, line, "ns", compute)
 
 
 def derive_batching(summary: Summary) -> Derived:

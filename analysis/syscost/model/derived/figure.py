@@ -49,31 +49,30 @@ def lines_of(summary: Summary, *across: str) -> Iterator[tuple[Params, pd.DataFr
 def resampled(
     summary: Summary,
     points: pd.DataFrame,
-    quantities: Sequence[str],
-    compute: Callable[..., Sequence[float] | Floats],
+    quantity: str,
+    compute: Callable[[Floats], Sequence[float] | Floats],
 ) -> list[Estimate]:
-    """Estimates of what `compute` makes of the points' values, given an array for each quantity.
+    """Estimates of what `compute` makes of the points' values of one quantity.
 
     All points of a draw take the same rounds, since a slow round is slow for them all.
     """
     figures = summary.per_round
-    by_round = [
-        figures[figures["quantity"] == name]
+    by_round = (
+        figures[figures["quantity"] == quantity]
         .pivot(index="point", columns="round", values="value")
         .reindex(index=points.index, columns=figures["round"].unique())
         .to_numpy(float)
-        for name in quantities
-    ]
-    usual = [points[name].to_numpy(float) for name in quantities]
-    values, rounds = np.array(compute(*usual), float), by_round[0].shape[1]
+    )
+    usual = points[quantity].to_numpy(float)
+    values, rounds = np.array(compute(usual), float), by_round.shape[1]
     if points["rounds"].min() < MIN_ROUNDS:
         return [Estimate.of(value) for value in values]
 
     chosen = np.random.default_rng(0).integers(rounds, size=(_DRAWS, rounds))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all-NaN draws
-        medians = [np.nanmedian(table[:, chosen], axis=2).T for table in by_round]
-        filled = [np.where(np.isnan(m), own, m) for m, own in zip(medians, usual, strict=True)]
-        draws = np.array([compute(*draw) for draw in zip(*filled, strict=True)], float)
+        medians = np.nanmedian(by_round[:, chosen], axis=2).T
+        filled = np.where(np.isnan(medians), usual, medians)
+        draws = np.array([compute(draw) for draw in filled], float)
         low, high = np.nanquantile(draws, [0.025, 0.975], axis=0)
     return [
         Estimate.of(*bounded)

@@ -6,12 +6,12 @@ import pandas as pd
 from syscost.model.derived.figure import Derived, lines_of, resampled
 from syscost.model.terms import Floats
 from syscost.stats.estimate import Estimate
+from syscost.stats.flush_checks import LEAST_WALK_NS
 from syscost.stats.summary import Summary
 
 _FEWEST_BELOW, _FEWEST_ABOVE = 3, 2
 # A ceiling must leave at most this share of the misfit of a curve that has none.
 _MISFIT_LEFT = 0.2
-_LEAST_WALK_NS = 1.0
 
 
 def _misfit(pages: Floats, ns: Floats, sloping: bool) -> float:
@@ -48,12 +48,12 @@ def _ceiling(lines: list[pd.DataFrame]) -> Estimate:
 
 def _is_one_slope(line: pd.DataFrame) -> bool:
     """With no ceiling in sight, the counts may still lie on both sides of one, or all beyond it."""
-    if len(line) <= _FEWEST_BELOW or (line["refill_ns"] > _LEAST_WALK_NS * line["hot_pages"]).any():
+    if len(line) <= _FEWEST_BELOW or (line["refill_ns"] > LEAST_WALK_NS * line["hot_pages"]).any():
         return False
     pages, ns = line[["invalidated", "added_ns"]].to_numpy(float).T
     half = len(line) // 2
     first, second = (np.polyfit(pages[s], ns[s], 1)[0] for s in (slice(half), slice(half, None)))
-    return bool(min(first, second) > max(_LEAST_WALK_NS, max(first, second) / 2))
+    return bool(min(first, second) > max(LEAST_WALK_NS, max(first, second) / 2))
 
 
 def _costs(summary: Summary, line: pd.DataFrame, ceiling: float) -> list[Estimate]:
@@ -65,7 +65,7 @@ def _costs(summary: Summary, line: pd.DataFrame, ceiling: float) -> list[Estimat
         flush = float(np.median(added[~singly])) if not singly.all() else np.nan
         return [each, flush, max((flush - fixed) / each, 0) if each > 0 else np.nan]
 
-    return resampled(summary, line, ["added_ns"], compute)
+    return resampled(summary, line, "added_ns", compute)
 
 
 def derive_invalidation(summary: Summary) -> Derived:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from syscost.model.derived.figure import Derived, lines_of, resampled
 from syscost.stats.estimate import Estimate
+from syscost.stats.flush_checks import LEAST_WALK_NS
 from syscost.stats.summary import Summary
 
-_LEAST_WALK_NS = 1.0
 _FEWEST_POINTS = 3
 # So few that any instruction TLB keeps them.
 _FEW = 32
@@ -22,7 +22,7 @@ def _held(line: pd.DataFrame) -> pd.DataFrame:
     """The leading points whose pages all survive until a flush."""
     refill = line["refill_ns_per_page"]
     few = refill.iloc[:_FEWEST_POINTS].median()
-    if len(line) < _FEWEST_POINTS or line["entries"].iloc[0] > _FEW or not few > _LEAST_WALK_NS:
+    if len(line) < _FEWEST_POINTS or line["entries"].iloc[0] > _FEW or not few > LEAST_WALK_NS:
         return line.iloc[:0]
     return line.iloc[: int((refill >= _MOSTLY_HELD * few).cummin().sum())]
 
@@ -30,7 +30,7 @@ def _held(line: pd.DataFrame) -> pd.DataFrame:
 def _typical_refill(summary: Summary, points: pd.DataFrame) -> Estimate:
     if points.empty:
         return Estimate()
-    return resampled(summary, points, ["refill_ns_per_page"], lambda ns: [np.median(ns)])[0]
+    return resampled(summary, points, "refill_ns_per_page", lambda ns: [float(np.median(ns))])[0]
 
 
 def derive_itlb(summary: Summary) -> Derived:
