@@ -87,10 +87,12 @@ def test_a_panic_keeps_the_finished_boots_and_resuming_finishes_them(kernel, tmp
         sc.boots(kernel, cmdlines=ODD, resume=True, **options | {"settings": {}})
     boots = sc.boots(kernel, cmdlines=[ODD, "pti=on"], resume=True, **options)
     assert kept.read_bytes() == before
-    # The second guest is far slower, and still makes the reads that the first chose.
+    # The second guest makes the reads that the first chose.
     (reads,) = set(boots.table["reads"])
     assert reads > 0
-    assert boots.compare().estimate("overhead").value > 0
+    # One short boot of each cannot say which is slower, only that they can be compared.
+    base, treated = (boots.run(line).estimate("ns").value for line in boots.hosts)
+    assert boots.compare().estimate("overhead").value == pytest.approx(treated / base - 1)
     assert "<i>" not in boots._repr_html_()
 
 
