@@ -13,6 +13,7 @@ dependencies:
   - cffi
   - click
   - ipykernel
+  - ipywidgets
   - nbclient
   - nbconvert
   - nbformat

@@ -22,7 +22,8 @@ LAYERS = [
         "run",
     ),
     *("parameters", "host", "experiments", "guests", "probing", "readers", "simulator"),
-    *("stats", "model", "display", "charts", "api", "magic", "publishing", "cli", "__main__"),
+    *("stats", "model", "display", "charts", "api", "course", "explorer", "magic"),
+    *("publishing", "cli", "__main__"),
 ]
 
 

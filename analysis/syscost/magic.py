@@ -1,5 +1,6 @@
 """The `%%kernel` cell magic, which `%load_ext syscost` adds to a notebook."""
 
+import functools
 import sys
 
 from IPython.core.error import UsageError
@@ -8,14 +9,15 @@ from IPython.core.magic_arguments import MagicArgumentParser
 
 from syscost.api.measurement import Measurement
 from syscost.api.own_kernel import DEFAULT_TIME_LIMIT_S, measure_source
+from syscost.api.studies import Study
 from syscost.errors import SyscostError
-from syscost.experiments.compiler import Compiled
 from syscost.experiments.request import DEFAULT_ROUNDS
 
 _PARSER = MagicArgumentParser(prog="%%kernel")
 _PARSER.add_argument("settings", nargs="*")
 _PARSER.add_argument("--assembly", action="store_true")
 _PARSER.add_argument("--into")
+_PARSER.add_argument("--study")
 _PARSER.add_argument("--budget", type=float)
 _PARSER.add_argument("--rounds", type=int, default=DEFAULT_ROUNDS)
 _PARSER.add_argument("--time-limit", type=int, default=DEFAULT_TIME_LIMIT_S)
@@ -40,29 +42,40 @@ class KernelMagic(Magics):
         NAME=A,B       treatment, tax_ns, or a `long` variable of your own, taking each value
         --assembly     print the timed loop's assembly
         --into NAME    keep the run in this variable, and do not show it
+        --study NAME   use this variable's Study, which may replay the run
         --budget S     the most seconds to spend
         --rounds N     fresh processes to use
         --time-limit S end the code if a few steps take this many seconds
         """
         options = _PARSER.parse_intermixed_args(line.split())
-
-        def show(compiled: Compiled) -> None:
-            if compiled.warnings:
-                print(compiled.warnings, file=sys.stderr)
-            if options.assembly:
-                print(compiled.assembly)
-
         try:
             if options.into is not None and not options.into.isidentifier():
                 raise SyscostError(f"--into takes the name of a variable, not {options.into!r}.")
             settings = _settings(options.settings)
-            run = measure_source(
-                cell, settings, options.budget, options.rounds, options.time_limit, show
+            measure = measure_source
+            if options.study is not None:
+                measure = functools.partial(self._study(options.study).run, measure_source)
+            run = measure(
+                cell,
+                settings,
+                budget=options.budget,
+                rounds=options.rounds,
+                time_limit_s=options.time_limit,
             )
         except SyscostError as error:
             # IPython shows these without a traceback, which would bury the compiler's message.
             raise UsageError(str(error)) from None
+        if warnings := run.plan["compiler_warnings"]:
+            print(warnings, file=sys.stderr)
+        if options.assembly:
+            print(run.plan["assembly"])
         if options.into is None or self.shell is None:
             return run
         self.shell.user_ns[options.into] = run
         return None
+
+    def _study(self, name: str) -> Study:
+        study = self.shell.user_ns.get(name) if self.shell else None
+        if not isinstance(study, Study):
+            raise SyscostError(f"--study takes a variable that holds a Study, and {name} does not.")
+        return study

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from syscost.api.measurement import Measurement
+from syscost.api.recording import recordable
 from syscost.display.progress import progress_bar
 from syscost.errors import SyscostError
 from syscost.experiments.job import Job
@@ -14,6 +15,7 @@ from syscost.files import PathLike
 from syscost.run import Run
 
 
+@recordable
 def measure(
     experiment: str,
     /,

@@ -2,13 +2,15 @@
 
 import functools
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from syscost.api.measurement import Measurement
 from syscost.api.measuring import measure_request
-from syscost.experiments.compiler import FLAGS, Compiled, compile_kernel
+from syscost.api.recording import recordable
+from syscost.errors import SyscostError
+from syscost.experiments.compiler import FLAGS, compile_kernel
 from syscost.experiments.own import own_experiment, own_settings
 from syscost.experiments.request import DEFAULT_ROUNDS, make_request
 from syscost.experiments.worker import run_worker
@@ -18,13 +20,13 @@ from syscost.units import parse_count
 DEFAULT_TIME_LIMIT_S = 5
 
 
+@recordable
 def measure_source(
     source: str,
     settings: Mapping[str, object],
     budget: float | None = None,
     rounds: int = DEFAULT_ROUNDS,
     time_limit_s: int = DEFAULT_TIME_LIMIT_S,
-    compiled: Callable[[Compiled], None] = lambda _compiled: None,
 ) -> Measurement:
     """The code runs only in workers, so whatever it does, this process goes on."""
     names = own_settings(list(settings))
@@ -32,10 +34,19 @@ def measure_source(
     request = make_request(own_experiment(source, names, limit), settings, budget, rounds)
     with tempfile.TemporaryDirectory(prefix="syscost-") as folder:
         built = compile_kernel(source, names, Path(folder))
-        compiled(built)
         request = replace(
             request,
             worker=functools.partial(run_worker, own_kernel=built.library),
-            recorded={"source": source, "source_flags": " ".join(FLAGS)},
+            recorded={
+                "source": source,
+                "source_flags": " ".join(FLAGS),
+                "assembly": built.assembly,
+                "compiler_warnings": built.warnings,
+            },
         )
-        return measure_request(request, out=None, resume=False, progress=True)
+        try:
+            return measure_request(request, out=None, resume=False, progress=True)
+        except SyscostError as error:
+            if built.warnings:
+                error.args = (f"{error}\nThe compiler had warned:\n{built.warnings}",)
+            raise

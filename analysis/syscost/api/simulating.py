@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from syscost.api.measurement import Measurement, load
+from syscost.api.recording import recordable
 from syscost.errors import unknown_name
 from syscost.extension import require_extension
 from syscost.files import PathLike
@@ -29,6 +30,7 @@ def _geometry(machine: PathLike | Measurement) -> Geometry:
     return PRESETS[machine]
 
 
+@recordable
 def simulate(machine: PathLike | Measurement = "host", /, **settings: object) -> Measurement:
     """Simulates the sweep's loop with KPTI and without, for every combination of the settings.
 

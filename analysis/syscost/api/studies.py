@@ -1,10 +1,11 @@
 """`Study`: the runs that the notebooks read, measured live or replayed from a folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from syscost.api.measurement import Measurement, load
 from syscost.api.measuring import run_jobs
+from syscost.api.recording import Recording, imposed_recording, make_now
 from syscost.errors import SyscostError
 from syscost.experiments.job import Job
 from syscost.experiments.journal import Journal
@@ -52,22 +53,43 @@ class Study:
     def __init__(self, source: PathLike = "live") -> None:
         self._source = source
         self._runs: dict[str, Measurement] = {}
-        self._folder = None if source in _LIVE else _recorded_folder(source)
+        self._recording = _recording_for(source)
 
     def runs(self, *names: str) -> list[Measurement]:
         """The named runs. Those still to be measured share one schedule."""
         missing = [name for name in dict.fromkeys(names) if name not in self._runs]
-        if self._folder:
-            self._runs |= {name: load(run_file(self._folder, name)) for name in missing}
+        if self._recording:
+            self._runs |= {name: load(run_file(self._recording.folder, name)) for name in missing}
         elif missing:
             self._runs |= measure_study(missing, _LIVE[str(self._source)])
         return [self._runs[name] for name in names]
+
+    def run(
+        self, make: Callable[..., Measurement], /, *args: object, **kwargs: object
+    ) -> Measurement:
+        """`make(*args, **kwargs)` if the study is live, or else the run that this call recorded.
+
+        `make` is `measure`, `simulate`, or any function that returns a run. A quick study gives
+        it a fifth of its `budget`.
+        """
+        if self._recording:
+            return self._recording.run(make, args, kwargs)
+        return make_now(make, args, kwargs, _LIVE[str(self._source)])
 
     def __getitem__(self, name: str) -> Measurement:
         return self.runs(name)[0]
 
     def __repr__(self) -> str:
         return f"Study({str(self._source)!r})"
+
+
+def _recording_for(source: PathLike) -> Recording | None:
+    """While a study's notebooks are executed, that study stands in for this machine."""
+    imposed = imposed_recording()
+    if source in _LIVE:
+        return imposed
+    folder = _recorded_folder(source)
+    return imposed if imposed and imposed.folder == folder.resolve() else Recording(folder)
 
 
 def _recorded_folder(source: PathLike) -> Path:

@@ -1,0 +1,127 @@
+"""Keeps the runs that a notebook makes in its own cells, so that it can be replayed."""
+
+import functools
+import hashlib
+import json
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ParamSpec
+
+from syscost.api.measurement import Measurement, load
+from syscost.errors import SyscostError
+
+# Beside a study's named runs.
+CELL_RUNS = "cells"
+# Set for the kernels that execute a study's notebooks.
+_VARIABLE = "SYSCOST_RECORDING"
+# These change how a run is watched or kept, and not what is measured.
+_NOT_THE_REQUEST = ("progress", "out", "resume")
+_QUICK_BUDGET_SHARE = 0.2
+
+_Arguments = ParamSpec("_Arguments")
+Maker = Callable[..., Measurement]
+
+_making = ContextVar("making", default=False)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if isinstance(value, range):
+        return list(value)
+    for method in ("to_json", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return str(value)
+
+
+def _call_name(make: Maker, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
+    request = {name: value for name, value in kwargs.items() if name not in _NOT_THE_REQUEST}
+    text = json.dumps([args, request], default=_plain, sort_keys=True)
+    label = "".join(c for c in make.__name__ if c.isascii() and (c.isalnum() or c == "_"))
+    return f"{label}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+
+
+@contextmanager
+def _really_making() -> Iterator[None]:
+    token = _making.set(True)
+    try:
+        yield
+    finally:
+        _making.reset(token)
+
+
+def make_now(
+    make: Maker, args: Sequence[object], kwargs: Mapping[str, Any], quick: bool
+) -> Measurement:
+    if quick and isinstance(budget := kwargs.get("budget"), int | float):
+        kwargs = {**kwargs, "budget": budget * _QUICK_BUDGET_SHARE}
+    with _really_making():
+        return make(*args, **kwargs)
+
+
+@dataclass
+class Recording:
+    """A folder of runs. Each run of a cell is named for its function and arguments."""
+
+    folder: Path
+    # Whether a call that is not there yet is made and kept, or is an error.
+    may_add: bool = False
+    quick: bool = False
+    _asked: Counter[str] = field(default_factory=Counter, init=False)
+
+    def run(self, make: Maker, args: Sequence[object], kwargs: Mapping[str, Any]) -> Measurement:
+        name = _call_name(make, args, kwargs)
+        # The same call twice is two runs, as an A/A test needs.
+        self._asked[name] += 1
+        path = self._path(name)
+        if not path.exists() and not self.may_add:
+            # A cell that is run again starts from its first run.
+            self._asked[name] = 1
+            path = self._path(name)
+        if path.exists():
+            if out := kwargs.get("out"):
+                load(path).save(out)
+        elif self.may_add:
+            make_now(make, args, kwargs, self.quick).save(path)
+        else:
+            raise SyscostError(
+                f"The study has no recording of this call to {make.__name__}, so it cannot be "
+                'replayed. If you changed it, set SOURCE = "live" to run it on this machine.'
+            )
+        return load(path)
+
+    def _path(self, name: str) -> Path:
+        return self.folder / CELL_RUNS / f"{name}-{self._asked[name]}.parquet"
+
+    def environment(self) -> dict[str, str]:
+        """What makes a new process use this recording for every run that it asks for."""
+        settings = [str(self.folder.resolve()), self.may_add, self.quick]
+        return {_VARIABLE: json.dumps(settings)}
+
+
+@functools.cache
+def _parsed(text: str) -> Recording:
+    folder, may_add, quick = json.loads(text)
+    return Recording(Path(folder), may_add, quick)
+
+
+def imposed_recording() -> Recording | None:
+    text = os.environ.get(_VARIABLE)
+    return _parsed(text) if text and not _making.get() else None
+
+
+def recordable(make: Callable[_Arguments, Measurement]) -> Callable[_Arguments, Measurement]:
+    """Lets `syscost publish` replay a notebook that was not written to be replayed."""
+
+    @functools.wraps(make)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Measurement:
+        recording = imposed_recording()
+        return recording.run(make, args, kwargs) if recording else make(*args, **kwargs)
+
+    return call
