@@ -1,7 +1,7 @@
 """Gathers the sweep points that a fit can learn from, and refuses those that it cannot."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -39,14 +39,6 @@ class Observations:
     def take(self, chosen: Flags) -> "Observations":
         arrays = (self.added, self.added_error, self.refill, self.refill_error)
         return Observations(self.loads.take(chosen), *(array[chosen] for array in arrays))
-
-    def with_values(self, added: Floats, refill: Floats) -> "Observations":
-        """The same points with other values, where those are known."""
-        return replace(
-            self,
-            added=np.where(np.isnan(added), self.added, added),
-            refill=np.where(np.isnan(refill) | np.isnan(self.refill), self.refill, refill),
-        )
 
 
 def sort_runs(summaries: Sequence[Summary]) -> tuple[list[Summary], list[Summary]]:

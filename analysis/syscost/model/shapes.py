@@ -1,6 +1,5 @@
 """Learns the model's shape from the data: TLB reach, and where the cache steps lie."""
 
-import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from syscost.model.observations import Observations
-from syscost.model.solver import Solution, likely_gain, solve
-from syscost.model.terms import Shape, Step, columns, refills, step_columns
+from syscost.model.solver import Solution, likely_gains, losses, solve
+from syscost.model.terms import Floats, Shape, Step, columns, refills, shares_paid, step_columns
 
 # Used until the data say otherwise; second-level TLBs hold 1,024 to 4,096 entries.
 TYPICAL_REACH = 2048.0
@@ -32,17 +31,19 @@ def solve_shape(data: Observations, shape: Shape) -> Solution:
     return solve(data, columns(data.loads, shape))
 
 
+def _loss_by_reach(data: Observations, shape: Shape) -> Floats:
+    return losses(data, columns(data.loads, shape, np.array(_REACHES)))
+
+
 def _best_tlb(data: Observations, shape: Shape) -> Shape:
     loads = data.loads
     if not (loads.flushed.any() or (loads.rebooted.any() and loads.hot_pages.any())):
         return shape
-    options = [
-        replace(shape, reach=reach, huge_extends_reach=extends)
-        for reach in _REACHES
-        for extends in ((False, True) if loads.huge.any() else (False,))
-    ]
-    losses = np.array([solve_shape(data, option).loss for option in options])
-    return options[int(np.argmax(losses <= losses.min() + _TIE))]
+    kinds = (False, True) if loads.huge.any() else (False,)
+    shapes = [replace(shape, huge_extends_reach=extends) for extends in kinds]
+    loss = np.column_stack([_loss_by_reach(data, option) for option in shapes])
+    reach, kind = np.argwhere(loss <= loss.min() + _TIE)[0]
+    return replace(shapes[kind], reach=_REACHES[reach])
 
 
 def _possible_steps(data: Observations, shape: Shape) -> Iterator[Step]:
@@ -50,32 +51,27 @@ def _possible_steps(data: Observations, shape: Shape) -> Iterator[Step]:
     sizes = np.unique(data.loads.footprint[affected])
     # Sizes within a few percent of each other are one place.
     edges = sizes[np.unique(np.round(4 * np.log2(sizes + 1)), return_index=True)[1]]
-    edges = edges[:: 1 + len(edges) // _MOST_EDGES]
-    for first in range(_POINTS_EACH_SIDE - 1, len(edges)):
-        for last in range(first + 1, len(edges) - _POINTS_EACH_SIDE + 1):
-            step = Step(float(edges[first]), float(edges[last]))
-            if last > first + 1 and step.high_bytes > _WIDEST_STEP * step.low_bytes:
+    places = edges[:: 1 + len(edges) // _MOST_EDGES].tolist()
+    for first in range(_POINTS_EACH_SIDE - 1, len(places)):
+        for last in range(first + 1, len(places) - _POINTS_EACH_SIDE + 1):
+            low, high = places[first], places[last]
+            if last > first + 1 and high > _WIDEST_STEP * low:
                 break
-            if all(
-                step.high_bytes <= s.low_bytes or s.high_bytes <= step.low_bytes
-                for s in shape.steps
-            ):
-                yield step
-                yield step._replace(direction="down")
+            if all(high <= step.low_bytes or step.high_bytes <= low for step in shape.steps):
+                yield Step(low, high, "up")
+                yield Step(low, high, "down")
 
 
 def _with_best_step(data: Observations, shape: Shape) -> Shape:
+    if not (steps := list(_possible_steps(data, shape))):
+        return shape
     known, kept = columns(data.loads, shape), refills(data.loads, shape)
-    without = solve(data, known)
-    number = len(shape.steps) + 1
-    extra = {
-        step: step_columns(number, step, data.loads, kept) for step in _possible_steps(data, shape)
-    }
-    shortlist = heapq.nlargest(
-        _SHORTLIST, extra, key=lambda step: likely_gain(data, without, extra[step])
-    )
-    best = min(shortlist, key=lambda step: solve(data, known | extra[step]).loss, default=None)
-    return replace(shape, steps=tuple(sorted((*shape.steps, best)))) if best else shape
+    paid = shares_paid(steps, data.loads.footprint)
+    extra = step_columns(len(shape.steps) + 1, paid, data.loads, kept)
+    gains = likely_gains(data, solve(data, known), extra)
+    shortlist = np.argsort(-gains, kind="stable")[:_SHORTLIST]
+    loss = losses(data, known | {name: column[shortlist] for name, column in extra.items()})
+    return replace(shape, steps=tuple(sorted((*shape.steps, steps[shortlist[loss.argmin()]]))))
 
 
 def learn_shape(data: Observations, start: Shape) -> Shape:
@@ -99,10 +95,7 @@ def plausible_reaches(data: Observations, shape: Shape) -> tuple[float, float]:
     """The range of reaches that fit about as well. Its top is infinite if the data set none."""
     best = solve_shape(data, shape)
     allowance = 2 * max(2 * best.loss / len(best.residuals), 1)
-    plausible = [
-        reach
-        for reach in _REACHES
-        if solve_shape(data, replace(shape, reach=reach)).loss <= best.loss + allowance
-    ]
+    by_reach = zip(_REACHES, _loss_by_reach(data, shape), strict=True)
+    plausible = [reach for reach, loss in by_reach if loss <= best.loss + allowance]
     high = math.inf if max(plausible) == max(_REACHES) else max(plausible) * _REACH_SPACING
     return min(plausible) / _REACH_SPACING, high

@@ -1,4 +1,8 @@
-"""Finds the coefficients for a given shape: robust, weighted, non-negative least squares."""
+"""Finds the coefficients for a given shape: robust, weighted, non-negative least squares.
+
+A fit tries thousands of small problems, so they are set up many at a time: a column that has a
+row for each of several options stands for that many problems.
+"""
 
 import functools
 from dataclasses import dataclass
@@ -8,7 +12,7 @@ from scipy.optimize import nnls
 from scipy.special import huber
 
 from syscost.model.observations import Observations
-from syscost.model.terms import Floats, kind_of
+from syscost.model.terms import Flags, Floats, kind_of
 
 # Residuals beyond this many errors count linearly, so a few misfits cannot drag the rest.
 _ROBUST_BEYOND = 2.0
@@ -16,6 +20,8 @@ _REWEIGHTINGS = 2
 _SCREEN_CLIP = 10.0
 # A column this close to a mix of the earlier ones says nothing that they do not.
 _COLLINEAR = 0.02
+
+Columns = dict[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -43,62 +49,106 @@ class Solution:
         return float(huber(_ROBUST_BEYOND, self.residuals / np.maximum(1 - leverage, 0.05)).sum())
 
 
-def _distinguishable(matrix: Floats) -> list[int]:
-    """The columns, in order, that the ones already kept cannot stand in for."""
-    kept: list[int] = []
-    basis = np.zeros((len(matrix), 0))
-    for index, column in enumerate(matrix.T):
-        own = column - basis @ (basis.T @ column)
-        if (length := np.sqrt(own @ own)) > _COLLINEAR * np.sqrt(column @ column):
-            kept.append(index)
-            basis = np.column_stack([basis, own / length])
+def _observed(data: Observations, added: Floats, refill: Floats) -> Floats:
+    """Each point gives its added time and, where timed, the part of it that was refill."""
+    timed = ~np.isnan(data.refill)
+    parts = [added / data.added_error, refill[..., timed] / data.refill_error[timed]]
+    return np.concatenate(parts, axis=-1)
+
+
+def _design(data: Observations, columns: Columns) -> tuple[list[str], Floats]:
+    """The terms that any point pays, and an array by option, term and observation."""
+    names = [name for name, column in columns.items() if column.any()]
+    options = max(len(np.atleast_2d(column)) for column in columns.values())
+    added = np.empty((options, len(names), len(data.added)))
+    for index, name in enumerate(names):
+        added[:, index] = columns[name]
+    in_refill = np.array([kind_of(name).in_refill for name in names])
+    return names, _observed(data, added, added * in_refill[:, None])
+
+
+def _lengths(vectors: Floats) -> Floats:
+    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
+
+
+def _distinguishable(design: Floats, lengths: Floats) -> Flags:
+    """For each option, the terms that the earlier ones which were kept cannot stand in for."""
+    kept, basis = np.zeros(lengths.shape, bool), np.zeros_like(design)
+    for term in range(design.shape[1]):
+        column, earlier = design[:, term, None], basis[:, :term]
+        own = (column - column @ earlier.swapaxes(1, 2) @ earlier)[:, 0]
+        length = _lengths(own)
+        kept[:, term] = length > _COLLINEAR * lengths[:, term]
+        basis[:, term] = own / np.where(kept[:, term], length, np.inf)[:, None]
     return kept
 
 
-def _design(data: Observations, columns: dict[str, Floats]) -> tuple[list[str], Floats]:
-    """Each point gives its added time and, where timed, the part of it that was refill."""
-    names = [name for name, column in columns.items() if column.any()]
-    added = np.array([columns[name] for name in names]).reshape(len(names), len(data.added)).T
-    timed = ~np.isnan(data.refill)
-    refill = added[timed] * [kind_of(name).in_refill for name in names]
-    return names, np.vstack(
-        [added / data.added_error[:, None], refill / data.refill_error[timed, None]]
-    )
+def _scaled(design: Floats) -> tuple[Floats, Floats]:
+    """Columns of length 1, and their divisors. A term that is left out has an infinite one."""
+    lengths = _lengths(design)
+    scale = np.where(_distinguishable(design, lengths), lengths, np.inf)
+    return (design / scale[..., None]).swapaxes(1, 2).copy(), scale
 
 
-def solve(
-    data: Observations, columns: dict[str, Floats], weights: Floats | None = None
-) -> Solution:
-    names, matrix = _design(data, columns)
-    timed = ~np.isnan(data.refill)
-    target = np.concatenate(
-        [data.added / data.added_error, (data.refill / data.refill_error)[timed]]
-    )
-
-    kept = _distinguishable(matrix)
-    if not kept:
-        return Solution({}, matrix[:, kept], target)
-    scale = np.linalg.norm(matrix[:, kept], axis=0)
-    matrix = matrix[:, kept] / scale
-    prior = np.ones(len(target)) if weights is None else np.concatenate([weights, weights[timed]])
-    residuals = np.zeros(len(target))
+def _robust_fits(
+    matrices: Floats, targets: Floats, priors: Floats | float
+) -> tuple[Floats, Floats]:
+    """The coefficients and residuals of each matrix, by reweighting."""
+    found = np.zeros((len(matrices), matrices.shape[2]))
+    residuals = np.zeros(matrices.shape[:2])
     for _ in range(1 + _REWEIGHTINGS):
-        root = np.sqrt(prior * _ROBUST_BEYOND / np.maximum(np.abs(residuals), _ROBUST_BEYOND))
-        found = nnls(matrix * root[:, None], target * root)[0]
-        residuals = target - matrix @ found
-    coefficients = {names[i]: float(value) for i, value in zip(kept, found / scale, strict=True)}
-    return Solution(coefficients, matrix, residuals)
+        roots = np.sqrt(priors * _ROBUST_BEYOND / np.maximum(np.abs(residuals), _ROBUST_BEYOND))
+        if found.size:
+            problems = zip(matrices, roots[..., None], targets * roots, strict=True)
+            found = np.array([nnls(matrix * root, target)[0] for matrix, root, target in problems])
+        residuals = targets - (matrices @ found[..., None])[..., 0]
+    return found, residuals
 
 
-def likely_gain(data: Observations, solution: Solution, extra: dict[str, Floats]) -> float:
-    """Roughly how far more columns would cut the loss: a cheap screen for many candidates."""
-    matrix = _design(data, extra)[1]
-    matrix -= solution.basis @ (solution.basis.T @ matrix)
+def solve(data: Observations, columns: Columns) -> Solution:
+    names, design = _design(data, columns)
+    matrices, (scale,) = _scaled(design)
+    (found,), (residuals,) = _robust_fits(matrices, _observed(data, data.added, data.refill), 1)
+    kept = np.flatnonzero(np.isfinite(scale))
+    coefficients = {names[term]: float(found[term] / scale[term]) for term in kept}
+    return Solution(coefficients, matrices[0][:, kept], residuals)
+
+
+def losses(data: Observations, options: Columns) -> Floats:
+    """The loss that `solve` would find for each option."""
+    matrices = _scaled(_design(data, options)[1])[0]
+    residuals = _robust_fits(matrices, _observed(data, data.added, data.refill), 1)[1]
+    return np.asarray(huber(_ROBUST_BEYOND, residuals).sum(axis=1))
+
+
+def refit(
+    data: Observations, columns: Columns, added: Floats, refill: Floats, weights: Floats
+) -> Columns:
+    """Each coefficient for each row of other values and weights. NaN keeps a point's own value."""
+    names, design = _design(data, columns)
+    matrices, scale = _scaled(design)
+    added = np.where(np.isnan(added), data.added, added)
+    refill = np.where(np.isnan(refill), data.refill, refill)
+    found = _robust_fits(
+        np.broadcast_to(matrices, (len(weights), *matrices.shape[1:])),
+        _observed(data, added, refill),
+        np.hstack([weights, weights[:, ~np.isnan(data.refill)]]),
+    )[0]
+    return dict(zip(names, (found / scale).T, strict=True))
+
+
+def likely_gains(data: Observations, solution: Solution, options: Columns) -> Floats:
+    """Roughly how far each option's columns would cut the loss: a cheap screen for many."""
+    design = _design(data, options)[1]
+    design -= design @ solution.basis @ solution.basis.T
     target = np.clip(solution.residuals, -_SCREEN_CLIP, _SCREEN_CLIP)
-    if not matrix.size:
-        return 0.0
-    return float(target @ target - nnls(matrix, target)[1] ** 2)
+    # Columns that all pull away from the target gain nothing, and a lone one needs no solver.
+    pulls, lengths = np.maximum(design @ target, 0), _lengths(design)
+    gains = ((pulls / np.where(pulls > 0, lengths, 1)) ** 2).sum(axis=1)
+    for option in np.flatnonzero((gains > 0) & (np.count_nonzero(lengths, axis=1) > 1)):
+        gains[option] = target @ target - nnls(design[option].T, target)[1] ** 2
+    return np.asarray(gains)
 
 
-def added_by_term(coefficients: dict[str, float], columns: dict[str, Floats]) -> dict[str, Floats]:
+def added_by_term(coefficients: dict[str, float], columns: Columns) -> Columns:
     return {name: value * columns[name] for name, value in coefficients.items()}

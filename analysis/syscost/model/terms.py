@@ -1,5 +1,6 @@
 """The additive model's terms, and how many times a workload pays each of them per call."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
@@ -57,9 +58,13 @@ class Step(NamedTuple):
     high_bytes: float
     direction: str = "up"
 
-    def share_paid(self, footprint: Floats) -> Floats:
-        bounds = np.log1p([self.low_bytes, self.high_bytes])
-        return np.interp(np.log1p(footprint), bounds, [0, 1] if self.direction == "up" else [1, 0])
+
+def shares_paid(steps: Sequence[Step], footprint: Floats) -> Floats:
+    """A row for each step: the share of its cost that each footprint pays."""
+    low, high, directions = zip(*steps, strict=True)
+    start, end = np.log1p([low, high])[..., None]
+    risen = np.clip((np.log1p(footprint) - start) / (end - start), 0, 1)
+    return np.where(np.array([[direction == "up"] for direction in directions]), risen, 1 - risen)
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,9 @@ class Refills(NamedTuple):
     data_entries: Floats
 
 
-def refills(loads: Loads, shape: Shape) -> Refills:
+def refills(loads: Loads, shape: Shape, reaches: Floats | None = None) -> Refills:
+    """With `reaches`, a row for each of them in place of the shape's own."""
+    reach = shape.reach if reaches is None else reaches[:, None]
     large = loads.huge & shape.huge_extends_reach
     per_entry = np.where(large, shape.huge_page_bytes / shape.page_bytes, 1.0)
     hot = np.minimum(loads.hot_pages, np.ceil(loads.hot_pages * HOT_PAGE_SPACING / per_entry))
@@ -118,13 +125,11 @@ def refills(loads: Loads, shape: Shape) -> Refills:
     )
 
     def survives(entries: Floats) -> Floats:
-        return np.clip((1 - entries / shape.reach) / _FADE, 0, 1)
+        return np.clip((1 - entries / reach) / _FADE, 0, 1)
 
     share = survives(hot + between) * (loads.flushed | loads.rebooted)
     # Random reads of a large working set find some of it in the TLB; a stream finds none.
-    resident = np.where(
-        loads.chase, np.minimum(shape.reach / np.maximum(wss, 1), 1), survives(hot + wss)
-    )
+    resident = np.where(loads.chase, np.minimum(reach / np.maximum(wss, 1), 1), survives(hot + wss))
     return Refills(share, share * hot, share * between * resident)
 
 
@@ -135,17 +140,16 @@ def _per_walk(loads: Loads, kept: Refills) -> dict[str, Floats]:
     }
 
 
-def step_columns(number: int, step: Step, loads: Loads, kept: Refills) -> dict[str, Floats]:
-    paid = step.share_paid(loads.footprint)
+def step_columns(number: int, paid: Floats, loads: Loads, kept: Refills) -> dict[str, Floats]:
     # Between boots the kernel refills too, however many pages the loop touches.
     crossing = np.where(loads.rebooted, 1.0, kept.share)
     per_walk = {f"step{number}_{name}": paid * n for name, n in _per_walk(loads, kept).items()}
     return {f"step{number}": paid * crossing, **per_walk}
 
 
-def columns(loads: Loads, shape: Shape) -> dict[str, Floats]:
+def columns(loads: Loads, shape: Shape, reaches: Floats | None = None) -> dict[str, Floats]:
     """For each term, the added ns per call that a coefficient of 1 would give."""
-    kept = refills(loads, shape)
+    kept = refills(loads, shape, reaches)
     found = {
         "direct": 1.0 * (loads.taxed | loads.rebooted),
         "background": loads.ns * loads.rebooted,
@@ -155,5 +159,5 @@ def columns(loads: Loads, shape: Shape) -> dict[str, Floats]:
         "per_streamed_page": kept.data_entries * ~loads.chase,
     }
     for number, step in enumerate(shape.steps, 1):
-        found |= step_columns(number, step, loads, kept)
+        found |= step_columns(number, shares_paid([step], loads.footprint)[0], loads, kept)
     return found

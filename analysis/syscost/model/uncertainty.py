@@ -1,13 +1,12 @@
 """Intervals for the coefficients, by resampling both the points and the rounds."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from syscost.model.observations import Observations
-from syscost.model.solver import solve
+from syscost.model.solver import refit, solve
 from syscost.model.terms import Floats
 from syscost.stats.estimate import Estimate
 from syscost.stats.summary import Summary
@@ -30,6 +29,13 @@ def _by_round(table: pd.DataFrame, summaries: Sequence[Summary], quantity: str) 
     ).to_numpy(float)
 
 
+def _medians(figures: Floats) -> Floats:
+    """Each row's median of the figures that it has. Many times faster than nanmedian."""
+    ordered, counts = np.sort(figures), np.count_nonzero(~np.isnan(figures), axis=1)
+    rows = np.arange(len(figures))
+    return np.asarray((ordered[rows, (counts - 1) // 2] + ordered[rows, counts // 2]) / 2)
+
+
 def coefficient_estimates(
     data: Observations,
     columns: dict[str, Floats],
@@ -44,14 +50,13 @@ def coefficient_estimates(
     draws = []
     for _ in range(_DRAWS):
         rounds = random.integers(added.shape[1], size=added.shape[1])
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # all-NaN rows
-            medians = [np.nanmedian(figures[:, rounds], axis=1) for figures in (added, refill)]
+        medians = [_medians(figures[:, rounds]) for figures in (added, refill)]
         # Random weights resample the points without ever dropping the few that fix a term.
-        weights = random.exponential(size=len(table))
-        draws.append(solve(data.with_values(*medians), fitted, weights).coefficients)
+        draws.append([*medians, random.exponential(size=len(table))])
 
-    bounds = pd.DataFrame(draws).quantile([0.025, 0.975])
+    found = refit(data, fitted, *np.swapaxes(draws, 0, 1))
+    bounds = {name: np.quantile(values, [0.025, 0.975]) for name, values in found.items()}
     return {
-        name: Estimate.of(value, min(bounds[name].iloc[0], value), max(bounds[name].iloc[1], value))
+        name: Estimate.of(value, min(bounds[name][0], value), max(bounds[name][1], value))
         for name, value in best.items()
     }

@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from syscost.stats.blocks import grade_blocks, whole_block_grades
 from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds
@@ -13,14 +15,15 @@ from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds
 _ROUND = ["point", "round"]
 _MIN_SETS = 3
 
+Array = NDArray[Any]
 
-def _least_disturbed(table: pd.DataFrame, keys: list[str], enough: int) -> pd.DataFrame:
-    """In each group, the rows of the best grades that together make `enough` rows."""
-    ordered = table.sort_values("grade", kind="stable")
-    needed = ordered["grade"].where(ordered.groupby(keys).cumcount() < enough)
-    return ordered[
-        ordered["grade"] <= ordered.assign(needed=needed).groupby(keys)["needed"].transform("max")
-    ]
+
+def _least_disturbed(groups: Array, grades: Array, enough: int) -> Array:
+    """Marks, in each numbered group, the rows of the best grades that together make `enough`."""
+    kept = np.zeros(len(groups), bool)
+    for grade in range(grades.max(initial=0) + 1):
+        kept |= (grades == grade) & (np.bincount(groups, weights=kept)[groups] < enough)
+    return kept
 
 
 @dataclass(frozen=True)
@@ -72,11 +75,18 @@ class PerRound:
     @functools.cached_property
     def trusted(self) -> pd.DataFrame:
         """The rounds that count: the quiet ones, unless they are too few for an interval."""
-        return _least_disturbed(self.table.dropna().reset_index(), ["point"], MIN_ROUNDS)
+        known = self.table[self.table["value"].notna()].reset_index()
+        points, grades = known["point"].to_numpy(), known["grade"].to_numpy(int)
+        kept = np.flatnonzero(_least_disturbed(points, grades, MIN_ROUNDS))
+        return known.take(kept[grades[kept].argsort(kind="stable")])
 
     def estimates(self) -> dict[int, Estimate]:
-        by_point = self.trusted.groupby("point")["value"]
-        return {int(str(point)): across_rounds(values) for point, values in by_point}
+        by_point: dict[int, list[float]] = {}
+        for point, value in zip(
+            *(self.trusted[c].tolist() for c in ("point", "value")), strict=True
+        ):
+            by_point.setdefault(point, []).append(value)
+        return {point: across_rounds(by_point[point]) for point in sorted(by_point)}
 
 
 class Blocks:
@@ -87,36 +97,55 @@ class Blocks:
         graded = samples.assign(grade=grades, whole_grade=whole_block_grades(samples, grades))
         if "stalled_ns" in graded:
             graded["elapsed_ns"] -= graded["stalled_ns"].fillna(0)
-        self.graded = graded.set_index([*_ROUND, "set"])
+        self._graded = graded
+        # Numbers for each point's rounds and sets, since pandas is slow to match several keys.
+        by_round = graded.groupby(_ROUND)
+        self._rounds, self._round_of = by_round.size().index, by_round.ngroup().to_numpy()
+        sets = graded["set"].to_numpy(int)
+        self._set_of = self._round_of * (sets.max() + 1) + sets
+        self._khz = by_round["khz"].median() if "khz" in graded else None
+
+    def _rows(self, arm: str) -> Array:
+        return np.flatnonzero(self._graded["arm"] == arm)
 
     def points_with(self, arm: str) -> set[int]:
-        return set(self.graded[self.graded["arm"] == arm].index.get_level_values("point"))
+        return set(self._graded["point"].take(self._rows(arm)).unique().tolist())
 
-    def _per_iteration(self, arm: str, metric: str) -> pd.DataFrame:
-        blocks = self.graded[self.graded["arm"] == arm]
-        totals = blocks.get(metric, np.nan)
+    def _per_iteration(self, rows: Array, metric: str) -> tuple[Array, Array]:
+        """The values and the grades of some blocks."""
+        blocks = self._graded
+        totals = blocks[metric].to_numpy()[rows] if metric in blocks else np.nan
         # The hot pages come last in a block, right beside the canary.
-        grade = blocks["grade" if metric == "hot_ns" else "whole_grade"]
-        return pd.DataFrame({"value": totals / blocks["iterations"], "grade": grade})
+        grades = blocks["grade" if metric == "hot_ns" else "whole_grade"].to_numpy(int)[rows]
+        with np.errstate(all="ignore"):
+            return totals / blocks["iterations"].to_numpy()[rows], grades
 
-    @staticmethod
-    def _median(sets: pd.DataFrame) -> PerRound:
-        kept = _least_disturbed(sets.dropna().reset_index(), _ROUND, _MIN_SETS)
-        return PerRound(kept.groupby(_ROUND).agg({"value": "median", "grade": "max"}))
+    def _median(self, rows: Array, values: Array, grades: Array) -> PerRound:
+        known = ~np.isnan(values)
+        rounds, values, grades = self._round_of[rows][known], values[known], grades[known]
+        kept = _least_disturbed(rounds, grades, _MIN_SETS)
+        medians = pd.Series(values[kept]).groupby(rounds[kept]).median()
+        worst = np.zeros(len(self._rounds), int)
+        np.maximum.at(worst, rounds[kept], grades[kept])
+        figures = {"value": medians.to_numpy(), "grade": worst[medians.index]}
+        return PerRound(pd.DataFrame(figures, self._rounds.take(medians.index)))
 
     def level(self, arm: str, metric: str = "elapsed_ns") -> PerRound:
         """The median of one arm's blocks, per iteration."""
-        return self._median(self._per_iteration(arm, metric))
+        rows = self._rows(arm)
+        return self._median(rows, *self._per_iteration(rows, metric))
 
     def difference(self, arm: str, reference: str, metric: str = "elapsed_ns") -> PerRound:
         """The median of the differences between two arms' blocks of the same set."""
-        pairs = PerRound(self._per_iteration(arm, metric)) - PerRound(
-            self._per_iteration(reference, metric)
+        rows, others = self._rows(arm), self._rows(reference)
+        _, own, paired = np.intersect1d(
+            self._set_of[rows], self._set_of[others], return_indices=True
         )
-        return self._median(pairs.table)
+        values, grades = self._per_iteration(rows[own], metric)
+        less, other_grades = self._per_iteration(others[paired], metric)
+        return self._median(rows[own], values - less, np.maximum(grades, other_grades))
 
     def in_cycles(self, ns: PerRound) -> PerRound:
         """Times at the clock speed that the same point showed in the same round."""
-        khz = self.graded.groupby(_ROUND)["khz"].median() if "khz" in self.graded else pd.Series()
-        ghz = khz.reindex(ns.table.index) / 1e6 if len(khz) else np.nan
+        ghz = np.nan if self._khz is None else self._khz.reindex(ns.table.index) / 1e6
         return PerRound(ns.table.assign(value=ns.table["value"] * ghz))

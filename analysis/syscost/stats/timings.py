@@ -3,8 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from scipy.special import stdtrit
-
 from syscost.errors import SyscostError
 from syscost.readers.report import Group, Report, Timing
 from syscost.stats.estimate import Estimate, throughput_loss
@@ -43,6 +41,8 @@ def _welch(value: float, *parts: tuple[Timing, float]) -> Estimate:
         variances.append((variance * scale**2, (timing.runs or 2) - 1))
     if not (total := sum(variance for variance, _ in variances)):
         return Estimate.of(value, value, value)
+    from scipy.special import stdtrit  # Slow to load, and comparing two runs does not need it.
+
     freedom = 1 / sum((variance / total) ** 2 / degrees for variance, degrees in variances)
     margin = float(stdtrit(freedom, 0.975)) * math.sqrt(total)
     return Estimate.of(value, value - margin, value + margin)
