@@ -1,26 +1,31 @@
 PYTHON ?= python3
 BIN := .venv/bin
 C_SOURCES := $(wildcard kernels_c/*.c kernels_c/*/*.c)
+BUILT_FROM := pyproject.toml setup.py $(C_SOURCES) $(wildcard kernels_c/*.py kernels_c/*.h kernels_c/*/*.h)
 
-.PHONY: install study lab test lint benchmarks reference notebooks clean
+# Or each of the many Pythons that a study and the tests start would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install study lab test lint pytest benchmarks reference notebooks clean
 
 install: .venv/installed
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+.venv/installed: WANTED := --editable ".[lab]"
+# Most of the libraries' modules are never imported, so the tests compile those that they need.
+.venv/installed-dev: WANTED := --no-compile --editable ".[lab,dev]"
+
 # The extension is optional to pip, which hides a failed build; the import below does not.
-.venv/installed: pyproject.toml setup.py $(C_SOURCES) $(wildcard kernels_c/*.py kernels_c/*.h kernels_c/*/*.h) | $(BIN)/python
+.venv/installed .venv/installed-dev: $(BUILT_FROM) | $(BIN)/python
 	rm -f analysis/syscost/_*.so
-	$(BIN)/python -m pip install --quiet --editable ".[lab]"
+	$(BIN)/python -m pip install --quiet $(WANTED)
 	@$(BIN)/python -c "import syscost._kernels" 2>/dev/null || { \
 		echo "The C kernels did not build. They need Linux, a C compiler and Python's headers."; \
 		echo "For the compiler's message: $(BIN)/python -m pip install -v -e ."; exit 1; }
-	touch $@
-
-.venv/installed-dev: pyproject.toml | .venv/installed
-	$(BIN)/python -m pip install --quiet --editable ".[lab,dev]"
-	touch $@
+	$(BIN)/python -m compileall -q analysis/syscost
+	touch .venv/installed $@
 
 study: install
 	$(BIN)/syscost study --out study
@@ -28,17 +33,19 @@ study: install
 lab: install
 	$(BIN)/python -m jupyterlab notebooks
 
-lint: install .venv/installed-dev
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	@for source in $(C_SOURCES); do \
 		$(CC) -O2 -std=gnu11 -Wall -Wextra -Werror -c $$source -o /dev/null || exit 1; done
 
-test: lint
+test: lint pytest
+
+pytest: .venv/installed-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 2 --dist loadfile --no-loadscope-reorder
 
-benchmarks: install .venv/installed-dev
+benchmarks: .venv/installed-dev
 	$(BIN)/python benchmarks/targets.py
 
 # Records data/reference on this machine, then redraws the committed notebooks from it.
