@@ -19,7 +19,7 @@ static int open_arms;
 
 struct own {
     struct sc_toggle toggle;
-    uint64_t tag;
+    uint64_t tag, result;
     bool opened;
 };
 
@@ -27,13 +27,19 @@ static uint64_t run(uint64_t iterations, void *state)
 {
     struct own *own = state;
     if (!own->toggle.start)
-        return library.run(iterations, own->tag);
+        return own->result = library.run(iterations, own->tag);
     uint64_t checksum = 0;
     while (iterations--) {
         checksum += library.run(1, own->tag);
         sc_flip(&own->toggle);
     }
-    return checksum;
+    return own->result = checksum;
+}
+
+/* The sum of what the block's steps returned, so that a step can count something. */
+static void report(void *state, struct sc_metrics *metrics)
+{
+    sc_record(metrics, "step_result", (int64_t)((struct own *)state)->result);
 }
 
 static void load_library(void)
@@ -89,5 +95,6 @@ const struct sc_kernel sc_own_kernel = {
     .state_bytes = sizeof(struct own),
     .setup = setup,
     .run = run,
+    .report = report,
     .cleanup = cleanup,
 };

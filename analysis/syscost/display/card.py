@@ -22,7 +22,7 @@ def _is_numeric(table: Table, column: str) -> bool:
     return all(_NUMERIC.fullmatch(row[column]) for row in table)
 
 
-def _escape(text: str) -> str:
+def escape(text: str) -> str:
     # Jupyter would typeset text between dollar signs as maths.
     return html.escape(text).replace("$", "<span>$</span>")
 
@@ -46,10 +46,10 @@ class Card:
     def html(self) -> str:
         warning_style = "border-left:4px solid #E69F00;padding-left:.6em;margin:.4em 0"
         parts = [
-            f"<p><strong>{_escape(self.title)}</strong></p>",
+            f"<p><strong>{escape(self.title)}</strong></p>",
             *map(_html_line, self.lines),
             *(_html_table(table) for table in self.tables if table),
-            *(f'<p style="{warning_style}">{_escape(w)}</p>' for w in self.warnings),
+            *(f'<p style="{warning_style}">{escape(w)}</p>' for w in self.warnings),
         ]
         return f'<div class="syscost">{"".join(parts)}</div>'
 
@@ -68,7 +68,7 @@ def _text_line(line: str) -> str:
 
 def _html_line(line: str) -> str:
     margin = "0 0 0 2em" if line.startswith(INDENT) else ".4em 0 .2em"
-    return f'<p style="margin:{margin}">{_escape(line.strip())}</p>'
+    return f'<p style="margin:{margin}">{escape(line.strip())}</p>'
 
 
 def _text_table(table: Table) -> str:
@@ -94,9 +94,7 @@ def _html_table(table: Table) -> str:
     }
 
     def line(tag: str, cells: dict[str, str]) -> str:
-        inner = "".join(
-            f'<{tag} style="{styles[n]}">{_escape(c)}</{tag}>' for n, c in cells.items()
-        )
+        inner = "".join(f'<{tag} style="{styles[n]}">{escape(c)}</{tag}>' for n, c in cells.items())
         return f"<tr>{inner}</tr>"
 
     head = line("th", {name: name for name in styles})

@@ -27,8 +27,8 @@ _MOST_SETTINGS = 16
 # A setting becomes a column of the run's tables, and a variable beside the user's functions.
 _TAKEN = re.compile(
     "|".join(BLOCK_COLUMNS)
-    + "|step|setup|cleanup|role|rounds|provenance|conditions|position|khz|preemptions|quantity"
-    + "|value|low|high|series|label|end|rate|reads|pages|pcid|cores|overhead|throughput_loss"
+    + "|step|step_result|setup|cleanup|role|rounds|provenance|conditions|position|khz|preemptions"
+    + "|quantity|value|low|high|series|label|end|rate|reads|pages|pcid|cores|overhead|throughput_loss"
     + r"|bytes_between_calls|(\w+_)?(ns|cycles)|sc_\w*|\w+_(low|high)"
 )
 

@@ -1,0 +1,38 @@
+"""`check`: marks the answer to an exercise, and gives a hint."""
+
+from dataclasses import dataclass
+
+from syscost.course.exercises import EXERCISES
+from syscost.display.card import escape
+from syscost.errors import unknown_name
+
+_WORDS = {True: "Right.", False: "Not yet.", None: "Not answered."}
+_COLOURS = {True: "#009E73", False: "#D55E00", None: "#999999"}
+
+
+@dataclass(frozen=True, repr=False)
+class Checked:
+    """True for a right answer, so that a marking script can assert it."""
+
+    exercise: str
+    # None while there is no answer.
+    right: bool | None
+    message: str
+
+    def __bool__(self) -> bool:
+        return bool(self.right)
+
+    def __repr__(self) -> str:
+        return f"Exercise {self.exercise}: {_WORDS[self.right]} {self.message}"
+
+    def _repr_html_(self) -> str:
+        style = f"border-left:4px solid {_COLOURS[self.right]};padding-left:.6em"
+        words = f"<strong>{_WORDS[self.right]}</strong> {escape(self.message)}"
+        return f'<p style="{style}">{words}</p>'
+
+
+def check(exercise: str, answer: object) -> Checked:
+    """`answer` is a function, or the run of a `%%kernel` cell. A wrong one raises nothing."""
+    if str(exercise) not in EXERCISES:
+        raise unknown_name("exercise", exercise, EXERCISES)
+    return Checked(str(exercise), *EXERCISES[str(exercise)].mark(answer))

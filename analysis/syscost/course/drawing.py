@@ -1,0 +1,90 @@
+"""The course's own charts, in the one style."""
+
+from collections.abc import Mapping
+
+import altair as alt
+import pandas as pd
+
+from syscost.api.results import Results
+from syscost.charts import style
+from syscost.display.words import source_line
+from syscost.stats.estimate import Estimate
+from syscost.units import format_number
+
+_ROW_HEIGHT, _MOST_DOTS = 26, 600
+
+
+def styled(chart: style.Chart, title: str, source: Results | str, *notes: str) -> style.Chart:
+    """Gives any Altair chart its title and provenance, from a run or in words."""
+    if not isinstance(source, str):
+        source = source_line(source.provenance, source.host, None)
+    return style.finish(chart, title, source, *notes)
+
+
+def intervals_chart(
+    times: Mapping[str, Estimate],
+    title: str,
+    source: Results | str,
+    axis: str = "Time (ns)",
+    log: bool = False,
+    marks: Mapping[str, float | None] | None = None,
+) -> style.Chart:
+    """A dot and an interval for each name. Those that cannot be drawn are listed."""
+    shown = {n: e for n, e in times.items() if e.value is not None and (e.value > 0 or not log)}
+    data = pd.DataFrame(
+        [(name, e.value, e.low, e.high) for name, e in shown.items()],
+        columns=["name", "value", "low", "high"],
+    ).astype(dict.fromkeys(["value", "low", "high"], float))
+    data = data.assign(
+        label=data["value"].map(format_number), end=data[["value", "high"]].max(axis=1)
+    )
+    quantity = style.Quantity(axis)
+    if log:
+        across = style.log_axis(quantity, pd.concat([data["value"], 2 * data["end"]]))
+        data["from"] = data["low"].clip(lower=data["value"].min() / 1.4)
+    else:
+        least, most = data[["value", "low"]].min().min(), data["end"].max()
+        room = (most - least) / 10
+        domain = [round(least - room, 3), round(most + 1.5 * room, 3)] if room > 0 else None
+        across = style.linear_axis(quantity, domain)
+        data["from"] = data["low"]
+    tooltip = [
+        alt.Tooltip("name:N", title="What"),
+        alt.Tooltip("value:Q", title=axis, format=quantity.exact),
+        alt.Tooltip("low:Q", title="95% interval, from", format=quantity.exact),
+        alt.Tooltip("high:Q", title="to", format=quantity.exact),
+    ]
+    names = alt.Y("name:N", sort=None, title=None, axis=alt.Axis(labelLimit=300, grid=True))
+    base = alt.Chart(style.rounded(data)).encode(y=names, tooltip=tooltip)
+    colour = style.PALETTE[0]
+    chart = alt.layer(
+        base.mark_circle(size=60, opacity=1, color=colour).encode(x=alt.X("value:Q", **across)),
+        base.mark_rule(strokeWidth=2, color=colour).encode(x="from:Q", x2="high:Q"),
+        base.mark_text(align="left", dx=8).encode(x="end:Q", text="label:N"),
+        *style.marks_at({n: at for n, at in (marks or {}).items() if at is not None}, "value"),
+    ).properties(width=style.WIDTH - 100, height=_ROW_HEIGHT * max(len(data), 1))
+    left_out = ", ".join(name for name in times if name not in shown)
+    missing = f"Unknown here, or too small to draw: {left_out}." if left_out else ""
+    return styled(chart, title, source, "Lines are 95% intervals.", missing)
+
+
+def blocks_chart(blocks: pd.DataFrame, title: str, source: Results) -> style.Chart:
+    """A sample of raw blocks: each one's time per iteration against its canary's."""
+    data = blocks.assign(ns=blocks["elapsed_ns"] / blocks["iterations"])
+    data = data[["canary_ns", "ns", "round"]].iloc[:: max(len(data) // _MOST_DOTS, 1)]
+    limits = {name: round(3 * data[name].quantile(0.1)) for name in ("canary_ns", "ns")}
+    beyond = int(((data["canary_ns"] > limits["canary_ns"]) | (data["ns"] > limits["ns"])).sum())
+    titles = {"canary_ns": "Canary (ns)", "ns": "Time per call (ns)", "round": "Round"}
+    axes = {n: style.linear_axis(style.Quantity(titles[n]), [0, top]) for n, top in limits.items()}
+    chart = (
+        alt.Chart(style.compact(data))
+        .mark_circle(opacity=0.4, clip=True, color=style.PALETTE[0])
+        .encode(
+            x=alt.X("canary_ns:Q", **axes["canary_ns"]),
+            y=alt.Y("ns:Q", **axes["ns"]),
+            tooltip=[alt.Tooltip(f"{n}:Q", title=t, format=",.0f") for n, t in titles.items()],
+        )
+        .properties(width=style.WIDTH, height=240)
+    )
+    note = f"{len(data):,} of {len(blocks):,} blocks, unfiltered; {beyond:,} lie beyond the axes."
+    return styled(chart, title, source, note)

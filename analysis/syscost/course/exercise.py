@@ -1,0 +1,121 @@
+"""The two kinds of exercise, and how an answer to each is judged."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from syscost.api.measurement import Measurement
+from syscost.api.results import Results
+from syscost.errors import SyscostError
+from syscost.stats.estimate import Estimate
+
+_TOLERANCE = 1e-3
+
+# The arguments, and the right answer.
+Case = tuple[tuple[Any, ...], Any]
+
+
+class Mark(NamedTuple):
+    # None while there is no answer.
+    right: bool | None
+    message: str
+
+
+def _same(got: object, wanted: object) -> bool:
+    if isinstance(wanted, bool):
+        return isinstance(got, bool | np.bool_) and bool(got) == wanted
+    if isinstance(wanted, tuple):
+        parts = list(got) if isinstance(got, list | tuple | np.ndarray) else []
+        return len(parts) == len(wanted) and all(map(_same, parts, wanted))
+    if not isinstance(got, Real) or not isinstance(wanted, Real):
+        return False
+    tolerance = 0 if isinstance(wanted, int) else _TOLERANCE
+    return math.isclose(float(got), float(wanted), rel_tol=tolerance, abs_tol=1e-9)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Results):
+        return f"a recorded {value.experiment} run"
+    if isinstance(value, float):
+        return f"{value:,.0f}".replace(",", "_") if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    return str(value) if isinstance(value, Estimate) else f"{value!r:.80}"
+
+
+@dataclass(frozen=True)
+class Function:
+    """Tried on known cases and recorded runs, so its verdict is the same on every machine."""
+
+    cases: Sequence[Case] | Callable[[], Sequence[Case]]
+    hint: str
+    # A hint for each likely mistake, and the answer that it would give from the right one and
+    # the arguments.
+    slips: Mapping[str, Callable[..., object]] = field(default_factory=dict)
+
+    def mark(self, answer: Any) -> Mark:
+        if not callable(answer):
+            return Mark(False, "Give check the function itself, with no brackets after its name.")
+        cases = self.cases() if callable(self.cases) else self.cases
+        for number, (args, wanted) in enumerate(cases):
+            call = f"{getattr(answer, '__name__', 'answer')}({', '.join(map(_shown, args))})"
+            try:
+                got = answer(*(a if isinstance(a, Results) else copy.deepcopy(a) for a in args))
+            except Exception as error:
+                tip = " Use an estimate's .value." if "Estimate" in str(error) else ""
+                return Mark(False, f"{call} raised {type(error).__name__}: {error}.{tip}")
+            if number == 0 and (got is None or got is ...):
+                return Mark(None, "Replace the dots, return your answer, and run the cell again.")
+            if not _same(got, wanted):
+                return Mark(False, f"{call} gave {_shown(got)}. {self._hint(got, wanted, args)}")
+        return Mark(True, f"It passed all {len(cases)} cases.")
+
+    def _hint(self, got: object, wanted: object, args: tuple[Any, ...]) -> str:
+        if isinstance(got, Estimate):
+            return "Return a plain number: the estimate's .value."
+        for hint, slip in self.slips.items():
+            if _same(got, slip(wanted, *args)):
+                return hint
+        if isinstance(wanted, float) and abs(wanted) < 10 and _same(got, 100 * wanted):
+            return "Return a fraction, and not a percentage."
+        return self.hint
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A run whose time must grow with a setting. The margin is far beyond any machine's noise."""
+
+    setting: str
+    small: int
+    large: int
+    hint: str
+    # What each unit of the setting must cost at the least, on any CPU.
+    least_ns: float = 0
+
+    def mark(self, answer: Any) -> Mark:
+        values = f"{self.setting}={self.small},{self.large}"
+        if answer is None:
+            return Mark(None, f"Measure your kernel with {values}, and run this cell again.")
+        if not isinstance(answer, Measurement):
+            return Mark(False, "Give check the run that %%kernel made, named with --into.")
+        try:
+            small, large = (
+                answer.estimate("ns", **{self.setting: n}).value for n in (self.small, self.large)
+            )
+        except SyscostError:
+            small = large = None
+        if not (small and large):
+            return Mark(False, f"Put {values} on the first line, and no other setting.")
+        work = self.large / self.small
+        finding = (
+            f"With {work:,.0f} times the work, a step took {large / small:,.1f} times as long."
+        )
+        if large / small < math.sqrt(work):
+            return Mark(False, f"{finding} {self.hint}")
+        if large / self.large < self.least_ns:
+            each = f"Each took {large / self.large:.1f} ns, which no trip to the kernel does."
+            return Mark(False, f"{each} Use syscall().")
+        return Mark(True, finding)

@@ -1,0 +1,257 @@
+"""Each exercise's cases and hints. The notebooks state the exercises."""
+
+from collections.abc import Callable
+from typing import Any
+
+from syscost.api.comparing import compare
+from syscost.api.results import Results
+from syscost.api.studies import Study
+from syscost.course.exercise import Case, Function, Kernel
+from syscost.stats.estimate import Estimate
+from syscost.units import KIB, MIB
+
+_NS = "Mind the units: a second is 1e9 ns."
+_UPSIDE_DOWN = "That is upside down."
+_THE_REST = "That is the share of the rest."
+
+
+def _value(run: Results, quantity: str, **where: object) -> float:
+    return float(run.estimate(quantity, **where).value or "nan")
+
+
+def _on_reference(name: str, right: Callable[..., float], *more: Any) -> Callable[[], list[Case]]:
+    def cases() -> list[Case]:
+        run = Study("reference")[name]
+        return [((run, extra), right(run, extra)) for extra in more]
+
+    return cases
+
+
+def _pcid_cases() -> list[Case]:
+    boots = {"no PCID": "published:gregg-nopcid", "PCID": "published:gregg-pcid"}
+    kpti = compare("published:gregg-nopti", boots)
+    added = {n: [_value(kpti, "added_ns", label=b, reads=n) for b in boots] for n in (0, 65536)}
+    return [((kpti, reads), 1 - kept / lost) for reads, (lost, kept) in added.items()]
+
+
+def _hidden_share(run: Results, wss: str) -> float:
+    direct, indirect = (
+        _value(run, name, footprint="128KiB", wss=wss) for name in ("direct_ns", "indirect_ns")
+    )
+    return indirect / (direct + indirect)
+
+
+def _least_used(run: Results, batch: int) -> float:
+    dense = {"order": "sequential", "touch_every": 1, "pages": "base"}
+    return _value(run, "ns", batch=batch, **dense) / _value(run, "ns", batch=1, **dense)
+
+
+_NOTHING, _SOMETHING = Estimate(0.2, -1, 2), Estimate(8, 5, 11)
+
+EXERCISES: dict[str, Function | Kernel] = {
+    "1.1": Function(
+        [((0.01, 100), 100_000.0), ((0.5, 250), 2e6), ((0.1, 1000), 100_000.0)],
+        "How many ns is that share of a second, and how many calls fit in them?",
+        {_NS: lambda right, *_: right / 1e9, "share is a fraction.": lambda right, *_: right / 100},
+    ),
+    "1.2": Function(
+        _on_reference(
+            "calls",
+            lambda run, call: _value(run, "ns", call="getpid") / _value(run, "ns", call=call),
+            *("read", "close"),
+        ),
+        'Take the trip to be run.estimate("ns", call="getpid").value.',
+        {_UPSIDE_DOWN: lambda right, *_: 1 / right, _THE_REST: lambda right, *_: 1 - right},
+    ),
+    "2.1": Function(
+        [
+            *(((0, 8192, 4096), 2), ((4000, 200, 4096), 2), ((4096, 1, 4096), 1)),
+            *(((100, 4096, 4096), 2), ((MIB, 2 * MIB, 2 * MIB), 2), ((0, 100 * MIB, 2 * MIB), 50)),
+        ],
+        "Find the page of the first byte and the page of the last, which is start + length - 1.",
+        {
+            "A buffer need not start where a page does, and so may straddle one more.": (
+                lambda _right, _start, length, page: -(-length // page)
+            )
+        },
+    ),
+    "2.2": Function(
+        [
+            ((0x80_8060_4123,), (1, 2, 3, 4)),
+            ((0x7FFF_FFFF_F000,), (255, 511, 511, 511)),
+            ((0x20_0FFF,), (0, 0, 1, 0)),
+        ],
+        "Drop the 12 bits of the offset. Each index is then 9 bits: shift, and mask with 511.",
+        {"The walk starts at the top bits. Reverse the order.": lambda right, _: right[::-1]},
+    ),
+    "3.1": Function(
+        [((1.0,), 0.5), ((0.25,), 0.2), ((8.0,), 8 / 9)],
+        "If each request takes 1 + overhead times as long, how many are served?",
+        {"That is the overhead itself, which can pass 100%.": lambda _right, overhead: overhead},
+    ),
+    "3.2": Function(
+        [
+            ((100_000, 200, 10, 20, 1500), 0.04),
+            ((1_000, 500, 1000, 25, 1500), 0.0255),
+            ((50_000, 200, 4000, 20, 1500), 0.01),
+        ],
+        "Find the ns added to one call, and multiply by the calls in a second.",
+        {
+            _NS: lambda right, *_: right * 1e9,
+            "A flush cannot take away entries that were lost anyway: past reach it adds none.": (
+                lambda _right, rate, direct, hot, walk, _entries: rate * (direct + hot * walk) / 1e9
+            ),
+        },
+    ),
+    "4.1": Function(
+        _pcid_cases,
+        'Compare kpti.estimate("added_ns", label=..., reads=reads).value for the two labels.',
+        {"That is the share that remains.": lambda right, *_: 1 - right},
+    ),
+    "4.2": Function(
+        [((1000, 800), 0.25), ((90_000, 30_000), 2.0), ((500, 625), -0.2)],
+        "The time for one request is 1 / throughput.",
+        {"That is the throughput loss.": lambda _right, before, after: 1 - after / before},
+    ),
+    "5.1": Function(
+        [((MIB, 10e9), 9536.74), ((256 * KIB, 10e9), 38146.97), ((2 * MIB, 4e9), 1907.35)],
+        "How long does it take to read as many bytes as L2 holds? That is the time between calls.",
+        {"That is the time between calls, and not their rate.": lambda right, *_: 1 / right},
+    ),
+    "5.2": Function(
+        [
+            (([1, 2, 3] * 4, 3), 0.75),
+            (([1, 2, 3, 4] * 4, 3), 0.0),
+            (([1, 2, 1, 3, 1, 4, 1, 5], 2), 0.375),
+        ],
+        "Keep the lines in order of use. A hit moves its line to the end, and a miss in a full "
+        "cache drops the first.",
+        {"That is the miss ratio.": lambda right, *_: 1 - right},
+    ),
+    "6.1": Function(
+        [((1000, 400, 0.25), 10), ((700, 500, 0.25), 6), ((100, 1000, 0.5), 1)],
+        "Solve fixed / batch <= within × per message, and round up to a whole batch.",
+        {"Round up: that batch is still too dear.": lambda right, *_: right - 1},
+    ),
+    "6.2": Function(
+        _on_reference("faults", _least_used, 16, 32),
+        "A batch costs the same however few of its pages are used. Plain faults are paid only for "
+        "those. Use the points with order='sequential', touch_every=1 and pages='base'.",
+        {_UPSIDE_DOWN: lambda right, *_: 1 / right, _THE_REST: lambda right, *_: 1 - right},
+    ),
+    "7.1": Function(
+        [((7000, 3000), 2000.0), ((2500, 2100), 200.0)],
+        "Take out what one thread does alone. What is left is switches.",
+        {
+            "A round trip is two switches.": lambda right, *_: 2 * right,
+            "That still includes the pipes' own calls.": lambda _right, trip, _alone: trip / 2,
+        },
+    ),
+    "7.2": Function(
+        [
+            (({"call": 8, "fault": 1}, {"call": 100, "switch": 900, "fault": 1200}, 2500), -0.2),
+            (({"switch": 2}, {"call": 100, "switch": 1100}, 2000), 0.1),
+        ],
+        "Predict the sum of count × cost, and take predicted / measured - 1.",
+        {
+            "Keep the sign: too low a prediction is a negative error.": lambda right, *_: -right,
+            "Divide by the measured time.": lambda right, *_: right / (1 + right),
+        },
+    ),
+    "8.1": Function(
+        _on_reference("pollution", _hidden_share, "32KiB", "128KiB"),
+        'Use "direct_ns" and "indirect_ns", with footprint="128KiB" and the given wss.',
+        {
+            "Divide by the whole cost, and not by the direct part.": lambda r, *_: r / (1 - r),
+            _THE_REST: lambda right, *_: 1 - right,
+        },
+    ),
+    "8.2": Function(
+        [
+            (([0x1000, 0x1FFF, 0x2000, 0x9000, 0x1040], 4096), 3),
+            (([0x1000, 0x9000, 0x1F_FFFF, 0x20_0000], 2 * MIB), 2),
+        ],
+        "Two addresses share an entry if address // page_bytes is the same.",
+        {"Count pages, and not addresses.": lambda _right, addresses, _page: len(addresses)},
+    ),
+    "9.1": Function(
+        [((50, 200, 90, 20), 40.0), ((100, 300, 0, 20), 3.0)],
+        "Set pages × per_page_ns equal to the flush and its refill together.",
+        {"That leaves out the refill.": lambda _right, page, flush, *_: flush / page},
+    ),
+    "9.2": Function(
+        [
+            (({1: 100, 40: 2}, 33, 50, 1000), 7000.0),
+            (({1: 10, 33: 1, 34: 1}, 33, 50, 1000), 3150.0),
+            (({1: 10, 2: 5}, 0, 50, 1000), 15_000.0),
+        ],
+        "Each flush up to and including the ceiling costs pages × per_page_ns. A larger one costs "
+        "full_ns, whatever its size.",
+    ),
+    "10.1": Kernel(
+        "calls", 1, 64, "Does step make the call `calls` times, in a loop?", least_ns=10
+    ),
+    "10.2": Function(
+        [
+            *(((_SOMETHING, _NOTHING), True), ((_NOTHING, _NOTHING), False)),
+            *(((_SOMETHING, Estimate(4, 3, 6)), False), ((Estimate(-8, -11, -5), _NOTHING), True)),
+            ((Estimate(8), _NOTHING), False),
+        ],
+        "The effect's interval must leave out 0, on either side, and the A/A's must contain it. "
+        "Estimate.contains(0) also copes with no interval.",
+    ),
+    "11.1": Function(
+        [((90_000, 1.0, 0.5, 6.0), 60_000.0), ((1000, 3.0, 1.0, 1.0), 250.0)],
+        "CPU time is user time and system time together.",
+        {
+            "The clock includes waiting, and hides other cores.": lambda _r, n, *s: n / s[2],
+            "Time in the kernel is CPU time too.": lambda _right, n, *seconds: n / seconds[0],
+        },
+    ),
+    "11.2": Function(
+        [((200_000, 500, 4), 0.075), ((50_000, 1000, 1), 0.0)],
+        "Of every `batch` calls, all but one disappear.",
+        {
+            _NS: lambda right, *_: right * 1e9,
+            "One call in each batch remains.": lambda _right, rate, ns, _batch: rate * ns / 1e9,
+        },
+    ),
+    "12.1": Function(
+        [((400, 100), 0.75), ((120, 120), 0.0), ((250, 200), 0.2)],
+        "What part of on_ns goes away when they are switched off?",
+        {
+            "That is the overhead, over the time without them.": lambda _r, on, off: on / off - 1,
+            _THE_REST: lambda right, *_: 1 - right,
+        },
+    ),
+    "12.2": Function(
+        [
+            *((("fpu pti tsc",), True), (("fpu pti pcid invpcid",), False)),
+            *((("fpu tsc",), False), (("fpu pti invpcid",), True)),
+        ],
+        "It takes pti, and no pcid. Split the flags into words first, since invpcid is not pcid.",
+    ),
+    "13.1": Kernel(
+        "length", 100, 10_000, "The compiler has still removed the loop. Look at --assembly."
+    ),
+    "13.2": Function(
+        [(([10, 20, 30, 40, 50], [11, 21, 90, 41, 51]), 1.0), (([5, 5, 5], [4, 3, 3]), -2.0)],
+        "Subtract within each pair first, and then take the median.",
+        {
+            "One interrupted block has moved your mean.": lambda _r, a, b: (
+                (sum(b) - sum(a)) / len(a)
+            ),
+            "Take treated minus plain.": lambda right, *_: -right,
+        },
+    ),
+    "13.3": Function(
+        [(([5, 9, 1, 7, 3, 8, 2, 6, 40],), (2, 9)), (([*range(90, 0, -10)],), (20, 80))],
+        "Sort the nine, and leave out the least and the greatest.",
+        {
+            "That is the whole range, which one bad round can stretch.": lambda _r, v: (
+                min(v),
+                max(v),
+            )
+        },
+    ),
+}

@@ -1,0 +1,89 @@
+"""Sentences that follow the data, and stay true where an effect is absent or unknown."""
+
+import re
+from collections.abc import Iterable
+from numbers import Real
+
+from IPython.display import HTML, Markdown
+
+from syscost.api.results import Results
+from syscost.display.card import escape
+from syscost.display.words import counted, source_line
+from syscost.errors import SyscostError
+from syscost.stats.estimate import Estimate
+
+_UNKNOWN = "This run could not measure that; its warnings, above, say why."
+_CLOSE_GUESS = 1.5
+
+
+def say(*paragraphs: str) -> Markdown:
+    return Markdown("\n\n".join(paragraph for paragraph in paragraphs if paragraph))
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def literal(text: object) -> str:
+    """Text from a host or a file, which Markdown must not take for markup or maths."""
+    return re.sub(r"[<>&$*_`\[\]\\|#~]", _as_itself, " ".join(str(text).split()))
+
+
+def _as_itself(found: re.Match[str]) -> str:
+    return "<span>&#36;</span>" if found[0] == "$" else f"&#{ord(found[0])};"
+
+
+def ratio(top: Estimate, bottom: Estimate) -> Estimate:
+    """Unknown unless `bottom` is clearly above 0. The bounds take the worst case of both."""
+    if top.value is None or bottom.value is None or min(bottom.value, bottom.low or 1) <= 0:
+        return Estimate()
+    if top.low is None or top.high is None or not bottom.low or not bottom.high:
+        return Estimate(top.value / bottom.value)
+    corners = [up / down for up in (top.low, top.high) for down in (bottom.low, bottom.high)]
+    return Estimate(top.value / bottom.value, min(corners), max(corners))
+
+
+def verdict(
+    estimate: Estimate,
+    mark: float = 0,
+    *,
+    above: str,
+    below: str,
+    unclear: str | None = None,
+    unknown: str = _UNKNOWN,
+) -> str:
+    """Chooses a sentence by where the whole interval lies. `unclear` defaults to `below`."""
+    if estimate.value is None:
+        return unknown
+    if estimate.contains(mark):
+        return below if unclear is None else unclear
+    return above if estimate.value > mark else below
+
+
+def against(guess: object, estimate: Estimate, spec: str = ",.3g") -> str:
+    """Sets the reader's guess beside the answer, or says nothing if there was none."""
+    if guess is None or estimate.value is None:
+        return ""
+    if not isinstance(guess, Real):
+        raise SyscostError(f"A guess is a number, such as 10 or 0.25, and not {guess!r}.")
+    guessed, found = float(guess), estimate.value
+    opening = f"You guessed {guessed:,.0f}" if guessed >= 1000 else f"You guessed {guessed:{spec}}"
+    if min(guessed, found) <= 0:
+        side = "too high" if guessed > found else "too low"
+        return f"{opening}, which {'fits' if estimate.contains(guessed) else f'is {side}'}."
+    factor = max(guessed / found, found / guessed)
+    if factor <= _CLOSE_GUESS:
+        return f"{opening}, which is close."
+    return f"{opening}, which is {factor:,.1f} times too {'high' if guessed > found else 'low'}."
+
+
+def notes(*runs: Results) -> HTML:
+    """Where the runs came from, with their warnings folded beneath."""
+    warnings = [f"{run.experiment}: {warning}" for run in runs for warning in run.warnings]
+    kinds = {kind for run in runs for kind in run.provenance.split(" and ")} - {"not measured"}
+    heading = escape(source_line(" and ".join(sorted(kinds)) or "not measured", runs[0].host, None))
+    if not warnings:
+        return HTML(f"<p>{heading} There were no warnings.</p>")
+    items = "".join(f"<li>{escape(warning)}</li>" for warning in dict.fromkeys(warnings))
+    count = counted(len(set(warnings)), "warning")
+    return HTML(f"<p>{heading}</p><details><summary>{count}</summary><ul>{items}</ul></details>")
