@@ -4,6 +4,7 @@ from syscost.charts.invpcid import break_even_chart, compile_chart, flush_cost_c
 from syscost.charts.style import colours
 from syscost.course.checks import check
 from syscost.course.drawing import blocks_chart, intervals_chart, styled
+from syscost.course.fallback import fit_or_borrow
 from syscost.course.listing import c_source
 from syscost.course.neighbour import beside_a_neighbour
 from syscost.course.sentences import (
@@ -27,6 +28,7 @@ __all__ = [
     "check",
     "colours",
     "compile_chart",
+    "fit_or_borrow",
     "flush_cost_chart",
     "intervals_chart",
     "invpcid",

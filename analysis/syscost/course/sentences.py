@@ -11,6 +11,7 @@ from syscost.display.card import escape
 from syscost.display.words import counted, source_line
 from syscost.errors import SyscostError
 from syscost.stats.estimate import Estimate
+from syscost.units import format_number
 
 _UNKNOWN = "This run could not measure that; its warnings, above, say why."
 _CLOSE_GUESS = 1.5
@@ -35,7 +36,8 @@ def _as_itself(found: re.Match[str]) -> str:
 
 def ratio(top: Estimate, bottom: Estimate) -> Estimate:
     """Unknown unless `bottom` is clearly above 0. The bounds take the worst case of both."""
-    if top.value is None or bottom.value is None or min(bottom.value, bottom.low or 1) <= 0:
+    least = bottom.value if bottom.low is None else bottom.low
+    if top.value is None or not bottom.value or least is None or least <= 0:
         return Estimate()
     if top.low is None or top.high is None or not bottom.low or not bottom.high:
         return Estimate(top.value / bottom.value)
@@ -60,21 +62,21 @@ def verdict(
     return above if estimate.value > mark else below
 
 
-def against(guess: object, estimate: Estimate, spec: str = ",.3g") -> str:
+def against(guess: object, estimate: Estimate) -> str:
     """Sets the reader's guess beside the answer, or says nothing if there was none."""
     if guess is None or estimate.value is None:
         return ""
     if not isinstance(guess, Real):
         raise SyscostError(f"A guess is a number, such as 10 or 0.25, and not {guess!r}.")
     guessed, found = float(guess), estimate.value
-    opening = f"You guessed {guessed:,.0f}" if guessed >= 1000 else f"You guessed {guessed:{spec}}"
+    opening = f"You guessed {format_number(guessed)}"
+    side = "too high" if guessed > found else "too low"
     if min(guessed, found) <= 0:
-        side = "too high" if guessed > found else "too low"
         return f"{opening}, which {'fits' if estimate.contains(guessed) else f'is {side}'}."
     factor = max(guessed / found, found / guessed)
     if factor <= _CLOSE_GUESS:
         return f"{opening}, which is close."
-    return f"{opening}, which is {factor:,.1f} times too {'high' if guessed > found else 'low'}."
+    return f"{opening}, which is {format_number(round(factor, 1))} times {side}."
 
 
 def notes(*runs: Results) -> HTML:

@@ -88,6 +88,8 @@ def _levels(curve: pd.DataFrame, page_bytes: int) -> list[Level]:
         first = max(int(np.argmax(missing)), 1)
         held = int(entries[first - 1])
         miss = _estimate(curve.iloc[top])
+        if miss.low is not None and miss.low <= 0:
+            break
         levels.append(
             Level(
                 len(levels) + 1,

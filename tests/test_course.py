@@ -1,0 +1,117 @@
+"""The course's shape, its sentences, and the checks of its exercises."""
+
+import os
+import re
+
+import nbformat
+import psutil
+import pytest
+
+import syscost as sc
+from support import made_up_run
+from syscost.api.measurement import Measurement
+from syscost.course import against, beside_a_neighbour, c_source, check, literal, ratio, verdict
+from syscost.course.exercises import EXERCISES, Function
+from syscost.resources import NOTEBOOKS
+
+BOOK = sorted(NOTEBOOKS.glob("*.ipynb"))
+FUNCTIONS = [name for name, exercise in EXERCISES.items() if isinstance(exercise, Function)]
+
+
+def text_of(path):
+    return "\n".join(cell.source for cell in nbformat.read(path, 4).cells)
+
+
+def test_the_book_is_one_sequence_whose_links_lead_somewhere():
+    assert [int(path.name[:2]) for path in BOOK] == list(range(len(BOOK)))
+    for path in NOTEBOOKS.glob("**/*.ipynb"):
+        for target in re.findall(r"\]\(([\w./-]+\.(?:ipynb|svg))\)", text_of(path)):
+            assert (path.parent / target).is_file(), (path.name, target)
+
+
+@pytest.mark.parametrize("path", BOOK[1:-1], ids=lambda path: path.stem)
+def test_a_teaching_notebook_asks_predicts_shows_its_c_and_concludes(path):
+    text, number = text_of(path), int(path.name[:2])
+    order = rf"# {number}\. [^\n]*\?\n.*\*\*Predict.*(c_source\(|%%kernel).*## Exercises.*learned"
+    assert re.match(order, text, re.S)
+    assert "against(guess" in text
+    asked = re.findall(r'check\("([\d.]+)"', text)
+    assert asked == [name for name in EXERCISES if name.startswith(f"{number}.")]
+    assert len(asked) in (2, 3)
+
+
+def test_every_exercise_has_a_worked_solution():
+    solved = re.findall(r'passes\("([\d.]+)"', text_of(NOTEBOOKS / "solutions/solutions.ipynb"))
+    assert solved == list(EXERCISES)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_no_constant_passes_and_each_slip_gets_its_own_hint(name):
+    exercise = EXERCISES[name]
+    cases = exercise.cases() if callable(exercise.cases) else exercise.cases
+    assert check(name, lambda *_: ...).right is None
+    assert check(name, lambda *_: cases[0][1]).right is False
+    for hint, slip in exercise.slips.items():
+        answers = iter([slip(right, *args) for args, right in cases])
+        assert hint in check(name, lambda *_, answers=answers: next(answers)).message
+
+
+def test_a_wrong_answer_gets_words_and_no_exception():
+    assert "percentage" in check("3.1", lambda overhead: 100 * overhead / (1 + overhead)).message
+    assert "function itself" in check("3.1", 0.5).message
+    assert "ZeroDivisionError" in check("3.1", lambda overhead: 1 / (overhead - 1)).message
+    assert "<b>" not in check("3.1", lambda _: "<b>")._repr_html_()
+    with pytest.raises(sc.SyscostError, match="Unknown exercise"):
+        check("99.1", None)
+
+
+@pytest.mark.parametrize(
+    ("one", "many", "words"),
+    [(100, 6000, "Right"), (100, 110, "in a loop"), (1, 64, "no trip to the kernel")],
+)
+def test_a_kernel_is_judged_by_how_its_time_grows(one, many, words):
+    points = [({"calls": 1}, {"plain": one}), ({"calls": 64}, {"plain": many})]
+    run = Measurement(made_up_run(points, "own"))
+    assert words in repr(check("10.1", run))
+    assert "length=100,10000" in check("13.1", run).message
+
+
+def test_a_sentence_follows_the_whole_interval():
+    words = {"above": "up", "below": "down", "unclear": "unclear", "unknown": "unknown"}
+    estimates = [(3, 2, 4), (-3, -4, -2), (3, -1, 4), (3,), ()]
+    chosen = [verdict(sc.Estimate(*numbers), **words) for numbers in estimates]
+    assert chosen == ["up", "down", "unclear", "unclear", "unknown"]
+
+
+def test_a_ratio_is_unknown_where_its_divisor_may_be_zero():
+    assert ratio(sc.Estimate(6, 4, 8), sc.Estimate(2, 1, 4)) == sc.Estimate(3, 1, 8)
+    for divisor in (sc.Estimate(2, -1, 4), sc.Estimate(2, 0, 4), sc.Estimate(0), sc.Estimate()):
+        assert ratio(sc.Estimate(6, 4, 8), divisor) == sc.Estimate()
+
+
+def test_a_guess_is_set_beside_the_answer():
+    answer = sc.Estimate(200, 190, 210)
+    assert against(None, answer) == ""
+    assert against(10, answer) == "You guessed 10, which is 20 times too low."
+    assert against(250, answer).endswith("close.")
+    with pytest.raises(sc.SyscostError, match="A guess is a number"):
+        against("10%", answer)
+
+
+def test_a_hosts_words_cannot_become_markup():
+    assert not set("<>*[]`") & set(literal("<img src=x> **a** [b](c) `d`"))
+
+
+def test_a_listing_is_one_whole_function_of_the_real_source():
+    listing = c_source("reach.c:settle").data
+    assert listing.count("{") == listing.count("}") == 1
+    assert "Two whole laps" in listing
+    with pytest.raises(sc.SyscostError, match="Did you mean 'settle'"):
+        c_source("reach.c:setle")
+
+
+def test_the_neighbour_competes_for_the_cpu_and_then_goes():
+    before = set(psutil.Process(os.getpid()).children())
+    run = beside_a_neighbour("syscall", budget=1, rounds=3, progress=False)
+    assert run.samples["preemptions"].sum() > 0
+    assert set(psutil.Process(os.getpid()).children()) <= before
