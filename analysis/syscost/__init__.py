@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from syscost.api.simulating import simulate
     from syscost.api.studies import Study
     from syscost.errors import SyscostError
+    from syscost.explorer.app import explore
     from syscost.stats.estimate import Estimate
 
 _HOMES = {
@@ -42,6 +43,7 @@ _HOMES = {
     "api.simulating": ["simulate"],
     "api.studies": ["Study"],
     "errors": ["SyscostError"],
+    "explorer.app": ["explore"],
     "stats.estimate": ["Estimate"],
 }
 
@@ -63,6 +65,7 @@ __all__ = [
     "compare",
     "doctor",
     "explain",
+    "explore",
     "fit",
     "fleet",
     "load",

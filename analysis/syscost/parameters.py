@@ -24,14 +24,21 @@ class Parameter:
     help: str
 
 
-def one_of(*choices: str) -> Parser:
-    def parse(value: object) -> str:
+@dataclass(frozen=True)
+class OneOf:
+    """A parser that can list what it accepts."""
+
+    choices: tuple[str, ...]
+
+    def __call__(self, value: object) -> str:
         word = str(value).strip().lower()
-        if word not in choices:
-            raise unknown_name("value", value, choices)
+        if word not in self.choices:
+            raise unknown_name("value", value, self.choices)
         return word
 
-    return parse
+
+def one_of(*choices: str) -> Parser:
+    return OneOf(choices)
 
 
 def between(parse_value: Callable[[object], float], low: int, high: int) -> Parser:

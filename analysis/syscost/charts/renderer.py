@@ -30,6 +30,19 @@ def small_png(spec: dict[str, Any]) -> tuple[bytes, dict[str, int]]:
     return small.getvalue(), {"width": image.width // _SCALE, "height": image.height // _SCALE}
 
 
+def as_svg(chart: alt.TopLevelMixin) -> str:
+    spec = chart.to_dict(validate=False) | {"$schema": _SCHEMA}
+    return vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE)
+
+
+def interactive(spec: dict[str, Any]) -> dict[str, Any]:
+    """What JupyterLab needs to draw a chart, and its description for where it cannot."""
+    return {
+        MIME_TYPE: spec | {"$schema": _SCHEMA},
+        "text/plain": spec.get("description", "A chart"),
+    }
+
+
 def _render(spec: dict[str, Any], **_options: Any) -> Any:
     png, size = small_png(spec)
     data = {

@@ -42,6 +42,17 @@ class Request:
     recorded: Mapping[str, object] = field(default_factory=dict)
 
 
+def parse_effort(experiment: Experiment, budget: object, rounds: object) -> tuple[float, int]:
+    """The seconds to spend, and the rounds to spend them on."""
+    count = parse_named("rounds", between(parse_count, 1, 200), rounds)
+    if budget is None:
+        budget = experiment.seconds_per_round * count
+    budget_s = parse_named("budget", between(parse_number, 0, 3600), budget)
+    if not budget_s:
+        raise SyscostError("Bad budget: it must be more than 0 seconds.")
+    return budget_s, count
+
+
 def make_request(
     name: str | Experiment,
     settings: Mapping[str, object],
@@ -54,12 +65,7 @@ def make_request(
     experiment = name if isinstance(name, Experiment) else find_experiment(name)
     parsed = parse_settings(experiment.parameters, settings)
     grid = experiment.grid(experiment.parameters, parsed)
-    rounds = parse_named("rounds", between(parse_count, 1, 200), rounds)
-    if budget is None:
-        budget = experiment.seconds_per_round * rounds
-    budget_s = parse_named("budget", between(parse_number, 0, 3600), budget)
-    if not budget_s:
-        raise SyscostError("Bad budget: it must be more than 0 seconds.")
+    budget_s, rounds = parse_effort(experiment, budget, rounds)
 
     require_extension()
     cpu = choose_cpu(None if cpu is None else parse_named("cpu", parse_count, cpu))

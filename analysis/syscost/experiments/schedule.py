@@ -1,7 +1,7 @@
 """Interleaves the rounds of any number of jobs, so that they share the wait between rounds."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from syscost.experiments.job import Job
 from syscost.run import Run
@@ -29,6 +29,11 @@ class Schedule:
 
     def run(self) -> None:
         """Whatever is raised, each job's `run` holds the rounds that it finished."""
+        for _ in self.cycles():
+            pass
+
+    def cycles(self) -> Iterator[None]:
+        """Pauses after a round of every job. The pause is charged to no budget."""
         for job in self._jobs:
             self._tick()
             started = time.monotonic()
@@ -36,6 +41,7 @@ class Schedule:
             job.spent_s += time.monotonic() - started
         while active := [job for job in self._jobs if job.rounds_left and not job.obstacles]:
             self._cycle(active)
+            yield
 
     def _cycle(self, active: list[Job]) -> None:
         began = time.monotonic()

@@ -1,0 +1,1 @@
+"""The explorer: widgets that choose an experiment, run it and chart it as it goes."""

@@ -1,0 +1,181 @@
+"""`explore`: choose a measurement with widgets, run it, and watch its chart fill in."""
+
+import threading
+from typing import Any
+
+import ipywidgets as widgets
+
+from syscost.api.measurement import Measurement
+from syscost.display.words import counted
+from syscost.errors import SyscostError
+from syscost.experiments.catalog import find_experiment
+from syscost.experiments.declaration import Experiment
+from syscost.experiments.request import DEFAULT_ROUNDS, parse_effort
+from syscost.explorer.background import Background
+from syscost.explorer.choice import typed
+from syscost.explorer.form import Form
+from syscost.explorer.views import ERROR, WARNING, ChartView, code_block, messages
+from syscost.extension import require_extension
+from syscost.parameters import parse_settings
+from syscost.run import Run
+
+_WITHOUT_WIDGETS = (
+    "The syscost explorer: choose an experiment, run it, and watch its chart fill in.\n"
+    "It needs a running kernel. Open this notebook in JupyterLab (syscost lab) and run this cell."
+)
+
+
+def _why_not_here() -> list[str]:
+    try:
+        require_extension()
+    except SyscostError as error:
+        return [str(error)]
+    return []
+
+
+class Explorer(widgets.VBox):  # type: ignore[misc]
+    """Made by `explore`. `run` is the latest measurement, with the rounds finished so far."""
+
+    run: Measurement | None = None
+    _background: Background | None = None
+
+    def __init__(
+        self, experiment: Experiment, presets: dict[str, list[Any]], budget: str, rounds: str
+    ) -> None:
+        self._obstacles = _why_not_here()
+        # Held from Run until the result is shown. Clicks and cells may come in different threads.
+        self._busy = threading.Lock()
+        self._form = Form(experiment, presets, budget, rounds, self._refresh)
+        self._run_button = widgets.Button(description="Run", button_style="primary")
+        self._stop_button = widgets.Button(description="Stop", disabled=True)
+        self._run_button.on_click(lambda _button: self.start())
+        self._stop_button.on_click(lambda _button: self.stop())
+        self._bar = widgets.IntProgress(layout={"width": "10em", "display": "none"})
+        self._plan, self._status, self._warnings, self._code = (widgets.HTML() for _ in range(4))
+        self._chart = ChartView()
+        buttons = [self._run_button, self._stop_button, self._bar, self._status]
+        super().__init__(
+            [
+                self._form.widget,
+                self._plan,
+                widgets.Box(buttons, layout={"flex_flow": "row wrap"}),
+                self._chart.widget,
+                self._warnings,
+                self._code,
+            ]
+        )
+        self.add_class("syscost-explorer")
+        self._refresh()
+
+    def start(self) -> None:
+        """What Run does. It returns at once, and does nothing while a measurement runs."""
+        if not self._busy.acquire(blocking=False):
+            return
+        try:
+            request = self._form.choice().request()
+        except SyscostError as error:
+            self._plan.value = messages([str(error)], ERROR)
+            self._busy.release()
+            return
+        self._background = Background(request, self._between_rounds, self._ended)
+        self._bar.value, self._bar.max, self._bar.layout.display = 0, request.rounds, None
+        self._status.value = f"Calibrating, then round 1 of {request.rounds}."
+        self._show_running(True)
+        self._background.start()
+
+    def stop(self) -> None:
+        """What Stop does. The rounds that have finished are kept."""
+        if self._background:
+            self._background.stop()
+
+    def wait(self, timeout: float | None = None) -> Measurement | None:
+        """Returns `run` once the measurement has ended, or after `timeout` seconds."""
+        if self._background:
+            self._background.wait(timeout)
+        return self.run
+
+    def close(self) -> None:
+        self.stop()
+        super().close()
+
+    def __repr__(self) -> str:
+        return _WITHOUT_WIDGETS
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        # ipywidgets would cut the text short.
+        return {**super()._repr_mimebundle_(**options), "text/plain": _WITHOUT_WIDGETS}
+
+    def _refresh(self) -> None:
+        """Brings the plan and the code up to date with the form."""
+        try:
+            choice = self._form.choice()
+        except SyscostError as error:
+            problems, plan, code = [*self._obstacles, str(error)], "", ""
+        else:
+            problems = self._obstacles
+            plan = (
+                f"{counted(choice.points, 'point')}, in up to {choice.seconds:,.4g} s. "
+                "Separate values with commas; every combination is measured."
+            )
+            code = code_block("The same in Python", choice.python)
+            code += code_block("And in a shell", choice.shell)
+        self._plan.value, self._code.value = plan + messages(problems, ERROR), code
+        self._run_button.disabled = bool(problems) or not self._stop_button.disabled
+
+    def _show_running(self, running: bool) -> None:
+        self._form.lock(running)
+        self._stop_button.disabled = not running
+        self._refresh()
+        if running:
+            self._chart.clear()
+            self._warnings.value = ""
+
+    def _between_rounds(self, run: Run) -> None:
+        self.run = Measurement(run)
+        self._chart.show(self.run, live=False)
+        self._bar.value = len(run.rounds)
+        self._status.value = f"Measuring round {len(run.rounds) + 1} of {self._bar.max}."
+
+    def _ended(self, run: Run | None, problem: str | None) -> None:
+        done = len(run.rounds) if run else 0
+        try:
+            self._warnings.value = messages([problem] if problem else [], ERROR)
+            # With no round to replace it, the run before is not lost.
+            if run:
+                self.run = Measurement(run)
+                self._status.value = "Drawing."
+                self._warnings.value += messages(self.run.warnings, WARNING)
+                self._chart.show(self.run, live=True)
+        finally:
+            self._bar.value = done
+            self._status.value = _outcome(done, self._bar.max)
+            self._show_running(False)
+            self._busy.release()
+
+
+def _outcome(done: int, planned: int) -> str:
+    if not done:
+        return "Stopped before a round had finished."
+    rounds = counted(planned, "round")
+    ending = f"Finished {rounds}" if done == planned else f"Stopped after {done} of {rounds}"
+    return f"{ending}. The result is this explorer's .run"
+
+
+def explore(
+    experiment: str = "sweep",
+    /,
+    *,
+    budget: float | None = None,
+    rounds: int = DEFAULT_ROUNDS,
+    **settings: object,
+) -> Explorer:
+    """Widgets for JupyterLab that set up a measurement, run it and chart it round by round.
+
+    The arguments are those of `measure`, and fill in the form. Nothing runs until Run is
+    pressed. The explorer's `run` then holds the result.
+    """
+    found = find_experiment(experiment)
+    presets = parse_settings(found.parameters, settings)
+    budget_s, rounds = parse_effort(found, budget, rounds)
+    written_budget = "" if budget is None else typed("budget", [budget_s])
+    return Explorer(found, presets, written_budget, str(rounds))

@@ -1,0 +1,127 @@
+"""A control for each parameter that an experiment declares."""
+
+import html
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import ipywidgets as widgets
+
+from syscost.experiments.catalog import EXPERIMENTS
+from syscost.experiments.declaration import Experiment
+from syscost.experiments.request import DEFAULT_ROUNDS
+from syscost.explorer.choice import Choice, choose, typed
+from syscost.parameters import OneOf, Parameter
+
+_COLUMNS = "7em minmax(14em, 28em) minmax(10em, 1fr)"
+
+
+class _Typed:
+    """Values separated by commas. Left empty, it means the default."""
+
+    def __init__(self, name: str, text: str, placeholder: str) -> None:
+        self.widget = widgets.Text(text, placeholder=placeholder, layout={"width": "auto"})
+        self.widget.add_class(f"syscost-{name}")
+        self.inputs = [self.widget]
+
+    @property
+    def value(self) -> object:
+        return self.widget.value.strip().rstrip(",") or None
+
+
+class _Ticked:
+    """A box to tick for each word that a parameter accepts."""
+
+    def __init__(self, name: str, choices: Sequence[str], ticked: Sequence[str]) -> None:
+        layout = {"width": "auto", "margin": "2px 12px 2px 2px"}
+        self.inputs = [
+            widgets.Checkbox(word in ticked, description=word, indent=False, layout=layout)
+            for word in choices
+        ]
+        self._order = list(dict.fromkeys([*ticked, *choices]))
+        self.widget = widgets.Box(self.inputs, layout={"flex_flow": "row wrap"})
+        self.widget.add_class(f"syscost-{name}")
+
+    @property
+    def value(self) -> object:
+        ticked = {box.description for box in self.inputs if box.value}
+        return [word for word in self._order if word in ticked]
+
+
+def _field(parameter: Parameter, values: Sequence[Any]) -> _Typed | _Ticked:
+    name = parameter.name
+    if isinstance(parameter.parse, OneOf):
+        return _Ticked(name, parameter.parse.choices, values)
+    return _Typed(name, typed(name, values), typed(name, parameter.default) or "not set")
+
+
+def _row(name: str, control: widgets.Widget, explanation: str) -> list[widgets.Widget]:
+    hint = f'<div style="opacity:.75;line-height:1.3;padding:6px">{html.escape(explanation)}</div>'
+    return [widgets.Label(name), control, widgets.HTML(hint)]
+
+
+def _help(parameter: Parameter) -> str:
+    """The boxes already list the choices."""
+    listed = ", ".join(parameter.parse.choices) if isinstance(parameter.parse, OneOf) else ""
+    return parameter.help.removesuffix(listed).rstrip(": ") or "tick one or several"
+
+
+class Form:
+    """Keeps what was entered for each experiment while another is shown."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        presets: Mapping[str, list[Any]],
+        budget: str,
+        rounds: str,
+        changed: Callable[[], None],
+    ) -> None:
+        self._changed = changed
+        self._fields: dict[str, dict[str, _Typed | _Ticked]] = {}
+        self._rows: dict[str, list[widgets.Widget]] = {}
+        self._menu = widgets.Dropdown(
+            options=list(dict.fromkeys(["sweep", *EXPERIMENTS])),
+            value=experiment.name,
+            layout={"width": "auto"},
+        )
+        self._menu.add_class("syscost-experiment")
+        self._menu.observe(self._switch, "value")
+        self._budget = _Typed("budget", budget, "under 2 for each round")
+        self._rounds = _Typed("rounds", rounds, str(DEFAULT_ROUNDS))
+        self._watch(self._budget, self._rounds)
+        self._last_rows = [
+            *_row("budget", self._budget.widget, "the most seconds to spend measuring"),
+            *_row("rounds", self._rounds.widget, "fresh processes; intervals need several"),
+        ]
+        self.widget = widgets.GridBox(layout={"grid_template_columns": _COLUMNS})
+        self._show(experiment, presets)
+
+    def choice(self) -> Choice:
+        name = self._menu.value
+        given = {key: f.value for key, f in self._fields[name].items() if f.value is not None}
+        rounds = self._rounds.value or DEFAULT_ROUNDS
+        return choose(EXPERIMENTS[name], given, self._budget.value, rounds)
+
+    def lock(self, locked: bool) -> None:
+        fields = [self._budget, self._rounds, *self._fields[self._menu.value].values()]
+        for control in [self._menu, *(one for field in fields for one in field.inputs)]:
+            control.disabled = locked
+
+    def _watch(self, *fields: _Typed | _Ticked) -> None:
+        for control in (one for field in fields for one in field.inputs):
+            control.observe(lambda _change: self._changed(), "value")
+
+    def _switch(self, _change: object) -> None:
+        self._show(EXPERIMENTS[self._menu.value], {})
+        self._changed()
+
+    def _show(self, experiment: Experiment, presets: Mapping[str, list[Any]]) -> None:
+        if experiment.name not in self._rows:
+            rows, fields = _row("experiment", self._menu, experiment.summary), {}
+            for parameter in experiment.parameters:
+                field = _field(parameter, presets.get(parameter.name, parameter.default))
+                fields[parameter.name] = field
+                rows += _row(parameter.name, field.widget, _help(parameter))
+            self._watch(*fields.values())
+            self._fields[experiment.name], self._rows[experiment.name] = fields, rows
+        self.widget.children = [*self._rows[experiment.name], *self._last_rows]
