@@ -1,6 +1,8 @@
 """The explorer, driven through its widgets with no browser. test_jupyterlab.py has the browser."""
 
+import contextlib
 import html
+import os
 import re
 import shlex
 import subprocess
@@ -14,7 +16,7 @@ import psutil
 import pytest
 
 import syscost as sc
-from support import wait_until
+from support import is_running, wait_until, workers_of
 from syscost.charts.renderer import MIME_TYPE
 from syscost.cli.shared import settings_from
 from syscost.experiments import schedule
@@ -27,8 +29,8 @@ from syscost.explorer.views import ChartView
 from syscost.parameters import parse_settings
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-# The pilot of this has 10**9 dependent multiplies in each call, so it lasts for many seconds.
-ENDLESS = {"wss": "1MiB", "reads": 1 << 20, "work": 1000, "hot_pages": list(range(1, 30))}
+# With 10**9 multiplies between calls, even the pilot of this lasts for minutes.
+ENDLESS = {"wss": "1MiB", "reads": 1 << 20, "work": 1000, "hot_pages": list(range(1, 100))}
 
 
 def inside(widget, kind=widgets.Widget):
@@ -52,15 +54,17 @@ def code(explorer):
     return [html.unescape(c) for c in re.findall("<pre.*?>(.*?)</pre>", markup(explorer), re.S)]
 
 
-def workers(pid=None):
-    found = []
-    for child in psutil.Process(pid).children():
-        try:
-            if "sc_run_round" in " ".join(child.cmdline()):
-                found.append(child)
-        except psutil.Error:
-            continue
-    return found
+def workers():
+    return workers_of(os.getpid())
+
+
+def busy_worker(parent):
+    """One that is well into its work, unlike the brief ones that calibrate."""
+    for pid in workers_of(parent):
+        with contextlib.suppress(psutil.Error):
+            if psutil.Process(pid).cpu_times().user > 0.5:
+                return pid
+    return None
 
 
 @pytest.fixture
@@ -193,7 +197,7 @@ def test_stop_keeps_the_finished_rounds_and_shows_their_warnings(explore):
 def test_stop_ends_a_worker_in_the_middle_of_its_work(explore):
     explorer = explore(**ENDLESS)
     explorer.start()
-    wait_until(workers)
+    wait_until(lambda: busy_worker(os.getpid()))
     explorer.stop()
     assert explorer.wait(timeout=30) is None
     assert "Stopped before a round had finished" in markup(explorer)
@@ -227,17 +231,9 @@ def test_a_worker_that_fails_loses_no_finished_round():
 def test_the_worker_ends_with_the_kernel():
     script = f"import syscost as sc; sc.explore(**{ENDLESS}).start(); input()"
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as kernel:
-        found = []
-        wait_until(lambda: found.extend(workers(kernel.pid)) or found)
+        worker = wait_until(lambda: busy_worker(kernel.pid))
         kernel.communicate(b"\n", timeout=60)
-
-    def gone():
-        try:
-            return found[0].status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_until(gone)
+    wait_until(lambda: not is_running(worker), seconds=20)
 
 
 def test_without_the_kernels_it_shows_and_says_why_it_cannot_measure(explore, monkeypatch):

@@ -49,6 +49,7 @@ class _TimingComparison(Comparison):
         *,
         zoom: bool = False,
         log: bool | None = None,
+        reach: RunLike | None = None,
         **where: object,
     ) -> "Chart":
         """The overhead, or the throughput loss, in the rows that match `where`."""
@@ -56,8 +57,10 @@ class _TimingComparison(Comparison):
 
         if y not in (None, *_CHARTED):
             raise unknown_name("quantity", y, _CHARTED)
-        if x or zoom or log:
-            raise SyscostError("A chart of timings has one linear axis: leave out x, zoom and log.")
+        if x or zoom or log or reach:
+            raise SyscostError(
+                "A chart of timings has one linear axis: leave out x, zoom, log and reach."
+            )
         if (table := self._select(where)).empty:
             raise SyscostError(f"No rows match {where}.")
         return timings_chart(table, y or _CHARTED[0])

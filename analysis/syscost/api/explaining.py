@@ -33,7 +33,7 @@ class Explanation(Shown):
 
     def chart(self, x: str = "syscalls_per_s") -> "Chart":
         """Linked panels of the overhead and any counters, with the steps shaded."""
-        from syscost.charts.panels import findings_chart
+        from syscost.charts.findings import findings_chart
 
         return findings_chart(self._summary, self._findings, x)
 

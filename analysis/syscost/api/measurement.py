@@ -1,7 +1,6 @@
 """A run as users hold it."""
 
 import copy
-import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,6 @@ from syscost.display.card import Card
 from syscost.display.cards import results_card
 from syscost.errors import SyscostError, unknown_name
 from syscost.files import PathLike
-from syscost.model.derived.catalog import derive
-from syscost.model.derived.figure import Derived
 from syscost.model.tlb import Tlb, analyse_reach
 from syscost.readers.detect import read_run
 from syscost.readers.published import published_table
@@ -81,10 +78,6 @@ class Measurement(Results):
         if self.experiment != "reach":
             raise SyscostError(f"TLB levels come from a reach run, and this is {self.experiment}.")
         return analyse_reach(self._summary)
-
-    @functools.cached_property
-    def _derived(self) -> Derived:
-        return derive(self._summary)
 
     def derived(self, name: str, /, **where: object) -> Estimate:
         """A figure that takes many points, as in `run.derived("fixed_ns", method="mmsg")`.

@@ -1,6 +1,7 @@
 """What runs and comparisons have in common: estimates to read, and to chart."""
 
 import copy
+import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,8 @@ import pandas as pd
 from syscost.display.card import Card, Shown
 from syscost.display.cards import counters_card
 from syscost.errors import SyscostError, unknown_name
+from syscost.model.derived.catalog import derive
+from syscost.model.derived.figure import Derived
 from syscost.stats.counters import COUNTER_QUANTITIES, tool_columns
 from syscost.stats.estimate import Estimate
 from syscost.stats.quality import UNAVAILABLE
@@ -16,6 +19,8 @@ from syscost.stats.summary import Summary
 from syscost.units import SIZE_SETTINGS, parse_size
 
 if TYPE_CHECKING:
+    from syscost.api.measurement import RunLike
+    from syscost.charts.landmarks import Landmarks
     from syscost.charts.style import Chart
 
 
@@ -73,6 +78,16 @@ class Results(Shown):
         whole = pd.concat(parts).sort_index(kind="stable") if parts else pd.DataFrame()
         return Counters(whole, summary.counters.scope, dict(summary.counters.unknown))
 
+    @functools.cached_property
+    def _derived(self) -> Derived:
+        return derive(self._summary)
+
+    def _landmarks(self, reach: "RunLike | None") -> "Landmarks":
+        from syscost.api.measurement import summary_of
+        from syscost.charts.landmarks import landmarks_of
+
+        return landmarks_of(self._summary, None if reach is None else summary_of(reach))
+
     def _select(self, where: Mapping[str, object]) -> pd.DataFrame:
         table = self.table
         for name, wanted in where.items():
@@ -108,32 +123,39 @@ class Results(Shown):
         *,
         zoom: bool = False,
         log: bool | None = None,
+        reach: "RunLike | None" = None,
         **where: object,
     ) -> "Chart":
         """An Altair chart of the points that match `where`.
 
         `y` and `x` name columns of `table`. `zoom` is a linear view of the values near zero,
-        which keeps the negative ones that a log axis must drop.
+        which keeps the negative ones that a log axis must drop. With `reach`, a reach run of
+        the same machine, the TLB's sizes are marked on an axis of pages or bytes.
         """
         from syscost.charts.runs import run_chart
 
-        return run_chart(self._summary, self._select(where), x, y, zoom, log)
+        table, landmarks = self._select(where), self._landmarks(reach)
+        return run_chart(self._summary, table, x, y, zoom, log, landmarks, self._derived.figures)
 
     def panels(
         self,
         *quantities: str,
         x: str = "syscalls_per_s",
         sliders: Sequence[str] = (),
+        reach: "RunLike | None" = None,
         **where: object,
     ) -> "Chart":
         """Linked charts, one for each quantity: hovering or brushing one marks them all.
 
         Each setting named in `sliders` gets a slider, which works with no kernel running.
+        `reach` marks the TLB's sizes, as in `chart`.
         """
         from syscost.charts.panels import panels_chart
 
         names = [sliders] if isinstance(sliders, str) else sliders
-        return panels_chart(self._summary, self._select(where), x, quantities, names)
+        return panels_chart(
+            self._summary, self._select(where), x, quantities, self._landmarks(reach), names
+        )
 
     def to_json(self) -> dict[str, Any]:
         """What the command line prints with --json."""

@@ -7,7 +7,7 @@ import pandas as pd
 
 from syscost.charts import style
 from syscost.charts.curves import series_labels
-from syscost.display.words import mixed_loop_label, source_line
+from syscost.display.words import mixed_loop_label
 from syscost.errors import SyscostError
 from syscost.model.derived.figure import Figure
 from syscost.stats.summary import Summary
@@ -39,27 +39,29 @@ def additivity_chart(
     data = data.astype({"low": float, "high": float})
     data["shown"] = data["value"].clip(-_WIDEST, _WIDEST)
 
-    quantity = style.Quantity("Predicted minus measured, relative", tick="+~p")
+    quantity = style.Quantity("Predicted minus measured, relative", "+.1%", "+~p")
     axis = style.linear_axis(quantity, (-_WIDEST, _WIDEST))
     names = list(data["rule"].unique())
     base = alt.Chart(style.rounded(data)).encode(
         y=alt.Y("loop:N", sort=None, title=None, axis=alt.Axis(labelLimit=320, grid=True)),
         color=style.colours("rule", names),
     )
-    tooltip = [
-        alt.Tooltip("loop:N", title="Loop"),
-        alt.Tooltip("rule:N", title="Predicting"),
-        alt.Tooltip("value:Q", title="Error", format="+.1%"),
-    ]
-    band = alt.Chart(pd.DataFrame({"low": [-_GOOD], "high": [_GOOD]})).mark_rect(color="#e8e8e8")
+    points = style.with_tooltip(
+        base.mark_point(filled=True, size=55, opacity=0.9).encode(
+            x=alt.X("shown:Q", **axis), shape=style.shapes("rule", names)
+        ),
+        {"loop": "Loop", "rule": "Predicting", "value": quantity},
+        {"value": ("low", "high")},
+    )
+    band = alt.Chart(pd.DataFrame({"low": [-_GOOD], "high": [_GOOD]})).mark_rect(color=style.BAND)
     chart = alt.layer(
         band.encode(x=alt.X("low:Q", **axis), x2="high:Q"),
         base.mark_rule(clip=True).encode(x="low:Q", x2="high:Q"),
-        base.mark_point(filled=True, size=55, opacity=0.9).encode(x="shown:Q", tooltip=tooltip),
+        points,
     ).properties(width=style.WIDTH - 140, height=18 * data["loop"].nunique())
     return style.finish(
         chart,
         "Mixed loops, predicted from loops of one kind of event",
-        source_line(summary.provenance, summary.host, summary.credit),
+        style.source_of(summary, table),
         f"The band is ±{_GOOD:.0%}, and bars are 95% intervals. Errors stop at ±{_WIDEST:.0%}.",
     )

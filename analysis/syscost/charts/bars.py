@@ -5,7 +5,6 @@ import pandas as pd
 
 from syscost.charts import style
 from syscost.charts.curves import check_axis
-from syscost.display.words import source_line
 from syscost.errors import SyscostError
 from syscost.stats.summary import Summary
 from syscost.units import format_number
@@ -32,14 +31,12 @@ def bars_chart(
     data = data.assign(label=data[y].map(written), end=data[[y, f"{y}_high"]].max(axis=1).clip(0))
     least, most = min(data[[y, f"{y}_low"]].min().min(), 0), data["end"].max()
     domain = [float(f"{bound:.3g}") for bound in (1.05 * least, most + 0.2 * (most - least))]
-    tooltip = [
-        alt.Tooltip("point:N", title="Point"),
-        alt.Tooltip(f"{y}:Q", title=quantity.title, format=quantity.exact),
-        alt.Tooltip(f"{y}_low:Q", title="95% interval, from", format=quantity.exact),
-        alt.Tooltip(f"{y}_high:Q", title="to", format=quantity.exact),
-    ]
-    base = alt.Chart(style.rounded(data)).encode(
-        y=alt.Y("point:N", sort=None, title=None, axis=alt.Axis(labelLimit=300)), tooltip=tooltip
+    base = style.with_tooltip(
+        alt.Chart(style.rounded(data)).encode(
+            y=alt.Y("point:N", sort=None, title=None, axis=alt.Axis(labelLimit=300))
+        ),
+        {"point": "Point", y: quantity},
+        {y: (f"{y}_low", f"{y}_high")},
     )
     across = alt.X(f"{y}:Q", **style.linear_axis(quantity, domain))
     chart = alt.layer(
@@ -47,8 +44,6 @@ def bars_chart(
         base.mark_rule(strokeWidth=2).encode(x=f"{y}_low:Q", x2=f"{y}_high:Q"),
         base.mark_text(align="left", dx=6).encode(x="end:Q", text="label:N"),
     ).properties(width=style.WIDTH - 80, height=_ROW_HEIGHT * len(data))
-    source = source_line(
-        " and ".join(sorted(set(table["provenance"]))), summary.host, summary.credit
-    )
+    source = style.source_of(summary, table)
     heading = title or quantity.title.partition(" (")[0]
     return style.finish(chart, heading, source, "Black lines are 95% intervals.")

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from syscost.charts import style
-from syscost.charts.style import QUANTITIES
-from syscost.display.words import setting_label, source_line
+from syscost.charts.landmarks import Landmarks
+from syscost.charts.quantities import QUANTITIES, in_a_sentence
+from syscost.display.words import counted, setting_label
 from syscost.errors import SyscostError, unknown_name
-from syscost.host.facts import cache_bytes
 from syscost.stats.summary import Summary
-from syscost.units import format_size
 
 # These move together along a sweep, so none of them names a line when another is the x axis.
 _PACE = {"rate", "reads", "bytes_between_calls", "syscalls_per_s"}
@@ -53,20 +52,21 @@ def curve_layers(
         color=style.colours("series", names, legend=any(names)),
         opacity=alt.condition(picked, alt.value(1), alt.value(0.12)),
     )
-    tooltip = [
-        *([alt.Tooltip("series:N", title="Line")] if any(names) else []),
-        alt.Tooltip(f"{x}:Q", title=across.title, format=across.exact),
-        alt.Tooltip(f"{y}:Q", title=up.title, format=up.exact),
-        alt.Tooltip("low:Q", title="95% interval, from", format=up.exact),
-        alt.Tooltip("high:Q", title="to", format=up.exact),
-    ]
     height = alt.Y(f"{y}:Q", **y_axis)
+    line: dict[str, style.Quantity | str] = {"series": "Line"} if any(names) else {}
+    points = style.with_tooltip(
+        base.mark_point(filled=True, size=48, clip=True).encode(
+            y=height, shape=style.shapes("series", names, legend=any(names))
+        ),
+        line | {x: across, y: up},
+        {y: ("low", "high")},
+    )
     return [
-        base.mark_line(strokeWidth=1.5, clip=True).encode(y=height),
+        base.mark_line(strokeWidth=1.5, clip=True).encode(
+            y=height, **style.dashes("series", names)
+        ),
         base.mark_rule(clip=True).encode(y=alt.Y("bar_low:Q", **y_axis), y2="high:Q"),
-        base.mark_point(filled=True, size=42, clip=True)
-        .encode(y=height, tooltip=tooltip)
-        .add_params(picked),
+        points.add_params(picked),
     ]
 
 
@@ -76,14 +76,15 @@ def check_axis(name: str, table: pd.DataFrame, estimates_only: bool) -> None:
         raise unknown_name("axis", name, possible)
 
 
-def cache_guides(summary: Summary, x: "pd.Series[float]") -> dict[str, float]:
-    """The caches whose sizes lie among the values of an axis of bytes."""
-    if x.name not in ("bytes_between_calls", "wss", "footprint"):
-        return {}
-    shown = {
-        name: size for name, size in cache_bytes(summary.host).items() if x.min() <= size <= x.max()
-    }
-    return {f"{name.upper()} {format_size(size)}": size for name, size in shown.items()}
+def without_repeats(
+    table: pd.DataFrame, x: str, lines: Sequence[str]
+) -> tuple[pd.DataFrame, list[str]]:
+    """Drops the points that lap their working set, which would stack at its size. With a note."""
+    if x != "bytes_between_calls":
+        return table, []
+    repeats = table.sort_values("reads", kind="stable").duplicated([*lines, x])
+    note = f"Left out: {counted(repeats.sum(), 'point')} with more reads of the same bytes."
+    return table.drop(repeats.index[repeats]), [note] * bool(repeats.any())
 
 
 def curves_chart(
@@ -91,6 +92,7 @@ def curves_chart(
     table: pd.DataFrame,
     x: str,
     y: str,
+    landmarks: Landmarks,
     log: bool,
     zoom: bool = False,
     guides: dict[str, float] | None = None,
@@ -101,21 +103,21 @@ def curves_chart(
     check_axis(y, table, estimates_only=True)
     if x == y:
         raise SyscostError(f"Both axes would be {x}. The first argument is y, and the second x.")
-    data = table[[x, y]].assign(low=table[f"{y}_low"], high=table[f"{y}_high"])
-    data = data.assign(series=series_labels(table, list(summary.rows[0].params), x)).dropna(
-        subset=y
-    )
-    names, notes = list(data["series"].unique()), ["Bars are 95% intervals."]
+    table = table.assign(series=series_labels(table, list(summary.rows[0].params), x))
+    table, notes = without_repeats(table.dropna(subset=y), x, ["series"])
+    data = table[[x, y, "series"]].assign(low=table[f"{y}_low"], high=table[f"{y}_high"])
+    names = list(data["series"].unique())
+    notes.insert(0, "Bars are 95% intervals.")
     if hidden := int((data[x] <= 0).sum()):
         data = data[data[x] > 0]
         notes.append(f"Points at 0 on the x axis ({hidden}) are not shown.")
     if data.empty:
         raise SyscostError(f"No point has both {x} above 0 and {y}, so there is nothing to chart.")
 
-    guides = cache_guides(summary, data[x]) if guides is None else guides
+    guides = guides or {}
     # Beyond a ceiling the curves leap, and beyond the last point there is no room.
     on_left = x == "invalidated" or data[x].max() in guides.values()
-    extra = style.marks_at(guides, x, on_left)
+    extra = [*style.marks_at(guides, x, on_left), *landmarks.marks(table, x)]
     if log and not zoom:
         # A point that may well be 0 would stretch a log axis over decades of noise.
         resolved = (data[y] > 0) & ~(data["low"] <= 0)
@@ -137,11 +139,9 @@ def curves_chart(
         extra.append(style.zero_line())
 
     chart = alt.layer(*curve_layers(data, x, y, y_axis, names, experiment), *extra)
-    title = f"{up.title.partition(' (')[0]}, by {style.in_a_sentence(x, experiment)}"
+    title = f"{up.title.partition(' (')[0]}, by {in_a_sentence(x, experiment)}"
     sized = chart.properties(width=style.WIDTH, height=style.HEIGHT)
-    source = source_line(
-        " and ".join(sorted(set(table["provenance"]))), summary.host, summary.credit
-    )
+    source = style.source_of(summary, table)
     return style.finish(sized, title + (", near zero" if zoom else ""), source, *notes)
 
 

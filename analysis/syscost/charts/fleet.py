@@ -33,8 +33,8 @@ def _bars(section: CrossSection, y: str) -> pd.DataFrame:
 def _colours(states: "pd.Series[str]") -> alt.Color:
     order = list(dict.fromkeys([*_STATES, *states]))
     shown = [state for state in order if state in set(states)]
-    scale = alt.Scale(domain=shown, range=[style.PALETTE[order.index(state)] for state in shown])
-    return style.colours("state", shown).scale(**scale.to_dict())
+    palette = [style.PALETTE[order.index(state) % len(style.PALETTE)] for state in shown]
+    return style.colours("state", shown).scale(domain=shown, range=palette)
 
 
 def fleet_chart(
@@ -44,16 +44,12 @@ def fleet_chart(
     if data.empty:
         raise SyscostError(f"No run has {y} at that point, so there is nothing to chart.")
     quantity = style.quantity_of(y, section.experiment)
-    tooltip = [
-        alt.Tooltip("label:N", title="Run"),
-        *(alt.Tooltip(f"{name}:N") for name in ("cpu", "kernel", "state", "provenance")),
-        alt.Tooltip("y:Q", title=quantity.title, format=quantity.exact),
-        alt.Tooltip("y_low:Q", title="95% interval, from", format=quantity.exact),
-        alt.Tooltip("y_high:Q", title="to", format=quantity.exact),
-    ]
+    words = {"label": "Run", "cpu": "CPU", "kernel": "Kernel", "state": "Mitigations"}
     rows = alt.Y("label:N", title=None, axis=alt.Axis(labelLimit=300))
-    base = alt.Chart(style.rounded(data)).encode(
-        y=rows.scale(domain=list(data["label"])), tooltip=tooltip
+    base = style.with_tooltip(
+        alt.Chart(style.rounded(data)).encode(y=rows.scale(domain=list(data["label"]))),
+        {**words, "provenance": "Provenance", "y": quantity},
+        {"y": ("y_low", "y_high")},
     )
     chart = alt.layer(
         base.mark_bar(height=16).encode(

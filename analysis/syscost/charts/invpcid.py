@@ -94,7 +94,11 @@ def compile_chart(compiles: pd.DataFrame) -> style.Chart:
         .mark_circle(size=40, opacity=0.55, yOffset=14)
         .encode(x, y, _mode_colours(), tooltip=tooltip),
         summary.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q"),
-        summary.mark_point(shape="diamond", filled=True, color="black", opacity=1),
+        style.with_tooltip(
+            summary.mark_point(shape="diamond", filled=True, color="black", opacity=1),
+            {"clock": "Clock", "overhead": QUANTITIES["overhead"]},
+            {"overhead": ("low", "high")},
+        ),
         summary.mark_text(dy=-12).encode(text="label:N"),
     ).properties(width=style.WIDTH, height=260)
     return style.finish(

@@ -12,6 +12,7 @@ from syscost.model.prediction import overhead_by_rate
 from syscost.units import format_size
 
 _RATE = "syscalls_per_s"
+_MISS = Quantity("Predicted minus measured, relative", "+.1%", "+~p")
 _LINE_SETTINGS = ["treatment", "pages", "wss", "pattern", "hot_pages"]
 
 
@@ -31,23 +32,30 @@ def _residuals_chart(model: AdditiveModel) -> style.Chart:
     )
     data["shown"] = data["miss"].clip(-1, 1)
     names = list(data["treatment"].unique())
-    y_axis = style.linear_axis(Quantity("Predicted minus measured, relative", tick="+~p"), (-1, 1))
+    y_axis = style.linear_axis(_MISS, (-1, 1))
     base = alt.Chart(style.rounded(data)).encode(
         x=alt.X(f"{_RATE}:Q", **style.log_axis(QUANTITIES[_RATE], data[_RATE])),
         color=style.colours("treatment", names, legend=len(names) > 1),
     )
-    tooltip = [
-        alt.Tooltip("series:N", title="Point"),
-        alt.Tooltip(f"{_RATE}:Q", title=QUANTITIES[_RATE].title, format=",.0f"),
-        alt.Tooltip("overhead:Q", title="Measured overhead", format=".2%"),
-        alt.Tooltip("held_out:Q", title="Predicted, unseen", format=".2%"),
-    ]
+    dots = style.with_tooltip(
+        base.mark_point(filled=True, size=40).encode(
+            y="shown:Q", shape=style.shapes("treatment", names, legend=len(names) > 1)
+        ),
+        {
+            "series": "Point",
+            _RATE: QUANTITIES[_RATE],
+            "overhead": Quantity("Measured overhead", ".2%"),
+            "held_out": Quantity("Predicted, unseen", ".2%"),
+            "miss": _MISS,
+        },
+        {"miss": ("low", "high")},
+    )
     band = pd.DataFrame({"low": [-RELATIVE_TOLERANCE], "high": [RELATIVE_TOLERANCE]})
     chart = alt.layer(
-        alt.Chart(band).mark_rect(color="#e8e8e8").encode(y=alt.Y("low:Q", **y_axis), y2="high:Q"),
+        alt.Chart(band).mark_rect(color=style.BAND).encode(y=alt.Y("low:Q", **y_axis), y2="high:Q"),
         style.zero_line(),
         base.mark_rule(opacity=0.35, clip=True).encode(y="low:Q", y2="high:Q"),
-        base.mark_point(filled=True, size=40).encode(y="shown:Q", tooltip=tooltip),
+        dots,
     ).properties(width=style.WIDTH, height=220)
     return style.finish(
         chart,
@@ -103,5 +111,7 @@ def _shares_chart(model: AdditiveModel) -> style.Chart:
 
 def model_chart(model: AdditiveModel) -> style.Chart:
     charts = (_shares_chart(model), _residuals_chart(model))
-    both: alt.VConcatChart = alt.vconcat(*charts, spacing=28).resolve_scale(color="independent")
+    both: alt.VConcatChart = alt.vconcat(*charts, spacing=28).resolve_scale(
+        color="independent", shape="independent"
+    )
     return both.properties(description=" ".join(str(chart.description) for chart in charts))

@@ -8,17 +8,15 @@ import altair as alt
 import pandas as pd
 
 from syscost.charts import style
-from syscost.charts.curves import cache_guides, check_axis, series_labels
-from syscost.charts.style import QUANTITIES
-from syscost.display.words import CAUSE_NAMES, setting_label, source_line
+from syscost.charts.curves import check_axis, series_labels, without_repeats
+from syscost.charts.landmarks import Landmarks
+from syscost.charts.quantities import QUANTITIES, Quantity, in_a_sentence
+from syscost.display.words import setting_label
 from syscost.errors import SyscostError, unknown_name
-from syscost.model.anomalies import Findings
 from syscost.stats.summary import Summary
-from syscost.units import CACHES
 
 _PANEL_HEIGHT = 135
 _HOVER, _BRUSH = alt.selection_point("hover"), alt.selection_interval("brush")
-_COUNTER_PANELS = ("added_dtlb_walks", "treated_cycles_per_walk", "treated_llc_hit_ratio")
 
 
 def _sliders(
@@ -55,24 +53,36 @@ def _y_axis(data: pd.DataFrame, y: str) -> dict[str, Any]:
 
 
 def _panel(
-    base: alt.Chart, data: pd.DataFrame, x: str, y: str, last: bool, behind: Sequence[alt.Chart]
+    base: alt.Chart,
+    data: pd.DataFrame,
+    x: str,
+    y: str,
+    quantities: Sequence[str],
+    behind: Sequence[alt.Chart],
 ) -> style.Chart:
-    across = QUANTITIES[x] if last else QUANTITIES[x]._replace(title="")
+    across = QUANTITIES[x] if y == quantities[-1] else QUANTITIES[x]._replace(title="")
     marks = base.encode(x=alt.X(f"{x}:Q", **style.log_axis(across, data[x])))
     if y == "overhead":
         marks = marks.transform_filter(f"datum.{y}_low > 0")
     height = alt.Y(f"{y}:Q", **_y_axis(data, y))
     brushed = alt.condition(_BRUSH, alt.value(1), alt.value(0.2))
+    names = list(data["series"].unique())
+    line: dict[str, Quantity | str] = {"series": "Line"} if any(names) else {}
+    points = style.with_tooltip(
+        marks.mark_point(filled=True, size=40, clip=True).encode(
+            y=height, opacity=brushed, shape=style.shapes("series", names, legend=any(names))
+        ),
+        line | {name: QUANTITIES[name] for name in (x, *quantities)},
+        {y: (f"{y}_low", f"{y}_high")},
+    )
     layers = [
         *behind,
         marks.mark_line(strokeWidth=1.5, clip=True, opacity=0.7)
-        .encode(y=height)
+        .encode(y=height, **style.dashes("series", names))
         .properties(name=f"brush_{y}_view"),
         marks.mark_rule(clip=True, opacity=0.5).encode(y=f"{y}_low:Q", y2=f"{y}_high:Q"),
         marks.mark_rule().encode(color=alt.value("black")).transform_filter(_HOVER, empty=False),
-        marks.mark_point(filled=True, size=36, clip=True)
-        .encode(y=height, opacity=brushed)
-        .properties(name=f"hover_{y}_view"),
+        points.properties(name=f"hover_{y}_view"),
     ]
     heading = alt.Title(QUANTITIES[y].title, anchor="start", fontSize=12, offset=3, frame="group")
     panel: style.Chart = alt.layer(*layers, title=heading, width=style.WIDTH, height=_PANEL_HEIGHT)
@@ -125,6 +135,7 @@ def panels_chart(
     table: pd.DataFrame,
     x: str,
     quantities: Sequence[str],
+    landmarks: Landmarks,
     sliders: Sequence[str] = (),
     shaded: pd.DataFrame | None = None,
     title: str | None = None,
@@ -139,38 +150,35 @@ def panels_chart(
     positions, controls, caption = _sliders(table, sliders)
     bounds = [y + suffix for y in quantities for suffix in ("", "_low", "_high")]
     series = series_labels(table, [name for name in settings if name not in sliders], x)
-    data = table[list(dict.fromkeys([x, *bounds]))].assign(series=series).join(positions)
-    names = list(series.unique())
-    tooltip = [
-        alt.Tooltip(f"{q}:Q", title=QUANTITIES[q].title, format=QUANTITIES[q].exact)
-        for q in (x, *quantities)
-    ]
+    table, left_out = without_repeats(table.assign(series=series), x, ["series", *sliders])
+    data = table[list(dict.fromkeys([x, *bounds, "series"]))].join(positions)
+    names = list(data["series"].unique())
     base = alt.Chart(style.compact(data)).encode(
-        color=style.colours("series", names, legend=any(names)),
-        tooltip=[alt.Tooltip("series:N", title="Line")] * any(names) + tooltip,
+        color=style.colours("series", names, legend=any(names))
     )
     for name in sliders:
         base = base.transform_filter(f"datum.at_{name} == slide_{name}")
 
-    fixed_caches = not set(CACHES) & set(summary.varied_settings)
-    guides = style.marks_at(cache_guides(summary, data[x]), x) if fixed_caches else []
+    guides = landmarks.marks(table, x)
     rows = [
-        _panel(
-            base, data, x, y, y == quantities[-1], [*_shading(shaded, y == quantities[0]), *guides]
-        )
+        _panel(base, data, x, y, quantities, [*_shading(shaded, y == quantities[0]), *guides])
         for y in quantities
     ]
     chart = _linked(
         alt.vconcat(*rows, *([_caption(caption)] if sliders else []), spacing=10), x, controls
     )
-    source = source_line(
-        " and ".join(sorted(set(table["provenance"]))), summary.host, summary.credit
-    )
-    notes = ["Hover, or drag across a range, to mark the same points in every panel."]
+    notes = [
+        "Bars are 95% intervals.",
+        "Hover, or drag across a range, to mark the same points in every panel.",
+        *left_out,
+    ]
     if "overhead" in quantities and data["overhead_low"].le(0).any():
         notes.append("The log panel leaves out points that may be 0 or less.")
     return style.finish(
-        chart, title or f"Along the sweep, by {style.in_a_sentence(x)}", source, *notes
+        chart,
+        title or f"Along the sweep, by {in_a_sentence(x)}",
+        style.source_of(summary, table),
+        *notes,
     )
 
 
@@ -188,31 +196,3 @@ def _shading(shaded: pd.DataFrame | None, labelled: bool) -> list[alt.Chart]:
             else []
         ),
     ]
-
-
-def findings_chart(summary: Summary, findings: Findings, x: str) -> style.Chart:
-    if x not in ("syscalls_per_s", "bytes_between_calls"):
-        raise unknown_name("axis", x, ("syscalls_per_s", "bytes_between_calls"))
-    spans = [
-        (
-            *sorted(
-                a.syscalls_per_s if x == "syscalls_per_s" else (max(a.low_bytes, 1), a.high_bytes)
-            ),
-            CAUSE_NAMES[a.cause],
-        )
-        for a in findings.anomalies
-    ]
-    shaded = pd.DataFrame(spans, columns=["start", "end", "label"])
-    shaded = (
-        shaded.groupby("label", as_index=False).agg({"start": "min", "end": "max"})
-        if len(spans)
-        else shaded
-    )
-    table = summary.table
-    stepping = (
-        "refill_ns" if "refill_ns" in table and table["refill_ns"].notna().all() else "added_ns"
-    )
-    quantities = ["overhead", stepping, *(name for name in _COUNTER_PANELS if name in table)]
-    return panels_chart(
-        summary, table, x, quantities, shaded=shaded, title="The steps, shaded and named by cause"
-    )

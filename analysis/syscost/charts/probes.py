@@ -23,18 +23,21 @@ def probe_chart(results: ProbeResults) -> style.Chart:
     bars = bars.astype(dict.fromkeys(("value", "low", "high"), float))
     rounds = results.rounds[list(_EFFECTS)].rename(columns=_EFFECTS).melt(var_name="what").dropna()
 
-    across = alt.X("value:Q", **style.linear_axis(style.QUANTITIES["overhead"]))
+    overhead = style.QUANTITIES["overhead"]
+    across = alt.X("value:Q", **style.linear_axis(overhead))
     down = alt.Y("what:N", sort=list(estimates), title=None)
-    base = alt.Chart(style.rounded(bars)).encode(
-        y=down,
-        tooltip=[alt.Tooltip(f"{name}:Q", format=".1%") for name in ("value", "low", "high")],
+    base = style.with_tooltip(
+        alt.Chart(style.rounded(bars)).encode(y=down),
+        {"what": "Estimate", "value": overhead},
+        {"value": ("low", "high")},
     )
+    circles = alt.Chart(style.rounded(rounds)).mark_point(color=style.PALETTE[1], size=40)
     chart = alt.layer(
         base.mark_bar(color=style.PALETTE[5], height=20).encode(x=across),
         base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q"),
-        alt.Chart(style.rounded(rounds))
-        .mark_point(color=style.PALETTE[1], size=40)
-        .encode(x="value:Q", y=down),
+        style.with_tooltip(
+            circles.encode(x="value:Q", y=down), {"what": "One round", "value": overhead}
+        ),
     ).properties(width=style.WIDTH - 60, height=100)
     plan = results.plan
     return style.finish(

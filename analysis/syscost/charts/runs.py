@@ -11,12 +11,12 @@ from syscost.charts import style
 from syscost.charts.additivity import additivity_chart
 from syscost.charts.bars import bars_chart
 from syscost.charts.curves import curves_chart, series_labels
+from syscost.charts.landmarks import Landmarks
 from syscost.charts.style import QUANTITIES
 from syscost.display.words import CALL_NAMES, mixed_loop_label
 from syscost.errors import SyscostError
 from syscost.footprint import STRETCH_ENDS
-from syscost.model.derived.catalog import derive
-from syscost.model.tlb import analyse_reach
+from syscost.model.derived.figure import Figure
 from syscost.stats.quality import UNAVAILABLE
 from syscost.stats.summary import Summary
 
@@ -33,6 +33,8 @@ class _Asked(NamedTuple):
     y: str | None
     zoom: bool
     log: bool | None
+    landmarks: Landmarks
+    figures: Sequence[Figure]
 
     def height(self, usual: str) -> str:
         """A comparison of two runs has overheads in place of the experiment's own quantities."""
@@ -45,7 +47,9 @@ class _Asked(NamedTuple):
         y = self.height(y)
         log = y in _LOG_BY_DEFAULT if self.log is None else self.log
         own_guides = guides if self.x in (None, x) else None
-        return curves_chart(self.summary, self.table, self.x or x, y, log, self.zoom, own_guides)
+        return curves_chart(
+            self.summary, self.table, self.x or x, y, self.landmarks, log, self.zoom, own_guides
+        )
 
     def bars(self, y: str, labels: "pd.Series[str] | None" = None, title: str = "") -> style.Chart:
         if labels is None:
@@ -53,7 +57,7 @@ class _Asked(NamedTuple):
         return bars_chart(self.summary, self.table, self.height(y), labels, title)
 
     def guide(self, figure: str, label: str) -> dict[str, float]:
-        found = (f.estimate.value for f in derive(self.summary).figures if f.name == figure)
+        found = (f.estimate.value for f in self.figures if f.name == figure)
         return {f"{label}: {value:,.0f}": value for value in found if value is not None}
 
 
@@ -69,9 +73,7 @@ def _sweep(asked: _Asked) -> style.Chart:
 
 
 def _reach(asked: _Asked) -> style.Chart:
-    levels = analyse_reach(asked.summary).levels if "translation_ns" in asked.table else []
-    guides = {f"TLB level {level.level}": float(level.entries) for level in levels}
-    return asked.curves("entries", "translation_ns", guides)
+    return asked.curves("entries", "translation_ns")
 
 
 def _faults(asked: _Asked) -> style.Chart:
@@ -89,7 +91,7 @@ def _switches(asked: _Asked) -> style.Chart:
 
 
 def _mixed(asked: _Asked) -> style.Chart:
-    errors = [figure for figure in derive(asked.summary).figures if figure.name == "error"]
+    errors = [figure for figure in asked.figures if figure.name == "error"]
     if errors and not asked.y:
         return additivity_chart(asked.summary, asked.table, errors)
     others = [name for name in asked.summary.varied_settings if name in ("treatment", "hot_pages")]
@@ -159,6 +161,8 @@ def run_chart(
     y: str | None,
     zoom: bool,
     log: bool | None,
+    landmarks: Landmarks,
+    figures: Sequence[Figure],
 ) -> style.Chart:
     unavailable = [warning for warning in summary.warnings if warning.startswith(UNAVAILABLE)]
     if unavailable and (table.empty or (y in QUANTITIES and y not in table)):
@@ -168,4 +172,4 @@ def run_chart(
         )
     if table.empty:
         raise SyscostError("No measured point matches, so there is nothing to chart.")
-    return _CHARTS[summary.experiment](_Asked(summary, table, x, y, zoom, log))
+    return _CHARTS[summary.experiment](_Asked(summary, table, x, y, zoom, log, landmarks, figures))

@@ -75,7 +75,11 @@ def scenarios_chart(outlook: Outlook) -> style.Chart:
             ],
         )
     )
-    base = alt.Chart(whole).encode(y=y)
+    base = style.with_tooltip(
+        alt.Chart(whole).encode(y=y),
+        {"scenario": "Scenario", "value": QUANTITIES["overhead"]},
+        {"value": ("low", "high")},
+    )
     chart = alt.layer(
         bars,
         base.mark_rule().encode(x="low:Q", x2="high:Q"),

@@ -1,123 +1,35 @@
 """The one chart style: axes with units, safe colours, and provenance under the title."""
 
+import json
 import textwrap
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import altair as alt
 import numpy as np
 import pandas as pd
 
+from syscost.charts.description import describe
+from syscost.charts.quantities import QUANTITIES as QUANTITIES
+from syscost.charts.quantities import Quantity as Quantity
+from syscost.charts.quantities import quantity_of as quantity_of
+from syscost.charts.quantities import written
 from syscost.charts.renderer import enable_renderer
+from syscost.display.words import source_line
+from syscost.stats.summary import Summary
 
 WIDTH, HEIGHT = 560, 300
 # Okabe and Ito's palette, which stays distinct with any common colour blindness.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
-GUIDE = "#666666"
+GUIDE, BAND = "#666666", "#e8e8e8"
+_SHAPES = [
+    *("circle", "square", "triangle-up", "diamond"),
+    *("cross", "triangle-down", "triangle-right", "triangle-left"),
+]
+_DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3]]
 _SUBTITLE_CHARACTERS, _SHORT_LABEL = 115, 28
 
 Chart = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChart | alt.HConcatChart
-
-_SIZE_LABEL = (
-    "datum.value >= 1073741824 ? format(datum.value / 1073741824, '~r') + ' GiB' : "
-    "datum.value >= 1048576 ? format(datum.value / 1048576, '~r') + ' MiB' : "
-    "datum.value >= 1024 ? format(datum.value / 1024, '~r') + ' KiB' : datum.value + ' B'"
-)
-
-
-class Quantity(NamedTuple):
-    title: str
-    # A d3 format for tooltips, and one for ticks.
-    exact: str = ",.4~r"
-    tick: str = ",~r"
-    # How far apart the ticks of a log axis lie; 1 for a quantity that is best seen on a linear one.
-    ratio: int = 10
-
-
-def _fraction(title: str) -> Quantity:
-    return Quantity(title, ".2%", "~p")
-
-
-def _size(title: str) -> Quantity:
-    return Quantity(title, ",", "size", 4)
-
-
-QUANTITIES = {
-    "ns": Quantity("Time per iteration (ns)"),
-    "cycles": Quantity("Estimated cycles per iteration"),
-    "added_ns": Quantity("Added time per call (ns)"),
-    "added_cycles": Quantity("Added cycles per call, estimated"),
-    "refill_ns": Quantity("Added time in the hot pages (ns)"),
-    "refill_ns_per_page": Quantity("Added time per hot page (ns)"),
-    "translation_ns": Quantity("Translation time per read (ns)"),
-    "translation_cycles": Quantity("Translation cycles per read, estimated"),
-    "overhead": _fraction("Overhead (added time / baseline time)"),
-    "overhead_vs_base": _fraction("Overhead against untreated base pages"),
-    "throughput_loss": _fraction("Throughput lost"),
-    "added_dtlb_walks": Quantity("Extra dTLB walks per call"),
-    "added_itlb_walks": Quantity("Extra iTLB walks per call"),
-    "cycles_per_walk": Quantity("Cycles per dTLB walk, baseline"),
-    "treated_cycles_per_walk": Quantity("Cycles per dTLB walk"),
-    "llc_hit_ratio": _fraction("LLC hit ratio, baseline"),
-    "treated_llc_hit_ratio": _fraction("LLC hit ratio"),
-    "syscalls_per_s": Quantity("Syscalls per CPU-second", ",.0f", "~s"),
-    "reads": Quantity("Reads per call", ",", ",", 4),
-    "hot_pages": Quantity("Hot pages", ",", ",", 4),
-    "entries": Quantity("Base pages visited", ",", ",", 2),
-    "bytes_between_calls": _size("Bytes read between calls"),
-    "wss": _size("Working-set size"),
-    "size": _size("Size of the mapping"),
-    "footprint": _size("Kernel memory read by the call"),
-    "message_bytes": _size("Message size"),
-    "batch": Quantity("Batch size", ",", ",", 2),
-    "touch_every": Quantity("Pages for each one touched", ",", ",", 2),
-    "invalidated": Quantity("Pages in the changed range", ",", ",", 1),
-    "faults_per_page": Quantity("Faults counted per page touched"),
-    "syscalls_per_page": Quantity("Syscalls per page touched"),
-    "resident_per_page": Quantity("Pages of memory used per page touched"),
-    "syscalls_per_message": Quantity("Syscalls per message"),
-    "switch_ns": Quantity("Time per switch, without the pipe (ns)"),
-    "alone_ns": Quantity("The same calls and reads in one thread (ns)"),
-    "event_ns": Quantity("Time per event (ns)"),
-    "lap_ns": Quantity("Undisturbed time per lap (ns)"),
-    "direct_ns": Quantity("Time in the call (ns)"),
-    "indirect_ns": Quantity("Time added to the user code (ns)"),
-    "recovery_ns": Quantity("Time to recover (ns)"),
-    "slowdown": _fraction("Slowdown of the user code (first lap)"),
-    "stretch_slowdown": _fraction("Slowdown of the user code"),
-    "after_ns": Quantity("Time since the call returned (ns)"),
-    "invalidation_ns": Quantity("Time in the invalidation itself (ns)"),
-    "placebo_ns_per_page": Quantity("Added time per page by the placebo (ns)"),
-}
-# What an iteration is, where it is something more definite.
-_ITEMS = {
-    "syscall": "call",
-    "faults": "page touched",
-    "batching": "message",
-    "switches": "round trip",
-    "itlb": "jump",
-    "own": "step",
-}
-_OWN_TITLES = {
-    ("itlb", "entries"): "Base pages of code run",
-    ("itlb", "translation_ns"): "Translation time per jump (ns)",
-    ("itlb", "refill_ns_per_page"): "Time that a flush adds per page of code (ns)",
-    ("invalidation", "added_ns"): "Cost, with the refill (ns)",
-    ("mixed", "added_ns"): "Added time per iteration (ns)",
-    ("own", "added_ns"): "Added time per step (ns)",
-}
-
-
-def quantity_of(name: str, experiment: str) -> Quantity:
-    """A quantity in the experiment's own words. A user's own setting keeps its name."""
-    quantity = QUANTITIES.get(name, Quantity(name, ",", ",", 4))
-    title = quantity.title.replace("per iteration", f"per {_ITEMS.get(experiment, 'iteration')}")
-    return quantity._replace(title=_OWN_TITLES.get((experiment, name), title))
-
-
-def in_a_sentence(name: str, experiment: str = "sweep") -> str:
-    title = quantity_of(name, experiment).title.partition(" (")[0]
-    return title[0].lower() + title[1:]
 
 
 def log_axis(quantity: Quantity, values: "pd.Series[float]") -> dict[str, Any]:
@@ -139,21 +51,65 @@ def linear_axis(quantity: Quantity, domain: Sequence[float] | None = None) -> di
 
 
 def _axis(quantity: Quantity, **options: Any) -> alt.Axis:
-    label = _SIZE_LABEL if quantity.tick == "size" else f"format(datum.value, '{quantity.tick}')"
+    label = written("datum.value", quantity.tick)
     return alt.Axis(title=quantity.title, labelExpr=label, **options)
 
 
-def colours(field: str, names: Sequence[str], legend: bool = True) -> alt.Color:
-    palette: dict[str, Any] = (
-        {"range": PALETTE} if len(names) <= len(PALETTE) else {"scheme": "tableau20"}
-    )
+def _legend(names: Sequence[str], shown: bool) -> alt.Legend | None:
     columns = 4 if max(map(len, names), default=0) <= _SHORT_LABEL else 2
-    shown = (
-        alt.Legend(title=None, orient="top", columns=columns, labelLimit=300, symbolOpacity=1)
-        if legend
-        else None
-    )
-    return alt.Color(f"{field}:N", scale=alt.Scale(domain=list(names), **palette), legend=shown)
+    options: dict[str, Any] = {"labelLimit": 300, "symbolOpacity": 1, "symbolLimit": 0}
+    return alt.Legend(title=None, orient="top", columns=columns, **options) if shown else None
+
+
+def colours(field: str, names: Sequence[str], legend: bool = True) -> alt.Color:
+    """Past eight names the colours repeat, and `shapes` and `dashes` tell them apart."""
+    scale = alt.Scale(domain=list(names), range=PALETTE)
+    return alt.Color(f"{field}:N", scale=scale, legend=_legend(names, legend))
+
+
+def shapes(field: str, names: Sequence[str], legend: bool = True) -> alt.Shape:
+    """Each lap of the palette starts one shape later, so 64 names get 64 different markers."""
+    order = [_SHAPES[(i + i // len(PALETTE)) % len(_SHAPES)] for i in range(len(names))]
+    scale = alt.Scale(domain=list(names), range=order)
+    return alt.Shape(f"{field}:N", scale=scale, legend=_legend(names, legend))
+
+
+def dashes(field: str, names: Sequence[str]) -> dict[str, Any]:
+    """An encoding with a dash for each lap of the palette; empty while one lap is enough."""
+    if len(names) <= len(PALETTE):
+        return {}
+    order = [_DASHES[i // len(PALETTE) % len(_DASHES)] for i in range(len(names))]
+    scale = alt.Scale(domain=list(names), range=order)
+    return {"strokeDash": alt.StrokeDash(f"{field}:N", scale=scale, legend=None)}
+
+
+def with_tooltip(
+    marks: alt.Chart,
+    fields: Mapping[str, Quantity | str],
+    intervals: Mapping[str, tuple[str, str]] | None = None,
+) -> alt.Chart:
+    """Each field has a quantity, or a title if it is text. `intervals` names fields' two ends."""
+    texts: dict[str, Any] = {}
+    lines = []
+    for number, (field, what) in enumerate(fields.items()):
+        if isinstance(what, str):
+            lines.append(alt.Tooltip(f"{field}:N", title=what))
+        else:
+            texts[f"tip{number}"] = _tooltip_text(field, what, (intervals or {}).get(field))
+            lines.append(alt.Tooltip(f"tip{number}:N", title=what.title))
+    tipped: alt.Chart = marks.transform_calculate(**texts).encode(tooltip=lines)
+    return tipped
+
+
+def _tooltip_text(field: str, quantity: Quantity, ends: tuple[str, str] | None) -> str:
+    layout = "size" if quantity.tick == "size" else quantity.exact
+    value, *bounds = (f"datum[{json.dumps(name)}]" for name in (field, *(ends or ())))
+    text = written(value, layout)
+    if bounds:
+        known = " && ".join(f"isValid({bound})" for bound in bounds)
+        span = " + ' to ' + ".join(written(bound, layout) for bound in bounds)
+        text += f" + ({known} ? ' (' + {span} + ')' : ' (no interval)')"
+    return f"isValid({value}) ? {text} : 'unknown'"
 
 
 def rounded(table: pd.DataFrame) -> pd.DataFrame:
@@ -171,8 +127,10 @@ def compact(table: pd.DataFrame) -> alt.InlineData:
     return alt.InlineData(values=rounded(table).to_csv(index=False), format=layout)
 
 
-def marks_at(positions: dict[str, float], field: str, on_left: bool = False) -> list[alt.Chart]:
-    """Labelled vertical lines, such as cache sizes, on a chart's x axis."""
+def marks_at(
+    positions: dict[str, float], field: str, on_left: bool = False, row: int = 0
+) -> list[alt.Chart]:
+    """Labelled vertical lines on a chart's x axis. The second `row` is lower, and dotted."""
     if not positions:
         return []
     base = alt.Chart(pd.DataFrame({field: positions.values(), "label": positions.keys()})).encode(
@@ -180,9 +138,9 @@ def marks_at(positions: dict[str, float], field: str, on_left: bool = False) -> 
     )
     beside: dict[str, Any] = {"align": "right", "dx": -4} if on_left else {"align": "left", "dx": 4}
     return [
-        base.mark_rule(color=GUIDE, strokeDash=[4, 3], clip=True),
+        base.mark_rule(color=GUIDE, strokeDash=[1, 3] if row else [4, 3], clip=True),
         base.mark_text(color=GUIDE, baseline="top", clip=True, **beside).encode(
-            y=alt.value(3), text="label:N"
+            y=alt.value(3 + 14 * row), text="label:N"
         ),
     ]
 
@@ -190,6 +148,12 @@ def marks_at(positions: dict[str, float], field: str, on_left: bool = False) -> 
 def zero_line() -> alt.Chart:
     line: alt.Chart = alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=GUIDE)
     return line.encode(y=alt.datum(0))
+
+
+def source_of(summary: Summary, table: pd.DataFrame) -> str:
+    """The provenance of the rows that are charted, which may be narrower than the run's."""
+    provenance = " and ".join(sorted(set(table["provenance"])))
+    return source_line(provenance, summary.host, summary.credit)
 
 
 def finish(chart: Chart, title: str, source: str, *notes: str) -> Chart:
@@ -203,4 +167,8 @@ def finish(chart: Chart, title: str, source: str, *notes: str) -> Chart:
     heading = alt.Title(
         title, subtitle=lines, anchor="start", fontSize=15, subtitleColor="#555555", offset=10
     )
-    return chart.properties(title=heading, description=f"{title}. {source}")
+    # `properties` would copy every layer.
+    finished = chart.copy(deep=False)
+    finished.description = " ".join([f"{title}. {source}", *describe(chart), *notes])
+    finished.title = heading
+    return finished

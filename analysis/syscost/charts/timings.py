@@ -12,12 +12,15 @@ def timings_chart(table: pd.DataFrame, quantity: str) -> style.Chart:
     columns = {quantity: "value", f"{quantity}_low": "low", f"{quantity}_high": "high"}
     data = style.rounded(table[list(columns)].rename(columns=columns).assign(time=names))
     axis = QUANTITIES[quantity]
-    base = alt.Chart(data).encode(y=alt.Y("time:N", sort=None, title=None))
+    base = style.with_tooltip(
+        alt.Chart(data).encode(y=alt.Y("time:N", sort=None, title=None)),
+        {"time": "Time", "value": axis},
+        {"value": ("low", "high")},
+    )
     colour = style.PALETTE[0]
     chart = alt.layer(
         base.mark_point(filled=True, size=60, color=colour).encode(
-            x=alt.X("value:Q", **style.linear_axis(axis)),
-            tooltip=["time:N", alt.Tooltip("value:Q", title=axis.title, format=axis.exact)],
+            x=alt.X("value:Q", **style.linear_axis(axis))
         ),
         base.mark_rule(color=colour).encode(x="low:Q", x2="high:Q"),
         alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=style.GUIDE).encode(x="zero:Q"),

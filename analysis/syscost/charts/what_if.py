@@ -44,19 +44,25 @@ def _curve(line: alt.Chart, point: alt.Chart, grid: pd.DataFrame) -> style.Chart
     caption = point.transform_calculate(caption=_CAPTION).mark_text(
         align="left", baseline="top", fontSize=13, fontWeight="bold"
     )
+    along = style.with_tooltip(
+        line.mark_point(color=colour, filled=True, size=30, clip=True).encode(x=x, y="value:Q"),
+        {_RATE: QUANTITIES[_RATE], "value": QUANTITIES["overhead"]},
+        {"value": ("low", "high")},
+    )
     layers = alt.layer(
         line.transform_filter("datum.low > 0")
         .mark_area(color=colour, opacity=0.18, clip=True)
         .encode(x=x, y=alt.Y("low:Q", **y_axis), y2="high:Q"),
         line.mark_line(color=colour, clip=True).encode(x=x, y="value:Q"),
-        point.mark_point(color="black", filled=True, size=90, opacity=1).encode(x=x, y="value:Q"),
+        along,
+        point.mark_point(color="black", size=140, opacity=1).encode(x=x, y="value:Q"),
         caption.encode(x=alt.value(8), y=alt.value(8), text="caption:N"),
     )
     return layers.properties(width=style.WIDTH, height=260)
 
 
 def _shares(point: alt.Chart, terms: list[str]) -> alt.Chart:
-    axis = style.linear_axis(Quantity("Share of the overhead at the dot", tick="~p"), (0, 1))
+    axis = style.linear_axis(Quantity("Share of the overhead at the ring", tick="~p"), (0, 1))
     bar: alt.Chart = (
         point.transform_fold(list(terms), as_=["term", "part"])
         .transform_calculate(

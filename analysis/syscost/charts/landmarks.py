@@ -1,0 +1,106 @@
+"""The sizes of the caches and the TLB, placed on an axis of bytes or of pages."""
+
+import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import altair as alt
+import pandas as pd
+
+from syscost.charts import style
+from syscost.errors import SyscostError
+from syscost.footprint import bytes_between_calls, pages_between_calls
+from syscost.host.facts import base_page_bytes, cache_bytes, host_line
+from syscost.model.tlb import analyse_reach
+from syscost.stats.summary import Summary
+from syscost.units import CACHES, format_size
+
+_PAGE_AXES = ("hot_pages", "entries", "invalidated")
+# A label past this share of the axis goes on the left of its line, where there is room.
+_CROWDED = 0.75
+
+
+@dataclass(frozen=True)
+class Landmarks:
+    """Only what is known: nothing is assumed from the kind of CPU."""
+
+    # Bytes, by `l1`, `l2` and `llc`.
+    caches: Mapping[str, int]
+    # Entries, by the name to show.
+    tlbs: Mapping[str, int]
+    page_bytes: int
+
+    def marks(self, table: pd.DataFrame, x: str) -> list[alt.Chart]:
+        """Lines for the sizes that lie among the table's values of `x`."""
+        values = table[x][table[x] > 0]
+        low, high = values.min(), values.max()
+        crowded = low * (high / low) ** _CROWDED
+        layers = []
+        for row, sizes in enumerate((self._caches_on(table, x), self._tlbs_on(table, x))):
+            for on_left in (False, True):
+                side = {
+                    label: at
+                    for label, at in sizes.items()
+                    if low <= at <= high and (at > crowded) == on_left
+                }
+                layers += style.marks_at(side, x, on_left, row)
+        return layers
+
+    def _caches_on(self, table: pd.DataFrame, x: str) -> dict[str, float]:
+        if x not in style.QUANTITIES or style.QUANTITIES[x].tick != "size":
+            return {}
+        sizes = dict(self.caches)
+        # A simulation sets its own, and one that differs from line to line has no one place.
+        for name in (name for name in CACHES if name in table):
+            sizes[name] = table[name].iloc[0] if table[name].nunique() == 1 else 0
+        return {f"{name.upper()} {format_size(size)}": size for name, size in sizes.items() if size}
+
+    def _tlbs_on(self, table: pd.DataFrame, x: str) -> dict[str, float]:
+        if "pages" in table and table["pages"].isin(["thp", "hugetlb"]).all():
+            return {}
+        if x in _PAGE_AXES:
+            return {f"{name}: {entries:,} pages": entries for name, entries in self.tlbs.items()}
+        page = format_size(self.page_bytes)
+        return {
+            f"{name}: {entries:,} × {page}": sizes.pop()
+            for name, entries in self.tlbs.items()
+            if len(sizes := self._bytes_to_fill(table, x, entries)) == 1
+        }
+
+    def _bytes_to_fill(self, table: pd.DataFrame, x: str, entries: int) -> set[int]:
+        """Where on the axis each line spans that many base pages."""
+        if x == "bytes_between_calls":
+            loops = table[["wss", "stride", "pattern"]].drop_duplicates().to_numpy()
+            found = (_bytes_spanning(entries, self.page_bytes, *loop) for loop in loops)
+            return {size for size in found if size}
+        if x not in ("wss", "size"):
+            return set()
+        strides = table.get("stride", table.get("touch_every", pd.Series([0])) * self.page_bytes)
+        return {entries * max(self.page_bytes, stride) for stride in strides}
+
+
+def _bytes_spanning(pages: int, page: int, wss: int, stride: int, pattern: str) -> int | None:
+    """The bytes that a sweep has read once it is on that many pages; None if it never is."""
+    reads = range(int(wss // stride) + 1)
+    fewest = bisect.bisect_left(
+        reads, pages, key=lambda count: pages_between_calls(count, wss, stride, pattern, page)
+    )
+    if pattern == "stream" and fewest in reads:
+        fewest = int(pages * max(page / stride, 1))  # To the end of its last page.
+    return bytes_between_calls(fewest, wss, stride, pattern) if fewest in reads else None
+
+
+def landmarks_of(summary: Summary, reach: Summary | None = None) -> Landmarks:
+    """The TLB is that of `reach`, of the run itself if it is one, or of a simulated machine."""
+    host = summary.host
+    if reach and reach.experiment != "reach":
+        raise SyscostError(f"reach must be a reach run, and this one is {reach.experiment}.")
+    if reach and reach.host.get("cpu", {}).get("name") != host.get("cpu", {}).get("name"):
+        raise SyscostError(f"The reach run is from another CPU: {host_line(reach.host)}.")
+    reach = reach or (summary if summary.experiment == "reach" else None)
+    tlbs = {"TLB": host["tlb_entries"]} if host.get("tlb_entries") else {}
+    if reach and "translation_ns" in reach.table:
+        tlbs = {f"TLB level {one.level}": one.entries for one in analyse_reach(reach).levels}
+    # A reach run reads data, so it says nothing of the TLBs for code.
+    known = {} if summary.experiment == "itlb" else tlbs
+    return Landmarks(cache_bytes(host), known, base_page_bytes(host))
