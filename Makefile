@@ -26,7 +26,7 @@ study: install
 	$(BIN)/syscost study --out study
 
 lab: install
-	$(BIN)/python -m jupyterlab notebooks
+	$(BIN)/syscost lab
 
 lint: install .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,36 +1,96 @@
 """Redraws the committed notebooks and the README's chart from the reference study.
 
-Usage: refresh_notebooks.py [--measure] [NUMBER...]
-With --measure, records that study on this machine first. Numbers choose some of the notebooks.
+With no option it is a pure replay, without the C kernels, and changes no run.
 """
 
+import argparse
 import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from syscost import load
+from syscost import SyscostError, load
+from syscost.api.recording import CELL_RUNS, Recording
 from syscost.api.studies import measure_study
 from syscost.charts.renderer import small_png
 from syscost.experiments.study_plan import STUDY
 from syscost.files import write_atomically
 from syscost.publishing.execution import (
-    execute_notebook,
-    notebook_bytes,
+    Executed,
+    Task,
+    execute_notebooks,
     notebook_paths,
-    set_source,
+    reference_replay,
+    solution_paths,
 )
+from syscost.publishing.notebooks import measures, notebook_bytes, with_source
+from syscost.publishing.pictures import add_pictures
+from syscost.publishing.privacy import Scrubber
 from syscost.resources import REFERENCE_RUNS
 
-if "--measure" in sys.argv:
-    measure_study(list(STUDY), quick=False, folder=REFERENCE_RUNS)
-numbers = [int(word) for word in sys.argv[1:] if word.isdigit()]
-for path in notebook_paths():
-    if numbers and int(path.name[:2]) not in numbers:
-        continue
-    notebook = execute_notebook(path, "reference", path.parent)
-    set_source(notebook, "live")
-    write_atomically(path, notebook_bytes(notebook))
-    print(f"{path.name}: {path.stat().st_size // 1000} kB")
 
-chart = load(REFERENCE_RUNS / "jump.parquet").chart("refill_ns_per_page", "bytes_between_calls")
-picture = Path(__file__).parents[1] / "docs/jump.png"
-write_atomically(picture, small_png(chart.to_dict())[0])
+def record_missing(tasks: Sequence[Task]) -> None:
+    recording = Recording(REFERENCE_RUNS, may_add=True)
+    recorders = [
+        replace(task, recording=recording, alone=measures(task.notebook), without_extension=False)
+        for task in tasks
+    ]
+    for task, _, uses in execute_notebooks(recorders, print):
+        if not task.alone and any(use.measuring_s for use in uses):
+            for use in uses:
+                if use.measuring_s:
+                    (REFERENCE_RUNS / CELL_RUNS / use.file).unlink()
+            raise SyscostError(
+                f'{task.name} needs the metadata {{"syscost": {{"measures": true}}}}.'
+            )
+
+
+def redraw(tasks: Sequence[Task]) -> Iterator[Executed]:
+    scrubber = Scrubber.for_this_machine()
+    for executed in execute_notebooks(tasks):
+        path, notebook = executed.task.folder / executed.task.name, executed.notebook
+        for warning in scrubber.notebook(notebook, own=False) + add_pictures(notebook):
+            print(f"Warning: {path.name}: {warning}")
+        write_atomically(path, notebook_bytes(with_source(notebook, "live")))
+        print(f"{path.name}: {path.stat().st_size // 1000} kB")
+        yield executed
+
+
+def refresh(numbers: Sequence[str], record: bool, measure: bool) -> None:
+    paths = [*notebook_paths(), *solution_paths()]
+    if numbers:
+        paths = [path for path in paths if path.stem.split("-")[0] in [n.zfill(2) for n in numbers]]
+    if not paths or (numbers and measure):
+        raise SyscostError("Choose notebooks that exist, and with --measure choose none.")
+    tasks = [reference_replay(path) for path in paths]
+    if measure:
+        measure_study(list(STUDY), quick=False, folder=REFERENCE_RUNS)
+        for path in REFERENCE_RUNS.glob(f"{CELL_RUNS}/*.parquet"):
+            path.unlink()
+    if record or measure:
+        record_missing(tasks)
+    used = {use.file for executed in redraw(tasks) for use in executed.uses}
+    if numbers:
+        return
+    for path in REFERENCE_RUNS.glob(f"{CELL_RUNS}/*.parquet"):
+        if path.name not in used:
+            print(
+                f"No notebook uses {path.name}{': removed' if record else '; --record removes it'}."
+            )
+            if record:
+                path.unlink()
+    chart = load(REFERENCE_RUNS / "jump.parquet").chart("refill_ns_per_page", "bytes_between_calls")
+    write_atomically(Path(__file__).parents[1] / "docs/jump.png", small_png(chart.to_dict())[0])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("numbers", nargs="*", help="only these notebooks, such as: 6 7 solutions")
+    parser.add_argument(
+        "--record", action="store_true", help="first make the cells' missing runs; drop unused ones"
+    )
+    parser.add_argument("--measure", action="store_true", help="first make every run again")
+    try:
+        refresh(**vars(parser.parse_args()))
+    except SyscostError as error:
+        sys.exit(f"Error: {error}")

@@ -4,13 +4,14 @@ import functools
 import hashlib
 import json
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 from syscost.api.measurement import Measurement, load
 from syscost.errors import SyscostError
@@ -30,6 +31,11 @@ _making = ContextVar("making", default=False)
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, Measurement):
+        # Not its estimates, whose last digits depend on the CPU that works them out.
+        run = value._run
+        points = [point.params for point in run.points]
+        return [run.experiment, run.created, run.plan.get("seed"), len(run.samples), points]
     if isinstance(value, set | frozenset):
         return sorted(value, key=str)
     if isinstance(value, range):
@@ -43,6 +49,7 @@ def _plain(value: Any) -> Any:
 def _call_name(make: Maker, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
     request = {name: value for name, value in kwargs.items() if name not in _NOT_THE_REQUEST}
     text = json.dumps([args, request], default=_plain, sort_keys=True)
+    text = json.dumps(json.loads(text, parse_float=lambda number: float(f"{float(number):.9g}")))
     label = "".join(c for c in make.__name__ if c.isascii() and (c.isalnum() or c == "_"))
     return f"{label}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
 
@@ -65,6 +72,14 @@ def make_now(
         return make(*args, **kwargs)
 
 
+class Use(NamedTuple):
+    """A cell's request for a run."""
+
+    file: str
+    added: bool
+    measuring_s: float
+
+
 @dataclass
 class Recording:
     """A folder of runs. Each run of a cell is named for its function and arguments."""
@@ -73,6 +88,8 @@ class Recording:
     # Whether a call that is not there yet is made and kept, or is an error.
     may_add: bool = False
     quick: bool = False
+    # A file that gets a line for each run that is asked for; see `read_uses`.
+    log: Path | None = None
     _asked: Counter[str] = field(default_factory=Counter, init=False)
 
     def run(self, make: Maker, args: Sequence[object], kwargs: Mapping[str, Any]) -> Measurement:
@@ -84,7 +101,8 @@ class Recording:
             # A cell that is run again starts from its first run.
             self._asked[name] = 1
             path = self._path(name)
-        if path.exists():
+        started, added = time.monotonic(), not path.exists()
+        if not added:
             if out := kwargs.get("out"):
                 load(path).save(out)
         elif self.may_add:
@@ -94,21 +112,32 @@ class Recording:
                 f"The study has no recording of this call to {make.__name__}, so it cannot be "
                 'replayed. If you changed it, set SOURCE = "live" to run it on this machine.'
             )
-        return load(path)
+        seconds, run = time.monotonic() - started, load(path)
+        if self.log:
+            # Only the sampler's runs have a budget. The simulator's time nothing.
+            use = Use(path.name, added, seconds if added and "budget_s" in run.plan else 0)
+            with self.log.open("a", encoding="utf-8") as file:
+                print(json.dumps(use), file=file)
+        return run
 
     def _path(self, name: str) -> Path:
         return self.folder / CELL_RUNS / f"{name}-{self._asked[name]}.parquet"
 
     def environment(self) -> dict[str, str]:
         """What makes a new process use this recording for every run that it asks for."""
-        settings = [str(self.folder.resolve()), self.may_add, self.quick]
+        settings = [str(self.folder.resolve()), self.may_add, self.quick, str(self.log or "")]
         return {_VARIABLE: json.dumps(settings)}
 
 
 @functools.cache
 def _parsed(text: str) -> Recording:
-    folder, may_add, quick = json.loads(text)
-    return Recording(Path(folder), may_add, quick)
+    folder, may_add, quick, log = json.loads(text)
+    return Recording(Path(folder), may_add, quick, Path(log) if log else None)
+
+
+def read_uses(log: Path) -> list[Use]:
+    lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
+    return [Use(*json.loads(line)) for line in lines]
 
 
 def imposed_recording() -> Recording | None:

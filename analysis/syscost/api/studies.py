@@ -1,6 +1,6 @@
 """`Study`: the runs that the notebooks read, measured live or replayed from a folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from syscost.api.measurement import Measurement, load
@@ -9,11 +9,14 @@ from syscost.api.recording import Recording, imposed_recording, make_now
 from syscost.errors import SyscostError
 from syscost.experiments.job import Job
 from syscost.experiments.journal import Journal
+from syscost.experiments.request import Request
 from syscost.experiments.study_plan import study_request
 from syscost.files import PathLike
 from syscost.resources import REFERENCE_RUNS
 
 _LIVE = {"live": False, "quick": True}
+# The SOURCE of a site's notebooks. It is relative, so that the site can be moved.
+SITE_SOURCE = "../runs"
 
 
 def run_file(folder: Path, name: str) -> Path:
@@ -23,8 +26,14 @@ def run_file(folder: Path, name: str) -> Path:
 def measure_study(
     names: Sequence[str], quick: bool, folder: Path | None = None, resume: bool = False
 ) -> dict[str, Measurement]:
+    return measure_together({name: study_request(name, quick) for name in names}, folder, resume)
+
+
+def measure_together(
+    requests: Mapping[str, Request], folder: Path | None, resume: bool
+) -> dict[str, Measurement]:
     """A run that cannot be measured here is kept, with no rows and with the reason."""
-    requests = {name: study_request(name, quick) for name in names}
+    names = list(requests)
     journals = {name: Journal(run_file(folder, name)) if folder else None for name in names}
     jobs = {}
     for name, request in requests.items():
@@ -86,7 +95,7 @@ class Study:
 def _recording_for(source: PathLike) -> Recording | None:
     """While a study's notebooks are executed, that study stands in for this machine."""
     imposed = imposed_recording()
-    if source in _LIVE:
+    if source in _LIVE or (imposed and source == SITE_SOURCE):
         return imposed
     folder = _recorded_folder(source)
     return imposed if imposed and imposed.folder == folder.resolve() else Recording(folder)

@@ -21,6 +21,8 @@ _COMMANDS = [
     modelling.explain,
     modelling.fit,
     probing.probe,
+    studies.lab,
+    studies.publish,
     studies.study,
     workloads.compare,
     workloads.predict,

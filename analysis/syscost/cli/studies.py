@@ -2,24 +2,105 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import click
 
 from syscost.cli.shared import PATH, json_option
+from syscost.errors import SyscostError
+
+_STUDY, _LAB = "study", "syscost-notebooks"
+
+
+def _say(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def _report(outcome: dict[str, Any], as_json: bool) -> None:
+    for warning in outcome["warnings"]:
+        _say(f"Warning: {warning}")
+    if (replay := outcome["replay"]) and not replay["same"]:
+        _say("The replay is not the same as what was published. The warnings say where.")
+    elif replay and replay["compared"]:
+        _say("The checksums match, and every replayed output is the same as the published one.")
+    click.echo(json.dumps(outcome) if as_json else outcome["report"])
 
 
 @click.command()
-@click.option("--quick", is_flag=True, help="Measure fewer points, for under 30 seconds.")
+@click.option("--quick", is_flag=True, help="Measure fewer points, and in less time.")
 @click.option(
-    "--out", type=PATH, default="study", show_default=True, metavar="DIR", help="Where to put it."
+    "--out", type=PATH, default=_STUDY, show_default=True, metavar="DIR", help="Where to put it."
 )
 @click.option("--resume", is_flag=True, help="Keep the rounds that are in DIR already.")
 @json_option
 def study(quick: bool, out: Path, resume: bool, as_json: bool) -> None:
-    """Measure this machine, run the notebooks, and write an HTML report."""
+    """Measure this machine, run the notebooks, and write them as a site."""
     from syscost.publishing.study import conduct_study
 
-    outcome = conduct_study(out, quick, resume, say=lambda text: click.echo(text, err=True))
-    for warning in outcome["warnings"]:
-        click.echo(f"Warning: {warning}", err=True)
-    click.echo(json.dumps(outcome) if as_json else outcome["report"])
+    _report(conduct_study(out, quick, resume, _say), as_json)
+
+
+@click.command()
+@click.argument("source", metavar="[STUDY]", default=_STUDY)
+@click.argument("notebooks", metavar="[NOTEBOOK]...", nargs=-1, type=PATH)
+@click.option(
+    "--out", type=PATH, default="site", show_default=True, metavar="DIR", help="Where to put it."
+)
+@click.option("--title", help="The site's title.")
+@click.option("--no-course", is_flag=True, help="Leave out the course's notebooks.")
+@click.option(
+    "--attach",
+    "attachments",
+    type=PATH,
+    multiple=True,
+    metavar="FILE",
+    help="Publish a file that your notebooks read.",
+)
+@click.option("--remeasure", is_flag=True, help="Repeat the plan here, and show both machines.")
+@click.option("--quick", is_flag=True, help="With --remeasure: spend less time on each point.")
+@click.option("--resume", is_flag=True, help="With --remeasure: keep the rounds that are in DIR.")
+@json_option
+def publish(
+    source: str, notebooks: tuple[Path, ...], no_course: bool, as_json: bool, **options: Any
+) -> None:
+    """Make a static site of a study and your own notebooks.
+
+    STUDY is a study's folder (by default ./study), a published site, or `reference`. A site is
+    checked and replayed, which runs the code in its notebooks.
+    """
+    from syscost.publishing import publish as publishing
+
+    if source.endswith(".ipynb"):
+        source, notebooks = _STUDY, (Path(source), *notebooks)
+    order = publishing.Order(source, notebooks=notebooks, course=not no_course, **options)
+    _report(publishing.publish(order, _say), as_json)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument(
+    "words", metavar="[FOLDER] [JUPYTERLAB OPTION]...", nargs=-1, type=click.UNPROCESSED
+)
+@click.option("--solutions", is_flag=True, help="Copy the worked solutions too.")
+@click.option("--copy-only", is_flag=True, help="Do not start JupyterLab.")
+@json_option
+def lab(words: tuple[str, ...], solutions: bool, copy_only: bool, as_json: bool) -> None:
+    """Copy the notebooks to a folder, and open them in JupyterLab.
+
+    FOLDER is ./syscost-notebooks by default. A file that is there already is never replaced.
+    """
+    from syscost.publishing.lab import check_jupyterlab, copy_course, start_jupyterlab
+
+    folder, *options = words if words and not words[0].startswith("-") else (_LAB, *words)
+    if copy_only and options:
+        raise SyscostError(
+            f"{options[0]} would go to JupyterLab, which --copy-only does not start."
+        )
+    if not copy_only:
+        check_jupyterlab()
+    outcome = copy_course(Path(folder), solutions)
+    _say(f"Files copied: {len(outcome['copied'])}. Already there: {len(outcome['unchanged'])}.")
+    for name in outcome["kept"]:
+        _say(f"Kept your own {name}. To get the original, rename yours and run this again.")
+    click.echo(json.dumps(outcome) if as_json else outcome["folder"])
+    if not copy_only:
+        start_jupyterlab(Path(folder), options)

@@ -1,6 +1,7 @@
 """The runs of a study. It measures them once, on one schedule, and the notebooks read them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from syscost.errors import unknown_name
@@ -87,3 +88,9 @@ def study_request(name: str, quick: bool) -> Request:
     return make_request(
         planned.experiment, settings, planned.budget_s * _QUICK_BUDGET_SHARE, _QUICK_ROUNDS
     )
+
+
+def quickened(request: Request) -> Request:
+    """The same points, in the time that a quick study would give them."""
+    rounds = min(request.rounds, _QUICK_ROUNDS)
+    return replace(request, budget_s=request.budget_s * _QUICK_BUDGET_SHARE, rounds=rounds)

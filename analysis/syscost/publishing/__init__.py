@@ -1,1 +1,1 @@
-"""Executes the notebooks on a study, and makes a report of them."""
+"""Executes the notebooks on a study, and makes a static site of them."""

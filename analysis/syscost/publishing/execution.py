@@ -1,95 +1,190 @@
-"""Executes a notebook against one source of runs."""
+"""Executes notebooks, each in a kernel of its own, against a folder of runs."""
 
 import os
-import re
+import subprocess
+import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
-import nbformat
-from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
-from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
+from nbclient.exceptions import CellExecutionError, CellTimeoutError
 from nbformat import NotebookNode
 
+from syscost.api.recording import Recording, Use, read_uses
 from syscost.errors import SyscostError
-from syscost.resources import NOTEBOOKS
+from syscost.publishing import kernel
+from syscost.publishing.notebooks import code_cells, read_notebook, tidy, with_source
+from syscost.resources import NOTEBOOKS, REFERENCE_RUNS
 
-_SETTING = re.compile(r'^SOURCE = "[^"]*"', re.MULTILINE)
-_CELL_TIMEOUT_S = 600
+Say = Callable[[str], None]
+
+# A cell that measures may be given an hour's budget.
+_CELL_TIMEOUT_S, _MEASURING_TIMEOUT_S = 600, 4000
 # Each takes about half a GiB.
 _MOST_KERNELS = 3
-# Altair's jsonschema loads this optional checker of addresses if JupyterLab has brought it along.
-# No chart needs it, and it takes seconds to build its grammar.
-_SKIP_SLOW_IMPORT = "__import__('sys').modules.setdefault('rfc3987_syntax', None)"
+_LONGEST_SOCKET_FOLDER = 80
+# So that an output depends on neither the terminal nor the order of a set.
+_ENVIRONMENT = {"COLUMNS": "100", "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def notebook_paths() -> list[Path]:
+    """The course, in order."""
     return sorted(NOTEBOOKS.glob("*.ipynb"))
 
 
-def reads_a_study(path: Path) -> bool:
-    """The other notebooks measure in their own cells, and so cannot be replayed."""
-    cells = nbformat.read(path, as_version=4).cells
-    return any(cell.cell_type == "code" and _SETTING.search(cell.source) for cell in cells)
+def solution_paths() -> list[Path]:
+    return sorted(NOTEBOOKS.glob("solutions/*.ipynb"))
 
 
-def set_source(notebook: NotebookNode, source: str) -> None:
-    """Changes the notebook's one setting: where its runs come from."""
-    literal = '"' + source.replace("\\", "\\\\").replace('"', '\\"') + '"'
-    for cell in notebook.cells:
-        if cell.cell_type == "code":
-            cell.source = _SETTING.sub(lambda _: f"SOURCE = {literal}", cell.source)
+@dataclass(frozen=True, eq=False)
+class Task:
+    name: str
+    notebook: NotebookNode
+    # Its SOURCE, and the folder that its kernel starts in.
+    source: str
+    folder: Path
+    recording: Recording | None = None
+    # It times things, so nothing else may run meanwhile.
+    alone: bool = False
+    without_extension: bool = False
 
 
-def execute_notebook(path: Path, source: str, folder: Path) -> NotebookNode:
-    """Returns the executed notebook, leaving the file alone. The kernel starts in `folder`."""
-    notebook: NotebookNode = nbformat.read(path, as_version=4)
-    set_source(notebook, source)
-    with tempfile.TemporaryDirectory() as sockets:
-        # With no folders to search, the kernel is this interpreter, whatever else is installed.
-        manager = AsyncKernelManager(
-            kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),
-            transport="ipc",
-            ip=str(Path(sockets) / "kernel"),
-        )
+def reference_replay(path: Path) -> Task:
+    """How a committed notebook gets its outputs."""
+    recording = Recording(REFERENCE_RUNS)
+    return Task(
+        path.name, read_notebook(path), "reference", path.parent, recording, without_extension=True
+    )
+
+
+class Executed(NamedTuple):
+    task: Task
+    # Its charts have no pictures yet.
+    notebook: NotebookNode
+    uses: list[Use]
+
+
+class _OwnKernel(KernelSpecManager):
+    """This interpreter, whatever other kernels are installed."""
+
+    def get_kernel_spec(self, *_args: Any, **_kwargs: Any) -> KernelSpec:
+        command = [sys.executable, "-P", "-m", kernel.__name__, "-f", "{connection_file}"]
+        return KernelSpec(argv=command, language="python", display_name="Python 3")
+
+
+def _manager(scratch: Path) -> AsyncKernelManager:
+    has_sockets = os.name == "posix" and len(os.fsencode(scratch)) <= _LONGEST_SOCKET_FOLDER
+    address = {"transport": "ipc", "ip": str(scratch / "kernel")} if has_sockets else {}
+    return AsyncKernelManager(kernel_spec_manager=_OwnKernel(), **address)
+
+
+def _environment(task: Task, scratch: Path) -> dict[str, str]:
+    recording = task.recording and replace(task.recording, log=scratch / "uses")
+    return {
+        **os.environ,
+        **_ENVIRONMENT,
+        **(recording.environment() if recording else {}),
+        # Leaves out the user's start-up files, which a reader will not have.
+        "IPYTHONDIR": str(scratch),
+        kernel.HIDDEN_VARIABLE: "syscost._kernels" * task.without_extension,
+    }
+
+
+def _cause(error: Exception, log: Path) -> str:
+    if isinstance(error, CellExecutionError):
+        return f"{error.ename}: {error.evalue}"
+    if isinstance(error, CellTimeoutError):
+        return "It ran out of time."
+    last_words = log.read_text(encoding="utf-8", errors="replace").strip().splitlines()[-1:]
+    return " ".join(["Its kernel died.", *last_words])
+
+
+class _Kernels:
+    """Executes tasks from any thread, until it is stopped."""
+
+    def __init__(self, say: Say) -> None:
+        self._say = say
+        self._managers: list[AsyncKernelManager] = []
+        self._stopped = threading.Event()
+
+    def execute(self, task: Task) -> Executed:
+        self._say(f"Executing {task.name}{', alone, as it may measure' * task.alone}")
+        notebook = with_source(task.notebook, task.source)
+        for cell in code_cells(notebook):
+            cell.outputs, cell.execution_count = [], None
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            self._run(task, notebook, Path(folder))
+            uses = read_uses(Path(folder) / "uses")
+        tidy(notebook)
+        return Executed(task, notebook, uses)
+
+    def _run(self, task: Task, notebook: NotebookNode, scratch: Path) -> None:
+        begun: list[str] = []
+
+        def begin(cell: NotebookNode, **_: object) -> None:
+            if self._stopped.is_set():
+                raise RuntimeError("stopped")
+            begun.append(cell.source)
+
+        self._managers.append(manager := _manager(scratch))
         client = NotebookClient(
             notebook,
             km=manager,
-            timeout=_CELL_TIMEOUT_S,
+            timeout=_MEASURING_TIMEOUT_S if task.alone else _CELL_TIMEOUT_S,
+            startup_timeout=_CELL_TIMEOUT_S,
             record_timing=False,
-            extra_arguments=[f"--IPKernelApp.exec_lines={_SKIP_SLOW_IMPORT}"],
+            store_widget_state=False,
+            coalesce_streams=True,
+            shutdown_kernel="immediate",
+            on_cell_execute=begin,
+            extra_arguments=["--HistoryManager.enabled=False"],
         )
         try:
-            client.execute(cwd=str(folder), cleanup_kc=True)
-        except (CellExecutionError, CellTimeoutError, DeadKernelError) as error:
-            cause = (
-                f"{error.ename}: {error.evalue}" if isinstance(error, CellExecutionError) else error
-            )
-            raise SyscostError(
-                f"{path.name} failed in code cell {client.code_cells_executed}. {cause}"
-            ) from None
-    notebook.metadata["language_info"] = {"name": "python"}
-    return notebook
+            with (scratch / "log").open("wb") as log:
+                streams = {"stdout": subprocess.DEVNULL, "stderr": log}
+                environment = _environment(task, scratch)
+                client.execute(cwd=str(task.folder), env=environment, cleanup_kc=True, **streams)
+        except (CellExecutionError, CellTimeoutError, RuntimeError) as error:
+            where = "before its first cell"
+            if begun:
+                where = f"in code cell {len(begun)} ({begun[-1].strip().splitlines()[0][:60]})"
+            cause = _cause(error, scratch / "log")
+            raise SyscostError(f"{task.name} failed {where}. {cause}") from None
+
+    def stop(self) -> None:
+        self._stopped.set()
+        for manager in self._managers:
+            if process := getattr(manager.provisioner, "process", None):
+                process.kill()
+
+
+def _cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def execute_notebooks(
-    paths: Sequence[Path], source: str, folder: Path, say: Callable[[str], None]
-) -> list[NotebookNode]:
-    """Several at a time, so none of them may measure."""
+    tasks: Sequence[Task], say: Say = lambda _: None
+) -> Generator[Executed, None, None]:
+    """Yields each as it finishes, but none until those that must be alone have finished.
 
-    def execute(path: Path) -> NotebookNode:
-        say(f"Executing {path.name}")
-        return execute_notebook(path, source, folder)
-
-    pool = ThreadPoolExecutor(min(_MOST_KERNELS, len(os.sched_getaffinity(0))))
+    The first failure, or an interrupt, ends them all.
+    """
+    kernels = _Kernels(say)
+    pool = ThreadPoolExecutor(min(_MOST_KERNELS, _cpus()))
     try:
-        return list(pool.map(execute, paths))
+        # In the pool too, since on the main thread nbclient would take over Ctrl-C.
+        measured = [pool.submit(kernels.execute, task).result() for task in tasks if task.alone]
+        others = [pool.submit(kernels.execute, task) for task in tasks if not task.alone]
+        yield from measured
+        yield from (future.result() for future in as_completed(others))
     finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def notebook_bytes(notebook: NotebookNode) -> bytes:
-    return f"{nbformat.writes(notebook)}\n".encode()
+        pool.shutdown(wait=False, cancel_futures=True)
+        kernels.stop()
+        pool.shutdown()

@@ -1,67 +1,101 @@
-"""`syscost study`: measures once, executes the notebooks on those runs, and writes the report."""
+"""`syscost study`: measures once, executes the notebooks on those runs, and writes the site."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from syscost.api.studies import measure_study, run_file
+from syscost.api.recording import CELL_RUNS
+from syscost.api.studies import measure_together
 from syscost.errors import SyscostError
-from syscost.experiments.study_plan import STUDY
-from syscost.files import check_writable, write_atomically
-from syscost.host.facts import host_line
-from syscost.publishing.execution import (
-    execute_notebooks,
-    notebook_bytes,
-    notebook_paths,
-    reads_a_study,
+from syscost.experiments.request import Request
+from syscost.experiments.study_plan import STUDY, study_request
+from syscost.files import write_atomically
+from syscost.publishing.assembly import DEFAULT_TITLE, Edition
+from syscost.publishing.building import build_site, check_destination
+from syscost.publishing.contents import (
+    course_entries,
+    loose_notebooks,
+    site_attachments,
+    site_entries,
+    to_record_again,
+    with_own,
 )
-from syscost.publishing.report import render_report
+from syscost.publishing.destination import PENDING_RUNS, Destination, run_files
+from syscost.publishing.execution import Say
+from syscost.publishing.manifest import RUNS
+from syscost.publishing.privacy import Scrubber
 
 
-def _check_folder(out: Path, paths: list[Path]) -> None:
-    """A study replaces an earlier study's files, and nobody else's."""
-    ours = any((out / "runs").glob("*.parquet*"))
-    names = ["index.html", *(f"notebooks/{path.name}" for path in paths)]
-    if not ours and (taken := [name for name in names if (out / name).exists()]):
-        raise SyscostError(
-            f"{out} is not a study, and its {taken[0]} would be overwritten. Choose another --out."
-        )
-    for name in names:
-        check_writable(out / name)
+def remove_pending(folder: Path, names: Mapping[str, Path]) -> None:
+    """Those runs are in the site now."""
+    for path in names.values():
+        path.unlink(missing_ok=True)
+    for emptied in (folder / CELL_RUNS, folder):
+        with contextlib.suppress(OSError):
+            emptied.rmdir()
 
 
-def conduct_study(
-    out: Path, quick: bool, resume: bool, say: Callable[[str], None]
+def _runs_folder(destination: Destination, resume: bool) -> Path:
+    """Where to measure. An earlier site keeps its runs until there is a new one."""
+    runs, pending = destination.folder / RUNS, destination.folder / PENDING_RUNS
+    if not (destination.folder / "index.html").exists():
+        return runs
+    if resume and not any(pending.glob("*.parquet*")):
+        unfinished = {path.name: path for path in runs.glob("*.parquet.partial")}
+        for name, path in (run_files(runs) | unfinished).items():
+            write_atomically(pending / name, path.read_bytes())
+    return pending
+
+
+def measure_and_build(
+    requests: Mapping[str, Request],
+    edition: Edition,
+    destination: Destination,
+    resume: bool,
+    scrubber: Scrubber,
+    say: Say,
 ) -> dict[str, Any]:
-    paths = list(filter(reads_a_study, notebook_paths()))
-    _check_folder(out, paths)
-    say(f"Measuring {len(STUDY)} runs. Leave the machine quiet.")
-    started = time.monotonic()
+    """The edition's own runs are those that are not measured, and are only carried along."""
+    check_destination(destination, edition.entries)
+    folder = _runs_folder(destination, resume)
+    if not resume:
+        for path in folder.glob(f"{CELL_RUNS}/*.parquet"):
+            path.unlink()
+    say(f"Measuring {len(requests)} runs. Leave the machine quiet.")
     try:
-        runs = measure_study(list(STUDY), quick, out / "runs", resume)
-    except KeyboardInterrupt:
-        say(f"The rounds that finished are in {out / 'runs'}. Add --resume to carry on.")
+        started = time.monotonic()
+        measure_together(requests, folder, resume)
+        seconds, measured = time.monotonic() - started, run_files(folder)
+        edition = replace(edition, runs={**measured, **edition.runs}, measuring_s=seconds)
+        destination.claim_runs()
+        outcome = build_site(edition, destination, folder, scrubber, say)
+    except (KeyboardInterrupt, SyscostError):
+        if any(folder.glob("*.parquet*")):
+            say(f"The rounds that finished are in {folder}. Add --resume to carry on.")
         raise
-    measuring_s = time.monotonic() - started
+    if folder.name == PENDING_RUNS:
+        remove_pending(folder, measured)
+    return outcome
 
-    # The source is relative, so that the folder can be moved or published.
-    notebooks = execute_notebooks(paths, "../runs", out / "notebooks", say)
-    executed = {out / "notebooks" / p.name: n for p, n in zip(paths, notebooks, strict=True)}
-    # Only now, so that a failed notebook leaves an earlier report and its notebooks whole.
-    for path, notebook in executed.items():
-        write_atomically(path, notebook_bytes(notebook))
-    host = next(iter(runs.values())).host
-    subtitle = (
-        f"A {'quick ' if quick else ''}study of {host_line(host)}, by syscost {host['syscost']}."
+
+def conduct_study(out: Path, quick: bool, resume: bool, say: Say) -> dict[str, Any]:
+    destination, scrubber = Destination(out), Scrubber.for_this_machine()
+    site = destination.earlier
+    own = [entry for entry in site_entries(site) if not entry.course] if site else []
+    entries = {entry.name: entry for entry in (*course_entries(recorded=False), *own)}
+    chosen = with_own(list(entries.values()), loose_notebooks(out, site), scrubber)
+    others = {p.name: p for p in (out / RUNS).glob("*.parquet") if p.stem not in STUDY}
+    edition = Edition(
+        title=site.manifest["title"] if site else DEFAULT_TITLE,
+        entries=to_record_again(chosen),
+        runs=others,
+        quick=quick,
+        original=True,
+        attachments=site_attachments(site),
     )
-    write_atomically(out / "index.html", render_report(list(executed.values()), subtitle).encode())
-    return {
-        "report": str((out / "index.html").resolve()),
-        "runs": {name: str(run_file(out / "runs", name).resolve()) for name in runs},
-        "notebooks": [str(path.resolve()) for path in executed],
-        "measuring_s": round(measuring_s, 1),
-        "warnings": [
-            f"{name}: {warning}" for name, run in runs.items() for warning in run.warnings
-        ],
-    }
+    check_destination(destination, chosen)
+    requests = {name: study_request(name, quick) for name in STUDY}
+    return measure_and_build(requests, edition, destination, resume, scrubber, say)

@@ -1,0 +1,171 @@
+"""Gathers executed notebooks and their runs into the files of a site."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nbformat import NotebookNode
+
+from syscost.api.measurement import Measurement, load
+from syscost.host.facts import differences as host_differences
+from syscost.publishing import manifest as listing
+from syscost.publishing.chapters import Chapter, write_chapter
+from syscost.publishing.contents import Entry
+from syscost.publishing.destination import Destination, run_files
+from syscost.publishing.differences import differences
+from syscost.publishing.execution import Executed
+from syscost.publishing.manifest import CHECKSUMS, MANIFEST, PUBLISHED_RUNS, RUNS
+from syscost.publishing.notebooks import cells_digest, notebook_bytes
+from syscost.publishing.pages import COMPARISON_PAGE, FRONT_PAGE, REPRODUCE_PAGE, site_pages
+from syscost.publishing.pictures import add_pictures
+from syscost.publishing.privacy import Scrubber
+from syscost.publishing.side_by_side import side_by_side
+
+DEFAULT_TITLE = "What system calls and TLB misses cost"
+FIXED_FILES = (FRONT_PAGE, REPRODUCE_PAGE, MANIFEST, CHECKSUMS)
+# A notebook goes in the second if the user's own file has its place in the first.
+_NOTEBOOK_FOLDERS = ("notebooks", "executed")
+
+
+@dataclass(frozen=True)
+class Edition:
+    """What a site is made from. Runs are named by their path within a folder of runs."""
+
+    title: str
+    entries: Sequence[Entry]
+    runs: Mapping[str, Path]
+    quick: bool
+    # The site will be the only home of its runs.
+    original: bool
+    published_runs: Mapping[str, Path] = field(default_factory=dict)
+    attachments: Mapping[str, bytes] = field(default_factory=dict)
+    measuring_s: float = 0
+    # For a replay: the published files that have changed since.
+    changed: Sequence[str] | None = None
+
+
+def page_names(entries: Sequence[Entry]) -> dict[str, str]:
+    taken, names = {FRONT_PAGE, REPRODUCE_PAGE, COMPARISON_PAGE}, {}
+    for entry in entries:
+        stem = re.sub(r"\W+", "-", Path(entry.name).stem.lower()).strip("-") or "notebook"
+        while f"{stem}.html" in taken:
+            stem += "-notebook"
+        names[entry.name] = f"{stem}.html"
+        taken.add(f"{stem}.html")
+    return names
+
+
+class Assembly:
+    def __init__(self, edition: Edition, scrubber: Scrubber) -> None:
+        self._edition, self._scrubber = edition, scrubber
+        self._pages = page_names(edition.entries)
+        self._notebooks: dict[str, NotebookNode] = {}
+        self._chapters: dict[str, Chapter] = {}
+        self._files: dict[str, bytes] = {}
+        self.warnings: list[str] = []
+        self.measuring_s = 0.0
+
+    def add(self, entry: Entry, executed: Executed) -> None:
+        notebook = executed.notebook
+        notes = self._scrubber.notebook(notebook, own=not entry.course)
+        notes += add_pictures(notebook, entry.notebook)
+        chapter = write_chapter(
+            entry.name, notebook, entry.path.parent, self._pages, self._scrubber
+        )
+        # The course also points to the manual, which is no part of a site.
+        notes += [w for w in chapter.warnings if not (entry.course and w.startswith("the link"))]
+        seconds = sum(use.measuring_s for use in executed.uses)
+        if seconds and not executed.task.alone:
+            notes.append("it measured while other notebooks ran, so expect noise.")
+        self.measuring_s += seconds
+        self.warnings += [f"{entry.name}: {note}" for note in notes]
+        self._notebooks[entry.name], self._chapters[entry.name] = notebook, chapter
+
+    def _place(self, entry: Entry, destination: Destination) -> dict[str, Any]:
+        notebook, chapter = self._notebooks[entry.name], self._chapters[entry.name]
+        attachments = {} if entry.course else self._edition.attachments
+        files = {entry.name: notebook_bytes(notebook), **chapter.pictures, **attachments}
+        free = (f for f in _NOTEBOOK_FOLDERS if all(destination.is_free(f"{f}/{n}") for n in files))
+        folder = next(free, _NOTEBOOK_FOLDERS[-1])
+        for name, content in files.items():
+            if self._files.setdefault(f"{folder}/{name}", content) != content:
+                self.warnings.append(f"{entry.name}: another notebook has a different {name}.")
+        if not destination.is_free(own := f"notebooks/{entry.name}"):
+            self.warnings.append(
+                f"{own} is your own file, so it is left as it is and is no part of the site. "
+                f"The site's copy is in {folder}/."
+            )
+        return {
+            "file": f"{folder}/{entry.name}",
+            "page": self._pages[entry.name],
+            "title": chapter.title,
+            "course": entry.course,
+            "cells": cells_digest(notebook),
+        }
+
+    def _replay(self) -> dict[str, Any] | None:
+        if (changed := self._edition.changed) is None:
+            return None
+        replayed = [(e.name, e.published) for e in self._edition.entries if e.published]
+        found = [
+            {"notebook": name, "cell": cell, "difference": what}
+            for name, published in replayed
+            for cell, what in differences(published, self._notebooks[name])
+        ]
+        self.warnings += [f"{name} has changed or gone since it was published." for name in changed]
+        self.warnings += [
+            "{notebook}: code cell {cell} is not as published: {difference}.".format(**each)
+            for each in found
+        ]
+        return {
+            "same": not (found or changed),
+            "compared": [name for name, _ in replayed],
+            "differences": found,
+            "changed_files": list(changed),
+        }
+
+    def _runs(self, work: Path, folder: str) -> dict[str, Measurement]:
+        paths = run_files(work / folder)
+        self._files |= {f"{folder}/{name}": path.read_bytes() for name, path in paths.items()}
+        return {name: load(path) for name, path in paths.items()}
+
+    def finish(
+        self, work: Path, destination: Destination
+    ) -> tuple[dict[str, bytes], dict[str, Any]]:
+        """The site's files by their paths, and its manifest. `work` holds the runs."""
+        edition, files = self._edition, self._files
+        runs, published = self._runs(work, RUNS), self._runs(work, PUBLISHED_RUNS)
+        timed = {name: run for name, run in runs.items() if "budget_s" in run._run.plan} or runs
+        host = next(iter(timed.values())).host
+        if strangers := [name for name, run in timed.items() if host_differences(host, run.host)]:
+            self.warnings.append(f"These runs are from another machine: {', '.join(strangers)}.")
+        notebooks = [self._place(entry, destination) for entry in edition.entries]
+        attached = (f"{f}/{name}" for f in _NOTEBOOK_FOLDERS for name in edition.attachments)
+        manifest = {
+            "format": listing.FORMAT,
+            "format_version": listing.FORMAT_VERSION,
+            "title": self._scrubber.text(edition.title),
+            "quick": edition.quick,
+            "original": edition.original,
+            "host": host,
+            "packages": listing.package_versions(),
+            "commands": listing.COMMANDS,
+            "notebooks": notebooks,
+            "attachments": [name for name in attached if name in files],
+            "runs": [
+                listing.describe_run(f"{folder}/{name}", files[f"{folder}/{name}"], run)
+                for folder, group in ((RUNS, runs), (PUBLISHED_RUNS, published))
+                for name, run in group.items()
+            ],
+            "comparison": COMPARISON_PAGE if published else None,
+            "replay": self._replay(),
+        }
+        chapters = [self._chapters[entry.name] for entry in edition.entries]
+        files |= site_pages(
+            manifest, chapters, side_by_side(published, runs) if published else None
+        )
+        files[MANIFEST] = f"{json.dumps(manifest, indent=1)}\n".encode()
+        return files | {CHECKSUMS: listing.checksums(files)}, manifest

@@ -1,0 +1,109 @@
+"""Executes a site's notebooks on a copy of its runs, and only then replaces what was there."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from syscost.api.recording import CELL_RUNS, Recording
+from syscost.api.studies import SITE_SOURCE
+from syscost.errors import SyscostError
+from syscost.files import write_atomically
+from syscost.publishing.assembly import FIXED_FILES, Assembly, Edition, page_names
+from syscost.publishing.contents import Entry
+from syscost.publishing.destination import Destination, run_files
+from syscost.publishing.execution import Say, Task, execute_notebooks
+from syscost.publishing.manifest import MANIFEST, PUBLISHED_RUNS, RUNS
+from syscost.publishing.notebooks import measures
+from syscost.publishing.privacy import Scrubber
+from syscost.resources import NOTEBOOKS
+from syscost.run import load_run, save_run
+
+
+def check_destination(destination: Destination, entries: Sequence[Entry]) -> None:
+    """Refuses now what would be refused after all the work."""
+    destination.check([*FIXED_FILES, *page_names(entries).values()])
+    destination.check_writable()
+
+
+def _copy_runs(runs: Mapping[str, Path], folder: Path, scrubber: Scrubber) -> None:
+    (folder / CELL_RUNS).mkdir(parents=True, exist_ok=True)
+    for name, path in runs.items():
+        if scrubber.text(name) != name:
+            raise SyscostError(f"The name of {path} holds your user or host name. Rename it.")
+        run = load_run(path)
+        if (clean := scrubber.run(run)) is not run:
+            save_run(clean, folder / name)
+        elif path != folder / name:
+            shutil.copyfile(path, folder / name)
+
+
+def _task(entry: Entry, edition: Edition, work: Path) -> Task:
+    recording = Recording(work / RUNS, not entry.recorded, edition.quick)
+    folder = work / "notebooks" if entry.borrowed else entry.path.parent
+    alone = not entry.recorded and (measures(entry.notebook) or not entry.course)
+    return Task(entry.name, entry.notebook, SITE_SOURCE, folder, recording, alone)
+
+
+def _prepare(edition: Edition, work: Path, scrubber: Scrubber) -> None:
+    _copy_runs(edition.runs, work / RUNS, scrubber)
+    _copy_runs(edition.published_runs, work / PUBLISHED_RUNS, scrubber)
+    (work / "notebooks").mkdir()
+    for path in NOTEBOOKS.glob("figures"):
+        shutil.copytree(path, work / "notebooks/figures", copy_function=shutil.copyfile)
+    for name, content in edition.attachments.items():
+        write_atomically(work / "notebooks" / name, content)
+
+
+def _keep_new_runs(edition: Edition, work: Path, folder: Path, say: Say) -> None:
+    new = {name: path for name, path in run_files(work / RUNS).items() if name not in edition.runs}
+    for name, path in new.items():
+        write_atomically(folder / name, path.read_bytes())
+    if new:
+        say(f"The runs that the notebooks made are kept in {folder / CELL_RUNS}.")
+
+
+def build_site(
+    edition: Edition, destination: Destination, pending: Path, scrubber: Scrubber, say: Say
+) -> dict[str, Any]:
+    """If it fails, the runs that the notebooks had made are put in `pending`."""
+    with tempfile.TemporaryDirectory(prefix="syscost-", ignore_cleanup_errors=True) as scratch:
+        work = Path(scratch).resolve()
+        _prepare(edition, work, scrubber)
+        entries = {_task(entry, edition, work): entry for entry in edition.entries}
+        assembly = Assembly(edition, scrubber)
+        try:
+            with closing(execute_notebooks(list(entries), say)) as finished:
+                for executed in finished:
+                    assembly.add(entries[executed.task], executed)
+            made = {n: p for n, p in run_files(work / RUNS).items() if n not in edition.runs}
+            _copy_runs(made, work / RUNS, scrubber)
+            destination.look_again()
+            files, manifest = assembly.finish(work, destination)
+            destination.replace_with(files)
+        except BaseException:
+            _keep_new_runs(edition, work, pending, say)
+            raise
+
+    out = destination.folder.resolve()
+    runs = {
+        run["file"].removeprefix(f"{RUNS}/").removesuffix(".parquet"): run
+        for run in manifest["runs"]
+    }
+    named = {name: run for name, run in runs.items() if "/" not in name}
+    return {
+        "report": str(out / "index.html"),
+        "manifest": str(out / MANIFEST),
+        "runs": {name: str(out / run["file"]) for name, run in named.items()},
+        "notebooks": [str(out / notebook["file"]) for notebook in manifest["notebooks"]],
+        "pages": [str(out / notebook["page"]) for notebook in manifest["notebooks"]],
+        "comparison": manifest["comparison"] and str(out / manifest["comparison"]),
+        "replay": manifest["replay"],
+        "measuring_s": round(edition.measuring_s + assembly.measuring_s, 1),
+        "warnings": [
+            *(f"{name}: {w}" for name, run in named.items() for w in run["warnings"]),
+            *assembly.warnings,
+        ],
+    }

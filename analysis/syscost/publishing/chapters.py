@@ -1,0 +1,135 @@
+"""Turns an executed notebook into the body of a page."""
+
+import base64
+import html
+import json
+import mimetypes
+import re
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from bs4 import BeautifulSoup
+from nbformat import NotebookNode
+
+from syscost.publishing.cleaning import Cleaner
+from syscost.publishing.markup import cell_html, markdown_html
+from syscost.publishing.notebooks import chart_type
+from syscost.publishing.pictures import loads_an_address
+from syscost.publishing.privacy import Scrubber
+
+_PICTURE_TYPES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class Chapter(NamedTuple):
+    title: str
+    # Its first sentence, and the id and text of each section's heading.
+    opening: str
+    sections: list[tuple[str, str]]
+    body: str
+    # The pictures that belong beside the notebook, by their relative path.
+    pictures: dict[str, bytes]
+    warnings: list[str]
+
+
+def chart_html(spec: dict[str, Any]) -> str:
+    # In an attribute, where no label can close a tag.
+    stub = f'<div class="chart" data-spec="{html.escape(json.dumps(spec))}"></div>'
+    description = html.escape(str(spec.get("description") or "A chart with no description."))
+    words = f"<details><summary>In words</summary><p>{description}</p></details>"
+    return f"<figure>{stub}<figcaption>{words}</figcaption></figure>"
+
+
+def _data_address(kind: str, content: bytes | str) -> str:
+    """A notebook keeps every picture in base64 already, except SVG."""
+    if isinstance(content, str) and content.lstrip().startswith("<"):
+        content = content.encode()
+    encoded = content if isinstance(content, str) else base64.b64encode(content).decode()
+    return f"data:{kind};base64,{''.join(encoded.split())}"
+
+
+def _text_html(text: str, kind: str = "text") -> str:
+    return f'<pre class="{kind}">{html.escape(text.rstrip())}</pre>'
+
+
+class _Writer:
+    def __init__(self, folder: Path, addresses: Mapping[str, str], scrubber: Scrubber) -> None:
+        self._folder, self._scrubber = folder, scrubber
+        self._cleaner = Cleaner(addresses, self._picture)
+        self._attachments: dict[str, dict[str, str]] = {}
+        self.pictures: dict[str, bytes] = {}
+        self.warnings = self._cleaner.warnings
+
+    def _picture(self, source: str) -> str | None:
+        if attached := self._attachments.get(source.removeprefix("attachment:")):
+            return _data_address(*next(iter(attached.items())))
+        kind, path = mimetypes.guess_type(source)[0], self._folder / source
+        if kind not in _PICTURE_TYPES or re.match(r"(\w+:)?//", source) or not path.is_file():
+            return None
+        content, relative = self._scrubber.file(path), PurePosixPath(source)
+        if not (relative.is_absolute() or ".." in relative.parts):
+            self.pictures[str(relative)] = content
+        return _data_address(kind, content)
+
+    def _markdown(self, text: str) -> str:
+        return self._cleaner.clean(markdown_html(text, self.warnings), prose=True)
+
+    def cell(self, cell: NotebookNode) -> str:
+        self._attachments = cell.get("attachments", {})
+        if cell.cell_type == "markdown":
+            return f'<div class="prose">{self._markdown(cell.source)}</div>'
+        if cell.cell_type != "code" or not cell.source.strip():
+            return _text_html(cell.source) if cell.source.strip() else ""
+        code = cell_html(cell.source)
+        if cell.metadata.get("jupyter", {}).get("source_hidden"):
+            code = f"<details><summary>Code</summary>{code}</details>"
+        outputs = "".join(f'<div class="output">{self._output(o)}</div>' for o in cell.outputs)
+        return f'<div class="cell">{code}{outputs}</div>'
+
+    def _output(self, output: NotebookNode) -> str:
+        if output.output_type == "stream":
+            return _text_html(output.text, "text" if output.name == "stdout" else "stderr")
+        if output.output_type == "error":
+            return _text_html("\n".join(output.traceback), "stderr")
+        data = output.data
+        if kind := chart_type(output):
+            if not loads_an_address(data[kind]):
+                return chart_html(data[kind])
+            self.warnings.append("a chart that loads from an address was left out.")
+            return _text_html("[A chart whose data is not in the notebook]")
+        if "text/html" in data:
+            return self._cleaner.clean(data["text/html"], prose=False)
+        if text := data.get("text/markdown") or data.get("text/latex"):
+            return f'<div class="computed">{self._markdown(text)}</div>'
+        text = data.get("text/plain", "")
+        if kind := next((kind for kind in _PICTURE_TYPES if kind in data), None):
+            address = html.escape(_data_address(kind, data[kind]))
+            return f'<img src="{address}" alt="{html.escape(text)}">'
+        if "application/javascript" in data:
+            self.warnings.append("a script was left out.")
+            return ""
+        return _text_html(text)
+
+
+def write_chapter(
+    name: str,
+    notebook: NotebookNode,
+    folder: Path,
+    addresses: Mapping[str, str],
+    scrubber: Scrubber,
+) -> Chapter:
+    """`folder` is where its pictures are, and `addresses` where its links may lead."""
+    writer = _Writer(folder, addresses, scrubber)
+    cells = [writer.cell(cell) for cell in notebook.cells]
+    written = (
+        text for text, c in zip(cells, notebook.cells, strict=True) if c.cell_type == "markdown"
+    )
+    prose = BeautifulSoup("".join(written), "html.parser")
+    heading, paragraph = prose.find("h1"), prose.find("p")
+    title = (heading and heading.get_text().strip()) or name.removesuffix(".ipynb")
+    if not heading:
+        cells.insert(0, f"<h1>{html.escape(title)}</h1>")
+    opening = re.split(r"(?<=[.?!])\s", paragraph.get_text())[0] if paragraph else ""
+    sections = [(str(tag["id"]), tag.get_text()) for tag in prose.find_all("h2")]
+    warnings = list(dict.fromkeys(writer.warnings))
+    return Chapter(title, opening, sections, "\n".join(cells), writer.pictures, warnings)

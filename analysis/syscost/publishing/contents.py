@@ -1,0 +1,93 @@
+"""Chooses a site's notebooks: the course's, the study's own, and those that were named."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nbformat import NotebookNode
+
+from syscost.errors import SyscostError
+from syscost.publishing.destination import report_files
+from syscost.publishing.execution import notebook_paths
+from syscost.publishing.manifest import Site
+from syscost.publishing.notebooks import cells_digest, read_notebook
+from syscost.publishing.privacy import Scrubber
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A notebook on its way into a site."""
+
+    name: str
+    path: Path
+    notebook: NotebookNode
+    course: bool = False
+    # It came with a site or with syscost, so it runs in a copy of that and not in its own folder.
+    borrowed: bool = False
+    # The runs of its cells are all in the study.
+    recorded: bool = False
+    # Its outputs as they were published, where it is being replayed.
+    published: NotebookNode | None = None
+
+
+def public_name(path: Path, scrubber: Scrubber) -> str:
+    """Without the characters that a list of checksums cannot hold."""
+    return re.sub(r"[\\\x00-\x1f\x85\u2028\u2029\ud800-\udfff]", "_", scrubber.text(path.name))
+
+
+def course_entries(recorded: bool) -> list[Entry]:
+    return [Entry(p.name, p, read_notebook(p), True, True, recorded) for p in notebook_paths()]
+
+
+def site_entries(site: Site) -> list[Entry]:
+    """Its notebooks, in their order. One that has been edited is now the user's."""
+    entries = []
+    for listed in site.manifest["notebooks"]:
+        path = site.folder / listed["file"]
+        if not path.exists():
+            continue
+        notebook = read_notebook(path)
+        if cells_digest(notebook) != listed["cells"]:
+            entries.append(Entry(path.name, path, notebook))
+        else:
+            published = notebook if site.intact[listed["file"]] else None
+            entries.append(
+                Entry(path.name, path, notebook, listed["course"], True, True, published)
+            )
+    return entries
+
+
+def loose_notebooks(folder: Path, site: Site | None) -> list[Path]:
+    """Those that the user has put among a study's."""
+    known = site.intact if site else report_files(folder)
+    found = sorted(folder.glob("notebooks/[!.]*.ipynb"))
+    return [path for path in found if f"notebooks/{path.name}" not in known]
+
+
+def with_own(entries: Sequence[Entry], paths: Sequence[Path], scrubber: Scrubber) -> list[Entry]:
+    """A user's notebook takes the place of one with its name, or else goes at the end."""
+    chosen = {entry.name: entry for entry in entries}
+    given: dict[str, Path] = {}
+    for path in paths:
+        name, notebook = public_name(path, scrubber), read_notebook(path)
+        if given.setdefault(name, path).resolve() != path.resolve():
+            raise SyscostError(f"{given[name]} and {path} have the same name. Rename one.")
+        language = notebook.metadata.get("kernelspec", {}).get("language", "python")
+        if language != "python":
+            raise SyscostError(f"{path} is in {language}, and syscost executes only Python.")
+        earlier = chosen.get(name)
+        if earlier and cells_digest(earlier.notebook) == cells_digest(notebook):
+            chosen[name] = replace(earlier, path=path, borrowed=earlier.course)
+        else:
+            chosen[name] = Entry(name, path, notebook)
+    return list(chosen.values())
+
+
+def to_record_again(entries: Sequence[Entry]) -> list[Entry]:
+    return [replace(entry, recorded=False, published=None) for entry in entries]
+
+
+def site_attachments(site: Site | None) -> dict[str, bytes]:
+    paths = [site.folder / name for name in site.manifest["attachments"]] if site else []
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
