@@ -31,7 +31,7 @@ study: install
 	$(BIN)/syscost study --out study
 
 lab: install
-	$(BIN)/python -m jupyterlab notebooks
+	$(BIN)/syscost lab
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
