@@ -6,9 +6,10 @@ BUILT_FROM := pyproject.toml setup.py $(C_SOURCES) $(wildcard kernels_c/*.py ker
 # Or each of the many Pythons that a study and the tests start would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install study lab test lint pytest benchmarks reference notebooks clean
+.PHONY: install install-dev study lab test lint pytest benchmarks reference notebooks clean
 
 install: .venv/installed
+install-dev: .venv/installed-dev
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -33,7 +34,7 @@ study: install
 lab: install
 	$(BIN)/syscost lab
 
-lint: .venv/installed-dev
+lint: install-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -42,10 +43,10 @@ lint: .venv/installed-dev
 
 test: lint pytest
 
-pytest: .venv/installed-dev
+pytest: install-dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 2 --dist loadfile --no-loadscope-reorder
 
-benchmarks: .venv/installed-dev
+benchmarks: install-dev
 	$(BIN)/python benchmarks/targets.py
 
 # Records data/reference on this machine, then redraws the committed notebooks from it.

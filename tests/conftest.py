@@ -3,11 +3,28 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
+
+# Before numpy loads: idle BLAS threads would spin beside whatever the other tests are timing.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# The same examples every time, however long they take.
+settings.register_profile(
+    "steady",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("steady")
+
+# Longest first, so that the short files fill in at the end and both workers finish together.
+LONG_FILES = ["study", "replay", "jupyterlab", "boots", "sanitizers", "stopping", "probe"]
 
 
 def pytest_collection_modifyitems(items):
-    """The study is by far the longest file, so it starts first."""
-    items.sort(key=lambda item: item.path.name != "test_study.py")
+    places = {f"test_{name}.py": place for place, name in enumerate(LONG_FILES)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
 
 
 def _missing(name):

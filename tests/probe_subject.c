@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,6 +52,15 @@ static void *compute(void *unused)
     for (volatile long count = 0;;)
         count++;
     return unused;
+}
+
+/* Threads on one CPU get equal shares of it, whatever else is running. */
+static void keep_to_one_cpu(void)
+{
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
 }
 
 /* The same calls, and then dependent reads of 256 pages, which take no notice of the time. */
@@ -123,7 +133,7 @@ int main(int count, char **words)
     if (MODE("fixed") || MODE("child"))
         fixed_work();
     if (MODE("diluted"))
-        pthread_create(&thread, NULL, steady, NULL), compute(NULL);
+        keep_to_one_cpu(), pthread_create(&thread, NULL, steady, NULL), compute(NULL);
     if (MODE("slow-start"))
         for (long start = now_ns(); now_ns() < start + 300000000;)
             *(volatile char *)malloc(4096) = 1, compute_briefly();

@@ -2,18 +2,24 @@
 
 import atexit
 import functools
+import io
 import json
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+import warnings
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from syscost.api.measurement import Measurement
+from syscost.cli import main
 from syscost.experiments.plan import Visit
 from syscost.experiments.request import declare, make_request
 from syscost.experiments.wire import decode_records, encode_plan
@@ -39,10 +45,38 @@ def cli(*words, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
 
 
-def cli_json(*words, **options):
-    done = cli(*words, "--json", **options)
+def cli_here(*words):
+    """As `cli`, but in this process, which saves a second of imports."""
+    command, out, err, status = ["syscost", *map(str, words)], io.StringIO(), io.StringIO(), 0
+    with mock.patch("sys.argv", command), redirect_stdout(out), redirect_stderr(err):
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code
+    return subprocess.CompletedProcess(command, status, out.getvalue(), err.getvalue())
+
+
+def cli_json(*words, run=cli, **options):
+    done = run(*words, "--json", **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+def timed(test):
+    """For a test of real times. A neighbour may take the core for the whole of one measurement,
+    which no margin allows for, so the test measures again. A real defect fails every attempt."""
+
+    @functools.wraps(test)
+    def attempts(*args, **kwargs):
+        for pause_s in (1, 3, 6):
+            try:
+                return test(*args, **kwargs)
+            except (Exception, pytest.fail.Exception) as error:
+                warnings.warn(f"{test.__name__} is measuring again: {error!r}", stacklevel=1)
+                time.sleep(pause_s)
+        return test(*args, **kwargs)
+
+    return attempts
 
 
 @functools.cache

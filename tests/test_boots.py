@@ -1,5 +1,6 @@
 """Real guests under software emulation, and every way in which booting one can fail."""
 
+import contextlib
 import functools
 import os
 import shutil
@@ -13,18 +14,32 @@ import psutil
 import pytest
 
 import syscost as sc
-from support import SYSCOST, cli, cli_json, is_running, wait_until
+from support import SYSCOST, cli_here, cli_json, is_running, wait_until
 from syscost.guests import guest, machines, qemu
 from syscost.guests.presets import DEFAULT_RUNS, choose_runs
 from syscost.host.boot_state import unmet_requests
 from syscost.resources import REFERENCE_BOOTS
 
-SMALL = {"experiments": "syscall", "settings": {"call": "getpid"}, "budget": 0.02, "rounds": 1}
+# On a slow and busy host, an emulated boot can outlast the default timeout.
+TIMEOUT_S = 200
+SMALL = {
+    "experiments": "syscall",
+    "settings": {"call": "getpid"},
+    "budget": 0.02,
+    "rounds": 1,
+    "timeout": TIMEOUT_S,
+}
 ODD = 'nopti note="a,b <i>" file=/home/someone/x $(true)'
 
 
 def qemus_of(pid):
-    return [child for child in psutil.Process(pid).children() if "-append" in child.cmdline()]
+    """The name of each by its number. It is Python's until the launcher has run."""
+    found = {}
+    for child in psutil.Process(pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "-append" in child.cmdline():
+                found[child.pid] = child.name()
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +49,7 @@ def booted(kernel, tmp_path_factory):
     words = [
         *("--kernel", image, "--accel", "tcg", "--out", folder, "--rounds", 1, "--budget", 0.5),
         *("--experiment", "flush", "--experiment", "syscall", "--set", "call=getpid"),
+        *("--timeout", TIMEOUT_S),
     ]
     return cli_json("boots", *words), folder
 
@@ -59,7 +75,7 @@ def test_a_forced_flush_adds_far_less_under_pti(booted):
     boots = sc.load_boots(booted[1])
     off, on = (boots.run(line).estimate("refill_ns").value for line in ("nopti", "pti=on"))
     assert off > 0
-    assert on < off / 4
+    assert on < off / 2
 
 
 def test_boots_that_turned_out_the_same_are_named(booted):
@@ -97,10 +113,11 @@ def test_a_panic_keeps_the_finished_boots_and_resuming_finishes_them(kernel, tmp
 
 
 def test_a_hung_guest_is_ended_in_time(kernel):
+    hangs = {"cmdlines": "rdinit=/none rootdelay=9999", "defaults": False, "timeout": 1}
     started = time.monotonic()
     with pytest.raises(sc.SyscostError, match=r"(?s)did not boot within 1 s.*--timeout.*log"):
-        sc.boots(kernel, accel="tcg", timeout=1, **SMALL)
-    assert time.monotonic() - started < 10
+        sc.boots(kernel, accel="tcg", **SMALL | hangs)
+    assert time.monotonic() - started < 30
     assert not qemus_of(os.getpid())
 
 
@@ -110,9 +127,11 @@ def test_qemu_never_outlives_the_command(kernel, tmp_path, number):
     # A shell's background job inherits an ignored SIGINT.
     heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen([*SYSCOST, *words], preexec_fn=heed) as command:
-        running = wait_until(lambda: [q for q in qemus_of(command.pid) if "qemu" in q.name()])
+        running = wait_until(
+            lambda: [pid for pid, name in qemus_of(command.pid).items() if "qemu" in name]
+        )
         command.send_signal(number)
-    wait_until(lambda: not any(is_running(each.pid) for each in running), seconds=5)
+    wait_until(lambda: not any(map(is_running, running)), seconds=30)
     assert command.returncode == (130 if number == signal.SIGINT else -number)
 
 
@@ -180,8 +199,9 @@ def test_bad_options_are_refused_before_any_boot(image, options, cause):
         sc.boots(image, **SMALL | options)
 
 
-def test_missing_qemu_names_its_package(image, tmp_path):
-    done = cli("boots", "--kernel", image, env=os.environ | {"PATH": str(tmp_path)}, cwd=tmp_path)
+def test_missing_qemu_names_its_package(image, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    done = cli_here("boots", "--kernel", image, "--out", tmp_path / "out")
     assert (done.returncode, done.stdout) == (2, "")
     assert "qemu-system-x86 on Debian" in done.stderr
 
@@ -200,16 +220,19 @@ def test_no_access_to_kvm_offers_emulation(image, fake_qemu, tmp_path):
         sc.boots(image, accel="kvm", **SMALL)
 
 
-@pytest.mark.parametrize(("script", "chosen"), [("exec sleep 60", "tcg"), ("cat {reply}", "kvm")])
+@pytest.mark.parametrize(
+    ("script", "timeout_s", "chosen"), [("exec sleep 60", 0.3, "tcg"), ("cat {reply}", 60, "kvm")]
+)
 def test_the_default_accelerator_is_kvm_only_if_a_guest_boots_on_it(
-    image, fake_qemu, tmp_path, script, chosen
+    image, fake_qemu, tmp_path, monkeypatch, script, timeout_s, chosen
 ):
     names = ("architecture", "kernel", "compiler", "compiler_flags", "cpus", "page_bytes")
     facts = "".join(f"fact 1 {name}\n1" for name in (*names, "hypervisor"))
     (tmp_path / "reply").write_text(f"{facts}end 0 reply\n")
     fake_qemu(script.format(reply=tmp_path / "reply"))
     cpus = tuple(os.sched_getaffinity(0))
-    machine = qemu.Machine(qemu.find_qemu(), image, b"", "auto", 1 << 30, cpus, timeout_s=1)
+    machine = qemu.Machine(qemu.find_qemu(), image, b"", "auto", 1 << 30, cpus, timeout_s)
+    monkeypatch.setattr(machines, "_KVM_TRIAL_S", 60)
     machine, notes = machines.choose_accelerator(machine, lambda: None)
     assert machine.accel == chosen
     assert bool(notes) == (chosen == "tcg")

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from dataclasses import replace
 
 import pytest
 from pytest import approx
@@ -10,6 +11,7 @@ import syscost as sc
 from support import made_up_run, made_up_sweep
 from syscost.api.measurement import Measurement
 from syscost.footprint import STRETCH_ENDS
+from syscost.model.derived.catalog import figure_names
 
 
 def measured(experiment, points, **options):
@@ -41,6 +43,24 @@ def test_asking_for_the_wrong_figure_says_what_there_is():
         batching([1, 2, 4]).derived("slope")
     with pytest.raises(sc.SyscostError, match="0 figures match"):
         batching([1, 2, 4]).derived("fixed_ns", method="single")
+
+
+def test_a_misspelling_is_an_error_even_where_points_were_unavailable():
+    whole = batching([1, 2, 4])._run
+    missing = replace(whole.points[0], params=whole.points[0].params | {"method": "io_uring"})
+    points = (*whole.points, replace(missing, unavailable="It is forbidden."))
+    run = sc.Measurement(replace(whole, points=points))
+    assert run.derived("fixed_ns", method="io_uring") == sc.Estimate()
+    with pytest.raises(sc.SyscostError, match="Did you mean 'fixed_ns'"):
+        run.derived("fixd_ns")
+    with pytest.raises(sc.SyscostError, match="Did you mean 'method'"):
+        run.derived("fixed_ns", metod="mmsg")
+
+
+@pytest.mark.parametrize("name", ["batching", "mixed", "invalidation", "itlb"])
+def test_the_catalog_names_every_figure(name):
+    figures = sc.Study("reference")[name].to_json()["derived"]
+    assert {figure["name"] for figure in figures} == set(figure_names(name))
 
 
 def invalidation(ceiling, refill, counts=(1, 4, 8, 16, 20, 21, 24, 32, 64)):

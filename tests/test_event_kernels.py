@@ -17,6 +17,11 @@ def usual(arm, metric):
     return np.median(arm["metrics"][metric])
 
 
+def undisturbed(arm, metric):
+    """Another process on the same CPU only ever adds switches."""
+    return min(arm["metrics"][metric])
+
+
 @pytest.mark.parametrize("order", ["sequential", "random"])
 @pytest.mark.parametrize(
     ("batch", "every", "mapped", "calls"),
@@ -65,8 +70,8 @@ def test_every_message_arrives_in_the_planned_calls(method, call, batch, program
 def test_a_round_trip_switches_away_once_and_both_sides_read(between):
     paired, alone = arms_of(group_for("switches", between=between, cores=1, wss=6400))
     assert paired["checksum"] == alone["checksum"] == TOTAL * (1 + 2 * 100)
-    assert usual(paired, "counted_switches") == ITERATIONS
-    assert usual(paired, "preemptions") == 0
+    assert undisturbed(paired, "counted_switches") == ITERATIONS
+    assert undisturbed(paired, "preemptions") == 0
 
 
 def mixed_group(**settings):
@@ -80,7 +85,7 @@ def test_a_mixed_loop_makes_its_events_and_flushes_after_each(between, program, 
     assert [arm.name for arm in group.arms] == ["plain", "treated", "inert"]
     for arm in arms_of(group):
         assert usual(arm, "counted_faults") == 2 * ITERATIONS
-        assert usual(arm, "counted_switches") == 2 * ITERATIONS
+        assert undisturbed(arm, "counted_switches") == 2 * ITERATIONS
     log = traced(program, group, tmp_path, "-f", "-e", "mprotect,close", sets=1)
     iterations, span = ITERATIONS + 4, group.arms[1].args["span"] * PAGE
     assert log.count("close(-1") == 3 * iterations * 3

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import syscost as sc
-from support import FIXTURES, HOST, cli_json, made_up_run, made_up_sweep
+from support import FIXTURES, HOST, cli_here, cli_json, made_up_run, made_up_sweep
 from syscost.api.measurement import Measurement
 from syscost.experiments.catalog import EXPERIMENTS
 from syscost.experiments.repetition import repeat_request
@@ -31,7 +31,7 @@ def test_a_repeat_keeps_what_the_first_run_calibrated(tmp_path):
     point = replace(first.points[0], params=first.points[0].params | {"reads": 7})
     save_run(replace(first, plan=plan, points=(point,)), tmp_path / "base")
 
-    printed = cli_json("repeat", tmp_path / "base", "--out", tmp_path / "again")
+    printed = cli_json("repeat", tmp_path / "base", "--out", tmp_path / "again", run=cli_here)
     again = sc.load(tmp_path / "again")
     treated = again.plan["groups"][1]["arms"][0]["args"]
     assert (treated["reads"], treated["tax_steps"]) == (7, 3)
@@ -51,6 +51,15 @@ def test_every_experiments_points_give_the_same_arms_again(experiment):
     assert declare(again, again.grid)[1] == groups
 
 
+@pytest.mark.parametrize("counters", [False, True])
+def test_a_repeat_counts_only_if_the_first_run_did(counters):
+    run = sc.measure("syscall", call="getpid", rounds=1, budget=0.05, counters=counters)._run
+    assert run.plan["counters"]["wanted"] == counters
+    older = {name: value for name, value in run.plan["counters"].items() if name != "wanted"}
+    for plan in (run.plan, run.plan | {"counters": older}):
+        assert (repeat_request(replace(run, plan=plan), None).events is not None) == counters
+
+
 def test_only_a_run_with_a_plan_can_be_repeated():
     assert repeat_request(sc.load(FIXTURES / "run-format-1.parquet")._run, None).grid
     with pytest.raises(sc.SyscostError, match="no plan to repeat"):
@@ -58,7 +67,7 @@ def test_only_a_run_with_a_plan_can_be_repeated():
 
 
 def test_reboots_prints_the_parameters():
-    printed = cli_json("reboots")
+    printed = cli_json("reboots", run=cli_here)
     assert "mitigations=off" in [boot["cmdline"] for boot in printed["boots"]]
 
 
@@ -113,7 +122,7 @@ def test_a_folder_is_one_table_in_which_nothing_is_pooled(folder):
     assert "broken.parquet is damaged" in fleet.warnings[0]
     assert "under web come from more than one machine" in fleet.warnings[1]
     assert "<b>" not in fleet._repr_html_()
-    assert len(cli_json("fleet", folder)["rows"]) == len(fleet.table)
+    assert len(cli_json("fleet", folder, run=cli_here)["rows"]) == len(fleet.table)
 
 
 def test_the_fleets_chart_keeps_an_emulator_apart_from_hardware(folder):

@@ -1,6 +1,8 @@
 """The package's shape: a lazy import, imports that point one way, an optional extension."""
 
 import ast
+import graphlib
+import importlib.util
 import subprocess
 import sys
 from pathlib import Path
@@ -42,12 +44,48 @@ def test_every_public_name_resolves_to_no_module():
     assert all(type(getattr(sc, name)).__name__ != "module" for name in sc.__all__)
 
 
+def imports_by_module():
+    """Every import statement counts, in a function or for type checking too."""
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.glob("**/*.py")
+    }
+    modules = {name.removesuffix(".__init__"): name for name in paths}
+
+    def imported(node, package):
+        if isinstance(node, ast.Import):
+            return [alias.name for alias in node.names]
+        if not isinstance(node, ast.ImportFrom):
+            return []
+        source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        members = (f"{source}.{alias.name}" for alias in node.names)
+        return [member if member in modules else source for member in members]
+
+    return {
+        module: {
+            name
+            for node in ast.walk(ast.parse(paths[file].read_text()))
+            for name in imported(node, file.rpartition(".")[0])
+            if name in modules
+        }
+        for module, file in modules.items()
+    }
+
+
+def layer_of(module):
+    """The package itself offers the public names, and so lies just above `api`."""
+    part = module.partition(".")[2].partition(".")[0]
+    return LAYERS.index(part) if part else LAYERS.index("api") + 0.5
+
+
 def test_imports_point_one_way():
-    for path in set(PACKAGE.glob("**/*.py")) - {PACKAGE / "__init__.py"}:
-        own = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("syscost."):
-                assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(own), path
+    imports = imports_by_module()
+    assert "syscost.cli.booting" in imports["syscost.cli"]
+    # IPython looks for the magic's hook in the package itself.
+    imports["syscost"].remove("syscost.magic")
+    upwards = [(m, i) for m in imports for i in imports[m] if layer_of(i) > layer_of(m)]
+    assert upwards == []
+    graphlib.TopologicalSorter(imports).prepare()  # names any cycle
 
 
 def test_without_the_extension_runs_replay_and_measuring_says_why_not():

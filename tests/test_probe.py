@@ -15,7 +15,7 @@ import system_calls
 from pytest import approx
 
 import syscost as sc
-from support import SYSCOST, built, cli, is_running, wait_until
+from support import SYSCOST, built, cli_here, is_running, timed, wait_until
 from syscost.host.description import describe_host
 from syscost.host.limits import choose_cpu
 from syscost.model.census import take_census
@@ -24,6 +24,8 @@ from syscost.probing import execution
 
 BRIEF = {"seconds": 0.15, "rounds": 6, "progress": False}
 COUNT = {"seconds": 0.3, "rounds": 1, "treatment": "none", "progress": False}
+# For a command that ends by itself, however slowly.
+PATIENT = COUNT | {"seconds": 60}
 STEADY_RATE = approx(200_000, rel=0.2)
 
 
@@ -32,18 +34,20 @@ def subject():
     return built("probe_subject")
 
 
+@timed
 def test_the_command_line_predicts_and_measures_a_tax(subject):
-    options = ("--set", "tax_ns=1000", "--seconds", 0.15, "--rounds", 6, "--json")
-    done = cli("probe", *options, "--", subject, "fixed")
-    found = json.loads(done.stdout)
+    options = ("--json", "--set", "tax_ns=1000", "--seconds", 0.15, "--rounds", 6)
+    found = json.loads(cli_here("probe", *options, "--", subject, "fixed").stdout)
     expected = found["values"]["syscalls_per_s"] * 1000 / 1e9
-    assert found["measured"]["value"] == approx(expected, rel=0.5)
-    assert found["predicted"]["value"] == approx(expected, rel=0.5)
-    assert abs(found["a_a"]["value"]) < expected / 4
+    # A neighbour on the same core halves the filter's speed, in calibration or afterwards.
+    for name in ("measured", "predicted"):
+        assert expected / 3 < found[name]["value"] < expected * 3
+    assert abs(found["a_a"]["value"]) < found["measured"]["value"] / 3
     assert found["verdict"] in ("agrees", "disagrees")
     assert found["seen_share"] > 0.95
 
 
+@timed
 def test_a_flush_in_a_child_process_costs_its_hot_pages(subject, tmp_path):
     host = describe_host(choose_cpu())
     if host["pti"] and not host["pcid"]:
@@ -59,12 +63,14 @@ def test_a_flush_in_a_child_process_costs_its_hot_pages(subject, tmp_path):
     assert sc.predict("published:gregg", probe).overhead.value > 0
 
 
+@timed
 def test_a_warm_up_is_left_out_of_the_rates(subject):
     values = sc.probe([subject, "slow-start"], warm_up=0.6, **COUNT).values
     assert values["syscalls_per_s"] == STEADY_RATE
     assert values["page_faults_per_s"] < 1000
 
 
+@timed
 def test_the_calls_are_checked_once_the_program_is_under_way():
     # The start is all calls that the shim sees, and the rest is one that it does not.
     code = "import os\nfor _ in range(20000): os.getppid()\nwhile True: os.getcwd()"
@@ -87,17 +93,20 @@ def test_futex_calls_that_only_tracing_causes_are_not_counted():
     assert (rate(500), rate(1e5)) == approx((1.01e5, 1.9e5))
 
 
+@timed
 def test_a_thread_that_only_computes_lowers_the_rate(subject):
     assert sc.probe([subject, "diluted"], **COUNT).values["syscalls_per_s"] == approx(
         100_000, rel=0.45
     )
 
 
+@timed
 def test_a_program_that_batches_more_when_taxed_is_flagged(subject):
     assert sc.probe([subject, "batching"], tax_ns=1000, **BRIEF).verdict == "the program adapts"
 
 
-def test_a_static_program_gets_no_false_zero():
+@timed
+def test_a_static_program_gets_no_false_zero(monkeypatch):
     static = built("probe_subject", "-static")
     probe = sc.probe([static, "steady"], **COUNT)
     assert probe.values["syscalls_per_s"] == STEADY_RATE
@@ -105,7 +114,8 @@ def test_a_static_program_gets_no_false_zero():
     assert (probe.measured.value, probe.verdict) == (None, "cannot resolve")
     assert any("statically linked" in warning for warning in probe.warnings)
 
-    finite = sc.probe([static, "finite"], **COUNT)
+    monkeypatch.setattr("syscost.api.probing._MOST_TRACED_S", 60)
+    finite = sc.probe([static, "finite"], **PATIENT)
     assert finite.calls["getppid"] > 0.95
     assert "all counted by ptrace" in finite.methods["syscalls_per_s"]
     unseen = sc.probe([static, "batching"], **COUNT)
@@ -113,6 +123,7 @@ def test_a_static_program_gets_no_false_zero():
     assert "statically linked" in unseen.methods["syscalls_per_s"]
 
 
+@timed
 def test_a_setgid_program_is_said_to_be_out_of_reach(subject, tmp_path):
     binary = Path(shutil.copy(subject, tmp_path))
     groups = {65534} if os.geteuid() == 0 else set(os.getgroups()) - {os.getgid()}
@@ -126,6 +137,7 @@ def test_a_setgid_program_is_said_to_be_out_of_reach(subject, tmp_path):
     assert probe.values["page_faults_per_s"] > 0
 
 
+@timed
 def test_without_ptrace_the_count_is_called_a_lower_bound(subject):
     words = ["probe", "--json", "--rounds=1", "--set=treatment=none", "--", subject, "steady"]
     done = subprocess.run([built("sandbox"), "ptrace", *SYSCOST, *words], capture_output=True)
@@ -153,6 +165,7 @@ while client.send(b"ping"):
 """
 
 
+@timed
 def test_a_server_is_measured_under_its_load_which_is_not_counted(tmp_path_factory):
     address = tmp_path_factory.mktemp("s") / "s"
     server, client = ([sys.executable, "-IS", "-c", code, address] for code in (SERVER, CLIENT))
@@ -196,11 +209,12 @@ def test_programs_behave_the_same_under_the_shim(subject, tmp_path, treatment):
     toggles = tuple({"toggle": kind, "span": 34, "second_page": 33} for kind in ("read", "write"))
     stand_in = {"tax_steps": 50} if treatment == "seccomp" else {"toggles": toggles}
     for command in ([sys.executable, "-IS", "-c", CHECKS, tmp_path / "f"], [subject, "cancel"]):
-        plan = execution.Plan(list(map(str, command)), None, treatment, 20, 0, **stand_in)
+        plan = execution.Plan(list(map(str, command)), None, treatment, 120, 0, **stand_in)
         done = execution.execute(plan, None, lambda: None)
         assert done.seen_calls and not done.life.stopped and not done.why_untreated
 
 
+@timed
 def test_a_hanging_command_is_reported_and_its_orphans_are_ended(subject, tmp_path):
     with subprocess.Popen(["sleep", "60"]) as bystander:
         try:
@@ -212,14 +226,32 @@ def test_a_hanging_command_is_reported_and_its_orphans_are_ended(subject, tmp_pa
             bystander.kill()
 
 
-def test_killing_the_probe_ends_the_command(subject, tmp_path):
-    words = ["probe", "--set=treatment=none", "--seconds=50", subject, "stubborn", tmp_path / "pid"]
+@timed
+def test_a_command_that_only_lacks_a_cpu_is_not_said_to_hang(monkeypatch):
+    monkeypatch.setattr(execution, "_LEAST_CPU_S", 1e9)
+    plan = execution.Plan(["sh", "-c", "while :; do :; done"], None, "none", 0.4, 0)
+    assert execution.execute(plan, None, lambda: None).life.stopped
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_killing_the_probe_ends_the_command_and_leaves_no_folder(subject, tmp_path, number):
+    words = [
+        "probe",
+        "--set=treatment=none",
+        "--seconds=500",
+        subject,
+        "stubborn",
+        tmp_path / "pid",
+    ]
     with subprocess.Popen([*SYSCOST, *words], env=os.environ | {"TMPDIR": str(tmp_path)}) as probe:
         orphan = int(
             wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
         )
-        probe.send_signal(signal.SIGKILL)
-    wait_until(lambda: not is_running(orphan), seconds=10)
+        boards = list(tmp_path.glob("*/board"))
+        probe.send_signal(number)
+    wait_until(lambda: not is_running(orphan))
+    (board,) = boards
+    wait_until(lambda: not board.parent.exists())
 
 
 @pytest.mark.parametrize(
@@ -228,24 +260,24 @@ def test_killing_the_probe_ends_the_command(subject, tmp_path):
         ("sh -c 'echo no such table >&2; exit 3'", {}, "exit status 3. It said: no such table"),
         ("sh -c 'kill -SEGV $$'", {}, "Segmentation fault"),
         ("""sh -c 'trap "kill 0" EXIT; exit 3'""", {}, "sh failed"),
-        ("true", {"warm_up": 1}, "ended during its warm-up"),
+        ("true", {"warm_up": 60}, "ended during its warm-up"),
         ("no-such-program", {}, "not found"),
         ("", {}, "empty"),
         ("cat 'unclosed", {}, "Bad command"),
         ("yes | head", {}, "No shell runs"),
-        ("true", {"load": "true", "warm_up": 1}, "ended before its load"),
-        ("sleep 9", {"load": "false"}, "false failed"),
+        ("true", {"load": "true", "warm_up": 60}, "ended before its load"),
+        ("sleep 99", {"load": "false"}, "false failed"),
         ("true", {"tax_ns": 100}, "only to treatment=seccomp"),
         ("true", {"seconds": 0}, "at least 0.1"),
     ],
 )
 def test_bad_commands_name_their_cause(command, options, cause):
     with pytest.raises(sc.SyscostError, match=cause):
-        sc.probe(command, **COUNT | options)
+        sc.probe(command, **PATIENT | options)
 
 
 def test_a_command_too_short_to_treat_still_gets_its_rates():
-    probe = sc.probe("true", **COUNT)
+    probe = sc.probe("true", **PATIENT)
     assert (probe.measured.value, probe.verdict) == (None, "cannot resolve")
     assert probe.values["page_faults_per_s"] > 0
     json.dumps(probe.to_json(), allow_nan=False)

@@ -67,7 +67,6 @@ SAVED = {
     "colours": lambda text: f"\x1b[1;32m{text}\x1b[0m".encode(),
     "a fence": lambda text: f"```\n{text}```\n".encode(),
 }
-seeded = settings(derandomize=True, database=None, deadline=None)
 
 
 @pytest.mark.parametrize("name", TEXTS)
@@ -170,6 +169,13 @@ def test_users_text_stays_text():
     assert "<script>" not in reading._repr_html_()
 
 
+def test_counts_beside_a_time_of_zero_ask_for_more_work():
+    brief = "0.00user 0.00system 0:00.00elapsed 90%CPU (0avgtext+0avgdata 1600maxresident)k\n"
+    unknown = sc.read(TEXTS["strace.txt"], brief).to_json()["unknown"]
+    for name in ("syscalls_per_cpu_s", "syscalls_per_s"):
+        assert "too short to show; measure more work" in unknown[name]
+
+
 def test_the_command_reads_standard_input():
     done = cli("read", "-", "--json", input=TEXTS["strace.txt"])
     printed = json.loads(done.stdout)
@@ -210,7 +216,7 @@ edits = st.tuples(
 )
 
 
-@settings(seeded, max_examples=200)
+@settings(max_examples=200)
 @given(st.sampled_from(sorted(TEXTS)), st.lists(edits, min_size=1, max_size=4))
 def test_damaged_output_is_read_or_refused(name, damage):
     text = TEXTS[name]
@@ -220,7 +226,6 @@ def test_damaged_output_is_read_or_refused(name, damage):
     assert read_or_refuse(text)
 
 
-@seeded
 @given(st.integers(0, 10**14), st.sampled_from([",.", ".,", " ,", "'.", "’."]), st.booleans())
 def test_a_number_reads_the_same_in_any_locale(hundredths, marks, whole):
     number = hundredths // 100 if whole else hundredths / 100

@@ -3,7 +3,7 @@
 import pytest
 
 import syscost as sc
-from support import cli, cli_json
+from support import cli_here, cli_json
 
 READS = [0, 16, 64, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768, 65536]
 LEGEND = "OUT: working-set-size working-set-reads working-set-stride runtime(ms) fastest_run_rate/s"
@@ -66,19 +66,20 @@ def test_a_rate_printed_to_a_tenth_is_no_more_certain_than_that(write):
 
 def test_compare_fit_and_explain_two_logs(logs):
     base, treated = logs
-    row = cli_json("compare", base, treated)["rows"][0]
+    row = cli_json("compare", base, treated, run=cli_here)["rows"][0]
     figures = [
         row[n]["value"] for n in ("added_ns", "overhead", "throughput_loss", "added_dtlb_walks")
     ]
     assert figures == pytest.approx([400, 4, 0.8, 50], rel=1e-3)
 
-    terms = cli_json("fit", treated, "--baseline", base)["terms"]
+    terms = cli_json("fit", treated, "--baseline", base, run=cli_here)["terms"]
     assert [terms[name]["value"] for name in ("direct", "step1")] == pytest.approx(
         [400, 2000], rel=0.02
     )
     assert terms["per_walk"]["status"] == "unknown"
 
-    (step,) = cli_json("explain", treated, "--baseline", base, "--set", "l2=256KiB")["anomalies"]
+    words = ["explain", treated, "--baseline", base, "--set", "l2=256KiB"]
+    (step,) = cli_json(*words, run=cli_here)["anomalies"]
     assert (step["low_bytes"], step["high_bytes"]) == (256 << 10, 512 << 10)
     assert (step["direction"], step["cause"]) == ("up", "l2")
     assert any("hardly a rise" in sentence for sentence in step["evidence"]["against"])
@@ -127,7 +128,7 @@ def test_damaged_logs(write, content, cause):
     ],
 )
 def test_logs_that_do_not_belong_together(logs, write, command, other, cause):
-    done = cli(command, logs[1], "--baseline", write("other.txt", other))
+    done = cli_here(command, logs[1], "--baseline", write("other.txt", other))
     assert done.returncode == 2
     assert cause in done.stderr
 

@@ -33,7 +33,7 @@ def test_sizes(text, size):
     assert parse_size(text) == size
 
 
-@settings(derandomize=True, max_examples=300, database=None)
+@settings(max_examples=300)
 @given(st.text("0123456789.eE-_ kMGiBx") | st.floats() | st.integers() | st.none())
 def test_any_size_is_whole_bytes_or_a_clear_error(value):
     try:

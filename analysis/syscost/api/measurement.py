@@ -12,6 +12,7 @@ from syscost.display.card import Card
 from syscost.display.cards import results_card
 from syscost.errors import SyscostError, unknown_name
 from syscost.files import PathLike
+from syscost.model.derived.catalog import figure_names
 from syscost.model.tlb import Tlb, analyse_reach
 from syscost.readers.detect import read_run
 from syscost.readers.published import published_table
@@ -84,16 +85,19 @@ class Measurement(Results):
 
         It is unknown where the points were unavailable or too few; the run's display says why.
         """
+        if not (names := figure_names(self.experiment)):
+            raise SyscostError(f"A {self.experiment} run has no derived figures; use estimate.")
+        if name not in names:
+            raise unknown_name("figure", name, names)
         figures = self._derived.figures
+        holders = [*(p.params for p in self._run.results.values()), *(f.settings for f in figures)]
+        settings = dict.fromkeys(setting for holder in holders for setting in holder)
+        if figures and (unknown := where.keys() - settings):
+            raise unknown_name("setting", min(unknown), settings)
         where = {k: parse_size(v) if k in SIZE_SETTINGS else v for k, v in where.items()}
-        named = [figure for figure in figures if figure.name == name]
-        found = [figure for figure in named if where.items() <= figure.settings.items()]
+        found = [f for f in figures if f.name == name and where.items() <= f.settings.items()]
         if not found and any(point.unavailable for point in self._run.results.values()):
             return Estimate()
-        if not figures:
-            raise SyscostError(f"A {self.experiment} run has no derived figures; use estimate.")
-        if not named:
-            raise unknown_name("figure", name, dict.fromkeys(figure.name for figure in figures))
         if len(found) != 1:
             raise SyscostError(f"{len(found)} figures match {where or 'no settings'}; one must.")
         return found[0].estimate

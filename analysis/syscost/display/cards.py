@@ -7,7 +7,14 @@ import pandas as pd
 
 from syscost.counter_names import COUNTS
 from syscost.display.card import INDENT, Card, Table
-from syscost.display.words import CAUSE_NAMES, counted, setting_label, setting_value, source_line
+from syscost.display.words import (
+    CAUSE_NAMES,
+    counted,
+    percent,
+    setting_label,
+    setting_value,
+    source_line,
+)
 from syscost.host.capabilities import Capability
 from syscost.host.facts import cache_bytes, host_line
 from syscost.model.additive import (
@@ -41,10 +48,6 @@ _COLUMNS = {
 }
 
 
-def _percent(estimate: Estimate) -> str:
-    return format(estimate, "z.2%" if abs(estimate.value or 0) < 0.1 else "z.1%")
-
-
 def _cell(name: str, estimate: Estimate) -> str:
     if estimate.value is None:
         return "-"
@@ -52,7 +55,7 @@ def _cell(name: str, estimate: Estimate) -> str:
         estimate = Estimate(estimate.value)
     if name == "syscalls_per_s":
         return format_number(estimate.value or 0)
-    return _percent(estimate) if name.startswith(("overhead", "slowdown")) else str(estimate)
+    return percent(estimate) if name.startswith(("overhead", "slowdown")) else str(estimate)
 
 
 def _rows_table(rows: Sequence[Row], settings: Sequence[str], estimates: Sequence[str]) -> Table:
@@ -97,7 +100,7 @@ def _terms_table(terms: dict[str, Term]) -> Table:
     return [
         {
             "term": name,
-            "value": _percent(term.estimate) if term.unit == "fraction" else str(term.estimate),
+            "value": percent(term.estimate) if term.unit == "fraction" else str(term.estimate),
             "unit": "of the time" if term.unit == "fraction" else term.unit,
             "status": term.status,
             "note": term.note,

@@ -5,21 +5,12 @@ from dataclasses import replace
 
 from syscost.display.card import Card, Table
 from syscost.display.reading_card import value_text
-from syscost.display.words import source_line
+from syscost.display.words import percent, source_line
 from syscost.model.outlook import Outlook
 from syscost.model.prediction import DEARER_IN_A_PROGRAM, Forecast
 from syscost.model.scenarios import Advice
 from syscost.model.workload import SETTINGS
-from syscost.stats.estimate import Estimate, throughput_loss
-
-
-def percent(estimate: Estimate, is_bound: bool = False) -> str:
-    """A bound has no likeliest value, and so shows only its range."""
-    spec = "z.2%" if abs(estimate.value or 0) < 0.1 else "z.1%"
-    if is_bound and estimate.value:
-        least = f"{estimate.low:{spec}} to " if estimate.low else ""
-        return f"{least}at most {estimate.high or estimate.value:{spec}}"
-    return format(Estimate(estimate.value) if estimate.low == estimate.high else estimate, spec)
+from syscost.stats.estimate import throughput_loss
 
 
 def _inputs_table(outlook: Outlook) -> Table:

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from syscost.display.card import Card, Table
-from syscost.display.prediction_card import percent
-from syscost.display.words import counted
+from syscost.display.words import counted, percent
 from syscost.host.facts import host_line
 from syscost.model.probe_results import ProbeResults
 from syscost.units import format_size

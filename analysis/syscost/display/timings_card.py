@@ -1,7 +1,7 @@
 """What a comparison of two sets of timings shows of itself."""
 
 from syscost.display.card import Card
-from syscost.display.prediction_card import percent
+from syscost.display.words import percent
 from syscost.stats.estimate import Estimate
 from syscost.stats.row import Row
 from syscost.stats.summary import Summary

@@ -1,8 +1,9 @@
-"""How settings, calls and sources are named for readers."""
+"""How settings, calls, sources and shares are worded for readers."""
 
 from typing import Any
 
 from syscost.host.facts import host_line
+from syscost.stats.estimate import Estimate
 from syscost.units import CACHES, SIZE_SETTINGS, format_size
 
 CALL_NAMES = {
@@ -26,6 +27,15 @@ _PAGE_NAMES = {"base": "base pages", "thp": "huge pages (THP)", "hugetlb": "huge
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(estimate: Estimate, is_bound: bool = False) -> str:
+    """A bound has no likeliest value, and so shows only its range."""
+    spec = "z.2%" if abs(estimate.value or 0) < 0.1 else "z.1%"
+    if is_bound and estimate.value:
+        least = f"{estimate.low:{spec}} to " if estimate.low else ""
+        return f"{least}at most {estimate.high or estimate.value:{spec}}"
+    return format(Estimate(estimate.value) if estimate.low == estimate.high else estimate, spec)
 
 
 def setting_value(name: str, value: Any) -> str:

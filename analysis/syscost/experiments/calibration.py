@@ -1,17 +1,12 @@
 """Measures what an experiment must know before it can be planned."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 import numpy as np
 
 from syscost.errors import SyscostError
+from syscost.experiments.declaration import Bench
 from syscost.experiments.plan import Group, Visit
 from syscost.experiments.sweep_arms import bare_loop, flush_check, loop, treated_group
 from syscost.experiments.wire import Records
-from syscost.experiments.worker import run_worker
-from syscost.host.description import Host
 from syscost.run import Params
 
 MAX_READS = 1 << 24
@@ -22,42 +17,30 @@ _QUIET_QUANTILE = 0.2
 # A control that costs the hot pages this share of a flush is not to be trusted alone.
 _SUSPECT_CONTROL = 0.1
 
-_worker: ContextVar[Callable[..., Records]] = ContextVar("worker", default=run_worker)
 
-
-@contextmanager
-def calibrating_with(worker: Callable[..., Records]) -> Iterator[None]:
-    """Calibration must be timed where the rounds will be, which may be inside a guest."""
-    token = _worker.set(worker)
-    try:
-        yield
-    finally:
-        _worker.reset(token)
-
-
-def calibrate_tax(grid: list[Params], host: Host, cpu: int) -> list[Params]:
+def calibrate_tax(grid: list[Params], bench: Bench) -> list[Params]:
     grid = [dict(params) for params in grid]
     # A repeated plan comes with its steps and its reads.
     if taxed := [p for p in grid if p["treatment"] == "seccomp" and "tax_steps" not in p]:
-        _choose_tax_steps(taxed, host, cpu)
+        _choose_tax_steps(taxed, bench)
     return grid
 
 
-def calibrate_sweep(grid: list[Params], host: Host, cpu: int) -> list[Params]:
-    grid = calibrate_tax(grid, host, cpu)
+def calibrate_sweep(grid: list[Params], bench: Bench) -> list[Params]:
+    grid = calibrate_tax(grid, bench)
     if by_rate := [params for params in grid if params["rate"] and params["reads"] is None]:
-        _choose_reads(by_rate, host, cpu)
+        _choose_reads(by_rate, bench)
     if flushed := [params for params in grid if params["treatment"] == "flush"]:
-        suspect = _control_is_suspect(host, cpu)
+        suspect = _control_is_suspect(bench)
         for params in flushed:
             params["needs_inert"] = suspect
     return grid
 
 
-def _sample(groups: list[Group], cpu: int, passes: int) -> Records:
+def _sample(groups: list[Group], bench: Bench, passes: int) -> Records:
     """Many short passes, so that some fall where no neighbour shares the core."""
     visits = [Visit(i, 1, 4, 1_000_000) for _ in range(passes) for i in range(len(groups))]
-    return _worker.get()(groups, visits, cpu, 0)
+    return bench.worker(groups, visits, bench.cpu, 0)
 
 
 def _quiet_ns(records: Records, group: int, arm: int, metric: str = "elapsed_ns") -> float:
@@ -68,11 +51,13 @@ def _quiet_ns(records: Records, group: int, arm: int, metric: str = "elapsed_ns"
     return float(np.median(ns[canary <= np.quantile(canary, _QUIET_QUANTILE)]))
 
 
-def _choose_reads(points: list[Params], host: Host, cpu: int) -> None:
+def _choose_reads(points: list[Params], bench: Bench) -> None:
     shapes = {tuple(params[key] for key in _LOOP_SHAPE): params for params in points}
     for shape, example in shapes.items():
-        ladder = [Group((loop("plain", example | {"reads": n}, host),)) for n in _READS_LADDER]
-        records = _sample(ladder, cpu, passes=20)
+        ladder = [
+            Group((loop("plain", example | {"reads": n}, bench.host),)) for n in _READS_LADDER
+        ]
+        records = _sample(ladder, bench, passes=20)
         alike = [p for p in points if tuple(p[key] for key in _LOOP_SHAPE) == shape]
         if records.refusals:
             continue  # The pilot meets the same refusal, and reports it.
@@ -83,9 +68,9 @@ def _choose_reads(points: list[Params], host: Host, cpu: int) -> None:
             params["reads"] = min(round(np.interp(period, ns, _READS_LADDER) + beyond), MAX_READS)
 
 
-def _choose_tax_steps(points: list[Params], host: Host, cpu: int) -> None:
+def _choose_tax_steps(points: list[Params], bench: Bench) -> None:
     taxed = [bare_loop(treatment="seccomp", tax_steps=steps) for steps in _TAX_LADDER]
-    records = _sample([treated_group(params, host) for params in taxed], cpu, passes=100)
+    records = _sample([treated_group(params, bench.host) for params in taxed], bench, passes=100)
     if records.refusals:
         return
     added = [_quiet_ns(records, i, 0) - _quiet_ns(records, i, 1) for i in range(len(taxed))]
@@ -98,8 +83,8 @@ def _choose_tax_steps(points: list[Params], host: Host, cpu: int) -> None:
         params["tax_steps"] = round(np.interp(params["tax_ns"], ns, [0, *_TAX_LADDER]))
 
 
-def _control_is_suspect(host: Host, cpu: int) -> bool:
-    records = _sample(flush_check("base", host).groups, cpu, passes=10)
+def _control_is_suspect(bench: Bench) -> bool:
+    records = _sample(flush_check("base", bench.host).groups, bench, passes=10)
     if records.refusals:
         return False
     flush, control, inert = (_quiet_ns(records, 0, arm, "hot_ns") for arm in range(3))

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from syscost.experiments.plan import Check, Group
+from syscost.experiments.wire import Records
 from syscost.host.description import Host
 from syscost.parameters import Parameter, make_grid
 from syscost.run import Params
@@ -12,6 +13,14 @@ from syscost.run import Params
 
 class Unavailable(Exception):
     """This machine cannot run one point. The message has the reason and the remedy."""
+
+
+class Bench(NamedTuple):
+    """Where the rounds will be timed, which may be inside a guest."""
+
+    host: Host
+    cpu: int
+    worker: Callable[..., Records]
 
 
 @dataclass(frozen=True)
@@ -23,8 +32,8 @@ class Experiment:
     groups: Callable[[Params, Host], list[Group]]
     # Settings to points; the place for rules that span parameters.
     grid: Callable[[Sequence[Parameter], dict[str, list[Any]]], list[Params]] = make_grid
-    # Completes the points with what must be measured first, given the host and a CPU.
-    calibrate: Callable[[list[Params], Host, int], list[Params]] = lambda grid, _host, _cpu: grid
+    # Completes the points with what must be measured first.
+    calibrate: Callable[[list[Params], Bench], list[Params]] = lambda grid, _bench: grid
     checks: Callable[[list[Params], Host], list[Check]] = lambda _grid, _host: []
     provenance: Callable[[Params], str] = lambda _params: "measured"
     # The default budget.

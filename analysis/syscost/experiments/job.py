@@ -17,7 +17,7 @@ from syscost.experiments.allocation import (
     plan_visits,
     quiet_canary_cycles,
 )
-from syscost.experiments.calibration import calibrating_with
+from syscost.experiments.declaration import Bench
 from syscost.experiments.events import counter_status
 from syscost.experiments.plan import Group, Visit, Waiting
 from syscost.experiments.remedies import explain_refusal
@@ -124,6 +124,7 @@ class Job:
     def _arrangements(self, pilot: Records) -> dict[str, object]:
         request = self.request
         counters = counter_status(request.host, request.events, pilot.counters)
+        counters["wanted"] = request.events is not None
         return {
             "rounds": request.rounds,
             "budget_s": request.budget_s,
@@ -133,8 +134,8 @@ class Job:
 
     def _plan(self) -> Run:
         request = self.request
-        with calibrating_with(request.worker):
-            grid = request.experiment.calibrate(request.grid, request.host, request.cpu)
+        bench = Bench(request.host, request.cpu, request.worker)
+        grid = request.experiment.calibrate(request.grid, bench)
         points, self.groups = declare(request, grid)
         plan = {
             "settings": request.settings,

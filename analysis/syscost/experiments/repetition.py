@@ -35,7 +35,9 @@ def repeat_request(run: Run, cpu: int | None) -> Request:
     for point in run.results.values():
         given = {name: value for name, value in point.params.items() if value is not None}
         parse_settings(EXPERIMENTS[run.experiment].parameters, given)
-    counted = "switched off" not in str(plan.get("counters"))
+    counters = plan.get("counters", {})
+    # Older runs record that only in the reason that they give for each count.
+    counted = counters.get("wanted", "switched off" not in str(counters))
     asked = make_request(
         run.experiment, plan["settings"], plan["budget_s"], plan["rounds"], cpu, counted
     )

@@ -1,6 +1,6 @@
 """`switches`: what a context switch costs, with the pipe that causes it taken out."""
 
-from syscost.experiments.declaration import Experiment, Unavailable
+from syscost.experiments.declaration import Bench, Experiment, Unavailable
 from syscost.experiments.pages import region
 from syscost.experiments.plan import Arm, Group
 from syscost.experiments.treatments import Args
@@ -16,8 +16,8 @@ BETWEEN_PARAMETER = Parameter("between", one_of(*_PARTNERS), _PARTNERS, ", ".joi
 PIPES_ALONE = Arm("alone", "switches", {})
 
 
-def _choose_second_core(grid: list[Params], _host: Host, cpu: int) -> list[Params]:
-    return [params | {"partner_cpu": second_core(cpu)} for params in grid]
+def _choose_second_core(grid: list[Params], bench: Bench) -> list[Params]:
+    return [params | {"partner_cpu": second_core(bench.cpu)} for params in grid]
 
 
 def _groups(params: Params, host: Host) -> list[Group]:

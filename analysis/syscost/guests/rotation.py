@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from syscost.errors import SyscostError
-from syscost.experiments.declaration import Experiment
+from syscost.experiments.declaration import Bench, Experiment
 from syscost.experiments.events import choose_events
 from syscost.experiments.job import Job
 from syscost.experiments.journal import Journal
@@ -60,9 +60,9 @@ def _without_paths(cmdline: str) -> str:
 
 
 def _for_guests(experiment: Experiment) -> Experiment:
-    def calibrate(grid: list[Params], host: Host, cpu: int) -> list[Params]:
-        partner = {"partner_cpu": 1 if host["cpus"] > 1 else None}
-        calibrated = experiment.calibrate(grid, host, cpu)
+    def calibrate(grid: list[Params], bench: Bench) -> list[Params]:
+        partner = {"partner_cpu": 1 if bench.host["cpus"] > 1 else None}
+        calibrated = experiment.calibrate(grid, bench)
         return [params | partner if "partner_cpu" in params else params for params in calibrated]
 
     def groups(params: Params, host: Host) -> list[Group]:

@@ -42,7 +42,7 @@ def _best_tlb(data: Observations, shape: Shape) -> Shape:
     kinds = (False, True) if loads.huge.any() else (False,)
     shapes = [replace(shape, huge_extends_reach=extends) for extends in kinds]
     loss = np.column_stack([_loss_by_reach(data, option) for option in shapes])
-    reach, kind = np.argwhere(loss <= loss.min() + _TIE)[0]
+    reach, kind = map(int, np.argwhere(loss <= loss.min() + _TIE)[0])
     return replace(shapes[kind], reach=_REACHES[reach])
 
 

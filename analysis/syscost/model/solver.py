@@ -68,7 +68,7 @@ def _design(data: Observations, columns: Columns) -> tuple[list[str], Floats]:
 
 
 def _lengths(vectors: Floats) -> Floats:
-    return np.sqrt(np.einsum("...i,...i", vectors, vectors))
+    return np.asarray(np.sqrt(np.einsum("...i,...i", vectors, vectors)))
 
 
 def _distinguishable(design: Floats, lengths: Floats) -> Flags:

@@ -64,7 +64,8 @@ def shares_paid(steps: Sequence[Step], footprint: Floats) -> Floats:
     low, high, directions = zip(*steps, strict=True)
     start, end = np.log1p([low, high])[..., None]
     risen = np.clip((np.log1p(footprint) - start) / (end - start), 0, 1)
-    return np.where(np.array([[direction == "up"] for direction in directions]), risen, 1 - risen)
+    rising = np.array([[direction == "up"] for direction in directions])
+    return np.asarray(np.where(rising, risen, 1 - risen))
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ def _running(
         else:
             board = Board(Path(folder), _TRACED_SPAN_S, 0, None)
         trace = None if tracing == "never" else board.trace_file
-        program = Launched(plan.command, board.environment(), trace, tracing == "always")
+        program = Launched(plan.command, board.environment(), trace, tracing == "always", folder)
         commands = [stack.enter_context(program)]
         if plan.load and not plan.warm_up_s:
             _wait_for_server(program)
@@ -160,8 +160,10 @@ def execute(plan: Plan, look_at_s: float | None, tick: Callable[[], None]) -> Ex
             tick()
             if _alternate(plan, board, commands, plan.seconds - first_part_s):
                 end = _moment(board, program.usage())
+        # A program that others keep off the CPU does next to nothing too.
+        hangs = end and _only_waited(middle, end) and not program.wants_a_cpu()
         life = _finish(commands)
-        if end and _only_waited(middle, end):
+        if hangs:
             raise SyscostError(
                 f"{Path(plan.command[0]).name} hangs, or waits: it did next to nothing after "
                 f"{first_part_s:.2g} s, and was ended. Give a server a load, a slow starter a "

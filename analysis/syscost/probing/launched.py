@@ -41,14 +41,16 @@ class Launched:
         environment: Mapping[str, str],
         trace: Path | None = None,
         traced_from_start: bool = False,
+        folder: str | None = None,
     ) -> None:
-        """`trace` is the file for the tracer's counts."""
+        """`trace` is the file for the tracer's counts. `folder` goes if this process is killed."""
         self._name = Path(command[0]).name
         orders = {
             "command": list(command),
             "environment": dict(environment),
             "trace": str(trace) if trace else None,
             "traced_from_start": traced_from_start,
+            "folder": folder,
             "parent": os.getpid(),
         }
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
@@ -105,6 +107,11 @@ class Launched:
     def is_asleep(self) -> bool:
         with contextlib.suppress(psutil.Error):
             return all(p.status() == psutil.STATUS_SLEEPING for p in self.processes())
+        return False
+
+    def wants_a_cpu(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            return any(p.status() == psutil.STATUS_RUNNING for p in self.processes())
         return False
 
     def finish(self) -> Life:

@@ -27,7 +27,9 @@ _SEIZE, _INTERRUPT = 0x4206, 0x4207
 # Mark syscall stops, follow forks, vforks, clones and execs, and kill them all with the tracer.
 _TRACE_OPTIONS = 0x1F | 1 << 20
 _ALL_CHILDREN = 0x40000000
-_GRACE_S, _GIVE_UP_S = 1.0, 3.0
+_GRACE_S, _RETRY_S = 1.0, 0.02
+# Counted and not timed, so that a pause of the whole machine cannot use them up.
+_MOST_KILLS = 100
 _USUAL_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT)
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -50,20 +52,22 @@ class _Stopper:
     def __init__(self) -> None:
         self.since: float | None = None
         self._asked: set[int] = set()
+        self._kills = 0
         for number in (signal.SIGTERM, signal.SIGALRM):
             signal.signal(number, self.stop)
 
     def stop(self, *_: object) -> None:
         self.since = self.since or time.monotonic()
         waited, children = time.monotonic() - self.since, _children(os.getpid())
-        if waited > _GIVE_UP_S:
+        self._kills += waited > _GRACE_S
+        if self._kills > _MOST_KILLS:
             raise TimeoutError(f"process {children} could not be ended")
         for child in children:
             with contextlib.suppress(OSError):
                 if waited > _GRACE_S or child not in self._asked:
                     os.kill(child, signal.SIGKILL if waited > _GRACE_S else signal.SIGTERM)
         self._asked.update(children)
-        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        signal.setitimer(signal.ITIMER_REAL, _RETRY_S)
 
 
 class _Tracer:
@@ -161,11 +165,21 @@ def _supervise(orders: dict[str, Any], report: dict[str, Any]) -> None:
     report |= {"elapsed_s": time.monotonic() - started, "stopped": stopper.since is not None}
 
 
+def _clear_up_if_abandoned(orders: dict[str, Any]) -> bool:
+    """A probe that was killed cannot remove its own folder."""
+    abandoned = bool(os.getppid() != orders["parent"])
+    if abandoned and orders["folder"]:
+        import shutil
+
+        shutil.rmtree(orders["folder"], ignore_errors=True)
+    return abandoned
+
+
 def main() -> None:
     orders = marshal.load(sys.stdin.buffer)
     _libc.prctl(_SET_CHILD_SUBREAPER, 1)
     _libc.prctl(_SET_PDEATHSIG, signal.SIGTERM)
-    if os.getppid() != orders["parent"]:
+    if _clear_up_if_abandoned(orders):
         return
     report: dict[str, Any] = {"status": None}
     try:
@@ -174,6 +188,8 @@ def main() -> None:
         report["error"] = error.strerror or str(error)
     for number in (signal.SIGTERM, signal.SIGALRM, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
+    if _clear_up_if_abandoned(orders):
+        return
 
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     report |= {

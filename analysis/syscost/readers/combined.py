@@ -116,7 +116,8 @@ def _cpu_rate(report: Report, event: str, reports: Sequence[Report]) -> _Rate | 
         return _of_host(rate, [report, *others], report.scope is not None)
     if report.scope == "host" and values.get("cpu_s"):
         return _Rate(values[event] / values["cpu_s"], report, _IDLE_INCLUDED)
-    if values.get("cpu_s") == 0 or values.get("busy_cpus") == 0:
+    bases = [report, *(other for other in others if other.scope == "program")]
+    if any(base.values.get(name) == 0 for base in bases for name in ("cpu_s", "busy_cpus")):
         return "the CPU time is too short to show; measure more work"
     return report.unknown.get("cpu_s") or report.unknown.get("busy_cpus") or _NO_TIME
 
@@ -127,11 +128,13 @@ def _clock_rate(report: Report, event: str, reports: Sequence[Report]) -> _Rate 
         return _Rate(rate, report)
     if event not in report.values:
         return None
-    if "elapsed_s" in report.values:
-        return "the elapsed time is too short to show; measure more work"
-    for base in reports:
-        if base.scope == report.scope and (elapsed_s := base.values.get("elapsed_s")):
+    alike = [report] if "elapsed_s" in report.values else reports
+    timed = [base for base in alike if base.scope == report.scope and "elapsed_s" in base.values]
+    for base in timed:
+        if elapsed_s := base.values["elapsed_s"]:
             return _Rate(report.values[event] / elapsed_s, base)
+    if timed:
+        return "the elapsed time is too short to show; measure more work"
     return report.unknown.get("elapsed_s", _NO_TIME)
 
 

@@ -128,7 +128,7 @@ class Blocks:
         worst = np.zeros(len(self._rounds), int)
         np.maximum.at(worst, rounds[kept], grades[kept])
         figures = {"value": medians.to_numpy(), "grade": worst[medians.index]}
-        return PerRound(pd.DataFrame(figures, self._rounds.take(medians.index)))
+        return PerRound(pd.DataFrame(figures, self._rounds.take(medians.index.to_numpy())))
 
     def level(self, arm: str, metric: str = "elapsed_ns") -> PerRound:
         """The median of one arm's blocks, per iteration."""
