@@ -20,6 +20,7 @@ dependencies:
   - pillow
   - psutil
   - pyarrow
+  - python-fastjsonschema
   - setuptools
   - tqdm
   - vl-convert-python<2

@@ -61,5 +61,8 @@ int sc_run_round(void)
     sc_report_counters();
     fputs("{\"record\":\"end\"}\n", sc_records);
     fclose(plan);
-    return fclose(sc_records) == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    bool lost = ferror(sc_records);
+    if (fclose(sc_records) || lost)
+        sc_die("the records could not be written: %s", strerror(errno));
+    return EXIT_SUCCESS;
 }

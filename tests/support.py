@@ -3,6 +3,7 @@
 import atexit
 import functools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -53,6 +54,17 @@ def built(name, *flags):
     source = Path(__file__).with_name(f"{name}.c")
     subprocess.run(["cc", "-O1", "-pthread", source, *flags, "-o", folder / name], check=True)
     return folder / name
+
+
+def without(facilities, *command):
+    """Runs a command in sandbox.c. Under a limit on files, Python would cut its .pyc short."""
+    return subprocess.run(
+        [built("sandbox"), facilities, *map(str, command)],
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1", "OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=400,
+    )
 
 
 def wait_until(condition, seconds=60):

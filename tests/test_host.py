@@ -47,6 +47,12 @@ def test_a_version_1_container_finds_its_limit_at_the_mount_point(machine):
     assert memory_headroom(machine(files)).bytes == 200 * MIB
 
 
+def test_a_soft_ulimit_counts(machine):
+    limits = f"Max data size   {300 * MIB}   unlimited   bytes\nMax address space   unlimited\n"
+    found = memory_headroom(machine({"proc/self/limits": limits}))
+    assert found == (300 * MIB, "the process limit ulimit -d")
+
+
 def test_cpu_quota_and_throttling(machine):
     files = VERSION_2 | {
         "sys/fs/cgroup/outer/inner/cpu.max": "max 100000",

@@ -19,6 +19,7 @@ LAYERS = [
         "extension",
         "footprint",
         "counter_names",
+        "schemas",
         "run",
     ),
     *("parameters", "host", "experiments", "guests", "probing", "readers", "simulator"),

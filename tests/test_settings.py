@@ -65,6 +65,8 @@ def test_any_size_is_whole_bytes_or_a_clear_error(value):
         ("sweep", {"tax_ns": 100}, "only to treatment=seccomp"),
         ("sweep", {"treatment": "seccomp", "call": "vdso"}, "never enters the kernel"),
         ("sweep", {"reads": range(100), "hot_pages": range(100)}, "10,000 points"),
+        ("sweep", {"reads": range(10**15)}, "limit of 5,000 points"),
+        ("sweep", {"reads": np.array(3)}, "neither a value nor a list"),
         ("syscall", {"budget": 0}, "Bad budget"),
         ("syscall", {"rounds": 0}, "Bad rounds"),
         ("syscall", {"cpu": 99999}, "CPU 99999"),

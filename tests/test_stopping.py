@@ -68,21 +68,42 @@ def test_a_stopped_run_never_replaces_an_existing_file(sweeping):
     assert len(sc.load(f"{out}.partial").table) == 1
 
 
-def test_a_crashed_worker_is_an_ordinary_error(sweeping):
+def resume(out, **options):
+    settings = dict(word.split("=") for word in SLOW if "=" in word)
+    return sc.measure("sweep", **settings, out=out, resume=True, progress=False, **options)
+
+
+def check_it_resumes(out):
+    before = sc.load(f"{out}.partial").samples
+    rounds = before["round"].nunique() + 1
+    after = resume(out, rounds=rounds, budget=0.1).samples
+    assert after["round"].nunique() == rounds
+    assert after[before.columns].head(len(before)).equals(before)
+    assert [path.name for path in out.parent.iterdir()] == ["run.parquet"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"), [(signal.SIGSEGV, "Segmentation fault"), (signal.SIGKILL, "signal 9")]
+)
+def test_a_dead_worker_is_an_ordinary_error_and_the_sweep_resumes(sweeping, ending, words):
     parent, worker, out = sweeping
-    os.kill(worker, signal.SIGSEGV)
+    os.kill(worker, ending)
     complaint = parent.communicate(timeout=30)[1]
     assert parent.returncode == 2
-    assert "Segmentation fault" in complaint
+    assert words in complaint
     assert "Traceback" not in complaint
-    assert len(sc.load(f"{out}.partial").table) == 1
+    check_it_resumes(out)
 
 
-def test_a_killed_parent_takes_its_worker_with_it(sweeping):
-    parent, worker, _ = sweeping
+def test_a_second_writer_is_refused_until_the_first_is_killed_with_its_worker(sweeping):
+    parent, worker, out = sweeping
     os.kill(worker, signal.SIGSTOP)  # so that it cannot simply finish
+    with pytest.raises(sc.SyscostError, match="another syscost is writing it"):
+        resume(out)
     parent.kill()
+    parent.wait()
     wait_until(lambda: not is_running(worker), seconds=10)
+    check_it_resumes(out)
 
 
 def test_resuming_another_sweep_is_refused(tmp_path):

@@ -1,11 +1,15 @@
 """The compiled extension, which is optional at install."""
 
 import importlib
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
 from types import ModuleType
 
 from syscost.errors import SyscostError
-
-REMEDY = "Install a C compiler and Python's headers on Linux, then reinstall syscost."
 
 
 def find_extension() -> ModuleType | None:
@@ -15,10 +19,32 @@ def find_extension() -> ModuleType | None:
         return None
 
 
+def why_no_compiling() -> str | None:
+    """What this machine lacks for compiling C against this Python, and where to get it."""
+    command = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
+    if command and not shutil.which(command[0]):
+        return (
+            f"There is no C compiler: {command[0]} was not found. Install one (build-essential, "
+            "gcc, or conda's c-compiler), or name yours in CC."
+        )
+    if not (Path(sysconfig.get_path("include")) / "Python.h").exists():
+        return "Python's headers are missing. Install them (python3-dev or python3-devel)."
+    return None
+
+
+def build_remedy() -> str:
+    if sys.platform != "linux":
+        return "Measuring needs Linux."
+    if lacking := why_no_compiling():
+        return f"{lacking} Then reinstall syscost, with pip's --no-cache-dir."
+    return "Reinstall syscost with pip's --no-cache-dir, and -v for the C compiler's message."
+
+
 def require_extension() -> ModuleType:
     extension = find_extension()
     if extension is None:
         raise SyscostError(
-            f"The C kernels are not built, so syscost can only replay recorded runs. {REMEDY}"
+            "The C kernels are not built, so syscost can only replay recorded runs. "
+            + build_remedy()
         )
     return extension

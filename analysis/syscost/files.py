@@ -2,50 +2,114 @@
 
 import os
 import secrets
+import shutil
+import struct
+import sys
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from syscost.errors import SyscostError
 
 PathLike = str | os.PathLike[str]
 
-
-def _scratch_beside(path: Path) -> Path:
-    return path.with_name(f".{secrets.token_hex(6)}.tmp")
+# From <fcntl.h>, since conda-forge's Python is built without them.
+_F_OFD_GETLK, _F_OFD_SETLK = 36, 37
+_FLOCK = struct.Struct("hhqqi4x")
 
 
 def _cannot_write(path: Path, error: OSError) -> SyscostError:
     return SyscostError(f"Cannot write {path}: {error.strerror or error}.")
 
 
+def _followed(path: Path) -> Path:
+    """Unlike `resolve`, this treats a loop of links alike in every Python."""
+    return Path(os.path.realpath(path))
+
+
 def check_writable(path: Path) -> None:
     """Fails now, before any work is done, if `path` could not be written later."""
-    if path.is_dir():
-        raise SyscostError(f"Cannot write {path}: it is a folder.")
-    if path.exists() and not path.is_file():
-        raise SyscostError(f"Cannot write {path}: it is not a regular file.")
-    scratch = _scratch_beside(path)
     try:
+        if path.is_dir():
+            raise SyscostError(f"Cannot write {path}: it is a folder.")
+        if path.exists() and not path.is_file():
+            raise SyscostError(f"Cannot write {path}: it is not a regular file.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        scratch.touch()
-        scratch.unlink()
+        tempfile.TemporaryFile(dir=_followed(path).parent).close()
+        with suppress(FileNotFoundError):
+            os.close(os.open(path, os.O_WRONLY))
     except OSError as error:
         raise _cannot_write(path, error) from None
+
+
+def _fill(file: IO[bytes], content: bytes) -> None:
+    file.write(content)
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _create(path: Path, content: bytes) -> None:
+    """Where it can, this names the file only when it is whole, so that a kill leaves nothing."""
+    with suppress(AttributeError, OSError):
+        unnamed = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
+        with os.fdopen(unnamed, "wb") as file:
+            _fill(file, content)
+            # Any src_dir_fd makes Python call linkat, which alone follows the link.
+            os.link(f"/proc/self/fd/{unnamed}", path, src_dir_fd=unnamed)
+        return
+    with path.open("xb") as file:
+        _fill(file, content)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     check_writable(path)
-    target = path.resolve()
-    scratch = _scratch_beside(target)
+    target = _followed(path)
+    scratch = target.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
-        with scratch.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+        _create(scratch, content)
+        with suppress(OSError):
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     except OSError as error:
         raise _cannot_write(path, error) from None
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def _is_first_claim(folder: int, name: str) -> bool:
+    """Locks the byte of the folder that stands for `name`, so that no lock file is needed.
+
+    A folder takes only shared locks, so each claimant takes one and then looks for another's.
+    """
+    import fcntl
+
+    byte = zlib.crc32(os.fsencode(name))
+    fcntl.fcntl(folder, _F_OFD_SETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, byte, 1, 0))
+    other = fcntl.fcntl(folder, _F_OFD_GETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0))
+    return bool(_FLOCK.unpack(other)[0] == fcntl.F_UNLCK)
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[None]:
+    """Makes this the only writer of a file or folder, until the block or the process ends."""
+    target = _followed(path)
+    with ExitStack() as held:
+        # A file system that has no locks is still worth writing to.
+        with suppress(OSError):
+            if sys.platform == "linux":
+                target.parent.mkdir(parents=True, exist_ok=True)
+                folder = os.open(target.parent, os.O_RDONLY)
+                held.callback(os.close, folder)
+                if not _is_first_claim(folder, target.name):
+                    raise SyscostError(
+                        f"Cannot write {path}: another syscost is writing it. "
+                        "Wait for that one, or choose another path."
+                    )
+        yield
 
 
 def read_start(path: Path, size: int) -> bytes:

@@ -49,7 +49,15 @@ def _split(value: object) -> list[object]:
         if re.search(r"\d,0\d", value):
             raise SyscostError(f"commas in {value!r} separate values; write 1000, not 1,000")
         return list(value.split(","))
-    return list(value) if isinstance(value, Iterable) else [value]
+    if not isinstance(value, Iterable):
+        return [value]
+    try:
+        values = list(itertools.islice(value, MAX_POINTS + 1))
+    except TypeError:  # NumPy's arrays of no dimensions only claim to be iterable.
+        raise SyscostError(f"{value!r} is neither a value nor a list of values") from None
+    if len(values) > MAX_POINTS:
+        raise SyscostError(f"it has more values than a grid's limit of {MAX_POINTS:,} points")
+    return values
 
 
 def parse_named(name: str, parse: Parser, value: object) -> Any:

@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +17,7 @@ from syscost.display.card import Card, Shown
 from syscost.display.progress import progress_bar
 from syscost.errors import SyscostError, unknown_name
 from syscost.experiments.request import make_request
-from syscost.files import PathLike
+from syscost.files import PathLike, claim
 from syscost.guests.machines import ACCELERATORS, plan_machine
 from syscost.guests.presets import DEFAULT_RUNS, choose_runs
 from syscost.guests.rotation import Rotation
@@ -166,7 +167,12 @@ def boots(
         for name, (experiment, own) in choose_runs(_listed(experiments), settings or {}).items()
     }
     machine = plan_machine(Path(kernel), chosen, list(requests.values()), accel, timeout)
-    rotation = Rotation(machine, chosen, requests, None if out is None else Path(out), resume)
+    folder = None if out is None else Path(out)
+    with claim(folder) if folder else nullcontext():
+        return _rotate(Rotation(machine, chosen, requests, folder, resume), out, progress)
+
+
+def _rotate(rotation: Rotation, out: PathLike | None, progress: bool) -> Boots:
     try:
         with progress_bar("Booting", progress) as report:
             rotation.run(report)

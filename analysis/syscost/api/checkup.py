@@ -30,7 +30,20 @@ _TRIALS: dict[str, tuple[str, dict[str, object]]] = {
         {"entries": [8 << shift for shift in range(12)], "pages": "base,thp"},
     ),
 }
+# These only have to start, so one round of them tells.
+_FACILITIES: dict[str, tuple[str, dict[str, object]]] = {
+    "io_uring": ("batching", {"method": "io_uring", "batch": 2}),
+    "populate": (
+        "faults",
+        {"pages": "base", "size": "1MiB", "order": "sequential", "touch_every": 1, "batch": 8},
+    ),
+    "executable_memory": ("itlb", {"pages": "base", "entries": 8}),
+}
+_FACILITY_BUDGET_S = 0.02
 _WORKED = {
+    "io_uring": "io_uring can carry batches of messages.",
+    "populate": "MADV_POPULATE_WRITE can fault in many pages at once.",
+    "executable_memory": "Generated code can run, as the itlb experiment needs.",
     "empty_syscall": "An invalid syscall number reaches the kernel.",
     "seccomp": "A filter can add a chosen direct cost to a syscall.",
     "thp": "The kernel grants transparent huge pages.",
@@ -74,8 +87,12 @@ def doctor(*, progress: bool = True) -> Checkup:
 
 def _tried(progress: bool) -> dict[str, Capability]:
     jobs = {
-        name: Job(make_request(experiment, settings, _TRIAL_BUDGET_S, _TRIAL_ROUNDS))
-        for name, (experiment, settings) in _TRIALS.items()
+        name: Job(make_request(experiment, settings, budget_s, rounds, what_fits=True))
+        for trials, budget_s, rounds in (
+            (_TRIALS, _TRIAL_BUDGET_S, _TRIAL_ROUNDS),
+            (_FACILITIES, _FACILITY_BUDGET_S, 1),
+        )
+        for name, (experiment, settings) in trials.items()
     }
     run_jobs(dict.fromkeys(jobs.values()), "Trying this machine", progress)
     return {name: _judge(name, job) for name, job in jobs.items()}

@@ -14,6 +14,7 @@ from syscost.readers.detect import open_source
 from syscost.readers.report import Report
 from syscost.readers.text import Text
 from syscost.readers.tools import read_reports
+from syscost.run import check_run_count
 from syscost.stats.comparison import compare_summaries
 from syscost.stats.summary import Summary, summarise
 from syscost.stats.timings import compare_timings
@@ -87,6 +88,7 @@ def compare(baseline: Side, treated: Side | Mapping[str, Side] | None = None) ->
         sides = {str(label): side for label, side in treated.items()}
     else:
         sides = {} if treated is None else {None: treated}
+    check_run_count(len(sides))
     base, opened = _open(baseline), {label: _open(side) for label, side in sides.items()}
     runs = {label: side for label, side in opened.items() if isinstance(side, Summary)}
     timings = {label: side for label, side in opened.items() if not isinstance(side, Summary)}

@@ -11,7 +11,7 @@ from syscost.display.boot_cards import fleet_card
 from syscost.display.card import Card, Shown
 from syscost.errors import SyscostError, unknown_name
 from syscost.files import PathLike
-from syscost.run import Run, load_run
+from syscost.run import Run, check_run_count, load_run
 from syscost.stats.fleet import Member, cross_section, fleet_table, fleet_warnings
 
 if TYPE_CHECKING:
@@ -68,7 +68,9 @@ def runs_under(folder: Path) -> tuple[dict[Path, Run], list[str]]:
     notes = [
         f"Left out: {path} is unfinished." for path in sorted(folder.rglob("*.parquet.partial"))
     ]
-    for path in sorted(filter(Path.is_file, folder.rglob("*.parquet"))):
+    paths = sorted(filter(Path.is_file, folder.rglob("*.parquet")))
+    check_run_count(len(paths))
+    for path in paths:
         try:
             runs[path] = load_run(path)
         except SyscostError as error:

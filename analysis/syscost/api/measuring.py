@@ -11,7 +11,7 @@ from syscost.experiments.job import Job
 from syscost.experiments.journal import Journal
 from syscost.experiments.request import DEFAULT_ROUNDS, Request, make_request
 from syscost.experiments.schedule import Schedule
-from syscost.files import PathLike
+from syscost.files import PathLike, claim
 from syscost.run import Run
 
 
@@ -45,7 +45,15 @@ def measure_request(
 ) -> Measurement:
     if resume and out is None:
         raise SyscostError("Resuming needs out: the path that the stopped run was given.")
-    journal = None if out is None else Journal(Path(out))
+    if out is None:
+        return _measure(request, None, resume, progress)
+    with claim(Path(out)):
+        return _measure(request, Journal(Path(out)), resume, progress)
+
+
+def _measure(
+    request: Request, journal: Journal | None, resume: bool, progress: bool
+) -> Measurement:
     job = Job(request, journal.earlier() if journal and resume else None)
     try:
         run_jobs({job: journal}, f"Measuring {request.experiment.name}", progress)
@@ -79,8 +87,11 @@ def run_jobs(journals: Mapping[Job, Journal | None], label: str, progress: bool)
 
 
 def _with_finished_rounds(error: SyscostError, run: Run, journal: Journal | None) -> SyscostError:
-    saved = journal and journal.partial.exists()
-    where = f"{journal.partial}; resume to finish" if journal and saved else "this error's `run`"
-    extended = SyscostError(f"{error} The rounds that finished are in {where}.")
+    if journal and journal.kept:
+        path, rounds = journal.kept
+        where = f"{path} has {rounds} of {run.plan['rounds']} rounds; resume to finish."
+    else:
+        where = "The rounds that finished are in this error's `run`."
+    extended = SyscostError(f"{error} {where}")
     extended.run = Measurement(run)
     return extended

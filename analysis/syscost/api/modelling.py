@@ -23,6 +23,7 @@ from syscost.model.outlook import look_ahead
 from syscost.model.published import EITHER_BOOT, published_model
 from syscost.readers.combined import combine
 from syscost.readers.published import PREFIX
+from syscost.run import check_run_count
 
 if TYPE_CHECKING:
     from syscost.charts.style import Chart
@@ -103,6 +104,7 @@ def fit(*runs: RunLike, baseline: RunLike | list[RunLike] | None = None) -> Mode
     """
     if not runs:
         raise SyscostError("A fit needs at least one run.")
+    check_run_count(len(runs))
     if not isinstance(baseline, list):
         return Model(fit_model([against(baseline, run) for run in runs]))
     if len(baseline) != len(runs):

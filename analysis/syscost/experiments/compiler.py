@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from syscost.errors import SyscostError
+from syscost.extension import why_no_compiling
 
 _TIME_LIMIT_S = 60
 _MOST_MESSAGE_LINES = 40
@@ -130,6 +131,8 @@ def compile_kernel(source: str, settings: Sequence[str], folder: Path) -> Compil
             "The code must define step, which is what gets timed, to return a result of its work: "
             "long step(void) { return getppid(); }"
         )
+    if lacking := why_no_compiling():
+        raise SyscostError(f"The code cannot be compiled. {lacking}")
     (folder / "cell.c").write_text(_whole_source(source, settings), encoding="utf-8")
     # The compiler quotes the lines of the file that #line names.
     (folder / "cell").write_text(source, encoding="utf-8")

@@ -21,6 +21,7 @@ from syscost.experiments.calibration import calibrating_with
 from syscost.experiments.events import counter_status
 from syscost.experiments.plan import Group, Visit, Waiting
 from syscost.experiments.remedies import explain_refusal
+from syscost.experiments.repetition import resumed_groups
 from syscost.experiments.request import DEFAULT_BUDGET_S, DEFAULT_ROUNDS, Request, declare
 from syscost.experiments.wire import Records, tabulate
 from syscost.host.facts import differences, machines_among
@@ -44,7 +45,7 @@ class Job:
         self._began = time.monotonic()
         if earlier:
             _check_same_request(earlier, request)
-            self.groups = [Group.from_json(group) for group in earlier.plan["groups"]]
+            self.groups = resumed_groups(request, earlier)
             self.spent_s = request.budget_s * len(earlier.rounds) / request.rounds
             self._began -= time.time() - datetime.fromisoformat(str(earlier.created)).timestamp()
 

@@ -8,12 +8,18 @@ from syscost.run import Run, load_run, save_run
 
 
 class Journal:
-    """An unfinished run lives beside its destination, as an ordinary run file."""
+    """An unfinished run lives beside its destination, as an ordinary run file.
+
+    Whoever writes through it must `claim` the destination, or its folder, first.
+    """
 
     def __init__(self, destination: Path) -> None:
         check_writable(destination)
         self.destination = destination
         self.partial = destination.with_name(destination.name + ".partial")
+        check_writable(self.partial)
+        # Where this run's rounds are, and how many. A file that is there may be another run's.
+        self.kept: tuple[Path, int] | None = None
 
     @property
     def started(self) -> bool:
@@ -22,11 +28,14 @@ class Journal:
     def earlier(self) -> Run:
         for path in (self.partial, self.destination):
             if path.exists():
-                return load_run(path)
+                run = load_run(path)
+                self.kept = path, len(run.rounds)
+                return run
         raise SyscostError(f"Cannot resume: there is no {self.destination} or {self.partial.name}.")
 
     def record(self, run: Run) -> None:
         save_run(run, self.partial)
+        self.kept = self.partial, len(run.rounds)
 
     def close(self, run: Run) -> Path:
         """Returns where the run is. An unfinished run never replaces an existing file."""

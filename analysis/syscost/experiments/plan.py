@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from syscost.run import Params
 
@@ -37,14 +36,6 @@ class Group:
     # Its claim on a round's time, beside other groups.
     weight: float = 1.0
     point: int = 0
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Group":
-        arms = tuple(
-            Arm(**arm | {"regions": {key: Region(**r) for key, r in arm["regions"].items()}})
-            for arm in stored["arms"]
-        )
-        return cls(arms, stored["stage"], stored["weight"], stored["point"])
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,9 @@ _REMEDIES = {
     "io_uring was refused": (
         "A container's filter or kernel.io_uring_disabled forbids it; the other methods need none."
     ),
+    "io_uring is too old": "It takes Linux 5.7 or later; the other methods need none.",
+    "io_uring's queues": "Raise the limit on locked memory (ulimit -l), or use another method.",
+    "generate jumps": "It can on x86-64 and arm64; there, use fewer entries.",
     "have no io_uring": "Rebuild syscost with the headers of Linux 5.7 or later.",
     "MADV_POPULATE_WRITE": "It takes Linux 5.14 or later; batch=1 does without it.",
     "socket's buffer": "Use a smaller batch or smaller messages, or raise net.core.wmem_max.",

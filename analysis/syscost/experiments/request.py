@@ -8,7 +8,7 @@ from syscost.errors import SyscostError
 from syscost.experiments.catalog import find_experiment
 from syscost.experiments.declaration import Experiment, Unavailable
 from syscost.experiments.events import choose_events
-from syscost.experiments.pages import check_memory
+from syscost.experiments.pages import beyond_memory, check_memory
 from syscost.experiments.plan import Event, Group
 from syscost.experiments.wire import Records
 from syscost.experiments.worker import run_worker
@@ -40,6 +40,8 @@ class Request:
     least_effort: float = 1.0
     # What else the run's plan should keep.
     recorded: Mapping[str, object] = field(default_factory=dict)
+    # Why a point, by its place in the grid, is not to be tried.
+    left_out: Mapping[int, str] = field(default_factory=dict)
 
 
 def make_request(
@@ -49,8 +51,13 @@ def make_request(
     rounds: int = DEFAULT_ROUNDS,
     cpu: int | None = None,
     counters: bool = True,
+    *,
+    what_fits: bool = False,
 ) -> Request:
-    """Refuses bad input, and a grid beyond the memory, without running anything."""
+    """Refuses bad input without running anything.
+
+    A grid beyond the memory is refused too, or with `what_fits` loses its largest points.
+    """
     experiment = name if isinstance(name, Experiment) else find_experiment(name)
     parsed = parse_settings(experiment.parameters, settings)
     grid = experiment.grid(experiment.parameters, parsed)
@@ -66,7 +73,10 @@ def make_request(
     host = describe_host(cpu)
     events = choose_events(host) if counters else None
     request = Request(experiment, parsed, grid, budget_s, rounds, cpu, host, events)
-    check_memory(declare(request, grid)[1])
+    groups = declare(request, grid)[1]
+    if what_fits:
+        return replace(request, left_out=beyond_memory(groups, range(len(grid))))
+    check_memory(groups)
     return request
 
 
@@ -84,7 +94,10 @@ def declare(request: Request, grid: list[Params]) -> tuple[list[Point], list[Gro
         groups.extend(replace(group, point=len(points)) for group in own)
         points.append(Point(shown, provenance, role, unavailable))
 
-    for params in grid:
+    for number, params in enumerate(grid):
+        if number in request.left_out:
+            add(params, "result", [], request.left_out[number])
+            continue
         try:
             add(params, "result", experiment.groups(params, host))
         except Unavailable as reason:

@@ -81,9 +81,8 @@ def study_request(name: str, quick: bool) -> Request:
     if name not in STUDY:
         raise unknown_name("run", name, STUDY)
     planned = STUDY[name]
-    if not quick:
-        return make_request(planned.experiment, planned.settings, planned.budget_s, DEFAULT_ROUNDS)
-    settings = {**planned.settings, **planned.quick}
-    return make_request(
-        planned.experiment, settings, planned.budget_s * _QUICK_BUDGET_SHARE, _QUICK_ROUNDS
-    )
+    settings, budget_s, rounds = planned.settings, planned.budget_s, DEFAULT_ROUNDS
+    if quick:
+        settings = {**settings, **planned.quick}
+        budget_s, rounds = budget_s * _QUICK_BUDGET_SHARE, _QUICK_ROUNDS
+    return make_request(planned.experiment, settings, budget_s, rounds, what_fits=True)

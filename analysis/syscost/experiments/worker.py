@@ -66,8 +66,17 @@ def run_worker(
         **(vars(waiting) if waiting else {}),
     }
     environment = os.environ | {"SYSCOST_OWN_KERNEL": str(own_kernel)} if own_kernel else None
+    try:
+        return _run(command, encode_plan(groups, visits, events, **process), environment, tick)
+    except OSError as error:
+        raise WorkerError(f"The worker could not be run: {error.strerror or error}.") from None
+
+
+def _run(
+    command: list[str], text: str, environment: dict[str, str] | None, tick: Callable[[], None]
+) -> Records:
     with _memory_file("plan") as plan, _memory_file("records") as records:
-        plan.write(encode_plan(groups, visits, events, **process).encode())
+        plan.write(text.encode())
         plan.seek(0)
         # In its own process group, so that Ctrl-C reaches only this process, which cleans up.
         with subprocess.Popen(
@@ -120,6 +129,7 @@ def _describe_failure(status: int, complaint: str) -> str:
         -signal.SIGKILL: " The kernel does that when memory runs out.",
         -signal.SIGALRM: " The code ran past its time limit; does it loop for ever?",
         -signal.SIGSEGV: " The code used memory that is not its own.",
+        -signal.SIGXFSZ: " Its records are larger than ulimit -f allows.",
         -signal.SIGSYS: " A sandbox forbids one of its syscalls.",
     }
     name = signal.strsignal(-status)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from syscost.extension import REMEDY
+from syscost.extension import build_remedy, why_no_compiling
 from syscost.host.description import Host
 
 
@@ -18,9 +18,17 @@ def described_capabilities(host: Host) -> dict[str, Capability]:
     built = (
         Capability(True, f"Built with {host['compiler']} {host['compiler_flags']}.")
         if host["compiler"]
-        else Capability(False, "The C kernels are not built, so runs can only be replayed.", REMEDY)
+        else Capability(
+            False, "The C kernels are not built, so runs can only be replayed.", build_remedy()
+        )
     )
-    return {"kernels": built, "kpti": _kpti(host), "pcid": _pcid(host)}
+    return {"kernels": built, "compiler": _compiler(), "kpti": _kpti(host), "pcid": _pcid(host)}
+
+
+def _compiler() -> Capability:
+    if lacking := why_no_compiling():
+        return Capability(False, "%%kernel cannot compile your own C.", lacking)
+    return Capability(True, "A C compiler and Python's headers are here, for %%kernel.")
 
 
 def _kpti(host: Host) -> Capability:

@@ -1,6 +1,7 @@
 """The memory and CPU time that this process may use, cgroups included."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -14,6 +15,8 @@ _MEMORY_FILES = [
     ("memory.high", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 ]
+# These bind each process apart, and a worker starts with next to nothing.
+_PROCESS_LIMITS = {"Max address space": "ulimit -v", "Max data size": "ulimit -d"}
 
 
 class Headroom(NamedTuple):
@@ -62,8 +65,12 @@ def _cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
 
 
 def memory_headroom(root: Path = ROOT) -> Headroom | None:
-    """The tightest of the machine's available memory and every cgroup's unused allowance."""
+    """The tightest of the available memory, every cgroup's unused allowance, and the ulimits."""
     found = []
+    limits = read_text(root / "proc/self/limits") or ""
+    for name, command in _PROCESS_LIMITS.items():
+        if soft := re.search(rf"^{name} +(\d+)", limits, re.MULTILINE):
+            found.append(Headroom(int(soft[1]), f"the process limit {command}"))
     if (available := meminfo_bytes("MemAvailable", root)) is not None:
         found.append(Headroom(available, "the machine's available memory"))
     for folder in _cgroup_folders("memory", root):

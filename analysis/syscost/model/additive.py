@@ -9,6 +9,7 @@ from syscost.errors import SyscostError
 from syscost.files import read_start, write_atomically
 from syscost.model.terms import Shape, Step
 from syscost.run import SIMULATED_PTI, TWO_RUNS
+from syscost.schemas import check_model, parse_json, take_version
 from syscost.stats.estimate import Estimate
 
 FORMAT, FORMAT_VERSION = "syscost-model", 2
@@ -74,23 +75,19 @@ def save_model(model: AdditiveModel, path: Path) -> None:
 
 def load_model(path: Path) -> AdditiveModel:
     try:
-        stored = json.loads(read_start(path, _MAX_FILE_BYTES))
+        stored = parse_json(read_start(path, _MAX_FILE_BYTES))
     except (ValueError, RecursionError):
         raise SyscostError(f"{path} is not a syscost model: it is not whole JSON.") from None
     if not isinstance(stored, dict) or stored.pop("format", None) != FORMAT:
         raise SyscostError(f"{path} is not a syscost model. Make one with `syscost fit --out`.")
     try:
-        if (version := stored.pop("format_version")) > FORMAT_VERSION:
-            raise SyscostError(
-                f"{path} has model format {version}, and this syscost reads up to "
-                f"{FORMAT_VERSION}. Upgrade syscost."
-            )
-        if version == 1:
+        if take_version(stored, path, "model", FORMAT_VERSION) == 1:
             stored["costs"] = {}
+        check_model(stored)
         for key in ("terms", "costs"):
             stored[key] = {name: Term.from_json(term) for name, term in stored[key].items()}
         steps = tuple(Step(*step) for step in stored["shape"]["steps"])
         stored["shape"] = Shape(**stored["shape"] | {"steps": steps})
         return AdditiveModel(**stored)
-    except (KeyError, TypeError, AttributeError) as error:
-        raise SyscostError(f"{path} is a damaged model: {error!r}.") from None
+    except (ValueError, TypeError, OverflowError) as error:
+        raise SyscostError(f"{path} is a damaged model: {error}.") from None

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from syscost.errors import SyscostError
 from syscost.experiments.treatments import Args
 from syscost.experiments.wire import plan_line
-from syscost.extension import REMEDY, require_extension
+from syscost.extension import build_remedy, require_extension
 
 # Long enough to hold many calls, and short enough that neighbours see the same machine.
 _SLICE_S = 0.002
@@ -41,7 +41,7 @@ class Board:
         shim = importlib.util.find_spec("syscost._shim")
         if shim is None or shim.origin is None:
             raise SyscostError(
-                f"The probe's library is not built; it needs x86-64 or arm64. {REMEDY}"
+                f"The probe's library is not built; it needs x86-64 or arm64. {build_remedy()}"
             )
         self._ffi, self._lib = require_extension().ffi, require_extension().lib
         self._folder, self.trace_file = folder, folder / "traced"
