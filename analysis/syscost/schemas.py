@@ -130,7 +130,7 @@ _SCHEMAS: dict[str, Schema] = {
     ),
     "model": _record(
         {
-            "terms": _TERMS | {"required": ["direct", "per_switch", "per_fault"]},
+            "terms": _TERMS | {"required": ["direct", "per_walk", "per_switch", "per_fault"]},
             "costs": _TERMS,
             "shape": _record(
                 _all(_POSITIVE, "page_bytes huge_page_bytes reach") | {"steps": _list_of(_STEP)},

@@ -42,6 +42,9 @@ def main() -> None:
     except SyscostError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(BAD_INPUT)
+    except MemoryError:
+        click.echo("Error: Out of memory. Free some, or raise ulimit -v and -d.", err=True)
+        sys.exit(BAD_INPUT)
     except click.ClickException as error:
         error.show()
         sys.exit(BAD_INPUT)
