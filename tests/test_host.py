@@ -1,7 +1,7 @@
 import pytest
 
 from syscost.host.description import DESCRIBED_FILES, describe_host
-from syscost.host.limits import cpu_quota, memory_headroom, throttled_periods
+from syscost.host.limits import cpu_quota, memory_headroom, throttled_periods, why_no_drawing
 from syscost.host.procfs import ROOT, read_text
 
 MIB = 1 << 20
@@ -51,6 +51,13 @@ def test_a_soft_ulimit_counts(machine):
     limits = f"Max data size   {300 * MIB}   unlimited   bytes\nMax address space   unlimited\n"
     found = memory_headroom(machine({"proc/self/limits": limits}))
     assert found == (300 * MIB, "the process limit ulimit -d")
+
+
+@pytest.mark.parametrize(("used_mib", "draws"), [(100, True), (500, False)])
+def test_drawing_needs_room_under_a_ulimit(machine, used_mib, draws):
+    limits = {"proc/self/limits": f"Max data size   {1024 * MIB}   unlimited   bytes\n"}
+    root = machine(limits | {"proc/self/status": f"VmData:\t{used_mib << 10} kB\n"})
+    assert (why_no_drawing(root) is None) == draws
 
 
 def test_cpu_quota_and_throttling(machine):

@@ -110,6 +110,6 @@ def test_a_claim_covers_every_name_of_its_path_and_nothing_else(tmp_path):
 
 def test_an_error_that_a_notebook_keeps_does_not_keep_the_claim(tmp_path):
     with pytest.raises(sc.SyscostError) as kept:
-        sc.measure("syscall", out=tmp_path / "run", resume=True)
+        sc.measure("sweep", treatment="seccomp", tax_ns=100_000, reads=0, out=tmp_path / "run")
     with claim(tmp_path / "run"):
-        assert "Cannot resume" in str(kept.value)
+        assert "Bad tax_ns" in str(kept.value)

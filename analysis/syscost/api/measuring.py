@@ -1,6 +1,7 @@
 """`measure`: runs an experiment on this machine."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from syscost.api.measurement import Measurement
@@ -45,15 +46,7 @@ def measure_request(
 ) -> Measurement:
     if resume and out is None:
         raise SyscostError("Resuming needs out: the path that the stopped run was given.")
-    if out is None:
-        return _measure(request, None, resume, progress)
-    with claim(Path(out)):
-        return _measure(request, Journal(Path(out)), resume, progress)
-
-
-def _measure(
-    request: Request, journal: Journal | None, resume: bool, progress: bool
-) -> Measurement:
+    journal = None if out is None else Journal(Path(out))
     job = Job(request, journal.earlier() if journal and resume else None)
     try:
         run_jobs({job: journal}, f"Measuring {request.experiment.name}", progress)
@@ -82,8 +75,11 @@ def run_jobs(journals: Mapping[Job, Journal | None], label: str, progress: bool)
         if journal := journals[job]:
             journal.record(run)
 
-    with progress_bar(label, progress) as report:
-        Schedule(list(journals), report, record).run()
+    with ExitStack() as claims:
+        for journal in filter(None, journals.values()):
+            claims.enter_context(claim(journal.destination))
+        with progress_bar(label, progress) as report:
+            Schedule(list(journals), report, record).run()
 
 
 def _with_finished_rounds(error: SyscostError, run: Run, journal: Journal | None) -> SyscostError:

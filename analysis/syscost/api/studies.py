@@ -1,7 +1,6 @@
 """`Study`: the runs that the notebooks read, measured live or replayed from a folder."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 
 from syscost.api.measurement import Measurement, load
@@ -11,7 +10,7 @@ from syscost.errors import SyscostError
 from syscost.experiments.job import Job
 from syscost.experiments.journal import Journal
 from syscost.experiments.study_plan import study_request
-from syscost.files import PathLike, claim
+from syscost.files import PathLike
 from syscost.resources import REFERENCE_RUNS
 
 _LIVE = {"live": False, "quick": True}
@@ -25,15 +24,6 @@ def measure_study(
     names: Sequence[str], quick: bool, folder: Path | None = None, resume: bool = False
 ) -> dict[str, Measurement]:
     """A run that cannot be measured here is kept, with no rows and with the reason."""
-    with ExitStack() as claims:
-        for path in [run_file(folder, name) for name in names if folder]:
-            claims.enter_context(claim(path))
-        return _measure_study(names, quick, folder, resume)
-
-
-def _measure_study(
-    names: Sequence[str], quick: bool, folder: Path | None, resume: bool
-) -> dict[str, Measurement]:
     requests = {name: study_request(name, quick) for name in names}
     journals = {name: Journal(run_file(folder, name)) if folder else None for name in names}
     jobs = {}

@@ -10,7 +10,7 @@ from syscost.run import Run, load_run, save_run
 class Journal:
     """An unfinished run lives beside its destination, as an ordinary run file.
 
-    Whoever writes through it must `claim` the destination, or its folder, first.
+    Whoever records rounds must `claim` the destination, or its folder, meanwhile.
     """
 
     def __init__(self, destination: Path) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from syscost.extension import build_remedy, why_no_compiling
 from syscost.host.description import Host
+from syscost.host.limits import why_no_drawing
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,19 @@ def described_capabilities(host: Host) -> dict[str, Capability]:
             False, "The C kernels are not built, so runs can only be replayed.", build_remedy()
         )
     )
-    return {"kernels": built, "compiler": _compiler(), "kpti": _kpti(host), "pcid": _pcid(host)}
+    return {
+        "kernels": built,
+        "compiler": _compiler(),
+        "drawing": _drawing(),
+        "kpti": _kpti(host),
+        "pcid": _pcid(host),
+    }
+
+
+def _drawing() -> Capability:
+    if reason := why_no_drawing():
+        return Capability(False, reason, "Lift that limit; a cgroup's limit does no such harm.")
+    return Capability(True, "No ulimit stops charts from being drawn as pictures.")
 
 
 def _compiler() -> Capability:

@@ -1,5 +1,6 @@
 """The memory and CPU time that this process may use, cgroups included."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from syscost.errors import SyscostError
 from syscost.host.procfs import ROOT, meminfo_bytes, parse_fields, read_integer, read_text
+from syscost.units import GIB, KIB, MIB, format_size
 
 # Limit file, usage file, and the prefix of memory.stat's figures for the whole subtree.
 _MEMORY_FILES = [
@@ -15,8 +17,9 @@ _MEMORY_FILES = [
     ("memory.high", "memory.current", ""),
     ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
 ]
-# These bind each process apart, and a worker starts with next to nothing.
-_PROCESS_LIMITS = {"Max address space": "ulimit -v", "Max data size": "ulimit -d"}
+_ULIMITS = {"ulimit -v": "Max address space", "ulimit -d": "Max data size"}
+# What vl-convert's JavaScript engine reserves as it starts, and where the use of each is shown.
+_DRAWING_NEEDS = {"ulimit -v": (65 * GIB, "VmSize"), "ulimit -d": (640 * MIB, "VmData")}
 
 
 class Headroom(NamedTuple):
@@ -64,13 +67,33 @@ def _cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
             yield root / mount_point.lstrip("/") / folder
 
 
+def _ulimits(root: Path) -> dict[str, int]:
+    text = read_text(root / "proc/self/limits") or ""
+    found = {name: re.search(rf"{label} +(\d+)", text) for name, label in _ULIMITS.items()}
+    return {name: int(soft[1]) for name, soft in found.items() if soft}
+
+
+@functools.cache
+def why_no_drawing(root: Path = ROOT) -> str | None:
+    """Ask before any use of vl-convert, which ends the process if it cannot reserve its memory.
+
+    The first answer stands, since the engine reserves only once.
+    """
+    status = parse_fields(read_text(root / "proc/self/status"))
+    for name, limit in _ulimits(root).items():
+        needed, usage = _DRAWING_NEEDS[name]
+        if (left := limit - int(status.get(usage, "0").split()[0]) * KIB) < needed:
+            return (
+                f"The engine that draws charts reserves {format_size(needed)}, though it uses "
+                f"little, and {name} leaves {format_size(max(left, 0))}."
+            )
+    return None
+
+
 def memory_headroom(root: Path = ROOT) -> Headroom | None:
     """The tightest of the available memory, every cgroup's unused allowance, and the ulimits."""
-    found = []
-    limits = read_text(root / "proc/self/limits") or ""
-    for name, command in _PROCESS_LIMITS.items():
-        if soft := re.search(rf"^{name} +(\d+)", limits, re.MULTILINE):
-            found.append(Headroom(int(soft[1]), f"the process limit {command}"))
+    # A ulimit binds each process apart, and a worker starts with next to nothing.
+    found = [Headroom(size, f"the process limit {name}") for name, size in _ulimits(root).items()]
     if (available := meminfo_bytes("MemAvailable", root)) is not None:
         found.append(Headroom(available, "the machine's available memory"))
     for folder in _cgroup_folders("memory", root):
