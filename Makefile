@@ -15,7 +15,8 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable ".[lab]"
 	@$(BIN)/python -c "import syscost._kernels" 2>/dev/null || { \
 		echo "The C kernels did not build. They need Linux, a C compiler and Python's headers."; \
-		echo "For the compiler's message: $(BIN)/python -m pip install -v -e ."; exit 1; }
+		$(BIN)/python -c "import syscost.extension as e; print(e.why_no_compiling() or \
+			'For the cause: $(BIN)/python -m pip install -v -e .')"; exit 1; }
 	touch $@
 
 .venv/installed-dev: pyproject.toml | .venv/installed

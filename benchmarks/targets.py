@@ -8,7 +8,10 @@ import sys
 import anomalies
 import boots
 import experiments
+import hosts
+import installs
 import sampler
+import scale
 import simulation
 import study
 import validation
@@ -32,6 +35,12 @@ BENCHMARKS = {
         anomalies.false_alarms,
         simulation.cachegrind,
         simulation.notebook_simulation,
+        scale.scale,
+        *hosts.BENCHMARKS,
+        installs.install_wheel,
+        installs.install_git,
+        installs.install_conda,
+        installs.install_without_compiler,
     )
 }
 

@@ -27,27 +27,45 @@ void sc_declare_region(const char *line)
     regions[region_count++] = region;
 }
 
-/* The bytes of a region that /proc/self/smaps puts on huge pages; SIZE_MAX if unreadable. */
-static size_t granted_huge_bytes(const struct sc_region *region)
+static uintptr_t end_of(const struct sc_region *region)
+{
+    return (uintptr_t)region->start + region->bytes;
+}
+
+/* Adds up the bytes that /proc/self/smaps puts on huge pages, for regions in order of address.
+ * The kernel walks the page tables for each mapping that is read, so read only once, and no
+ * further than the last region. */
+static bool count_huge_bytes(struct sc_region *const *sorted, size_t count, size_t *totals)
 {
     FILE *smaps = fopen("/proc/self/smaps", "r");
     if (!smaps)
-        return SIZE_MAX;
+        return false;
     char *line = NULL;
-    size_t capacity = 0, total = 0, kib;
-    uintptr_t from, to, start = (uintptr_t)region->start;
+    size_t capacity = 0, next = 0, kib;
+    uintptr_t from, to;
     bool inside = false;
-    while (getline(&line, &capacity, smaps) > 0) {
-        if (sscanf(line, "%" SCNxPTR "-%" SCNxPTR, &from, &to) == 2)
-            inside = from >= start && to <= start + region->bytes;
-        else if (inside && (sscanf(line, "AnonHugePages: %zu", &kib) == 1 ||
-                            sscanf(line, "Private_Hugetlb: %zu", &kib) == 1 ||
-                            sscanf(line, "Shared_Hugetlb: %zu", &kib) == 1))
-            total += kib * 1024;
+    while (next < count && getline(&line, &capacity, smaps) > 0) {
+        if (sscanf(line, "%" SCNxPTR "-%" SCNxPTR, &from, &to) == 2) {
+            while (next < count && from >= end_of(sorted[next]))
+                next++;
+            inside = next < count && from >= (uintptr_t)sorted[next]->start &&
+                     to <= end_of(sorted[next]);
+        } else if (inside && (sscanf(line, "AnonHugePages: %zu", &kib) == 1 ||
+                              sscanf(line, "Private_Hugetlb: %zu", &kib) == 1 ||
+                              sscanf(line, "Shared_Hugetlb: %zu", &kib) == 1)) {
+            totals[next] += kib * 1024;
+        }
     }
     free(line);
     fclose(smaps);
-    return total;
+    return true;
+}
+
+/* SIZE_MAX if it cannot be told. */
+static size_t granted_huge_bytes(struct sc_region *region)
+{
+    size_t total = 0;
+    return count_huge_bytes(&region, 1, &total) ? total : SIZE_MAX;
 }
 
 static bool populate_huge(struct sc_region *region, bool transparent)
@@ -98,9 +116,11 @@ static bool map_region(struct sc_region *region)
 /* The region that `key` names in an arm's line, or NULL with the refusal noted. */
 struct sc_region *sc_open_region(const char *line, const char *key)
 {
+    char name[sizeof regions[0]->name];
+    sc_word(line, key, name, sizeof name);
     for (size_t i = 0; i < region_count; i++) {
         struct sc_region *region = regions[i];
-        if (!sc_is(line, key, region->name))
+        if (strcmp(name, region->name))
             continue;
         if (!region->start && !region->refusal[0] && !map_region(region))
             snprintf(region->refusal, sizeof region->refusal, "%s", sc_refusal());
@@ -112,16 +132,29 @@ struct sc_region *sc_open_region(const char *line, const char *key)
     sc_die("the plan does not declare the %s region of: %s", key, line);
 }
 
+static int by_address(const void *first, const void *second)
+{
+    uintptr_t ours = (uintptr_t)(*(struct sc_region *const *)first)->start;
+    uintptr_t theirs = (uintptr_t)(*(struct sc_region *const *)second)->start;
+    return (ours > theirs) - (ours < theirs);
+}
+
 /* Backing is read again after the timing, because the kernel may split or merge pages. */
 void sc_report_regions(void)
 {
-    for (size_t i = 0; i < region_count; i++) {
-        const struct sc_region *region = regions[i];
-        size_t after = region->start ? granted_huge_bytes(region) : SIZE_MAX;
-        if (after != SIZE_MAX)
+    struct sc_region **mapped = sc_allocate(NULL, region_count + 1, sizeof *mapped);
+    size_t *after = sc_allocate(NULL, region_count + 1, sizeof *after), count = 0;
+    for (size_t i = 0; i < region_count; i++)
+        if (regions[i]->start)
+            mapped[count++] = regions[i];
+    qsort(mapped, count, sizeof *mapped, by_address);
+    if (count_huge_bytes(mapped, count, after))
+        for (size_t i = 0; i < count; i++)
             fprintf(sc_records,
                     "{\"record\":\"region\",\"name\":\"%s\",\"pages\":\"%s\",\"bytes\":%zu,"
                     "\"huge_before\":%zu,\"huge_after\":%zu}\n",
-                    region->name, region->pages, region->bytes, region->huge_bytes, after);
-    }
+                    mapped[i]->name, mapped[i]->pages, mapped[i]->bytes, mapped[i]->huge_bytes,
+                    after[i]);
+    free(mapped);
+    free(after);
 }

@@ -75,10 +75,11 @@ def _text_table(table: Table) -> str:
     columns: list[list[str]] = []
     for name in table[0]:
         cells = [_CONTROL.sub(" ", cell) for cell in (name, *(row[name] for row in table))]
+        width = max(map(len, cells))
         if _is_numeric(table, name):
-            columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
+            columns.append([cell.rjust(width) for cell in cells])
         elif len(columns) + 1 < len(table[0]):
-            columns.append([cell.ljust(max(map(len, cells))) for cell in cells])
+            columns.append([cell.ljust(width) for cell in cells])
         else:
             indent = sum(len(column[0]) + 2 for column in columns)
             columns.append([wrap(cell, indent) for cell in cells])
