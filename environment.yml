@@ -10,10 +10,13 @@ dependencies:
   - scipy
   - pandas
   - altair
+  - beautifulsoup4
   - cffi
   - click
   - ipykernel
   - ipywidgets
+  - jinja2
+  - mistune>=3
   - nbclient
   - nbconvert
   - nbformat

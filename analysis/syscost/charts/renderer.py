@@ -12,6 +12,8 @@ import altair as alt
 import vl_convert
 from PIL import Image
 
+from syscost.host.limits import why_no_drawing
+
 MIME_TYPE = "application/vnd.vegalite.v5+json"
 # The nearest to JupyterLab's 5.6 that vl-convert has.
 VEGA_LITE = "5.8"
@@ -44,6 +46,8 @@ def interactive(spec: dict[str, Any]) -> dict[str, Any]:
 
 
 def _render(spec: dict[str, Any], **_options: Any) -> Any:
+    if why_no_drawing():
+        return interactive(spec)
     png, size = small_png(spec)
     data = {
         MIME_TYPE: spec | {"$schema": _SCHEMA},

@@ -10,6 +10,7 @@ from syscost.api.measurement import Measurement
 from syscost.charts import style
 from syscost.charts.renderer import as_svg, interactive
 from syscost.errors import SyscostError
+from syscost.host.limits import why_no_drawing
 
 ERROR, WARNING = style.PALETTE[1], style.PALETTE[4]
 _COPY = "navigator.clipboard.writeText(this.parentNode.nextSibling.textContent)"
@@ -58,6 +59,8 @@ class ChartView:
             data = interactive(chart.to_dict(validate=False))
             self._live.outputs = ({"output_type": "display_data", "data": data, "metadata": {}},)
             self._still.value = ""
+        elif reason := why_no_drawing():
+            self._still.value = messages([reason], WARNING)
         else:
             picture = base64.b64encode(as_svg(chart).encode()).decode()
             self._still.value = (

@@ -1,6 +1,7 @@
 """Lays out a site's pages, with the style and the scripts that they share."""
 
 import functools
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import vl_convert
 
 from syscost.charts.renderer import VEGA_LITE
 from syscost.host.facts import host_line
+from syscost.host.limits import why_no_drawing
 from syscost.publishing.chapters import Chapter
 from syscost.publishing.host_table import host_facts
 from syscost.publishing.markup import code_styles
@@ -39,6 +41,8 @@ class _Page(NamedTuple):
 
 @functools.cache
 def _vega() -> bytes:
+    if reason := why_no_drawing():
+        return f"const vegaEmbed = () => Promise.reject(Error({json.dumps(reason)}));\n".encode()
     bundle = vl_convert.javascript_bundle(vl_version=VEGA_LITE)  # type: ignore[call-arg]
     return f"(function () {{\n{bundle}\n}})();\n".encode()
 

@@ -9,6 +9,7 @@ from typing import Any
 from nbformat import NotebookNode
 
 from syscost.charts.renderer import small_png
+from syscost.host.limits import why_no_drawing
 from syscost.publishing.notebooks import chart_outputs, chart_type
 
 _PNG = "image/png"
@@ -35,6 +36,9 @@ def add_pictures(notebook: NotebookNode, earlier: NotebookNode | None = None) ->
         if same := next((o for o in drawn if o.data.get(kind) == spec), None):
             output.data[_PNG], size = same.data[_PNG], same.metadata.get(_PNG, {})
         elif loads_an_address(spec):
+            continue
+        elif reason := why_no_drawing():
+            warnings = [f"its charts are not drawn. {reason}"]
             continue
         else:
             try:

@@ -12,7 +12,7 @@ from syscost.api.studies import measure_together
 from syscost.errors import SyscostError
 from syscost.experiments.request import Request
 from syscost.experiments.study_plan import STUDY, study_request
-from syscost.files import write_atomically
+from syscost.files import claim, write_atomically
 from syscost.publishing.assembly import DEFAULT_TITLE, Edition
 from syscost.publishing.building import build_site, check_destination
 from syscost.publishing.contents import (
@@ -98,4 +98,5 @@ def conduct_study(out: Path, quick: bool, resume: bool, say: Say) -> dict[str, A
     )
     check_destination(destination, chosen)
     requests = {name: study_request(name, quick) for name in STUDY}
-    return measure_and_build(requests, edition, destination, resume, scrubber, say)
+    with claim(out):
+        return measure_and_build(requests, edition, destination, resume, scrubber, say)
