@@ -98,11 +98,6 @@ def quiet_runs() -> Iterator[Result]:
         syscost("measure", "sweep", *sets(reads=GREGG_READS, treatment="none"))[0]
         for _ in range(10)
     ]
-    added = [row["added_ns"] for run in sweeps for row in run["rows"]]
-    covered = sum(estimate["low"] <= 0 <= estimate["high"] for estimate in added)
-    figure = f"{covered} of {len(added)} ({covered / len(added):.1%})"
-    yield Result("A/A intervals that contain 0", figure, "90%", covered >= 0.9 * len(added))
-
     runs = sweeps + [syscost("measure", "syscall")[0] for _ in range(10)]
     warned = sum(any(w.startswith("Noise") for w in run["warnings"]) for run in runs)
     yield Result(

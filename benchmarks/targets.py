@@ -10,6 +10,8 @@ import boots
 import experiments
 import hosts
 import installs
+import intervals
+import peers
 import sampler
 import scale
 import simulation
@@ -19,6 +21,9 @@ import validation
 BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
+        peers.peers,
+        peers.start_up,
+        intervals.intervals,
         sampler.null_syscall,
         sampler.gregg_sweep,
         sampler.quiet_runs,

@@ -58,12 +58,13 @@ int64_t sc_estimate_khz(void)
 }
 #endif
 
-static int64_t patience_left_ns, most_quiet_cycles;
+static int64_t patience_left_ns, most_quiet_cycles, set_gap_ns;
 
-void sc_allow_waiting(int64_t patience_ns, int64_t quiet_cycles)
+void sc_allow_waiting(int64_t patience_ns, int64_t quiet_cycles, int64_t gap_ns)
 {
     patience_left_ns = patience_ns;
     most_quiet_cycles = quiet_cycles;
+    set_gap_ns = gap_ns;
 }
 
 static bool core_is_quiet(void)
@@ -72,8 +73,22 @@ static bool core_is_quiet(void)
     return khz == SC_MISSING || sc_time_canary() * khz / 1000000 <= most_quiet_cycles;
 }
 
-/* Spends the round's spare time sitting out contention, and returns how long it waited. */
-int64_t sc_wait_for_quiet(void)
+/* Sets fall due at a steady pace, so those that were held up follow at once. It spins, because
+ * a CPU that sleeps wakes up cold. */
+static int64_t wait_until_due(void)
+{
+    static int64_t due_ns;
+    if (!set_gap_ns)
+        return 0;
+    int64_t start = sc_now_ns(), waited = 0;
+    due_ns = due_ns ? due_ns + set_gap_ns : start;
+    while (start + waited < due_ns && waited < patience_left_ns)
+        waited = sc_now_ns() - start;
+    patience_left_ns -= waited;
+    return waited;
+}
+
+static int64_t wait_for_quiet(void)
 {
     if (patience_left_ns <= 0 || core_is_quiet())
         return 0;
@@ -84,4 +99,11 @@ int64_t sc_wait_for_quiet(void)
     }
     patience_left_ns -= waited;
     return waited;
+}
+
+/* Spends the round's spare time before a set, and returns how long it waited. */
+int64_t sc_wait_for_set(void)
+{
+    int64_t waited = wait_until_due();
+    return waited + wait_for_quiet();
 }

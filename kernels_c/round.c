@@ -18,7 +18,8 @@ static void begin(const char *line)
     sc_seed(sc_number(line, "seed"));
     if (sc_has(line, "patience_ns"))
         sc_allow_waiting((int64_t)sc_number(line, "patience_ns"),
-                         (int64_t)sc_number(line, "quiet_cycles"));
+                         (int64_t)sc_number(line, "quiet_cycles"),
+                         sc_has(line, "gap_ns") ? (int64_t)sc_number(line, "gap_ns") : 0);
     sc_ns_per_tick();
 }
 

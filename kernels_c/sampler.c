@@ -135,7 +135,7 @@ static void time_set(struct arm *arms, size_t arm_count, size_t *order)
         time_block(&arms[order[position]], position, khz);
 }
 
-/* Returns the time spent waiting for a quiet core, which is no part of the budget. */
+/* Returns the time spent waiting between sets, which is no part of the budget. */
 static int64_t time_sets(struct arm *arms, size_t arm_count, const char *sample_line)
 {
     uint64_t min_sets = sc_number(sample_line, "min_sets");
@@ -148,7 +148,7 @@ static int64_t time_sets(struct arm *arms, size_t arm_count, const char *sample_
     for (uint64_t set = 0; set < max_sets; set++) {
         if (set >= min_sets && sc_now_ns() - waited >= deadline)
             break;
-        waited += sc_wait_for_quiet();
+        waited += sc_wait_for_set();
         time_set(arms, arm_count, order);
     }
     free(order);

@@ -100,8 +100,8 @@ long sc_record_audit(struct sc_metrics *metrics, uint64_t own_switches);
 /* canary.c: two fixed loops that show the state of the core. */
 int64_t sc_time_canary(void);
 int64_t sc_estimate_khz(void);
-void sc_allow_waiting(int64_t patience_ns, int64_t quiet_cycles);
-int64_t sc_wait_for_quiet(void);
+void sc_allow_waiting(int64_t patience_ns, int64_t quiet_cycles, int64_t gap_ns);
+int64_t sc_wait_for_set(void);
 
 /* random.c */
 void sc_seed(uint64_t seed);

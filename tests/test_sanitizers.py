@@ -64,7 +64,7 @@ def check_a_round(sanitized, request, **variables):
     order = sorted(range(len(groups)), key=lambda number: groups[number].stage)
     # The sampler sizes the blocks of every other visit.
     visits = [Visit(number, 2, 2, iterations=3 if number % 2 else None) for number in order]
-    waiting = {"patience_ns": 1_000_000, "quiet_cycles": 1}
+    waiting = {"patience_ns": 1_000_000, "quiet_cycles": 1, "gap_ns": 1000}
     plan = encode_plan(groups, visits, EVENTS, cpu=request.cpu, seed=1, **waiting)
     done = sanitized(plan=plan, **variables)
     assert (done.returncode, done.stderr.decode()) == (0, "")

@@ -128,3 +128,21 @@ def test_pages_that_were_lost_during_a_round_are_reported():
     region = {"pages": "thp", "bytes": 100, "huge_before": 100, "huge_after": 60}
     run = replace(run, rounds=(run.rounds[0] | {"regions": [region]}, *run.rounds[1:]))
     assert any("only 60% of a region" in warning for warning in Measurement(run).warnings)
+
+
+def test_a_bare_call_is_its_own_canary_and_its_few_quiet_rounds_give_its_value():
+    points = [({"call": call}, {"plain": 400}) for call in ("getpid", "function")]
+    run = made_up_run(points, "syscall")
+    run.samples.loc[run.samples["round"] > 1, "elapsed_ns"] *= 1.25
+    as_if_measured = tuple(replace(point, provenance="measured") for point in run.points)
+    result = Measurement(replace(run, points=as_if_measured))
+    assert result.estimate("ns", call="getpid") == Estimate(400, 400, 500)
+    assert result.estimate("ns", call="function").value == 500
+    assert any(warning.startswith("Noise") for warning in result.warnings)
+
+
+def test_rounds_too_close_together_are_doubted_beside_the_intervals():
+    run = made_up_run([({"call": "getpid"}, {"plain": 400})], "syscall")
+    hurried = tuple(log | {"started_s": log["started_s"] / 3} for log in run.rounds)
+    assert "too short to space" in Measurement(replace(run, rounds=hurried))._repr_html_()
+    assert "too short to space" not in Measurement(run)._repr_html_()

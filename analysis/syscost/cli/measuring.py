@@ -1,6 +1,8 @@
 """The commands that make runs, and the one that says what can be measured."""
 
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -51,12 +53,14 @@ def measure(
     as_json: bool,
 ) -> None:
     """Run an experiment on this machine."""
+    started = time.monotonic()
     from syscost.api.measuring import measure_request
     from syscost.experiments.request import make_request
 
     request = make_request(
         experiment, settings_from(pairs, repeats_add=True), budget, rounds, cpu, counters
     )
+    request = replace(request, startup_s=time.monotonic() - started)
     run = measure_request(request, out, resume, progress=True)
     show(run, as_json)
     if not run.complete:

@@ -26,6 +26,7 @@ from syscost.model.additive import (
 )
 from syscost.model.anomalies import Anomaly, Findings
 from syscost.stats.estimate import Estimate
+from syscost.stats.quality import CLOSE_ROUNDS
 from syscost.stats.row import Row
 from syscost.stats.summary import Summary
 from syscost.units import format_number, format_size
@@ -83,9 +84,11 @@ def results_card(
     counts = counted(len(rows), "point")
     if rounds:
         counts += f", {counted(rounds, 'round')} in fresh processes"
+    hurried = any(warning.startswith(CLOSE_ROUNDS) for warning in warnings)
+    doubt = " They may be too narrow: the budget was too short to space the rounds." * hurried
     lines = [
         source_line(summary.provenance, summary.host, summary.credit),
-        f"{counts}{', with ' + ', '.join(fixed) if fixed else ''}. {_INTERVALS}",
+        f"{counts}{', with ' + ', '.join(fixed) if fixed else ''}. {_INTERVALS}{doubt}",
         *findings,
     ]
     estimates = _COLUMNS.get(summary.experiment, ["ns"])

@@ -38,3 +38,6 @@ class Experiment:
     provenance: Callable[[Params], str] = lambda _params: "measured"
     # The default budget.
     seconds_per_round: float = 1.5
+    # Whether to spread the sets over the wait between rounds. A time that has no paired arm
+    # needs it, to meet the core's quiet spells.
+    paced: bool = False

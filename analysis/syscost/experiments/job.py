@@ -28,6 +28,9 @@ from syscost.host.facts import differences, machines_among
 from syscost.host.limits import stolen_seconds, throttled_periods
 from syscost.run import BLOCK_COLUMNS, Run
 
+# So that a tiny budget still measures.
+_MOST_STARTUP_SHARE = 0.4
+
 
 class Job:
     def __init__(self, request: Request, earlier: Run | None = None) -> None:
@@ -35,7 +38,7 @@ class Job:
         self.request = request
         self.run = earlier
         self.groups: list[Group] = []
-        self.spent_s = 0.0
+        self.spent_s = min(request.startup_s, _MOST_STARTUP_SHARE * request.budget_s)
         self._costs: dict[int, Cost] = {}
         # What a round takes besides sampling: starting the worker, filling memory, saving.
         self.overhead_s = 0.0
@@ -85,7 +88,8 @@ class Job:
         reasons = [point.unavailable for point in self.run.results.values()] if self.run else []
         return list(dict.fromkeys(map(str, reasons))) if all(reasons) else []
 
-    def do_round(self, tick: Callable[[], None]) -> Run:
+    def do_round(self, tick: Callable[[], None], spacing_s: float = 0) -> Run:
+        """`spacing_s` will pass before the next round, however soon this one ends."""
         assert self.run, "prepare comes first"
         run, request = self.run, self.request
         number = len(run.rounds)
@@ -94,9 +98,7 @@ class Job:
         effort = max(afforded, request.least_effort)
         sampling_s = self.slot_s - self.overhead_s
         visits = plan_visits(self.groups, self._costs, sampling_s, effort, seed)
-        spare_ns = round(sampling_s * 1e9 - sum(visit.budget_ns for visit in visits))
-        can_wait = spare_ns > 0 and math.isfinite(self._quiet_cycles)
-        waiting = Waiting(spare_ns, round(self._quiet_cycles)) if can_wait else None
+        waiting = self._waiting(visits, sampling_s, spacing_s - self.overhead_s)
 
         started = time.monotonic()
         throttled, stolen = throttled_periods(), stolen_seconds(request.cpu)
@@ -121,6 +123,14 @@ class Job:
             run, samples=samples.astype({"arm": "category"}), rounds=(*run.rounds, log)
         )
         return self.run
+
+    def _waiting(self, visits: list[Visit], sampling_s: float, spread_s: float) -> Waiting | None:
+        spare_ns = round(sampling_s * 1e9 - sum(visit.budget_ns for visit in visits))
+        if spare_ns <= 0 or not math.isfinite(self._quiet_cycles):
+            return None
+        sets = sum(visit.max_sets for visit in visits)
+        gap_ns = max(spread_s, 0) * 1e9 / sets if self.request.experiment.paced else 0
+        return Waiting(spare_ns, round(self._quiet_cycles), round(gap_ns))
 
     def _arrangements(self, pilot: Records) -> dict[str, object]:
         request = self.request

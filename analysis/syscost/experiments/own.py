@@ -28,8 +28,8 @@ _MOST_SETTINGS = 16
 _TAKEN = re.compile(
     "|".join(BLOCK_COLUMNS)
     + "|step|step_result|setup|cleanup|role|rounds|provenance|conditions|position|khz|preemptions"
-    + "|quantity|value|low|high|series|label|end|rate|reads|pages|pcid|cores|overhead|throughput_loss"
-    + r"|bytes_between_calls|(\w+_)?(ns|cycles)|sc_\w*|\w+_(low|high)"
+    + "|quantity|value|low|high|series|label|end|rate|reads|pages|pcid|cores|overhead"
+    + r"|throughput_loss|bytes_between_calls|(\w+_)?(ns|cycles)|sc_\w*|\w+_(low|high)"
 )
 
 

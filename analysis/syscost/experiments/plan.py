@@ -75,6 +75,8 @@ class Waiting:
 
     patience_ns: int
     quiet_cycles: int
+    # From the start of one set to the next, while the patience lasts.
+    gap_ns: int = 0
 
 
 def regions_of(groups: Iterable[Group]) -> list[Region]:

@@ -40,6 +40,8 @@ class Request:
     least_effort: float = 1.0
     # What else the run's plan should keep.
     recorded: Mapping[str, object] = field(default_factory=dict)
+    # What the command took to start, which comes out of the budget.
+    startup_s: float = 0.0
     # Why a point, by its place in the grid, is not to be tried.
     left_out: Mapping[int, str] = field(default_factory=dict)
 

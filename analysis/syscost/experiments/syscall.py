@@ -33,4 +33,5 @@ SYSCALL = Experiment(
     parameters=[call_parameter(*CALLS)],
     groups=_groups,
     seconds_per_round=1.8,
+    paced=True,
 )

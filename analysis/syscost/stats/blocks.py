@@ -1,5 +1,6 @@
 """Grades each block by what disturbed it."""
 
+from collections.abc import Collection
 from enum import IntEnum
 
 import numpy as np
@@ -8,6 +9,8 @@ import pandas as pd
 # The canary doubles beside a busy sibling thread, and wanders by a few percent when alone.
 _CANARY_LIMIT = 1.15
 _CANARY_FLOOR_QUANTILE = 0.02
+# Some neighbours leave the canary alone, and yet slow a system call by a sixth.
+_OWN_LIMIT = 1.1
 _LONG_BLOCK_NS = 300_000
 
 
@@ -25,15 +28,23 @@ def whole_block_grades(samples: pd.DataFrame, grades: "pd.Series[int]") -> "pd.S
     return grades.mask((grades == Grade.CONTENDED) & (typical_ns > _LONG_BLOCK_NS), Grade.QUIET)
 
 
-def grade_blocks(samples: pd.DataFrame) -> "pd.Series[int]":
-    """The canary's floor is pooled over the whole run: one round may never have been quiet."""
+def grade_blocks(samples: pd.DataFrame, steady: Collection[int] = ()) -> "pd.Series[int]":
+    """The canary's floor is pooled over the whole run: one round may never have been quiet.
+
+    The loops of the `steady` points always do the same work, so each is also its own canary.
+    """
     grades = pd.Series(int(Grade.QUIET), index=samples.index)
     if "canary_ns" in samples:
         # In cycles where they are known, so that a change of clock speed is not contention.
         khz = samples.groupby(["round", "point"])["khz"].transform("median")
-        canary = samples["canary_ns"] * (khz if khz.notna().any() else 1)
+        pace = khz if khz.notna().any() else 1
+        canary = samples["canary_ns"] * pace
         floor = np.nanquantile(canary, _CANARY_FLOOR_QUANTILE)
         grades[canary > _CANARY_LIMIT * floor] = int(Grade.CONTENDED)
+        judged = (grades == Grade.QUIET) & samples["point"].isin(steady)
+        own = (samples["elapsed_ns"] / samples["iterations"] * pace).where(judged)
+        floors = own.groupby(samples["point"]).transform("quantile", _CANARY_FLOOR_QUANTILE)
+        grades[own > _OWN_LIMIT * floors] = int(Grade.CONTENDED)
     if "preemptions" in samples:
         grades[samples["preemptions"] > 0] = int(Grade.PREEMPTED)
     return grades

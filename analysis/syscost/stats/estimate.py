@@ -36,6 +36,12 @@ class Estimate:
             return Estimate.of(monotonic(self.value))
         return Estimate.of(monotonic(self.value), *sorted(map(monotonic, (self.low, self.high))))
 
+    def centred_on(self, value: float) -> "Estimate":
+        """Another value, with the bounds widened to hold it."""
+        if self.low is None or self.high is None:
+            return Estimate.of(value)
+        return Estimate.of(value, min(self.low, value), max(self.high, value))
+
     def contains(self, number: float) -> bool:
         """Whether the interval allows `number`. Without bounds, it allows anything."""
         return self.low is None or self.high is None or self.low <= number <= self.high

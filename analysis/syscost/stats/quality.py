@@ -13,6 +13,7 @@ from syscost.stats.row import Row
 # Every warning about the state of the machine starts with this.
 NOISE = "Noise: "
 UNAVAILABLE = "Unavailable: "
+CLOSE_ROUNDS = "The rounds were only "
 _NOTABLE_SHARE = 0.1
 # Points on a knee disagree by nature, so only many wide intervals suggest noise.
 _WIDE_INTERVAL, _WIDE_SHARE = 0.25, 0.25
@@ -68,7 +69,7 @@ def _too_few_rounds(run: Run, rows: Sequence[Row]) -> Iterator[str]:
     gaps = np.diff([log["started_s"] for log in run.rounds])
     if len(gaps) and np.median(gaps) < _CLOSE_ROUNDS_S:
         yield (
-            f"The rounds were only {np.median(gaps):.2f} s apart, so they saw the machine in much "
+            f"{CLOSE_ROUNDS}{np.median(gaps):.2f} s apart, so they saw the machine in much "
             "the same state and the intervals may be too narrow. Allow a second for each round."
         )
 

@@ -102,13 +102,24 @@ def _bounded(run: Run, estimates: dict[str, dict[int, Estimate]]) -> dict[str, d
     return estimates | {"ns": ns}
 
 
+def _bare_system_calls(run: Run) -> list[int]:
+    """A call in user mode is so short that its time turns on where each process put its code."""
+    return [
+        number
+        for number, point in run.results.items()
+        if (run.experiment, point.provenance) == ("syscall", "measured")
+        and point.params.get("call") not in ("function", "vdso")
+    ]
+
+
 def summarise(run: Run) -> Summary:
     if run.samples.empty:
         return Summary(run.experiment, run.host, [], warnings_for(run, [], {}), run.credit)
-    blocks = Blocks(run.samples)
+    steady = _bare_system_calls(run)
+    blocks = Blocks(run.samples, steady)
     checks = check_flushes(run, blocks)
     quantities = per_round_quantities(run, blocks, checks)
-    estimates = _bounded(run, {name: quantity.estimates() for name, quantity in quantities.items()})
+    estimates = _bounded(run, {name: each.estimates(steady) for name, each in quantities.items()})
     used = pd.concat([q.trusted.assign(quantity=name) for name, q in quantities.items()])
     timed = used[~used["quantity"].isin(COUNTER_QUANTITIES)]
     worst = timed.groupby("point")["grade"].max()

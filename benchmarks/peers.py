@@ -1,0 +1,139 @@
+"""The null syscall by syscost and by its peers, in turn: quiet, and beside two neighbours."""
+
+import random
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median, stdev
+from typing import NamedTuple
+
+from common import SYSCOST, Result, pin_to_workers_cpu, sets, syscost
+
+REPEATS = 9
+_OURS, _PERF = "syscost", "perf bench"
+
+
+class Timing(NamedTuple):
+    ns: float
+    wall_s: float
+
+
+def _printed(command: Sequence[str], pattern: str) -> tuple[float, float]:
+    """Peers run on the CPU that our worker takes."""
+    started = time.monotonic()
+    output = subprocess.check_output(
+        command, stderr=subprocess.STDOUT, text=True, preexec_fn=pin_to_workers_cpu
+    )
+    found = re.search(pattern, output)
+    assert found, output
+    return float(found[1]), time.monotonic() - started
+
+
+def _syscost() -> Timing:
+    run, wall_s = syscost("measure", "syscall", *sets(call="getppid"), "--budget", 3)
+    return Timing(run["rows"][0]["ns"]["value"], wall_s)
+
+
+def _perf() -> Timing:
+    microseconds, wall_s = _printed(["perf", "bench", "syscall", "basic"], r"([\d.]+) usecs/op")
+    return Timing(1000 * microseconds, wall_s)
+
+
+def _stress_ng() -> Timing:
+    """It has no bare getppid on every CPU. Its nearest is a write of 4 KiB to /dev/null."""
+    command = ["stress-ng", "--null", "1", "--timeout", "1", "--metrics-brief"]
+    mib_per_s, wall_s = _printed(command, r"([\d.]+) MB per sec")
+    return Timing(1e9 * 4096 / 2**20 / mib_per_s, wall_s)
+
+
+def _lmbench() -> Timing:
+    microseconds, wall_s = _printed(["lat_syscall", "null"], r"([\d.]+) microseconds")
+    return Timing(1000 * microseconds, wall_s)
+
+
+_PEERS: dict[str, tuple[str, Callable[[], Timing]]] = {
+    _PERF: ("perf", _perf),
+    "stress-ng": ("stress-ng", _stress_ng),
+    "lmbench": ("lat_syscall", _lmbench),
+}
+
+
+@contextmanager
+def _beside(command: list[str]) -> Iterator[None]:
+    if not command:
+        yield
+        return
+    with subprocess.Popen(command, preexec_fn=pin_to_workers_cpu) as neighbour:
+        try:
+            yield
+        finally:
+            neighbour.kill()
+
+
+def _take_turns(tools: dict[str, Callable[[], Timing]]) -> dict[tuple[str, str], list[Timing]]:
+    """Every tool in every condition in each pass, so that the host's drift falls on all."""
+    timings = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        streamer = str(Path(folder) / "streamer")
+        source = Path(__file__).with_name("streamer.c")
+        subprocess.run(["cc", "-O2", source, "-o", streamer], check=True)
+        spinner = [sys.executable, "-c", "while True: pass"]
+        neighbours = {"quiet": [], "spinner": spinner, "streamer": [streamer]}
+        for repeat in range(REPEATS):
+            turns = [(tool, condition) for tool in tools for condition in neighbours]
+            # A peer beside a neighbour is slow, and so far off that three runs show it.
+            turns = [t for t in turns if t[0] == _OURS or t[1] == "quiet" or repeat % 3 == 0]
+            for tool, condition in random.sample(turns, len(turns)):
+                with _beside(neighbours[condition]):
+                    timings[tool, condition].append(tools[tool]())
+    return timings
+
+
+def peers() -> Iterator[Result]:
+    tools = {_OURS: _syscost}
+    for name, (program, run) in _PEERS.items():
+        if shutil.which(program):
+            tools[name] = run
+        else:
+            yield Result(name, f"unknown: {program} is not on the PATH")
+    timings = _take_turns(tools)
+    ns = {key: [timing.ns for timing in runs] for key, runs in timings.items()}
+    wall_s = {key: median(timing.wall_s for timing in runs) for key, runs in timings.items()}
+    for (tool, condition), values in sorted(ns.items()):
+        yield Result(
+            f"{tool}, {condition}",
+            f"{median(values):,.0f} ns, sd {stdev(values):.1f}, from {min(values):,.0f} to "
+            f"{max(values):,.0f} in {len(values)} runs of {wall_s[tool, condition]:.1f} s; "
+            f"{median(values) / median(ns[_OURS, 'quiet']) - 1:+.1%} on our quiet figure",
+        )
+    for condition in ("spinner", "streamer"):
+        shift = median(ns[_OURS, condition]) / median(ns[_OURS, "quiet"]) - 1
+        yield Result(f"Ours beside the {condition}", f"{shift:+.1%}", "5%", abs(shift) <= 0.05)
+    if _PERF in tools:
+        ours, theirs = (_OURS, "quiet"), (_PERF, "quiet")
+        spread, slowness = stdev(ns[ours]) / stdev(ns[theirs]), wall_s[ours] / wall_s[theirs]
+        yield Result("Our spread over perf's", f"{spread:.2f}", "a third", spread <= 1 / 3)
+        yield Result("Our wall time over perf's", f"{slowness:.2f}", "1", slowness <= 1)
+
+
+def start_up() -> Iterator[Result]:
+    def median_ms(command: list[str]) -> float:
+        times = []
+        for _ in range(21):
+            started = time.perf_counter()
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            times.append(1000 * (time.perf_counter() - started))
+        return median(times)
+
+    bare, imported = (median_ms([sys.executable, "-c", code]) for code in ("", "import syscost"))
+    figure = f"{imported:.0f} ms, of which Python itself takes {bare:.0f}"
+    yield Result("`import syscost`, whole process", figure, "50 ms", imported < 50)
+    helped = median_ms([*SYSCOST, "--help"])
+    yield Result("`syscost --help`", f"{helped:.0f} ms", "200 ms", helped < 200)
