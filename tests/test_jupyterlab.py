@@ -1,0 +1,157 @@
+"""JupyterLab in a real browser, with outside requests blocked. One server and one kernel."""
+
+import json
+import os
+import re
+import secrets
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import psutil
+import pytest
+
+from support import wait_until, workers_of
+from syscost.resources import NOTEBOOKS
+
+PATIENCE_S = 180
+CHART = ".vega-embed :is(canvas, svg.marks)"
+EXTRA_CELLS = (
+    'sc.predict("published:gregg", syscalls_per_s=5e4, hot_pages=64).sliders()',
+    'explorer = sc.explore(wss="1MiB", reads=[16, 256], rounds=200, budget=100)\nexplorer',
+)
+# A bar may come and go between two looks from outside, so the page keeps the record.
+WATCH_OUTPUTS = """chart => {
+    window.seen = new Set();
+    new MutationObserver(() => {
+        if (document.querySelector('.jp-OutputArea progress')) seen.add('progress');
+        if (document.querySelector(chart)) seen.add('chart');
+    }).observe(document.body, {childList: true, subtree: true});
+}"""
+KERNEL_IS_READY = """() => {
+    const session = window.jupyterapp?.shell.currentWidget?.sessionContext;
+    return session?.isReady && session.session?.kernel?.status === 'idle';
+}"""
+
+
+def write_notebook(folder):
+    """The committed first notebook, set to measure, with no outputs and with two more cells."""
+    notebook = nbformat.read(NOTEBOOKS / "01-syscall-cost.ipynb", 4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    for cell in code:
+        cell.source = re.sub(r'^SOURCE = "\w+"', 'SOURCE = "quick"', cell.source, flags=re.M)
+        cell.outputs, cell.execution_count = [], None
+    assert any('SOURCE = "quick"' in cell.source for cell in code)
+    notebook.cells += map(nbformat.v4.new_code_cell, EXTRA_CELLS)
+    nbformat.write(notebook, folder / "first.ipynb")
+    shutil.copytree(NOTEBOOKS / "figures", folder / "figures")
+
+
+def write_settings(folder):
+    settings = {
+        # Otherwise JupyterLab draws only the cells in view.
+        "notebook-extension/tracker": {"windowingMode": "none"},
+        "apputils-extension/themes": {"theme": "JupyterLab Dark"},
+    }
+    for name, values in settings.items():
+        path = folder / "@jupyterlab" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(values))
+
+
+def address_in(home):
+    """The server picks a free port, and says which once it listens."""
+    for path in home.glob("jpserver-*.json"):
+        if found := re.search(r'"url": "(.+?)"', path.read_text()):
+            return found[1]
+    return None
+
+
+@pytest.fixture(scope="module")
+def server(page, tmp_path_factory):
+    folder, home = tmp_path_factory.mktemp("lab"), tmp_path_factory.mktemp("home")
+    write_notebook(folder)
+    write_settings(home / "settings")
+    token = secrets.token_hex()
+    homes = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    options = [
+        *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
+        *(f"--IdentityProvider.token={token}", "--LabApp.expose_app_in_browser=True"),
+        *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        f"--LabApp.user_settings_dir={home / 'settings'}",
+    ]
+    with subprocess.Popen(
+        [sys.executable, "-m", "jupyterlab", *options],
+        cwd=folder,
+        env=os.environ | dict.fromkeys(homes, str(home)),
+        stderr=subprocess.DEVNULL,
+    ) as process:
+        try:
+            address = wait_until(lambda: address_in(home), PATIENCE_S)
+            process.notebook = f"{address}lab/tree/first.ipynb?token={token}"
+            yield process
+        finally:
+            process.terminate()
+
+
+@pytest.fixture(scope="module")
+def lab(page, server):
+    """The page, once every cell has run."""
+    page.set_default_timeout(PATIENCE_S * 1000)
+    page.goto(server.notebook)
+    page.wait_for_function(KERNEL_IS_READY, polling=250)
+    page.evaluate(WATCH_OUTPUTS, CHART)
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    errors = page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback")
+    page.locator(".syscost-explorer").or_(errors).first.wait_for(state="attached")
+    assert errors.all_inner_texts() == []
+    return page
+
+
+def test_a_notebook_measures_with_a_progress_bar_and_then_draws(lab):
+    own_chart = lab.locator(".jp-CodeCell", has_not_text=".sliders()").locator(CHART).first
+    own_chart.wait_for()
+    assert lab.evaluate("[...seen]") == ["progress", "chart"]
+    assert lab.outside == []
+
+
+def test_a_slider_redraws_its_chart_and_can_be_read_in_the_dark_theme(lab):
+    cell = lab.locator(".jp-CodeCell", has_text=".sliders()").last
+    drawn = "chart => chart.toDataURL?.() ?? chart.innerHTML"
+    before = cell.locator(CHART).evaluate(drawn)
+    cell.locator("input[name=slide_rate]").fill("0")
+    wait_until(lambda: cell.locator(CHART).evaluate(drawn) != before, PATIENCE_S)
+
+    lab.locator("body[data-jp-theme-light=false]").wait_for(state="attached")
+    ink, paper = cell.locator(".vega-bind-name").first.evaluate("""label => {
+        const brightness = colour => Number(colour.match(/[\\d.]+/g)[1]);
+        let behind = label;
+        while (getComputedStyle(behind).backgroundColor === 'rgba(0, 0, 0, 0)')
+            behind = behind.parentElement;
+        return [getComputedStyle(label).color, getComputedStyle(behind).backgroundColor]
+            .map(brightness);
+    }""")
+    assert abs(ink - paper) > 128
+    assert lab.outside == []
+
+
+def test_the_explorer_measures_fills_its_chart_in_and_stops(lab, server):
+    explorer = lab.locator(".syscost-explorer").last
+    explorer.locator(".syscost-reads input").fill("16, 256, 4096")
+    explorer.locator("pre", has_text="--set reads=16,256,4096").wait_for()
+
+    explorer.get_by_role("button", name="Run").click()
+    picture = explorer.locator("img[alt*='Syscalls per CPU-second']")
+    first = picture.get_attribute("src")
+    wait_until(lambda: picture.get_attribute("src") != first, PATIENCE_S)
+
+    explorer.get_by_role("button", name="Stop").click()
+    explorer.get_by_text(re.compile(r"Stopped after \d+ of 200 rounds")).wait_for()
+    explorer.locator(CHART).wait_for()
+    explorer.locator("button:enabled", has_text="Run").wait_for()
+    kernels = psutil.Process(server.pid).children()
+    assert kernels
+    assert not any(workers_of(kernel.pid) for kernel in kernels)
+    assert lab.outside == []
