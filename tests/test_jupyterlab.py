@@ -1,5 +1,6 @@
 """JupyterLab in a real browser, with outside requests blocked. One server and one kernel."""
 
+import io
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import sys
 import nbformat
 import psutil
 import pytest
+from PIL import Image
 
 from support import wait_until, workers_of
 from syscost.resources import NOTEBOOKS
@@ -53,11 +55,16 @@ def write_settings(folder):
         # Otherwise JupyterLab draws only the cells in view.
         "notebook-extension/tracker": {"windowingMode": "none"},
         "apputils-extension/themes": {"theme": "JupyterLab Dark"},
+        "apputils-extension/notification": {"fetchNews": "false"},
     }
     for name, values in settings.items():
         path = folder / "@jupyterlab" / f"{name}.jupyterlab-settings"
-        path.parent.mkdir(parents=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(values))
+
+
+def explorer_in(page):
+    return page.locator(".jp-CodeCell", has_text="rounds=200").locator(".syscost-explorer")
 
 
 def address_in(home):
@@ -105,7 +112,7 @@ def lab(page, server):
     page.evaluate(WATCH_OUTPUTS, CHART)
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
     errors = page.locator("[data-mime-type='application/vnd.jupyter.stderr']", has_text="Traceback")
-    page.locator(".syscost-explorer").or_(errors).first.wait_for(state="attached")
+    explorer_in(page).or_(errors).first.wait_for(state="attached")
     assert errors.all_inner_texts() == []
     return page
 
@@ -118,7 +125,7 @@ def test_a_notebook_measures_with_a_progress_bar_and_then_draws(lab):
 
 
 def test_a_slider_redraws_its_chart_and_can_be_read_in_the_dark_theme(lab):
-    cell = lab.locator(".jp-CodeCell", has_text=".sliders()").last
+    cell = lab.locator(".jp-CodeCell", has_text="5e4, hot_pages=64).sliders()")
     drawn = "chart => chart.toDataURL?.() ?? chart.innerHTML"
     before = cell.locator(CHART).evaluate(drawn)
     cell.locator("input[name=slide_rate]").fill("0")
@@ -134,11 +141,14 @@ def test_a_slider_redraws_its_chart_and_can_be_read_in_the_dark_theme(lab):
             .map(brightness);
     }""")
     assert abs(ink - paper) > 128
+    with Image.open(io.BytesIO(cell.locator(CHART).screenshot())) as picture:
+        commonest = max(picture.convert("RGB").getcolors(picture.width * picture.height))[1]
+    assert commonest == (255, 255, 255)
     assert lab.outside == []
 
 
 def test_the_explorer_measures_fills_its_chart_in_and_stops(lab, server):
-    explorer = lab.locator(".syscost-explorer").last
+    explorer = explorer_in(lab)
     explorer.locator(".syscost-reads input").fill("16, 256, 4096")
     explorer.locator("pre", has_text="--set reads=16,256,4096").wait_for()
 

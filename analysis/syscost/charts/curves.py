@@ -42,6 +42,7 @@ def curve_layers(
     y_axis: dict[str, Any],
     names: Sequence[str],
     experiment: str,
+    headroom: int = 0,
 ) -> list[alt.Chart]:
     """Lines, intervals and points. `data` has `series`, `x`, `y`, `low` and `high`."""
     across, up = (style.quantity_of(name, experiment) for name in (x, y))
@@ -49,14 +50,14 @@ def curve_layers(
     picked = alt.selection_point(fields=["series"], bind="legend", name=f"picked_{y}")
     base = alt.Chart(style.rounded(data)).encode(
         x=alt.X(f"{x}:Q", **x_axis),
-        color=style.colours("series", names, legend=any(names)),
+        color=style.colours("series", names, any(names), headroom),
         opacity=alt.condition(picked, alt.value(1), alt.value(0.12)),
     )
     height = alt.Y(f"{y}:Q", **y_axis)
     line: dict[str, style.Quantity | str] = {"series": "Line"} if any(names) else {}
     points = style.with_tooltip(
         base.mark_point(filled=True, size=48, clip=True).encode(
-            y=height, shape=style.shapes("series", names, legend=any(names))
+            y=height, shape=style.shapes("series", names, any(names), headroom)
         ),
         line | {x: across, y: up},
         {y: ("low", "high")},
@@ -117,7 +118,8 @@ def curves_chart(
     guides = guides or {}
     # Beyond a ceiling the curves leap, and beyond the last point there is no room.
     on_left = x == "invalidated" or data[x].max() in guides.values()
-    extra = [*style.marks_at(guides, x, on_left), *landmarks.marks(table, x)]
+    placed = landmarks.place(table, x)
+    extra = [*style.marks_at(guides, x, on_left), *placed.layers()]
     if log and not zoom:
         # A point that may well be 0 would stretch a log axis over decades of noise.
         resolved = (data[y] > 0) & ~(data["low"] <= 0)
@@ -138,7 +140,7 @@ def curves_chart(
         data = data.assign(bar_low=data["low"])
         extra.append(style.zero_line())
 
-    chart = alt.layer(*curve_layers(data, x, y, y_axis, names, experiment), *extra)
+    chart = alt.layer(*curve_layers(data, x, y, y_axis, names, experiment, placed.headroom), *extra)
     title = f"{up.title.partition(' (')[0]}, by {in_a_sentence(x, experiment)}"
     sized = chart.properties(width=style.WIDTH, height=style.HEIGHT)
     source = style.source_of(summary, table)

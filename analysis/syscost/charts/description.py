@@ -40,6 +40,11 @@ class _Marks(NamedTuple):
         percent = layout.rstrip("')").endswith(("p", "%"))
         return f"{format_number(100 * value)}%" if percent else format_number(value)
 
+    def has_scale(self, channel: str) -> bool:
+        """Whether this layer, and not another, says how the channel's numbers are written."""
+        found = self.channels.get(channel, {})
+        return found.get("type") == "quantitative" and ("axis" in found or "title" in found)
+
     def title(self, channel: str) -> str:
         found = self.channels.get(channel, {})
         if found.get("type") != "quantitative":
@@ -100,7 +105,7 @@ def _axis(layers: Sequence[_Marks], channel: str, title: str) -> str:
 def _lines(marks: _Marks) -> list[str]:
     """Where each line starts and ends."""
     x, y, names = (marks.column(channel) for channel in ("x", "y", "color"))
-    if x is None or y is None or not (marks.title("x") and marks.title("y")):
+    if x is None or y is None or not (marks.has_scale("x") and marks.has_scale("y")):
         return []
     named = "" if names is None else names.astype(object).fillna("")
     points = pd.DataFrame({"x": x, "y": y, "name": named})
@@ -117,10 +122,14 @@ def _lines(marks: _Marks) -> list[str]:
 
 
 def _rows(marks: _Marks) -> list[str]:
-    """Each labelled row's value, or that of its stacked parts together."""
+    """Each row's label, or else its value, or that of its stacked parts together."""
     x, names = marks.column("x"), marks.column("y")
     if x is None or names is None or marks.channels["y"].get("type") != "nominal":
         return []
+    if (labels := marks.column("text")) is not None:
+        return [
+            f"Rows: {_listed([f'{n}: {text}' for n, text in zip(names, labels, strict=True)])}."
+        ]
     rows = pd.DataFrame({"x": x, "name": names}).dropna().groupby("name", sort=False)["x"]
     if not marks.title("x") or (rows.size().max() > 1 and not marks.channels["x"].get("stack")):
         return [f"Rows: {_listed(list(map(str, names.unique())))}."]
@@ -146,10 +155,12 @@ def describe(chart: object) -> list[str]:
     ]
     plain = [marks for marks in layers if not marks.transformed]
     drawn = [said for marks in plain if marks.kind == "line" for said in _lines(marks)]
-    rows = (_rows(marks) for marks in plain if marks.kind in ("bar", "point", "circle"))
+    kinds = ("text", "bar", "point", "circle")
+    rows = (_rows(marks) for kind in kinds for marks in plain if marks.kind == kind)
     sentences += drawn + next(filter(None, rows), [])
 
-    scales = (marks.channels.get("color", {}).get("scale") or {} for marks in layers)
+    colours = (marks.channels.get("color", {}) for marks in layers)
+    scales = (colour.get("scale") or {} for colour in colours if colour.get("legend", True))
     domains = [domain for scale in scales if isinstance(domain := scale.get("domain"), list)]
     names = dict.fromkeys(str(name) for domain in domains for name in domain if name)
     if names and not drawn:

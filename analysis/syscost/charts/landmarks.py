@@ -16,8 +16,32 @@ from syscost.stats.summary import Summary
 from syscost.units import CACHES, format_size
 
 _PAGE_AXES = ("hot_pages", "entries", "invalidated")
-# A label past this share of the axis goes on the left of its line, where there is room.
-_CROWDED = 0.75
+_LABEL_HEIGHT = 13
+_DASHES = {"caches": [4, 3], "tlbs": [1, 3]}
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Labels and their places on the axis `x`, in a row of caches and a row of TLBs."""
+
+    x: str
+    rows: Mapping[str, Mapping[str, float]]
+
+    @property
+    def headroom(self) -> int:
+        return _LABEL_HEIGHT * len(self.rows)
+
+    def layers(self, labelled: bool = True) -> list[alt.Chart]:
+        """The labels go above the plot, where no curve runs through them."""
+        layers = []
+        for row, (kind, places) in enumerate(self.rows.items()):
+            data = pd.DataFrame({self.x: places.values(), "label": places.keys()})
+            base = alt.Chart(data).encode(x=f"{self.x}:Q")
+            layers.append(base.mark_rule(color=style.GUIDE, strokeDash=_DASHES[kind]))
+            if labelled:
+                text = base.mark_text(color=style.GUIDE, baseline="bottom")
+                layers.append(text.encode(y=alt.value(-2 - _LABEL_HEIGHT * row), text="label:N"))
+        return layers
 
 
 @dataclass(frozen=True)
@@ -30,21 +54,15 @@ class Landmarks:
     tlbs: Mapping[str, int]
     page_bytes: int
 
-    def marks(self, table: pd.DataFrame, x: str) -> list[alt.Chart]:
-        """Lines for the sizes that lie among the table's values of `x`."""
+    def place(self, table: pd.DataFrame, x: str) -> Placed:
+        """The sizes that lie among the table's values of `x`."""
         values = table[x][table[x] > 0]
-        low, high = values.min(), values.max()
-        crowded = low * (high / low) ** _CROWDED
-        layers = []
-        for row, sizes in enumerate((self._caches_on(table, x), self._tlbs_on(table, x))):
-            for on_left in (False, True):
-                side = {
-                    label: at
-                    for label, at in sizes.items()
-                    if low <= at <= high and (at > crowded) == on_left
-                }
-                layers += style.marks_at(side, x, on_left, row)
-        return layers
+        known = {"caches": self._caches_on(table, x), "tlbs": self._tlbs_on(table, x)}
+        rows = {
+            kind: {label: at for label, at in sizes.items() if values.min() <= at <= values.max()}
+            for kind, sizes in known.items()
+        }
+        return Placed(x, {kind: places for kind, places in rows.items() if places})
 
     def _caches_on(self, table: pd.DataFrame, x: str) -> dict[str, float]:
         if x not in style.QUANTITIES or style.QUANTITIES[x].tick != "size":
@@ -100,7 +118,7 @@ def landmarks_of(summary: Summary, reach: Summary | None = None) -> Landmarks:
     reach = reach or (summary if summary.experiment == "reach" else None)
     tlbs = {"TLB": host["tlb_entries"]} if host.get("tlb_entries") else {}
     if reach and "translation_ns" in reach.table:
-        tlbs = {f"TLB level {one.level}": one.entries for one in analyse_reach(reach).levels}
+        tlbs = {f"TLB {one.level}": one.entries for one in analyse_reach(reach).levels}
     # A reach run reads data, so it says nothing of the TLBs for code.
     known = {} if summary.experiment == "itlb" else tlbs
     return Landmarks(cache_bytes(host), known, base_page_bytes(host))

@@ -159,11 +159,11 @@ def panels_chart(
     for name in sliders:
         base = base.transform_filter(f"datum.at_{name} == slide_{name}")
 
-    guides = landmarks.marks(table, x)
-    rows = [
-        _panel(base, data, x, y, quantities, [*_shading(shaded, y == quantities[0]), *guides])
-        for y in quantities
-    ]
+    placed, rows = landmarks.place(table, x), []
+    for y in quantities:
+        first = y == quantities[0]
+        behind = [*_shading(shaded, first), *placed.layers(labelled=first)]
+        rows.append(_panel(base, data, x, y, quantities, behind))
     chart = _linked(
         alt.vconcat(*rows, *([_caption(caption)] if sliders else []), spacing=10), x, controls
     )

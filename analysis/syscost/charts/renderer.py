@@ -17,6 +17,8 @@ MIME_TYPE = "application/vnd.vegalite.v5+json"
 VEGA_LITE = "5.8"
 _SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
 _SCALE, _COLOURS = 2, 96
+# JupyterLab's dark theme would put a dark grey behind the black lines and the grey subtitle.
+_KEEP_WHITE = {"usermeta": {"embedOptions": {"theme": None}}}
 
 
 def small_png(spec: dict[str, Any]) -> tuple[bytes, dict[str, int]]:
@@ -38,18 +40,14 @@ def as_svg(chart: alt.TopLevelMixin) -> str:
 def interactive(spec: dict[str, Any]) -> dict[str, Any]:
     """What JupyterLab needs to draw a chart, and its description for where it cannot."""
     return {
-        MIME_TYPE: spec | {"$schema": _SCHEMA},
+        MIME_TYPE: _KEEP_WHITE | spec | {"$schema": _SCHEMA},
         "text/plain": spec.get("description", "A chart"),
     }
 
 
 def _render(spec: dict[str, Any], **_options: Any) -> Any:
     png, size = small_png(spec)
-    data = {
-        MIME_TYPE: spec | {"$schema": _SCHEMA},
-        "image/png": base64.b64encode(png).decode(),
-        "text/plain": spec.get("description", "A chart"),
-    }
+    data = interactive(spec) | {"image/png": base64.b64encode(png).decode()}
     return data, {"image/png": size}
 
 

@@ -55,23 +55,25 @@ def _axis(quantity: Quantity, **options: Any) -> alt.Axis:
     return alt.Axis(title=quantity.title, labelExpr=label, **options)
 
 
-def _legend(names: Sequence[str], shown: bool) -> alt.Legend | None:
+def _legend(names: Sequence[str], shown: bool, headroom: int) -> alt.Legend | None:
+    """`headroom` is the pixels to leave for labels above the plot."""
     columns = 4 if max(map(len, names), default=0) <= _SHORT_LABEL else 2
     options: dict[str, Any] = {"labelLimit": 300, "symbolOpacity": 1, "symbolLimit": 0}
-    return alt.Legend(title=None, orient="top", columns=columns, **options) if shown else None
+    legend = alt.Legend(title=None, orient="top", columns=columns, offset=14 + headroom, **options)
+    return legend if shown else None
 
 
-def colours(field: str, names: Sequence[str], legend: bool = True) -> alt.Color:
+def colours(field: str, names: Sequence[str], legend: bool = True, headroom: int = 0) -> alt.Color:
     """Past eight names the colours repeat, and `shapes` and `dashes` tell them apart."""
     scale = alt.Scale(domain=list(names), range=PALETTE)
-    return alt.Color(f"{field}:N", scale=scale, legend=_legend(names, legend))
+    return alt.Color(f"{field}:N", scale=scale, legend=_legend(names, legend, headroom))
 
 
-def shapes(field: str, names: Sequence[str], legend: bool = True) -> alt.Shape:
+def shapes(field: str, names: Sequence[str], legend: bool = True, headroom: int = 0) -> alt.Shape:
     """Each lap of the palette starts one shape later, so 64 names get 64 different markers."""
     order = [_SHAPES[(i + i // len(PALETTE)) % len(_SHAPES)] for i in range(len(names))]
     scale = alt.Scale(domain=list(names), range=order)
-    return alt.Shape(f"{field}:N", scale=scale, legend=_legend(names, legend))
+    return alt.Shape(f"{field}:N", scale=scale, legend=_legend(names, legend, headroom))
 
 
 def dashes(field: str, names: Sequence[str]) -> dict[str, Any]:
@@ -127,10 +129,8 @@ def compact(table: pd.DataFrame) -> alt.InlineData:
     return alt.InlineData(values=rounded(table).to_csv(index=False), format=layout)
 
 
-def marks_at(
-    positions: dict[str, float], field: str, on_left: bool = False, row: int = 0
-) -> list[alt.Chart]:
-    """Labelled vertical lines on a chart's x axis. The second `row` is lower, and dotted."""
+def marks_at(positions: dict[str, float], field: str, on_left: bool = False) -> list[alt.Chart]:
+    """Labelled vertical lines on a chart's x axis."""
     if not positions:
         return []
     base = alt.Chart(pd.DataFrame({field: positions.values(), "label": positions.keys()})).encode(
@@ -138,9 +138,9 @@ def marks_at(
     )
     beside: dict[str, Any] = {"align": "right", "dx": -4} if on_left else {"align": "left", "dx": 4}
     return [
-        base.mark_rule(color=GUIDE, strokeDash=[1, 3] if row else [4, 3], clip=True),
+        base.mark_rule(color=GUIDE, strokeDash=[4, 3], clip=True),
         base.mark_text(color=GUIDE, baseline="top", clip=True, **beside).encode(
-            y=alt.value(3 + 14 * row), text="label:N"
+            y=alt.value(3), text="label:N"
         ),
     ]
 

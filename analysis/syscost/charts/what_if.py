@@ -42,7 +42,7 @@ def _curve(line: alt.Chart, point: alt.Chart, grid: pd.DataFrame) -> style.Chart
     y_axis = style.log_axis(QUANTITIES["overhead"], pd.concat([grid["value"], grid["high"]]))
     colour = style.PALETTE[0]
     caption = point.transform_calculate(caption=_CAPTION).mark_text(
-        align="left", baseline="top", fontSize=13, fontWeight="bold"
+        align="left", baseline="bottom", fontSize=13, fontWeight="bold"
     )
     along = style.with_tooltip(
         line.mark_point(color=colour, filled=True, size=30, clip=True).encode(x=x, y="value:Q"),
@@ -56,7 +56,7 @@ def _curve(line: alt.Chart, point: alt.Chart, grid: pd.DataFrame) -> style.Chart
         line.mark_line(color=colour, clip=True).encode(x=x, y="value:Q"),
         along,
         point.mark_point(color="black", size=140, opacity=1).encode(x=x, y="value:Q"),
-        caption.encode(x=alt.value(8), y=alt.value(8), text="caption:N"),
+        caption.encode(x=alt.value(0), y=alt.value(-6), text="caption:N"),
     )
     return layers.properties(width=style.WIDTH, height=260)
 
