@@ -141,6 +141,7 @@ def test_a_users_own_chart_is_described_from_its_data():
 def test_one_round_has_no_interval_and_its_tooltip_says_so():
     chart = made_up_sweep([{"reads": 16}], lambda p: (500, 0), rounds=1).chart("added_ns")
     assert "(no interval)" in as_svg(chart)
+    assert "No point has an interval." in chart.title.subtitle
 
 
 def test_a_chart_exports_as_a_picture_on_white(run, tmp_path):

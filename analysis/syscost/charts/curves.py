@@ -108,7 +108,8 @@ def curves_chart(
     table, notes = without_repeats(table.dropna(subset=y), x, ["series"])
     data = table[[x, y, "series"]].assign(low=table[f"{y}_low"], high=table[f"{y}_high"])
     names = list(data["series"].unique())
-    notes.insert(0, "Bars are 95% intervals.")
+    has_bars = data[["low", "high"]].notna().any(axis=None)
+    notes.insert(0, "Bars are 95% intervals." if has_bars else "No point has an interval.")
     if hidden := int((data[x] <= 0).sum()):
         data = data[data[x] > 0]
         notes.append(f"Points at 0 on the x axis ({hidden}) are not shown.")

@@ -91,7 +91,7 @@ class Form:
         self._watch(self._budget, self._rounds)
         self._last_rows = [
             *_row("budget", self._budget.widget, "the most seconds to spend measuring"),
-            *_row("rounds", self._rounds.widget, "fresh processes; intervals need several"),
+            *_row("rounds", self._rounds.widget, "fresh processes; an interval takes six"),
         ]
         self.widget = widgets.GridBox(layout={"grid_template_columns": _COLUMNS})
         self._show(experiment, presets)
