@@ -1,6 +1,7 @@
 """`measure`: runs an experiment on this machine."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from syscost.api.measurement import Measurement
@@ -11,7 +12,7 @@ from syscost.experiments.job import Job
 from syscost.experiments.journal import Journal
 from syscost.experiments.request import DEFAULT_ROUNDS, Request, make_request
 from syscost.experiments.schedule import Schedule
-from syscost.files import PathLike
+from syscost.files import PathLike, claim
 from syscost.run import Run
 
 
@@ -74,13 +75,19 @@ def run_jobs(journals: Mapping[Job, Journal | None], label: str, progress: bool)
         if journal := journals[job]:
             journal.record(run)
 
-    with progress_bar(label, progress) as report:
-        Schedule(list(journals), report, record).run()
+    with ExitStack() as claims:
+        for journal in filter(None, journals.values()):
+            claims.enter_context(claim(journal.destination))
+        with progress_bar(label, progress) as report:
+            Schedule(list(journals), report, record).run()
 
 
 def _with_finished_rounds(error: SyscostError, run: Run, journal: Journal | None) -> SyscostError:
-    saved = journal and journal.partial.exists()
-    where = f"{journal.partial}; resume to finish" if journal and saved else "this error's `run`"
-    extended = SyscostError(f"{error} The rounds that finished are in {where}.")
+    if journal and journal.kept:
+        path, rounds = journal.kept
+        where = f"{path} has {rounds} of {run.plan['rounds']} rounds; resume to finish."
+    else:
+        where = "The rounds that finished are in this error's `run`."
+    extended = SyscostError(f"{error} {where}")
     extended.run = Measurement(run)
     return extended
