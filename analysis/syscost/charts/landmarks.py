@@ -101,7 +101,9 @@ def _bytes_spanning(pages: int, page: int, wss: int, stride: int, pattern: str) 
     """The bytes that a sweep has read once it is on that many pages; None if it never is."""
     reads = range(int(wss // stride) + 1)
     fewest = bisect.bisect_left(
-        reads, float(pages), key=lambda count: pages_between_calls(count, wss, stride, pattern, page)
+        reads,
+        float(pages),
+        key=lambda count: pages_between_calls(count, wss, stride, pattern, page),
     )
     if pattern == "stream" and fewest in reads:
         fewest = int(pages * max(page / stride, 1))  # To the end of its last page.
