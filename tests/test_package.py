@@ -25,7 +25,7 @@ LAYERS = [
         "run",
     ),
     *("parameters", "host", "experiments", "guests", "probing", "readers", "simulator"),
-    *("stats", "model", "display", "charts", "api", "course", "explorer", "magic"),
+    *("stats", "model", "display", "charts", "api", "explorer", "course", "magic"),
     *("publishing", "cli", "__main__"),
 ]
 
@@ -74,9 +74,9 @@ def imports_by_module():
 
 
 def layer_of(module):
-    """The package itself offers the public names, and so lies just above `api`."""
+    """The package itself offers the public names, and so lies just above `explorer`."""
     part = module.partition(".")[2].partition(".")[0]
-    return LAYERS.index(part) if part else LAYERS.index("api") + 0.5
+    return LAYERS.index(part) if part else LAYERS.index("explorer") + 0.5
 
 
 def test_imports_point_one_way():
