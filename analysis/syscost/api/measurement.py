@@ -1,13 +1,14 @@
 """A run as users hold it."""
 
 import copy
-import os
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from syscost.api.results import Results
+from syscost.api.results import RunLike as RunLike
+from syscost.api.results import summary_of as summary_of
 from syscost.display.card import Card
 from syscost.display.cards import results_card
 from syscost.errors import SyscostError, unknown_name
@@ -125,9 +126,6 @@ class Measurement(Results):
         return results_card("Run", self._summary, len(self._run.rounds), findings, self.warnings)
 
 
-RunLike = Results | PathLike
-
-
 def load(source: PathLike) -> Measurement:
     """Opens a run file, an s1bench series log, or a sweep in data/ named as `published:NAME`.
 
@@ -139,9 +137,3 @@ def load(source: PathLike) -> Measurement:
 def published(name: str) -> pd.DataFrame:
     """A table of published figures from data/, with its credit in every row."""
     return published_table(name)
-
-
-def summary_of(run: RunLike) -> Summary:
-    if not isinstance(run, Results | str | os.PathLike):
-        raise SyscostError(f"Expected a run or the path of one, not {type(run).__name__}.")
-    return (run if isinstance(run, Results) else load(run))._summary
