@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from syscost import SyscostError, load
+from syscost import Study, SyscostError
 from syscost.api.recording import CELL_RUNS, Recording
 from syscost.api.studies import measure_study
 from syscost.charts.renderer import small_png
@@ -79,7 +79,8 @@ def refresh(numbers: Sequence[str], record: bool, measure: bool) -> None:
             )
             if record:
                 path.unlink()
-    chart = load(REFERENCE_RUNS / "jump.parquet").chart("refill_ns_per_page", "bytes_between_calls")
+    jump, reach = Study("reference").runs("jump", "reach")
+    chart = jump.chart("refill_ns_per_page", "bytes_between_calls", reach=reach)
     write_atomically(Path(__file__).parents[1] / "docs/jump.png", small_png(chart.to_dict())[0])
 
 
