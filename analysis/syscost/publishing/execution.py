@@ -19,6 +19,7 @@ from nbformat import NotebookNode
 
 from syscost.api.recording import Recording, Use, read_uses
 from syscost.errors import SyscostError
+from syscost.host.limits import memory_headroom
 from syscost.publishing import kernel
 from syscost.publishing.notebooks import code_cells, read_notebook, tidy, with_source
 from syscost.resources import NOTEBOOKS, REFERENCE_RUNS
@@ -27,8 +28,7 @@ Say = Callable[[str], None]
 
 # A cell that measures may be given an hour's budget.
 _CELL_TIMEOUT_S, _MEASURING_TIMEOUT_S = 600, 4000
-# Each takes about half a GiB.
-_MOST_KERNELS = 3
+_MOST_KERNELS, _KERNEL_BYTES = 3, 512 << 20
 _LONGEST_SOCKET_FOLDER = 80
 # So that an output depends on neither the terminal nor the order of a set.
 _ENVIRONMENT = {"COLUMNS": "100", "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
@@ -177,7 +177,8 @@ def execute_notebooks(
     The first failure, or an interrupt, ends them all.
     """
     kernels = _Kernels(say)
-    pool = ThreadPoolExecutor(min(_MOST_KERNELS, _cpus()))
+    fitting = room.bytes // _KERNEL_BYTES if (room := memory_headroom()) else _MOST_KERNELS
+    pool = ThreadPoolExecutor(max(min(_MOST_KERNELS, _cpus(), fitting), 1))
     try:
         # In the pool too, since on the main thread nbclient would take over Ctrl-C.
         measured = [pool.submit(kernels.execute, task).result() for task in tasks if task.alone]
