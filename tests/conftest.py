@@ -19,7 +19,10 @@ settings.register_profile(
 settings.load_profile("steady")
 
 # Longest first, so that the short files fill in at the end and both workers finish together.
-LONG_FILES = ["study", "replay", "jupyterlab", "boots", "sanitizers", "stopping", "probe"]
+LONG_FILES = [
+    *("study", "replay", "restricted_host", "jupyterlab", "boots", "publish", "explorer"),
+    *("sanitizers", "probe", "stopping"),
+]
 
 
 def pytest_collection_modifyitems(items):

@@ -73,7 +73,7 @@ def imports_by_module():
 
 
 def layer_of(module):
-    """The package itself offers the public names, and so lies just above `api`."""
+    """Importing the package itself reaches the public names, which lie just above `api`."""
     part = module.partition(".")[2].partition(".")[0]
     return LAYERS.index(part) if part else LAYERS.index("api") + 0.5
 
@@ -81,8 +81,7 @@ def layer_of(module):
 def test_imports_point_one_way():
     imports = imports_by_module()
     assert "syscost.cli.booting" in imports["syscost.cli"]
-    # IPython looks for the magic's hook in the package itself.
-    imports["syscost"].remove("syscost.magic")
+    del imports["syscost"]  # It loads each name on first use, from wherever that lives.
     upwards = [(m, i) for m in imports for i in imports[m] if layer_of(i) > layer_of(m)]
     assert upwards == []
     graphlib.TopologicalSorter(imports).prepare()  # names any cycle
