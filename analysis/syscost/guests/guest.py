@@ -10,7 +10,8 @@ from typing import NamedTuple
 from syscost.experiments.plan import Event, Group, Visit, Waiting
 from syscost.experiments.wire import Records, encode_plan
 from syscost.experiments.worker import WorkerError, records_of
-from syscost.guests.qemu import GuestError, Link, Machine, running
+from syscost.guests.link import GuestError, Link
+from syscost.guests.qemu import Machine, running
 from syscost.host.description import DESCRIBED_FILES, Host, describe_guest
 
 _HEADER = re.compile(rb"(fact|file|end) (\d{1,10}) ([!-~]+)\n")

@@ -12,7 +12,8 @@ from syscost.experiments.request import Request, declare
 from syscost.guests.guest import boot_each
 from syscost.guests.image import check_cmdline, open_image
 from syscost.guests.initramfs import build_initramfs
-from syscost.guests.qemu import OWN_PARAMETERS, GuestError, Machine, find_qemu, why_no_kvm
+from syscost.guests.link import GuestError
+from syscost.guests.qemu import OWN_PARAMETERS, Machine, find_qemu, why_no_kvm
 from syscost.host.limits import memory_headroom, second_core
 from syscost.units import MIB, format_size
 
