@@ -93,7 +93,7 @@ _PLAN = _record(
     {},
     settings=_map_of(_list_of(_SCALAR)),
     groups=_list_of(_record(_GROUP)),
-    counters=_record({}, scope=_MAYBE_TEXT, unknown=_map_of(_TEXT)),
+    counters=_record({}, scope=_MAYBE_TEXT, unknown=_map_of(_TEXT), wanted={"type": "boolean"}),
     boot=_record(_all(_TEXT, "cmdline accel started name") | {"order": _list_of(_COUNT)}),
     budget_s=_AMOUNT,
     **_all(_COUNT, "seed rounds"),

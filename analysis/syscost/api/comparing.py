@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from syscost.api.measurement import RunLike, summary_of
 from syscost.api.reading import Reading, reports_of
-from syscost.api.results import Results
+from syscost.api.results import Results, RunLike, summary_of
 from syscost.display.card import Card
 from syscost.display.cards import results_card
 from syscost.display.timings_card import timings_card

@@ -4,7 +4,7 @@ import copy
 from typing import TYPE_CHECKING, Any
 
 from syscost.api.comparing import against
-from syscost.api.measurement import RunLike, summary_of
+from syscost.api.results import RunLike, summary_of
 from syscost.display.card import Card, Shown
 from syscost.display.cards import findings_card
 from syscost.errors import SyscostError

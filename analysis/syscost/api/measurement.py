@@ -1,7 +1,6 @@
 """A run as users hold it."""
 
 import copy
-import os
 from pathlib import Path
 from typing import Any
 
@@ -125,9 +124,6 @@ class Measurement(Results):
         return results_card("Run", self._summary, len(self._run.rounds), findings, self.warnings)
 
 
-RunLike = Results | PathLike
-
-
 def load(source: PathLike) -> Measurement:
     """Opens a run file, an s1bench series log, or a sweep in data/ named as `published:NAME`.
 
@@ -139,9 +135,3 @@ def load(source: PathLike) -> Measurement:
 def published(name: str) -> pd.DataFrame:
     """A table of published figures from data/, with its credit in every row."""
     return published_table(name)
-
-
-def summary_of(run: RunLike) -> Summary:
-    if not isinstance(run, Results | str | os.PathLike):
-        raise SyscostError(f"Expected a run or the path of one, not {type(run).__name__}.")
-    return (run if isinstance(run, Results) else load(run))._summary

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from syscost.api.comparing import against
-from syscost.api.measurement import RunLike
 from syscost.api.predicting import Prediction
 from syscost.api.reading import ReadingLike, reports_of
+from syscost.api.results import RunLike
 from syscost.display.card import Card, Shown
 from syscost.display.cards import model_card
 from syscost.errors import SyscostError

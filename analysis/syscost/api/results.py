@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +11,17 @@ import pandas as pd
 from syscost.display.card import Card, Shown
 from syscost.display.cards import counters_card
 from syscost.errors import SyscostError, unknown_name
+from syscost.files import PathLike
 from syscost.model.derived.catalog import derive
 from syscost.model.derived.figure import Derived
+from syscost.readers.detect import read_run
 from syscost.stats.counters import COUNTER_QUANTITIES, tool_columns
 from syscost.stats.estimate import Estimate
 from syscost.stats.quality import UNAVAILABLE
-from syscost.stats.summary import Summary
+from syscost.stats.summary import Summary, summarise
 from syscost.units import SIZE_SETTINGS, parse_size
 
 if TYPE_CHECKING:
-    from syscost.api.measurement import RunLike
     from syscost.charts.landmarks import Landmarks
     from syscost.charts.style import Chart
 
@@ -83,7 +85,6 @@ class Results(Shown):
         return derive(self._summary)
 
     def _landmarks(self, reach: "RunLike | None") -> "Landmarks":
-        from syscost.api.measurement import summary_of
         from syscost.charts.landmarks import landmarks_of
 
         return landmarks_of(self._summary, None if reach is None else summary_of(reach))
@@ -167,3 +168,12 @@ class Results(Shown):
             "counters": copy.deepcopy(vars(self._summary.counters)),
             "warnings": self.warnings,
         }
+
+
+RunLike = Results | PathLike
+
+
+def summary_of(run: RunLike) -> Summary:
+    if not isinstance(run, Results | str | os.PathLike):
+        raise SyscostError(f"Expected a run or the path of one, not {type(run).__name__}.")
+    return run._summary if isinstance(run, Results) else summarise(read_run(run))
