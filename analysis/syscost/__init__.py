@@ -4,11 +4,14 @@ Names load on first use, so importing syscost is instant and has no side effects
 """
 
 import importlib
-from typing import TYPE_CHECKING, Any
 
 from syscost.version import VERSION as __version__
 
+# Importing typing would take most of this module's time.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from syscost.api.booting import Boots, boots, load_boots
     from syscost.api.checkup import doctor
     from syscost.api.comparing import Comparison, compare
@@ -92,7 +95,7 @@ def __dir__() -> list[str]:
     return list(__all__)
 
 
-def load_ipython_extension(shell: Any) -> None:
+def load_ipython_extension(shell: "Any") -> None:
     """What `%load_ext syscost` calls."""
     from syscost.magic import KernelMagic
 
