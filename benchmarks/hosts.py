@@ -44,7 +44,7 @@ _TOGETHER = Restriction(
 
 def _can_be_nobody(sandbox: Path, home: Path) -> bool:
     """Not if this is no root, or if Python or syscost lies in a private folder."""
-    command = [sandbox, f"user={_NOBODY}", *SYSCOST, "--version"]
+    command = [str(sandbox), f"user={_NOBODY}", *SYSCOST, "--version"]
     return subprocess.run(command, cwd=home, capture_output=True).returncode == 0
 
 

@@ -25,8 +25,9 @@ from syscost.experiments import study_plan
 
 study_plan._QUICK_ROUNDS, study_plan._QUICK_BUDGET_SHARE = 1, 0.005
 study_plan.STUDY["flush"].quick["wss"] = ["256KiB", "8GiB"]
-measure_study(list(study_plan.STUDY), True, Path(sys.argv[1]))
-print(json.dumps(sc.doctor().to_json()["capabilities"]))
+runs = measure_study(list(study_plan.STUDY), True, Path(sys.argv[1]))
+shown = list(runs["calls"].chart()._repr_mimebundle_())
+print(json.dumps(sc.doctor().to_json()["capabilities"] | {"chart": shown}))
 """
 
 
@@ -76,6 +77,10 @@ def test_doctor_names_each_missing_facility_with_a_remedy(restricted):
     for name in ("io_uring", "populate", "executable_memory", "thp", "counters", "drawing"):
         assert restricted[1][name]["available"] is False, name
         assert restricted[1][name]["remedy"], name
+
+
+def test_a_chart_is_shown_without_the_picture_that_would_end_the_process(restricted):
+    assert sorted(restricted[1]["chart"]) == ["application/vnd.vegalite.v5+json", "text/plain"]
 
 
 def test_the_largest_points_go_first_and_only_as_many_as_must(monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 import syscost as sc
 from support import built
 from syscost.experiments.catalog import EXPERIMENTS
+from syscost.experiments.declaration import Bench
 from syscost.experiments.own import own_experiment
 from syscost.experiments.plan import Event, Visit
 from syscost.experiments.request import declare, make_request
@@ -58,9 +59,8 @@ def sanitized(tmp_path_factory):
 
 
 def check_a_round(sanitized, request, **variables):
-    groups = declare(
-        request, request.experiment.calibrate(request.grid, request.host, request.cpu)
-    )[1]
+    bench = Bench(request.host, request.cpu, request.worker)
+    groups = declare(request, request.experiment.calibrate(request.grid, bench))[1]
     order = sorted(range(len(groups)), key=lambda number: groups[number].stage)
     # The sampler sizes the blocks of every other visit.
     visits = [Visit(number, 2, 2, iterations=3 if number % 2 else None) for number in order]

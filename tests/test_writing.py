@@ -27,7 +27,8 @@ def check_refused(done, words):
 def test_a_disk_that_fills_keeps_the_rounds_that_fitted_and_they_resume(tmp_path):
     out = tmp_path / "run"
     out.write_text("precious")
-    done = without("file=9000", *GETPID, "--rounds", 200, "--budget", 0.1, "--out", out)
+    options = ("--no-counters", "--rounds", 200, "--budget", 0.1, "--out", out)
+    done = without("file=10000", *GETPID, *options)
     kept = sc.load(f"{out}.partial").samples["round"].nunique()
     check_refused(done, f"File too large. {out}.partial has {kept} of 200 rounds; resume")
     assert sorted(contents(tmp_path)) == ["run", "run.partial"]
