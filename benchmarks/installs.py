@@ -89,7 +89,8 @@ def _replay_only(python: Launcher, folder: Path) -> tuple[str, bool]:
     replayed = "emulated" in _run(*python, "-c", fit, cwd=folder)
     doctor = _run(*python, "-m", "syscost", "doctor", "--json", cwd=folder, CC="absent-cc")
     remedy = json.loads(doctor)["capabilities"]["kernels"]["remedy"] or ""
-    return "replayed, and doctor named the compiler", replayed and "no C compiler" in remedy
+    worked = replayed and "no C compiler" in remedy
+    return f"{'did' if worked else 'did not'} replay, and name the missing compiler", worked
 
 
 def _tried(
