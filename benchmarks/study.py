@@ -34,3 +34,17 @@ def study() -> Iterator[Result]:
         "Its peak memory, all processes", f"{peak / 2**30:.2f} GiB", "2 GiB", peak < 2 << 30
     )
     yield Result("Quick study, measuring", f"{listed(quick, '.1f')} s", "30 s", max(quick) <= 30)
+
+
+def replay() -> Iterator[Result]:
+    with tempfile.TemporaryDirectory() as folder:
+        _, publishing_s = syscost("publish", "reference", "--out", f"{folder}/site")
+        outcome, seconds = syscost("publish", f"{folder}/site", "--out", f"{folder}/replayed")
+    same, count = outcome["replay"]["same"], len(outcome["replay"]["compared"])
+    yield Result("Publishing the reference study", f"{publishing_s:.0f} s")
+    yield Result(
+        f"Replaying its {count} notebooks into a new site",
+        f"{seconds:.0f} s, {'the same' if same else 'different'}",
+        "120 s, the same",
+        same and seconds <= 120,
+    )

@@ -27,6 +27,7 @@ BENCHMARKS = {
         validation.validation,
         boots.emulated_boots,
         study.study,
+        study.replay,
         anomalies.gregg_model,
         anomalies.live_jump,
         anomalies.false_alarms,

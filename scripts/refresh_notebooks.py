@@ -67,7 +67,8 @@ def refresh(numbers: Sequence[str], record: bool, measure: bool) -> None:
         measure_study(list(STUDY), quick=False, folder=REFERENCE_RUNS)
         for path in REFERENCE_RUNS.glob(f"{CELL_RUNS}/*.parquet"):
             path.unlink()
-    if record or measure:
+        record = True
+    if record:
         record_missing(tasks)
     used = {use.file for executed in redraw(tasks) for use in executed.uses}
     if numbers:

@@ -6,8 +6,8 @@ import pytest
 
 
 def pytest_collection_modifyitems(items):
-    """The study is by far the longest file, so it starts first."""
-    items.sort(key=lambda item: item.path.name != "test_study.py")
+    """The study and the replay are the longest files, so they start first, side by side."""
+    items.sort(key=lambda item: item.path.name not in ("test_study.py", "test_replay.py"))
 
 
 def _missing(name):

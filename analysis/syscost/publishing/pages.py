@@ -1,6 +1,7 @@
 """Lays out a site's pages, with the style and the scripts that they share."""
 
 import functools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,9 +44,12 @@ def _vega() -> bytes:
     return f"(function () {{\n{bundle}\n}})();\n".encode()
 
 
-def _number(file: str) -> str:
-    digits = file.rpartition("/")[2].partition("-")[0]
-    return str(int(digits)) if digits.isdecimal() and len(digits) < 3 else ""
+def _chapter_page(listed: dict[str, Any], chapter: Chapter) -> _Page:
+    numbered = re.fullmatch(r"(\d{1,2})\. (.+)", chapter.title)
+    number, title = numbered.groups() if numbered else ("", chapter.title)
+    return _Page(
+        listed["page"], title, "chapter.html", number, chapter.opening, chapter, listed["file"]
+    )
 
 
 def site_pages(
@@ -57,10 +61,7 @@ def site_pages(
         pages.append(
             _Page(COMPARISON_PAGE, "Beside the published study", COMPARISON_PAGE, "", opening)
         )
-    pages += [
-        _Page(n["page"], c.title, "chapter.html", _number(n["file"]), c.opening, c, n["file"])
-        for n, c in zip(manifest["notebooks"], chapters, strict=True)
-    ]
+    pages += map(_chapter_page, manifest["notebooks"], chapters)
     opening = "The raw runs, the machine, and the commands that check, replay and repeat it."
     pages.append(_Page(REPRODUCE_PAGE, "Reproduce this study", REPRODUCE_PAGE, "", opening))
 

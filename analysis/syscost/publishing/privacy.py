@@ -33,10 +33,12 @@ _ASKS = re.compile(
     re.MULTILINE,
 )
 _ANY_HOME = r"(?:/var)?/home/[\w.-]+|/Users/[\w.-]+|[A-Z]:\\+Users\\+[\w.-]+"
+# Not within a longer path or an address, but perhaps after an option such as -I.
+_PATH_STARTS = r"(?:(?<![\w.~-])|(?<=-[A-Za-z]))"
 _IS = r"""['"]?(?:=|: )['"]?"""
 # What marks the next word as a name.
 _LABELS = {
-    "USER": rf"\b(?:USER|USERNAME|LOGNAME|[Uu]ser ?name|user){_IS}|pytest-of-|\b[ug]id=\d+\(",
+    "USER": rf"\b(?:USER|USERNAME|LOGNAME|[Uu]ser ?name|user){_IS}|/home/|pytest-of-|\b[ug]id=\d+\(",
     "HOST": rf"\b(?:HOSTNAME|[Hh]ost ?name|host|nodename|node){_IS}|\w@",
 }
 _BEFORE, _AFTER = r"(?<![^\W_])", r"(?![^\W_])"
@@ -75,7 +77,7 @@ class Scrubber:
         names.pop("", None)
         homes = [re.escape(path) for path in (home, os.path.realpath(home)) if len(path) > 3]
         anywhere = [(_word(name), mark) for name, mark in names.items()]
-        self._rules = [(rf"(?<![\w.~-])(?:{'|'.join([*homes, _ANY_HOME])})(?![\w-])", "~")]
+        self._rules = [(rf"{_PATH_STARTS}(?:{'|'.join([*homes, _ANY_HOME])})(?![\w-])", "~")]
         for name, mark in names.items():
             if _is_ordinary(name):
                 self._rules.append((f"({_LABELS[mark]}){re.escape(name)}{_AFTER}", rf"\1{mark}"))
