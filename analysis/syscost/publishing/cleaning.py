@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 
 from bs4 import BeautifulSoup, Tag
 from bs4.element import PreformattedString
+from bs4.formatter import HTMLFormatter
 
 _TAGS = """
     a abbr b blockquote br caption cite code col colgroup dd del details div dl dt em figcaption
@@ -48,7 +49,7 @@ class Cleaner:
                 tag.decompose()
             elif prose:
                 self.warnings.append(f"a <{tag.name}> element is shown as text.")
-                tag.replace_with(tag.decode(formatter=None))
+                tag.replace_with(tag.decode(formatter=HTMLFormatter()))
             elif tag.name in ("html", "body"):
                 self._children(tag, prose)
                 tag.unwrap()

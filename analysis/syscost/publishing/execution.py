@@ -30,6 +30,7 @@ _CELL_TIMEOUT_S, _MEASURING_TIMEOUT_S = 600, 4000
 # Each takes about half a GiB.
 _MOST_KERNELS = 3
 _LONGEST_SOCKET_FOLDER = 80
+_LINUX_ONLY = "syscost._kernels syscost.probing.launched"
 # So that an output depends on neither the terminal nor the order of a set.
 _ENVIRONMENT = {"COLUMNS": "100", "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -93,7 +94,7 @@ def _environment(task: Task, scratch: Path) -> dict[str, str]:
         **(recording.environment() if recording else {}),
         # Leaves out the user's start-up files, which a reader will not have.
         "IPYTHONDIR": str(scratch),
-        kernel.HIDDEN_VARIABLE: "syscost._kernels" * task.without_extension,
+        kernel.HIDDEN_VARIABLE: _LINUX_ONLY * task.without_extension,
     }
 
 
