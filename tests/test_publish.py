@@ -29,7 +29,8 @@ The root cause is $a_1 < b_1$, and
 $$\\frac{x}{y}$$
 
 ![A dot](figures/dot.svg) ![Far](https://example.invalid/far.png) [Again](mine.ipynb#More)
-<meta http-equiv="refresh" content="0; url=https://example.invalid/"> [Run](javascript:hacked=1)
+[Run](javascript:hacked=1) a vector<int> of **longs**.
+<meta http-equiv="refresh" content="0; url=https://example.invalid/">
 
 ## More
 
@@ -118,6 +119,7 @@ def test_the_pages_work_from_a_file_and_html_stays_text(first, site, page):
     assert (page.locator("math").count(), page.locator("mfrac").count()) == (2, 1)
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [9]
     assert page.get_by_text("kept", exact=True).last.get_attribute("onclick") is None
+    assert page.locator("p", has_text="Run a vector<int> of longs.").locator("a").count() == 1
     assert "This is a widget" in page.locator("main").inner_text()
     page.locator(".chart .mark-rect path").hover()
     page.locator("#vg-tooltip-element", has_text=HOSTILE).wait_for()

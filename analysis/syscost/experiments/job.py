@@ -17,10 +17,11 @@ from syscost.experiments.allocation import (
     plan_visits,
     quiet_canary_cycles,
 )
-from syscost.experiments.calibration import calibrating_with
+from syscost.experiments.declaration import Bench
 from syscost.experiments.events import counter_status
 from syscost.experiments.plan import Group, Visit, Waiting
 from syscost.experiments.remedies import explain_refusal
+from syscost.experiments.repetition import resumed_groups
 from syscost.experiments.request import DEFAULT_BUDGET_S, DEFAULT_ROUNDS, Request, declare
 from syscost.experiments.wire import Records, tabulate
 from syscost.host.facts import differences, machines_among
@@ -44,7 +45,7 @@ class Job:
         self._began = time.monotonic()
         if earlier:
             _check_same_request(earlier, request)
-            self.groups = [Group.from_json(group) for group in earlier.plan["groups"]]
+            self.groups = resumed_groups(request, earlier)
             self.spent_s = request.budget_s * len(earlier.rounds) / request.rounds
             self._began -= time.time() - datetime.fromisoformat(str(earlier.created)).timestamp()
 
@@ -124,6 +125,7 @@ class Job:
     def _arrangements(self, pilot: Records) -> dict[str, object]:
         request = self.request
         counters = counter_status(request.host, request.events, pilot.counters)
+        counters["wanted"] = request.events is not None
         return {
             "rounds": request.rounds,
             "budget_s": request.budget_s,
@@ -133,8 +135,8 @@ class Job:
 
     def _plan(self) -> Run:
         request = self.request
-        with calibrating_with(request.worker):
-            grid = request.experiment.calibrate(request.grid, request.host, request.cpu)
+        bench = Bench(request.host, request.cpu, request.worker)
+        grid = request.experiment.calibrate(request.grid, bench)
         points, self.groups = declare(request, grid)
         plan = {
             "settings": request.settings,

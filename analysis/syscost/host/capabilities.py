@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from syscost.extension import REMEDY
+from syscost.extension import build_remedy, why_no_compiling
 from syscost.host.description import Host
+from syscost.host.limits import why_no_drawing
 
 
 @dataclass(frozen=True)
@@ -18,9 +19,29 @@ def described_capabilities(host: Host) -> dict[str, Capability]:
     built = (
         Capability(True, f"Built with {host['compiler']} {host['compiler_flags']}.")
         if host["compiler"]
-        else Capability(False, "The C kernels are not built, so runs can only be replayed.", REMEDY)
+        else Capability(
+            False, "The C kernels are not built, so runs can only be replayed.", build_remedy()
+        )
     )
-    return {"kernels": built, "kpti": _kpti(host), "pcid": _pcid(host)}
+    return {
+        "kernels": built,
+        "compiler": _compiler(),
+        "drawing": _drawing(),
+        "kpti": _kpti(host),
+        "pcid": _pcid(host),
+    }
+
+
+def _drawing() -> Capability:
+    if reason := why_no_drawing():
+        return Capability(False, reason, "Lift that limit; a cgroup's limit does no such harm.")
+    return Capability(True, "No ulimit stops charts from being drawn as pictures.")
+
+
+def _compiler() -> Capability:
+    if lacking := why_no_compiling():
+        return Capability(False, "%%kernel cannot compile your own C.", lacking)
+    return Capability(True, "A C compiler and Python's headers are here, for %%kernel.")
 
 
 def _kpti(host: Host) -> Capability:

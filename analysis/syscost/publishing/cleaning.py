@@ -7,7 +7,6 @@ from urllib.parse import quote, unquote
 
 from bs4 import BeautifulSoup, Tag
 from bs4.element import PreformattedString
-from bs4.formatter import HTMLFormatter
 
 _TAGS = """
     a abbr b blockquote br caption cite code col colgroup dd del details div dl dt em figcaption
@@ -22,6 +21,17 @@ _ALLOWED = frozenset(_TAGS.split())
 _ACTIVE_NAME = re.compile(r"on.*|srcset|background|ping|poster|name|data-spec|.*:href")
 _ACTIVE_VALUE = re.compile(r"url\((?!#)|image-set|\\")
 _TEXT_ATTRIBUTES = ("alt", "title", "aria-label")
+
+
+def _show_as_text(tag: Tag) -> None:
+    """Most are never closed, such as the one in vector<int>, and hold the rest of a paragraph."""
+    values = {n: " ".join(v) if isinstance(v, list) else v for n, v in tag.attrs.items()}
+    words = [tag.name, *(f'{name}="{value}"' if value else name for name, value in values.items())]
+    if tag.name == "script":
+        tag.replace_with(f"<{' '.join(words)}>{tag.get_text()}</script>")
+    else:
+        tag.insert_before(f"<{' '.join(words)}>")
+        tag.unwrap()
 
 
 @dataclass
@@ -49,7 +59,8 @@ class Cleaner:
                 tag.decompose()
             elif prose:
                 self.warnings.append(f"a <{tag.name}> element is shown as text.")
-                tag.replace_with(tag.decode(formatter=HTMLFormatter()))
+                self._children(tag, prose)
+                _show_as_text(tag)
             elif tag.name in ("html", "body"):
                 self._children(tag, prose)
                 tag.unwrap()

@@ -38,7 +38,7 @@ _PATH_STARTS = r"(?:(?<![\w.~-])|(?<=-[A-Za-z]))"
 _IS = r"""['"]?(?:=|: )['"]?"""
 # What marks the next word as a name.
 _LABELS = {
-    "USER": rf"\b(?:USER|USERNAME|LOGNAME|[Uu]ser ?name|user){_IS}|/home/|pytest-of-|\b[ug]id=\d+\(",
+    "USER": rf"\b(?:USER(?:NAME)?|LOGNAME|[Uu]ser(?: ?name)?){_IS}|/home/|pytest-of-|\b[ug]id=\d+\(",
     "HOST": rf"\b(?:HOSTNAME|[Hh]ost ?name|host|nodename|node){_IS}|\w@",
 }
 _BEFORE, _AFTER = r"(?<![^\W_])", r"(?![^\W_])"

@@ -88,10 +88,8 @@ def _chart(name: str, runs: tuple[Measurement, Measurement], points: Points, y: 
         base.mark_circle(size=55, opacity=1).encode(x=alt.X("value:Q", **_axis(quantity, data))),
         base.mark_rule(strokeWidth=2).encode(x="low:Q", x2="high:Q"),
     ).properties(width=style.WIDTH - 140, height=_ROW_HEIGHT * len(shown))
-    source = " ".join(
-        f"{side.capitalize()}: {run.provenance} on {host_line(run.host)}."
-        for side, run in zip(SIDES, runs, strict=True)
-    )
+    before, now = (f"{run.provenance} on {host_line(run.host)}" for run in runs)
+    source = f"The published run was {before}. The new one was {now}."
     some = f"These are {len(shown)} of the {len(labels)} points." * (len(shown) < len(labels))
     titled = style.finish(
         chart, f"{name}, on both machines", source, "Lines are 95% intervals.", some
@@ -119,11 +117,12 @@ def _pair(name: str, runs: tuple[Measurement, Measurement]) -> Pair:
 
 
 def side_by_side(
-    published: Mapping[str, Measurement], new: Mapping[str, Measurement]
+    published: Mapping[str, Measurement], new: Mapping[str, Measurement], titles: Mapping[str, str]
 ) -> SideBySide:
+    """`titles` are for the runs whose file names say nothing."""
     pairs, unpaired, sides = [], [], []
     for file, before in published.items():
-        name, now = file.removesuffix(".parquet"), new.get(file)
+        name, now = titles.get(file, file.removesuffix(".parquet")), new.get(file)
         if "budget_s" not in before._run.plan:
             continue
         if now and (before._summary.rows or now._summary.rows):
