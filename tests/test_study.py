@@ -1,6 +1,7 @@
 """The main job, end to end: every notebook on this machine, and its site in a real browser."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -65,10 +66,10 @@ def chart_titled(study, page, words):
     return chart
 
 
-def test_hovering_shows_an_interval(study, page):
+def test_hovering_shows_the_figure(study, page):
     chart = chart_titled(study, page, "What one call costs")
     chart.locator(".mark-rect.role-mark path").nth(3).hover()
-    expect(page.locator("#vg-tooltip-element")).to_contain_text("95% interval")
+    expect(page.locator("#vg-tooltip-element")).to_contain_text(re.compile(r"getpid.*\(ns\)\d"))
 
 
 def test_hovering_and_brushing_one_panel_marks_them_all(study, page):
