@@ -20,14 +20,8 @@ settings.load_profile("steady")
 
 # Longest first, so that the short files fill in at the end and both workers finish together.
 LONG_FILES = [
-    "study",
-    "replay",
-    "jupyterlab",
-    "boots",
-    "publish",
-    "sanitizers",
-    "stopping",
-    "probe",
+    *("study", "replay", "restricted_host", "jupyterlab", "boots", "publish", "explorer"),
+    *("sanitizers", "probe", "stopping"),
 ]
 
 

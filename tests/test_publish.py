@@ -190,6 +190,7 @@ def test_measuring_again_shows_both_machines(site, tmp_path, page):
     assert f"Other {HOSTILE}" in page.locator("tr.differs").first.inner_text()
     row = page.locator("tr", has_text="call=getpid").locator("td").all_inner_texts()
     assert row[1:] == [str(run.estimate("ns", call="getpid")) for run in runs]
+    assert f"Measured again: {runs[1].warnings[0]}" in page.locator("main").text_content()
     with pytest.raises(sc.SyscostError, match="runs would be lost"):
         published(site, tmp_path / "new", remeasure=True)
 
@@ -299,3 +300,22 @@ def test_a_new_site_replaces_only_the_old_ones_files_or_none(site, monkeypatch):
     assert snapshot(site) == before
     Destination(site).replace_with({"index.html": b"new"})
     assert snapshot(site) == {"index.html": b"new", "CNAME": b"precious"}
+
+
+def test_what_a_failed_attempt_measured_is_used_by_the_next(study, tmp_path):
+    code = "import syscost as sc\nsc.measure('syscall', call='close', budget=0.1, rounds=1)"
+    mine, out = write_notebook(tmp_path / "mine.ipynb", "# Mine", code, "1 / 0"), tmp_path / "out"
+    with pytest.raises(sc.SyscostError, match="ZeroDivisionError"):
+        published(study, out, mine)
+    kept = snapshot(out / "runs.partial/cells")
+    assert published(study, out, write_notebook(mine, "# Mine", code))["measuring_s"] == 0
+    assert snapshot(out / "runs/cells") == kept != {}
+    assert not (out / "runs.partial").exists()
+
+
+def test_a_notebook_edited_inside_a_site_is_published_and_left_alone(site):
+    mine = write_notebook(site / "notebooks/mine.ipynb", "# Edited")
+    written, runs = mine.read_bytes(), snapshot(site / "runs")
+    assert published(site, site)["replay"]["changed_files"] == ["notebooks/mine.ipynb"]
+    assert "Edited" in (site / "mine.html").read_text()
+    assert (mine.read_bytes(), snapshot(site / "runs")) == (written, runs)

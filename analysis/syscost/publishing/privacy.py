@@ -38,7 +38,7 @@ _PATH_STARTS = r"(?:(?<![\w.~-])|(?<=-[A-Za-z]))"
 _IS = r"""['"]?(?:=|: )['"]?"""
 # What marks the next word as a name.
 _LABELS = {
-    "USER": rf"\b(?:USER(?:NAME)?|LOGNAME|[Uu]ser(?: ?name)?){_IS}|/home/|pytest-of-|\b[ug]id=\d+\(",
+    "USER": rf"\b(?:(?i:user(?: ?name)?)|LOGNAME){_IS}|/home/|pytest-of-|\b[ug]id=\d+\(",
     "HOST": rf"\b(?:HOSTNAME|[Hh]ost ?name|host|nodename|node){_IS}|\w@",
 }
 _BEFORE, _AFTER = r"(?<![^\W_])", r"(?![^\W_])"
@@ -161,6 +161,8 @@ class Scrubber:
                     output[key] = self._json(output[key], self._strict_rules)
                 elif key == "text":
                     output[key] = self.text(output[key], self._alone_rules)
+                elif key == "data" and list(output[key]) == ["text/plain"]:
+                    output[key] = self._json(output[key], self._alone_rules)
 
 
 def _is_base64(kind: str) -> bool:

@@ -1,5 +1,6 @@
 """Sets each new run beside the published one. Every figure is one run's own: nothing is pooled."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import pandas as pd
 from syscost.api.measurement import Measurement
 from syscost.charts import style
 from syscost.display.words import setting_value
+from syscost.experiments.study_plan import STUDY
 from syscost.host.facts import differences, host_line, machines_among
 from syscost.publishing.chapters import chart_html
 from syscost.publishing.host_table import host_facts
@@ -29,6 +31,7 @@ class Pair(NamedTuple):
     name: str
     chart: str
     table: list[dict[str, str]]
+    warnings: list[str]
 
 
 class SideBySide(NamedTuple):
@@ -63,7 +66,8 @@ def _axis(quantity: style.Quantity, data: pd.DataFrame) -> dict[str, Any]:
 
 
 def _chart(name: str, runs: tuple[Measurement, Measurement], points: Points, y: str) -> str:
-    labels = list(points)
+    treated = [label for label in points if not re.search("treatment=(none|placebo)", label)]
+    labels = treated if treated and len(points) > _MOST_CHARTED else list(points)
     chosen = np.linspace(0, len(labels) - 1, min(len(labels), _MOST_CHARTED)).round()
     shown = [labels[int(index)] for index in chosen]
     data = pd.DataFrame(
@@ -90,7 +94,7 @@ def _chart(name: str, runs: tuple[Measurement, Measurement], points: Points, y: 
     ).properties(width=style.WIDTH - 140, height=_ROW_HEIGHT * len(shown))
     before, now = (f"{run.provenance} on {host_line(run.host)}" for run in runs)
     source = f"The published run was {before}. The new one was {now}."
-    some = f"These are {len(shown)} of the {len(labels)} points." * (len(shown) < len(labels))
+    some = f"These are {len(shown)} of the {len(points)} points." * (len(shown) < len(points))
     titled = style.finish(
         chart, f"{name}, on both machines", source, "Lines are 95% intervals.", some
     )
@@ -113,7 +117,10 @@ def _pair(name: str, runs: tuple[Measurement, Measurement]) -> Pair:
         }
         for label, pair in points.items()
     ]
-    return Pair(name, _chart(name, runs, points, known[0]) if known else "", table)
+    warnings = [
+        f"{s.capitalize()}: {w}" for s, run in zip(SIDES, runs, strict=True) for w in run.warnings
+    ]
+    return Pair(name, _chart(name, runs, points, known[0]) if known else "", table, warnings)
 
 
 def side_by_side(
@@ -121,7 +128,8 @@ def side_by_side(
 ) -> SideBySide:
     """`titles` are for the runs whose file names say nothing."""
     pairs, unpaired, sides = [], [], []
-    for file, before in published.items():
+    in_order = dict.fromkeys([*(f"{name}.parquet" for name in STUDY), *published])
+    for file, before in ((file, published[file]) for file in in_order if file in published):
         name, now = titles.get(file, file.removesuffix(".parquet")), new.get(file)
         if "budget_s" not in before._run.plan:
             continue
