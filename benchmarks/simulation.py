@@ -1,6 +1,5 @@
 """Does the simulator agree with cachegrind, and is it quick enough for a notebook?"""
 
-import re
 import sys
 import tempfile
 import time
@@ -48,10 +47,8 @@ def cachegrind() -> Iterator[Result]:
 def notebook_simulation() -> Iterator[Result]:
     """Runs the notebooks' own cells that simulate."""
     cells = [cell for path in notebook_paths() for cell in nbformat.read(path, 4).cells]
-    sources = [
-        c.source for c in cells if c.cell_type == "code" and re.search(r"sc\.simulate\(", c.source)
-    ]
-    names: dict[str, Any] = {"sc": sc, "pd": pd, "Markdown": str}
+    sources = [c.source for c in cells if c.cell_type == "code" and "sc.simulate" in c.source]
+    names: dict[str, Any] = {"sc": sc, "pd": pd, "say": str, "study": sc.Study("live")}
     started = time.perf_counter()
     for source in sources:
         exec(source, names)
