@@ -10,6 +10,7 @@ from typing import Any
 from nbformat import NotebookNode
 
 from syscost.api.measurement import Measurement, load
+from syscost.api.recording import CELL_RUNS
 from syscost.host.facts import differences as host_differences
 from syscost.publishing import manifest as listing
 from syscost.publishing.chapters import Chapter, write_chapter
@@ -65,6 +66,7 @@ class Assembly:
         self._notebooks: dict[str, NotebookNode] = {}
         self._chapters: dict[str, Chapter] = {}
         self._files: dict[str, bytes] = {}
+        self._run_titles: dict[str, str] = {}
         self.warnings: list[str] = []
         self.measuring_s = 0.0
 
@@ -81,6 +83,8 @@ class Assembly:
         if seconds and not executed.task.alone:
             notes.append("it measured while other notebooks ran, so expect noise.")
         self.measuring_s += seconds
+        for number, use in enumerate(executed.uses, 1):
+            self._run_titles[f"{CELL_RUNS}/{use.file}"] = f"Run {number} of {entry.name}"
         self.warnings += [f"{entry.name}: {note}" for note in notes]
         self._notebooks[entry.name], self._chapters[entry.name] = notebook, chapter
 
@@ -165,7 +169,9 @@ class Assembly:
         }
         chapters = [self._chapters[entry.name] for entry in edition.entries]
         files |= site_pages(
-            manifest, chapters, side_by_side(published, runs) if published else None
+            manifest,
+            chapters,
+            side_by_side(published, runs, self._run_titles) if published else None,
         )
         files[MANIFEST] = f"{json.dumps(manifest, indent=1)}\n".encode()
         return files | {CHECKSUMS: listing.checksums(files)}, manifest

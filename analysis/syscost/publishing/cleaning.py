@@ -23,6 +23,17 @@ _ACTIVE_VALUE = re.compile(r"url\((?!#)|image-set|\\")
 _TEXT_ATTRIBUTES = ("alt", "title", "aria-label")
 
 
+def _show_as_text(tag: Tag) -> None:
+    """Most are never closed, such as the one in vector<int>, and hold the rest of a paragraph."""
+    values = {n: " ".join(v) if isinstance(v, list) else v for n, v in tag.attrs.items()}
+    words = [tag.name, *(f'{name}="{value}"' if value else name for name, value in values.items())]
+    if tag.name == "script":
+        tag.replace_with(f"<{' '.join(words)}>{tag.get_text()}</script>")
+    else:
+        tag.insert_before(f"<{' '.join(words)}>")
+        tag.unwrap()
+
+
 @dataclass
 class Cleaner:
     # The address that each file of the site has, by the name that notebooks give it.
@@ -48,7 +59,8 @@ class Cleaner:
                 tag.decompose()
             elif prose:
                 self.warnings.append(f"a <{tag.name}> element is shown as text.")
-                tag.replace_with(tag.decode(formatter=None))
+                self._children(tag, prose)
+                _show_as_text(tag)
             elif tag.name in ("html", "body"):
                 self._children(tag, prose)
                 tag.unwrap()

@@ -3,7 +3,6 @@
 import gc
 import os
 import sys
-from typing import Any
 
 # Modules that the kernel must not find, besides these.
 HIDDEN_VARIABLE = "SYSCOST_HIDDEN_MODULES"
@@ -20,16 +19,12 @@ def main() -> None:
     from altair.utils.schemapi import disable_debug_mode
     from ipykernel.kernelapp import IPKernelApp
 
-    from syscost.charts.renderer import _SCHEMA, MIME_TYPE
-
-    def render(spec: dict[str, Any], **_options: Any) -> Any:
-        spec = spec | {"$schema": _SCHEMA}
-        return {MIME_TYPE: spec, "text/plain": spec.get("description", "A chart")}
+    from syscost.charts.renderer import interactive
 
     # A chart is still checked as a whole, but no longer each time that a part of it is made.
     disable_debug_mode()
     # The pictures are added afterwards, and Altair's own renderer would need the network.
-    alt.renderers.register("without pictures", render)
+    alt.renderers.register("without pictures", lambda spec, **_options: interactive(spec))
     alt.renderers.enable("without pictures")
     gc.freeze()
     gc.enable()
