@@ -88,8 +88,8 @@ class Job:
         reasons = [point.unavailable for point in self.run.results.values()] if self.run else []
         return list(dict.fromkeys(map(str, reasons))) if all(reasons) else []
 
-    def do_round(self, tick: Callable[[], None], spacing_s: float = 0) -> Run:
-        """`spacing_s` will pass before the next round, however soon this one ends."""
+    def do_round(self, tick: Callable[[], None], spread_s: float = 0) -> Run:
+        """A paced experiment spreads its sets over `spread_s`."""
         assert self.run, "prepare comes first"
         run, request = self.run, self.request
         number = len(run.rounds)
@@ -98,7 +98,7 @@ class Job:
         effort = max(afforded, request.least_effort)
         sampling_s = self.slot_s - self.overhead_s
         visits = plan_visits(self.groups, self._costs, sampling_s, effort, seed)
-        waiting = self._waiting(visits, sampling_s, spacing_s - self.overhead_s)
+        waiting = self._waiting(visits, sampling_s, spread_s - self.overhead_s)
 
         started = time.monotonic()
         throttled, stolen = throttled_periods(), stolen_seconds(request.cpu)

@@ -45,12 +45,10 @@ class Schedule:
 
     def _cycle(self, active: list[Job]) -> None:
         began = time.monotonic()
-        slots_s = sum(job.slot_s for job in active)
-        spacing_s = min(ROUND_SPACING_S, slots_s)
+        spacing_s = min(ROUND_SPACING_S, sum(job.slot_s for job in active))
         for job in active:
             started = time.monotonic()
-            share = job.slot_s / slots_s if slots_s else 0
-            self._finished_round(job, job.do_round(self._tick, spacing_s * share))
+            self._finished_round(job, job.do_round(self._tick, min(ROUND_SPACING_S, job.slot_s)))
             seconds = time.monotonic() - started
             job.spent_s += seconds
             job.overhead_s = seconds - job.last_sampling_s
