@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median, stdev
 from typing import NamedTuple
 
-from common import SYSCOST, Result, pin_to_workers_cpu, sets, syscost
+from common import SYSCOST, Result, listed, pin_to_workers_cpu, sets, syscost
 
 REPEATS = 9
 _OURS, _PERF = "syscost", "perf bench"
@@ -109,8 +109,8 @@ def peers() -> Iterator[Result]:
     for (tool, condition), values in sorted(ns.items()):
         yield Result(
             f"{tool}, {condition}",
-            f"{median(values):,.0f} ns, sd {stdev(values):.1f}, from {min(values):,.0f} to "
-            f"{max(values):,.0f} in {len(values)} runs of {wall_s[tool, condition]:.1f} s; "
+            f"{median(values):,.0f} ns, sd {stdev(values):.1f}, from runs of "
+            f"{wall_s[tool, condition]:.1f} s that gave {listed(sorted(values), '.0f')}; "
             f"{median(values) / median(ns[_OURS, 'quiet']) - 1:+.1%} on our quiet figure",
         )
     for condition in ("spinner", "streamer"):

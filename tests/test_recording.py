@@ -40,7 +40,7 @@ def test_each_call_replays_its_own_run_in_order(tmp_path, make):
 def test_a_live_study_makes_the_call_and_a_quick_one_spends_less(make):
     for source in ("live", "quick"):
         sc.Study(source).run(make, 0, budget=10)
-    assert make.budgets == [10, 2]
+    assert make.budgets == [10, 1.25]
 
 
 def test_a_plain_call_to_measure_replays_with_no_kernels(tmp_path):

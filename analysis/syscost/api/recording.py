@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, ParamSpec
 
 from syscost.api.measurement import Measurement, load
 from syscost.errors import SyscostError
+from syscost.experiments.study_plan import QUICK_BUDGET_SHARE
 
 # Beside a study's named runs.
 CELL_RUNS = "cells"
@@ -22,7 +23,6 @@ CELL_RUNS = "cells"
 _VARIABLE = "SYSCOST_RECORDING"
 # These change how a run is watched or kept, and not what is measured.
 _NOT_THE_REQUEST = ("progress", "out", "resume")
-_QUICK_BUDGET_SHARE = 0.2
 
 _Arguments = ParamSpec("_Arguments")
 Maker = Callable[..., Measurement]
@@ -67,7 +67,7 @@ def make_now(
     make: Maker, args: Sequence[object], kwargs: Mapping[str, Any], quick: bool
 ) -> Measurement:
     if quick and isinstance(budget := kwargs.get("budget"), int | float):
-        kwargs = {**kwargs, "budget": budget * _QUICK_BUDGET_SHARE}
+        kwargs = {**kwargs, "budget": budget * QUICK_BUDGET_SHARE}
     with _really_making():
         return make(*args, **kwargs)
 

@@ -79,7 +79,7 @@ class Study:
         """`make(*args, **kwargs)` if the study is live, or else the run that this call recorded.
 
         `make` is `measure`, `simulate`, or any function that returns a run. A quick study gives
-        it a fifth of its `budget`.
+        it an eighth of its `budget`.
         """
         if self._recording:
             return self._recording.run(make, args, kwargs)

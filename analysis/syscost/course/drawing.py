@@ -11,7 +11,7 @@ from syscost.display.words import source_line
 from syscost.stats.estimate import Estimate
 from syscost.units import format_number
 
-_ROW_HEIGHT, _MOST_DOTS = 26, 600
+_ROW_HEIGHT, _MOST_DOTS = 34, 600
 
 
 def styled(chart: style.Chart, title: str, source: Results | str, *notes: str) -> style.Chart:
@@ -27,7 +27,6 @@ def intervals_chart(
     source: Results | str,
     axis: str = "Time (ns)",
     log: bool = False,
-    marks: Mapping[str, float | None] | None = None,
 ) -> style.Chart:
     """A dot and an interval for each name. Those that cannot be drawn are listed."""
     shown = {n: e for n, e in times.items() if e.value is not None and (e.value > 0 or not log)}
@@ -35,17 +34,16 @@ def intervals_chart(
         [(name, e.value, e.low, e.high) for name, e in shown.items()],
         columns=["name", "value", "low", "high"],
     ).astype(dict.fromkeys(["value", "low", "high"], float))
-    data = data.assign(
-        label=data["value"].map(format_number), end=data[["value", "high"]].max(axis=1)
-    )
+    data["label"] = data["value"].map(format_number)
+    ends = data[["value", "high"]].max(axis=1)
     quantity = style.Quantity(axis)
     if log:
-        across = style.log_axis(quantity, pd.concat([data["value"], 2 * data["end"]]))
+        across = style.log_axis(quantity, pd.concat([data["value"], ends]))
         data["from"] = data["low"].clip(lower=data["value"].min() / 1.4)
     else:
-        least, most = data[["value", "low"]].min().min(), data["end"].max()
+        least, most = data[["value", "low"]].min().min(), ends.max()
         room = (most - least) / 10
-        domain = [round(least - room, 3), round(most + 1.5 * room, 3)] if room > 0 else None
+        domain = [round(least - room, 3), round(most + room, 3)] if room > 0 else None
         across = style.linear_axis(quantity, domain)
         data["from"] = data["low"]
     tooltip = [
@@ -60,8 +58,7 @@ def intervals_chart(
     chart = alt.layer(
         base.mark_circle(size=60, opacity=1, color=colour).encode(x=alt.X("value:Q", **across)),
         base.mark_rule(strokeWidth=2, color=colour).encode(x="from:Q", x2="high:Q"),
-        base.mark_text(align="left", dx=8).encode(x="end:Q", text="label:N"),
-        *style.marks_at({n: at for n, at in (marks or {}).items() if at is not None}, "value"),
+        base.mark_text(dy=-11).encode(x="value:Q", text="label:N"),
     ).properties(width=style.WIDTH - 100, height=_ROW_HEIGHT * max(len(data), 1))
     left_out = ", ".join(name for name in times if name not in shown)
     missing = f"Unknown here, or too small to draw: {left_out}." if left_out else ""

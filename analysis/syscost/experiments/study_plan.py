@@ -9,7 +9,7 @@ from syscost.experiments.request import DEFAULT_ROUNDS, Request, make_request
 from syscost.units import KIB
 
 _QUICK_ROUNDS = 7
-_QUICK_BUDGET_SHARE = 0.15
+QUICK_BUDGET_SHARE = 0.125
 
 
 class Planned(NamedTuple):
@@ -85,11 +85,11 @@ def study_request(name: str, quick: bool) -> Request:
     settings, budget_s, rounds = planned.settings, planned.budget_s, DEFAULT_ROUNDS
     if quick:
         settings = {**settings, **planned.quick}
-        budget_s, rounds = budget_s * _QUICK_BUDGET_SHARE, _QUICK_ROUNDS
+        budget_s, rounds = budget_s * QUICK_BUDGET_SHARE, _QUICK_ROUNDS
     return make_request(planned.experiment, settings, budget_s, rounds, what_fits=True)
 
 
 def quickened(request: Request) -> Request:
     """The same points, in the time that a quick study would give them."""
     rounds = min(request.rounds, _QUICK_ROUNDS)
-    return replace(request, budget_s=request.budget_s * _QUICK_BUDGET_SHARE, rounds=rounds)
+    return replace(request, budget_s=request.budget_s * QUICK_BUDGET_SHARE, rounds=rounds)

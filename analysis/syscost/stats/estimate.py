@@ -36,11 +36,11 @@ class Estimate:
             return Estimate.of(monotonic(self.value))
         return Estimate.of(monotonic(self.value), *sorted(map(monotonic, (self.low, self.high))))
 
-    def centred_on(self, value: float) -> "Estimate":
-        """Another value, with the bounds widened to hold it."""
+    def centred_on(self, value: float, least: float) -> "Estimate":
+        """Another value, with the bounds widened to hold it and `least`."""
         if self.low is None or self.high is None:
             return Estimate.of(value)
-        return Estimate.of(value, min(self.low, value), max(self.high, value))
+        return Estimate.of(value, min(self.low, least), max(self.high, value))
 
     def contains(self, number: float) -> bool:
         """Whether the interval allows `number`. Without bounds, it allows anything."""

@@ -90,8 +90,9 @@ class PerRound:
         found = {point: across_rounds(by_point[point]) for point in sorted(by_point)}
         for point in steady:
             own = self.trusted[self.trusted["point"] == point]
-            if len(quiet := own.loc[own["grade"] == Grade.QUIET, "value"]):
-                found[point] = found[point].centred_on(quiet.median())
+            quiet = own.loc[own["grade"] == Grade.QUIET, "value"]
+            if 0 < len(quiet) < MIN_ROUNDS:
+                found[point] = found[point].centred_on(quiet.median(), quiet.min())
         return found
 
 
