@@ -40,7 +40,8 @@ def test_it_is_small_and_shows_pictures(path):
     assert charts_in(path) or path in solution_paths()
     assert all("image/png" in chart for chart in charts_in(path))
     assert path.stat().st_size < 600_000
-    assert any('\nSOURCE = "live"' in cell.source for cell in read_notebook(path).cells)
+    code = "\n".join(cell.source for cell in read_notebook(path).cells)
+    assert ('\nSOURCE = "live"' in code) == ("Study(SOURCE)" in code)
 
 
 def test_every_recorded_run_is_used(replayed):
