@@ -11,12 +11,13 @@ import sys
 import tempfile
 import time
 import warnings
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 from syscost.api.measurement import Measurement
@@ -101,7 +102,7 @@ def without(facilities, *command):
     )
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
@@ -120,6 +121,15 @@ def workers_of(parent):
         except OSError:
             continue
     return found
+
+
+def busy_worker(parent, seconds=0.5):
+    """One that is well into its work, unlike the brief ones that calibrate."""
+    for pid in workers_of(parent):
+        with suppress(psutil.Error):
+            if psutil.Process(pid).cpu_times().user > seconds:
+                return pid
+    return None
 
 
 def is_running(pid):

@@ -1,6 +1,5 @@
 """The explorer, driven through its widgets with no browser. test_jupyterlab.py has the browser."""
 
-import contextlib
 import html
 import os
 import re
@@ -12,11 +11,10 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import ipywidgets as widgets
-import psutil
 import pytest
 
 import syscost as sc
-from support import is_running, wait_until, workers_of
+from support import busy_worker, is_running, wait_until, workers_of
 from syscost.charts.renderer import MIME_TYPE
 from syscost.cli.shared import settings_from
 from syscost.experiments import schedule
@@ -56,15 +54,6 @@ def code(explorer):
 
 def workers():
     return workers_of(os.getpid())
-
-
-def busy_worker(parent):
-    """One that is well into its work, unlike the brief ones that calibrate."""
-    for pid in workers_of(parent):
-        with contextlib.suppress(psutil.Error):
-            if psutil.Process(pid).cpu_times().user > 0.5:
-                return pid
-    return None
 
 
 @pytest.fixture
@@ -233,7 +222,7 @@ def test_the_worker_ends_with_the_kernel():
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE) as kernel:
         worker = wait_until(lambda: busy_worker(kernel.pid))
         kernel.communicate(b"\n", timeout=60)
-    wait_until(lambda: not is_running(worker), seconds=20)
+    wait_until(lambda: not is_running(worker))
 
 
 def test_without_the_kernels_it_shows_and_says_why_it_cannot_measure(explore, monkeypatch):

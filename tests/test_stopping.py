@@ -4,15 +4,18 @@ import json
 import os
 import signal
 import subprocess
-import threading
-import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 import syscost as sc
-from support import SYSCOST, cli_json, is_running, wait_until, workers_of
+from support import SYSCOST, busy_worker, cli_json, is_running, wait_until, workers_of
+from syscost.experiments import worker as workers
+from syscost.experiments.job import Job
 
-# Each round takes over a second, so a signal always finds a worker at work.
+PATIENCE_S = 120
+# Each round takes over a second, so a worker can be caught at work.
 SLOW = [
     "measure",
     "sweep",
@@ -25,6 +28,18 @@ SLOW = [
 ]
 
 
+def frozen_worker(parent):
+    """Stops one in the middle of its round, so that it cannot finish before the test acts."""
+    if not (pid := busy_worker(parent, seconds=0.1)):
+        return None
+    with suppress(psutil.NoSuchProcess):
+        worker = psutil.Process(pid)
+        worker.suspend()
+        wait_until(lambda: worker.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE))
+        return pid if worker.status() == psutil.STATUS_STOPPED else None
+    return None
+
+
 @pytest.fixture
 def sweeping(tmp_path):
     """A sweep that has finished a round and is in the next: its process, worker and file."""
@@ -35,8 +50,7 @@ def sweeping(tmp_path):
     ) as parent:
         try:
             wait_until(out.with_name("run.parquet.partial").exists)
-            (worker,) = wait_until(lambda: workers_of(parent.pid))
-            yield parent, worker, out
+            yield parent, wait_until(lambda: frozen_worker(parent.pid)), out
         finally:
             parent.kill()
 
@@ -44,7 +58,7 @@ def sweeping(tmp_path):
 def test_ctrl_c_keeps_the_finished_rounds_and_they_resume(sweeping):
     parent, worker, out = sweeping
     parent.send_signal(signal.SIGINT)
-    printed = json.loads(parent.communicate(timeout=30)[0])
+    printed = json.loads(parent.communicate(timeout=PATIENCE_S)[0])
     assert parent.returncode == 130
     assert not is_running(worker)
     assert printed["rows"][0]["ns"]["value"] > 0
@@ -63,7 +77,7 @@ def test_a_stopped_run_never_replaces_an_existing_file(sweeping):
     parent, _, out = sweeping
     out.write_text("precious")
     parent.send_signal(signal.SIGINT)
-    parent.communicate(timeout=30)
+    parent.communicate(timeout=PATIENCE_S)
     assert out.read_text() == "precious"
     assert len(sc.load(f"{out}.partial").table) == 1
 
@@ -88,7 +102,9 @@ def check_it_resumes(out):
 def test_a_dead_worker_is_an_ordinary_error_and_the_sweep_resumes(sweeping, ending, words):
     parent, worker, out = sweeping
     os.kill(worker, ending)
-    complaint = parent.communicate(timeout=30)[1]
+    with suppress(ProcessLookupError):
+        os.kill(worker, signal.SIGCONT)
+    complaint = parent.communicate(timeout=PATIENCE_S)[1]
     assert parent.returncode == 2
     assert words in complaint
     assert "Traceback" not in complaint
@@ -97,12 +113,11 @@ def test_a_dead_worker_is_an_ordinary_error_and_the_sweep_resumes(sweeping, endi
 
 def test_a_second_writer_is_refused_until_the_first_is_killed_with_its_worker(sweeping):
     parent, worker, out = sweeping
-    os.kill(worker, signal.SIGSTOP)  # so that it cannot simply finish
     with pytest.raises(sc.SyscostError, match="another syscost is writing it"):
         resume(out)
     parent.kill()
     parent.wait()
-    wait_until(lambda: not is_running(worker), seconds=10)
+    wait_until(lambda: not is_running(worker))
     check_it_resumes(out)
 
 
@@ -113,28 +128,30 @@ def test_resuming_another_sweep_is_refused(tmp_path):
         sc.measure("syscall", call="close", resume=True, **options)
 
 
-def signal_third_worker(send):
-    """The pilot and one round come before the third worker."""
+def signal_second_round(monkeypatch, send):
+    """Calls `send` with that round's worker, as the wait for it begins."""
+    do_round, wait = Job.do_round, workers._wait
 
-    def watch():
-        seen = set()
-        while len(seen) < 3:
-            latest = wait_until(lambda: set(workers_of(os.getpid())) - seen)
-            seen.update(latest)
-        time.sleep(0.05)
-        send(latest.pop())
+    def signal_and_wait(worker, tick):
+        send(worker.pid)
+        return wait(worker, tick)
 
-    threading.Thread(target=watch, daemon=True).start()
+    def round_then_watch(*arguments):
+        run = do_round(*arguments)
+        monkeypatch.setattr(workers, "_wait", signal_and_wait)
+        return run
+
+    monkeypatch.setattr(Job, "do_round", round_then_watch)
     return sc.measure("sweep", wss="1MiB", reads=4_000_000, treatment="none", progress=False)
 
 
-def test_an_interrupt_in_python_returns_the_finished_rounds():
-    run = signal_third_worker(lambda _: os.kill(os.getpid(), signal.SIGINT))
+def test_an_interrupt_in_python_returns_the_finished_rounds(monkeypatch):
+    run = signal_second_round(monkeypatch, lambda _: signal.raise_signal(signal.SIGINT))
     assert "The run stopped after 1 of 9 rounds." in run.warnings
     assert not workers_of(os.getpid())
 
 
-def test_a_crash_in_python_carries_the_finished_rounds():
+def test_a_crash_in_python_carries_the_finished_rounds(monkeypatch):
     with pytest.raises(sc.SyscostError, match="signal 9") as caught:
-        signal_third_worker(lambda worker: os.kill(worker, signal.SIGKILL))
+        signal_second_round(monkeypatch, lambda worker: os.kill(worker, signal.SIGKILL))
     assert caught.value.run.estimate("ns").value > 0

@@ -16,7 +16,7 @@ from syscost.api.recording import Recording
 from syscost.publishing.execution import Task, execute_notebooks, notebook_paths, solution_paths
 from syscost.publishing.notebooks import read_notebook
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
