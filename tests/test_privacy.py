@@ -15,6 +15,7 @@ QUENBY = Scrubber("quenby", "orrery7.example.org", "/srv/people/q")
         ('File "/srv/people/q/work/a.py", line 3', 'File "~/work/a.py", line 3'),
         ("by quenby on orrery7 (orrery7.example.org)", "by USER on HOST (HOST)"),
         ("/tmp/quenby_data, file:///home/other/x", "/tmp/USER_data, file://~/x"),
+        (r"b'1\norrery7\tquenby\n/srv/people/q'", r"b'1\nHOST\tUSER\n~'"),
         (r"C:\Users\other\x", r"~\x"),
         ("/srv/people/quentin, orrery77, example.org/home/page", None),
     ],

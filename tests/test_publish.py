@@ -13,11 +13,13 @@ import pytest
 
 import syscost as sc
 from sites import charts_in, open_page, snapshot, write_notebook
-from support import SYSCOST, cli, is_running, wait_until
+from support import SYSCOST, cli, cli_here, is_running, wait_until
 from syscost.experiments.study_plan import Planned
+from syscost.files import claim
 from syscost.publishing import study as studying
 from syscost.publishing.destination import Destination
 from syscost.publishing.publish import Order, publish
+from syscost.publishing.side_by_side import side_by_side
 from syscost.run import load_run, save_run
 
 HOSTILE = '</title></script><img src=x onerror="window.hacked=1">'
@@ -206,15 +208,16 @@ def test_a_failing_notebook_is_named_and_the_site_stays_whole(study, site, tmp_p
     assert snapshot(site) == before
 
 
-def test_an_interrupt_ends_the_kernel_and_leaves_the_site_whole(study, site, tmp_path):
+def test_an_interrupt_ends_every_process_and_leaves_the_site_whole(study, site, tmp_path):
     before, mark = snapshot(site), tmp_path / "pid"
-    code = "import os, time\nopen('pid', 'w').write(str(os.getpid()))\ntime.sleep(300)"
+    code = "import subprocess\nsubprocess.run('echo $PPID $$ >pid; exec sleep 300', shell=True)"
     notebook = write_notebook(tmp_path / "slow.ipynb", "# Slow", code)
     command = [*SYSCOST, "publish", study, notebook, "--no-course", "--out", site]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as running:
-        kernel = wait_until(lambda: mark.exists() and mark.read_text())
+        kernel, child = wait_until(lambda: mark.exists() and mark.read_text()).split()
         running.send_signal(signal.SIGINT)
     assert (running.returncode, is_running(kernel), snapshot(site)) == (130, False, before)
+    wait_until(lambda: not is_running(child))
 
 
 def test_a_new_study_keeps_the_users_notebook_and_every_run_until_it_succeeds(
@@ -264,6 +267,16 @@ def test_bad_input_is_refused_before_anything_is_executed(study, site, tmp_path)
     refused("is not a notebook", study, out, site / "manifest.json")
     refused("is not a notebook", study, out, site / "runs/calls.parquet")
     refused("the same name", study, out, mine, site / "notebooks/mine.ipynb")
+    notes = [site / "notebooks/notes.txt", shutil.copy(mine, tmp_path / "notes.txt")]
+    refused("the same name", study, out, mine, attachments=notes)
+    odd = tmp_path / "odd.ipynb"
+    odd.write_text(json.dumps(json.loads(mine.read_text()) | {"nbformat_minor": "x"}))
+    refused("is not a notebook", study, out, odd)
+    in_r = {"metadata": {"language_info": {"name": "R"}}}
+    odd.write_text(json.dumps(json.loads(mine.read_text()) | in_r))
+    refused("executes only Python", study, out, odd)
+    with claim(out):
+        refused("another syscost is writing it", study, out, mine)
     refused("go with --remeasure", study, out, mine, quick=True)
     refused("not a folder", study, mine, mine)
     refused("runs would be lost", site, study)
@@ -319,3 +332,23 @@ def test_a_notebook_edited_inside_a_site_is_published_and_left_alone(site):
     assert published(site, site)["replay"]["changed_files"] == ["notebooks/mine.ipynb"]
     assert "Edited" in (site / "mine.html").read_text()
     assert (mine.read_bytes(), snapshot(site / "runs")) == (written, runs)
+
+
+def test_a_cell_that_was_turned_into_another_kind_is_an_edit(site):
+    path = site / "notebooks/mine.ipynb"
+    notebook = json.loads(path.read_text())
+    notebook["cells"][0]["cell_type"] = "raw"
+    path.write_text(json.dumps(notebook))
+    assert not Destination(site).is_free("notebooks/mine.ipynb")
+
+
+def test_a_run_that_was_only_carried_along_is_not_said_to_be_measured_again(study):
+    before, now = ({"own.parquet": sc.load(study / "runs/calls.parquet")} for _ in range(2))
+    comparison = side_by_side(before, now, {})
+    assert (comparison.pairs, comparison.unpaired) == ([], ["own"])
+
+
+def test_a_path_that_the_system_refuses_is_an_ordinary_error(study):
+    done = cli_here("publish", study.with_name("n" * 300))
+    assert done.returncode == 2
+    assert re.search("name too long|no study in", done.stderr)

@@ -1,5 +1,6 @@
 """The runs that a notebook makes in its own cells are kept, and replayed."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -35,6 +36,26 @@ def test_each_call_replays_its_own_run_in_order(tmp_path, make):
     with pytest.raises(sc.SyscostError, match=r"no recording of this call to sweep.*live"):
         study.run(make, 300)
     assert len(make.budgets) == 3
+
+
+def test_a_call_is_known_by_its_values_however_they_are_given(tmp_path):
+    def total(parts):
+        made.append(sum(parts))
+        return made_up_sweep([{}], lambda _: (made[-1], 0))
+
+    made = []
+    assert added(Recording(tmp_path, may_add=True).run(total, [(n for n in (10, 20))], {})) == 30
+    assert added(Recording(tmp_path).run(total, [iter([10, 20])], {})) == 30
+    assert added(Recording(tmp_path).run(functools.partial(total, [10, 20]), [], {})) == 30
+    assert made == [30]
+
+
+def test_a_function_that_was_edited_is_not_given_the_old_ones_run(tmp_path):
+    versions = [
+        lambda: made_up_sweep([{}], lambda _: (100, 0)),
+        lambda: made_up_sweep([{}], lambda _: (200, 0)),
+    ]
+    assert [added(Recording(tmp_path, True).run(make, [], {})) for make in versions] == [100, 200]
 
 
 def test_a_live_study_makes_the_call_and_a_quick_one_spends_less(make):

@@ -7,8 +7,6 @@ from typing import Any
 import pandas as pd
 
 from syscost.api.results import Results
-from syscost.api.results import RunLike as RunLike
-from syscost.api.results import summary_of as summary_of
 from syscost.display.card import Card
 from syscost.display.cards import results_card
 from syscost.errors import SyscostError, unknown_name

@@ -2,12 +2,14 @@
 
 import functools
 import hashlib
+import inspect
+import itertools
 import json
 import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple, ParamSpec
 
 from syscost.api.measurement import Measurement, load
 from syscost.errors import SyscostError
+from syscost.parameters import MAX_POINTS
 
 # Beside a study's named runs.
 CELL_RUNS = "cells"
@@ -46,11 +49,31 @@ def _plain(value: Any) -> Any:
     return str(value)
 
 
+def _listed(value: Any) -> Any:
+    """An iterator shows only its address. An endless one is left for `measure` to refuse."""
+    if not isinstance(value, Iterator):
+        return value
+    first = list(itertools.islice(value, MAX_POINTS + 1))
+    return first if len(first) <= MAX_POINTS else itertools.chain(first, value)
+
+
+def _name(make: Maker) -> str:
+    return getattr(make, "__name__", type(make).__name__)
+
+
+def _own_code(make: Maker) -> list[str]:
+    """A user's function that has been edited makes another run."""
+    with suppress(OSError, TypeError):
+        if not str(getattr(make, "__module__", "")).startswith("syscost."):
+            return [inspect.getsource(make)]
+    return []
+
+
 def _call_name(make: Maker, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
     request = {name: value for name, value in kwargs.items() if name not in _NOT_THE_REQUEST}
-    text = json.dumps([args, request], default=_plain, sort_keys=True)
+    text = json.dumps([args, request, *_own_code(make)], default=_plain, sort_keys=True)
     text = json.dumps(json.loads(text, parse_float=lambda number: float(f"{float(number):.9g}")))
-    label = "".join(c for c in make.__name__ if c.isascii() and (c.isalnum() or c == "_"))
+    label = "".join(c for c in _name(make) if c.isascii() and (c.isalnum() or c == "_"))
     return f"{label}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
 
 
@@ -93,6 +116,9 @@ class Recording:
     _asked: Counter[str] = field(default_factory=Counter, init=False)
 
     def run(self, make: Maker, args: Sequence[object], kwargs: Mapping[str, Any]) -> Measurement:
+        if isinstance(make, functools.partial):
+            return self.run(make.func, [*make.args, *args], {**make.keywords, **kwargs})
+        args, kwargs = list(map(_listed, args)), {k: _listed(v) for k, v in kwargs.items()}
         name = _call_name(make, args, kwargs)
         # The same call twice is two runs, as an A/A test needs.
         self._asked[name] += 1
@@ -109,7 +135,7 @@ class Recording:
             make_now(make, args, kwargs, self.quick).save(path)
         else:
             raise SyscostError(
-                f"The study has no recording of this call to {make.__name__}, so it cannot be "
+                f"The study has no recording of this call to {_name(make)}, so it cannot be "
                 'replayed. If you changed it, set SOURCE = "live" to run it on this machine.'
             )
         seconds, run = time.monotonic() - started, load(path)

@@ -79,7 +79,8 @@ class Study:
         """`make(*args, **kwargs)` if the study is live, or else the run that this call recorded.
 
         `make` is `measure`, `simulate`, or any function that returns a run. A quick study gives
-        it a fifth of its `budget`.
+        it a fifth of its `budget`. A recording is found by the arguments and the function's own
+        text, so pass as arguments whatever else it depends on.
         """
         if self._recording:
             return self._recording.run(make, args, kwargs)

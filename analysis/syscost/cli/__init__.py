@@ -41,7 +41,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         commands.main(prog_name="syscost", standalone_mode=False)
-    except SyscostError as error:
+    # Such as a full /tmp, or a folder that may not be read.
+    except (SyscostError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(BAD_INPUT)
     except MemoryError:

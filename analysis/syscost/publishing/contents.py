@@ -31,9 +31,12 @@ class Entry:
     published: NotebookNode | None = None
 
 
-def public_name(path: Path, scrubber: Scrubber) -> str:
-    """Without the characters that a list of checksums cannot hold."""
-    return re.sub(r"[\\\x00-\x1f\x85\u2028\u2029\ud800-\udfff]", "_", scrubber.text(path.name))
+def unique_name(path: Path, given: dict[str, Path], scrubber: Scrubber) -> str:
+    """Its name in a site, fit for a list of checksums. `given` gathers the names so far."""
+    name = re.sub(r"[\\\x00-\x1f\x85\u2028\u2029\ud800-\udfff]", "_", scrubber.text(path.name))
+    if given.setdefault(name, path).resolve() != path.resolve():
+        raise SyscostError(f"{given[name]} and {path} have the same name. Rename one.")
+    return name
 
 
 def course_entries(recorded: bool) -> list[Entry]:
@@ -65,20 +68,22 @@ def loose_notebooks(folder: Path, site: Site | None) -> list[Path]:
     return [path for path in found if f"notebooks/{path.name}" not in known]
 
 
+def _language(notebook: NotebookNode) -> str:
+    kernel, info = (notebook.metadata.get(key, {}) for key in ("kernelspec", "language_info"))
+    return str(kernel.get("language") or info.get("name") or "python")
+
+
 def with_own(entries: Sequence[Entry], paths: Sequence[Path], scrubber: Scrubber) -> list[Entry]:
     """A user's notebook takes the place of one with its name, or else goes at the end."""
     chosen = {entry.name: entry for entry in entries}
     given: dict[str, Path] = {}
     for path in paths:
-        name, notebook = public_name(path, scrubber), read_notebook(path)
-        if given.setdefault(name, path).resolve() != path.resolve():
-            raise SyscostError(f"{given[name]} and {path} have the same name. Rename one.")
-        language = notebook.metadata.get("kernelspec", {}).get("language", "python")
-        if language != "python":
+        notebook, name = read_notebook(path), unique_name(path, given, scrubber)
+        if not (language := _language(notebook)).lower().startswith("python"):
             raise SyscostError(f"{path} is in {language}, and syscost executes only Python.")
         earlier = chosen.get(name)
         if earlier and cells_digest(earlier.notebook) == cells_digest(notebook):
-            chosen[name] = replace(earlier, path=path, borrowed=earlier.course)
+            chosen[name] = replace(earlier, path=path, notebook=notebook, borrowed=earlier.course)
         else:
             chosen[name] = Entry(name, path, notebook)
     return list(chosen.values())

@@ -1,6 +1,8 @@
 """Executes notebooks, each in a kernel of its own, against a folder of runs."""
 
+import contextlib
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -107,6 +109,14 @@ def _cause(error: Exception, log: Path) -> str:
     return " ".join(["Its kernel died.", *last_words])
 
 
+def _end_with_its_children(process: "subprocess.Popen[bytes]") -> None:
+    """A kernel leads a process group of its own, which Ctrl-C does not reach."""
+    if os.name == "posix":
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+
+
 class _Kernels:
     """Executes tasks from any thread, until it is stopped."""
 
@@ -163,7 +173,7 @@ class _Kernels:
         self._stopped.set()
         for manager in self._managers:
             if process := getattr(manager.provisioner, "process", None):
-                process.kill()
+                _end_with_its_children(process)
 
 
 def _cpus() -> int:

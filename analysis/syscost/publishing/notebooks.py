@@ -31,8 +31,8 @@ def read_notebook(path: Path) -> NotebookNode:
             nbformat.validate(notebook, relax_add_props=True)
     except OSError as error:
         raise SyscostError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, TypeError, AttributeError, KeyError, nbformat.ValidationError) as error:
-        cause = str(error).partition("\n")[0][:120]
+    except Exception as error:  # nbformat raises whatever a malformed file happens to cause.
+        cause = str(error).partition("\n")[0][:120] or "it is malformed."
         raise SyscostError(f"{path} is not a notebook: {cause}") from None
     return notebook
 
@@ -63,7 +63,8 @@ def measures(notebook: NotebookNode) -> bool:
 
 def cells_digest(notebook: NotebookNode) -> str:
     """Changes when a cell is edited, and not when the notebook is only run and saved."""
-    sources = [cell.source for cell in with_source(notebook, "").cells if cell.source.strip()]
+    cells = with_source(notebook, "").cells
+    sources = [(cell.cell_type, cell.source) for cell in cells if cell.source.strip()]
     return hashlib.sha256(json.dumps(sources).encode()).hexdigest()
 
 

@@ -33,15 +33,17 @@ _ASKS = re.compile(
     re.MULTILINE,
 )
 _ANY_HOME = r"(?:/var)?/home/[\w.-]+|/Users/[\w.-]+|[A-Z]:\\+Users\\+[\w.-]+"
+# As in the repr of several lines, where a letter comes just before a line's first word.
+_AFTER_ESCAPE = r"(?<=\\[nrt])"
 # Not within a longer path or an address, but perhaps after an option such as -I.
-_PATH_STARTS = r"(?:(?<![\w.~-])|(?<=-[A-Za-z]))"
+_PATH_STARTS = rf"(?:(?<![\w.~-])|(?<=-[A-Za-z])|{_AFTER_ESCAPE})"
 _IS = r"""['"]?(?:=|: )['"]?"""
 # What marks the next word as a name.
 _LABELS = {
     "USER": rf"\b(?:(?i:user(?: ?name)?)|LOGNAME){_IS}|/home/|pytest-of-|\b[ug]id=\d+\(",
     "HOST": rf"\b(?:HOSTNAME|[Hh]ost ?name|host|nodename|node){_IS}|\w@",
 }
-_BEFORE, _AFTER = r"(?<![^\W_])", r"(?![^\W_])"
+_BEFORE, _AFTER = rf"(?:(?<![^\W_])|{_AFTER_ESCAPE})", r"(?![^\W_])"
 
 
 @functools.cache

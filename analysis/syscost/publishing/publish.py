@@ -11,16 +11,17 @@ from syscost.experiments.catalog import EXPERIMENTS
 from syscost.experiments.repetition import repeat_request
 from syscost.experiments.request import Request
 from syscost.experiments.study_plan import STUDY, quickened
+from syscost.files import claim
 from syscost.publishing.assembly import DEFAULT_TITLE, Edition
 from syscost.publishing.building import build_site, check_destination
 from syscost.publishing.contents import (
     Entry,
     course_entries,
     loose_notebooks,
-    public_name,
     site_attachments,
     site_entries,
     to_record_again,
+    unique_name,
     with_own,
 )
 from syscost.publishing.destination import PENDING_RUNS, Destination, run_files
@@ -87,10 +88,11 @@ def _entries(
 
 def _attachments(order: Order, site: Site | None, scrubber: Scrubber) -> dict[str, bytes]:
     attachments = site_attachments(site)
+    given: dict[str, Path] = {}
     for path in order.attachments:
         if not path.is_file() or path.suffix == ".ipynb":
             raise SyscostError(f"--attach takes a file that a notebook reads, and {path} is none.")
-        attachments[public_name(path, scrubber)] = scrubber.file(path)
+        attachments[unique_name(path, given, scrubber)] = scrubber.file(path)
     return attachments
 
 
@@ -193,7 +195,9 @@ def publish(
         attachments=_attachments(order, site, scrubber),
         changed=site.changed if site else None,
     )
-    destination = Destination(order.out)
-    if order.remeasure:
-        return _remeasure(order, edition, destination, scrubber, say)
-    return _republish(edition, order.out.resolve() == study.resolve(), destination, scrubber, say)
+    with claim(order.out):
+        destination = Destination(order.out)
+        if order.remeasure:
+            return _remeasure(order, edition, destination, scrubber, say)
+        in_place = order.out.resolve() == study.resolve()
+        return _republish(edition, in_place, destination, scrubber, say)

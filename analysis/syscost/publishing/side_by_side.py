@@ -133,7 +133,9 @@ def side_by_side(
         name, now = titles.get(file, file.removesuffix(".parquet")), new.get(file)
         if "budget_s" not in before._run.plan:
             continue
-        if now and (before._summary.rows or now._summary.rows):
+        # A run with no plan to repeat is only carried along.
+        repeated = now and not now._run.samples.equals(before._run.samples)
+        if now and repeated and (before._summary.rows or now._summary.rows):
             pairs.append(_pair(name, (before, now)))
             sides.append((before.host, now.host))
         else:
