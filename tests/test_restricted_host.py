@@ -23,7 +23,7 @@ import syscost as sc
 from syscost.api.studies import measure_study
 from syscost.experiments import study_plan
 
-study_plan._QUICK_ROUNDS, study_plan._QUICK_BUDGET_SHARE = 1, 0.005
+study_plan._QUICK_ROUNDS, study_plan.QUICK_BUDGET_SHARE = 1, 0.005
 study_plan.STUDY["flush"].quick["wss"] = ["256KiB", "8GiB"]
 runs = measure_study(list(study_plan.STUDY), True, Path(sys.argv[1]))
 shown = list(runs["calls"].chart()._repr_mimebundle_())
