@@ -1,5 +1,6 @@
 """The null syscall by syscost and by its peers, in turn: quiet, and beside two neighbours."""
 
+import math
 import random
 import re
 import shutil
@@ -23,6 +24,7 @@ _OURS, _PERF = "syscost", "perf bench"
 class Timing(NamedTuple):
     ns: float
     wall_s: float
+    cycles: float = math.nan
 
 
 def _printed(command: Sequence[str], pattern: str) -> tuple[float, float]:
@@ -38,7 +40,8 @@ def _printed(command: Sequence[str], pattern: str) -> tuple[float, float]:
 
 def _syscost() -> Timing:
     run, wall_s = syscost("measure", "syscall", *sets(call="getppid"), "--budget", 3)
-    return Timing(run["rows"][0]["ns"]["value"], wall_s)
+    (row,) = run["rows"]
+    return Timing(row["ns"]["value"], wall_s, row["cycles"]["value"])
 
 
 def _perf() -> Timing:
@@ -113,6 +116,8 @@ def peers() -> Iterator[Result]:
             f"{wall_s[tool, condition]:.1f} s that gave {listed(sorted(values), '.0f')}; "
             f"{median(values) / median(ns[_OURS, 'quiet']) - 1:+.1%} on our quiet figure",
         )
+    cycles = sorted(timing.cycles for timing in timings[_OURS, "quiet"])
+    yield Result("Our quiet runs in cycles, which the clock cannot move", listed(cycles, ".0f"))
     for condition in ("spinner", "streamer"):
         shift = median(ns[_OURS, condition]) / median(ns[_OURS, "quiet"]) - 1
         yield Result(f"Ours beside the {condition}", f"{shift:+.1%}", "5%", abs(shift) <= 0.05)

@@ -26,15 +26,18 @@ def added(run):
     return round(run.estimate("added_ns").value)
 
 
-def test_each_call_replays_its_own_run_in_order(tmp_path, make):
+def test_each_call_replays_its_own_run_in_order(tmp_path, make, monkeypatch):
     made_up_sweep([{}], lambda _: (0, 0)).save(tmp_path / "flush.parquet")
     recording = Recording(tmp_path, may_add=True)
     assert [added(recording.run(make, [ns], {})) for ns in (100, 100, 200)] == [101, 102, 203]
 
     study = sc.Study(tmp_path)
-    assert [added(study.run(make, ns)) for ns in (200, 100, 100, 100)] == [203, 101, 102, 101]
-    with pytest.raises(sc.SyscostError, match=r"no recording of this call to sweep.*live"):
-        study.run(make, 300)
+    assert [added(study.run(make, ns)) for ns in (200, 100, 100)] == [203, 101, 102]
+    for never_made_or_once_too_often in (300, 100):
+        with pytest.raises(sc.SyscostError, match=r"no recording of this call to sweep.*live"):
+            study.run(make, never_made_or_once_too_often)
+    monkeypatch.setattr("syscost.api.recording._cell_number", lambda: 2)
+    assert added(study.run(make, 100)) == 101
     assert len(make.budgets) == 3
 
 

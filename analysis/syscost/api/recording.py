@@ -6,6 +6,7 @@ import inspect
 import itertools
 import json
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -95,6 +96,11 @@ def make_now(
         return make(*args, **kwargs)
 
 
+def _cell_number() -> int | None:
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "execution_count", None)
+
+
 class Use(NamedTuple):
     """A cell's request for a run."""
 
@@ -114,6 +120,7 @@ class Recording:
     # A file that gets a line for each run that is asked for; see `read_uses`.
     log: Path | None = None
     _asked: Counter[str] = field(default_factory=Counter, init=False)
+    _asked_in: dict[str, int | None] = field(default_factory=dict, init=False)
 
     def run(self, make: Maker, args: Sequence[object], kwargs: Mapping[str, Any]) -> Measurement:
         if isinstance(make, functools.partial):
@@ -123,10 +130,12 @@ class Recording:
         # The same call twice is two runs, as an A/A test needs.
         self._asked[name] += 1
         path = self._path(name)
-        if not path.exists() and not self.may_add:
-            # A cell that is run again starts from its first run.
+        cell = _cell_number()
+        if not path.exists() and not self.may_add and cell != self._asked_in.get(name):
+            # A cell that is run again starts afresh. A longer loop must not get its runs twice.
             self._asked[name] = 1
             path = self._path(name)
+        self._asked_in[name] = cell
         started, added = time.monotonic(), not path.exists()
         if not added:
             if out := kwargs.get("out"):
