@@ -5,10 +5,12 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 SYSCOST = [sys.executable, "-m", "syscost"]
+SPINNER = [sys.executable, "-c", "while True: pass"]
 # The reads per call of Brendan Gregg's KPTI sweep.
 GREGG_READS = [
     0,
@@ -50,3 +52,16 @@ def listed(values: Iterable[float], spec: str) -> str:
 
 def pin_to_workers_cpu() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+@contextmanager
+def beside(command: list[str]) -> Iterator[None]:
+    """Keeps a neighbour, if there is one, running on the worker's CPU."""
+    if not command:
+        yield
+        return
+    with subprocess.Popen(command, preexec_fn=pin_to_workers_cpu) as neighbour:
+        try:
+            yield
+        finally:
+            neighbour.kill()

@@ -10,12 +10,11 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from statistics import median, stdev
 from typing import NamedTuple
 
-from common import SYSCOST, Result, listed, pin_to_workers_cpu, sets, syscost
+from common import SPINNER, SYSCOST, Result, beside, listed, pin_to_workers_cpu, sets, syscost
 
 REPEATS = 9
 _OURS, _PERF = "syscost", "perf bench"
@@ -68,18 +67,6 @@ _PEERS: dict[str, tuple[str, Callable[[], Timing]]] = {
 }
 
 
-@contextmanager
-def _beside(command: list[str]) -> Iterator[None]:
-    if not command:
-        yield
-        return
-    with subprocess.Popen(command, preexec_fn=pin_to_workers_cpu) as neighbour:
-        try:
-            yield
-        finally:
-            neighbour.kill()
-
-
 def _take_turns(tools: dict[str, Callable[[], Timing]]) -> dict[tuple[str, str], list[Timing]]:
     """Every tool in every condition in each pass, so that the host's drift falls on all."""
     timings = defaultdict(list)
@@ -87,14 +74,13 @@ def _take_turns(tools: dict[str, Callable[[], Timing]]) -> dict[tuple[str, str],
         streamer = str(Path(folder) / "streamer")
         source = Path(__file__).with_name("streamer.c")
         subprocess.run(["cc", "-O2", source, "-o", streamer], check=True)
-        spinner = [sys.executable, "-c", "while True: pass"]
-        neighbours = {"quiet": [], "spinner": spinner, "streamer": [streamer]}
+        neighbours = {"quiet": [], "spinner": SPINNER, "streamer": [streamer]}
         for repeat in range(REPEATS):
             turns = [(tool, condition) for tool in tools for condition in neighbours]
             # A peer beside a neighbour is slow, and so far off that three runs show it.
             turns = [t for t in turns if t[0] == _OURS or t[1] == "quiet" or repeat % 3 == 0]
             for tool, condition in random.sample(turns, len(turns)):
-                with _beside(neighbours[condition]):
+                with beside(neighbours[condition]):
                     timings[tool, condition].append(tools[tool]())
     return timings
 

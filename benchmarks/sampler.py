@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +10,17 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from common import GREGG_READS, SYSCOST, Result, listed, pin_to_workers_cpu, sets, syscost
+from common import (
+    GREGG_READS,
+    SPINNER,
+    SYSCOST,
+    Result,
+    beside,
+    listed,
+    pin_to_workers_cpu,
+    sets,
+    syscost,
+)
 
 REPEATS = 5
 
@@ -117,12 +126,8 @@ def _flush_cost() -> float:
 
 
 def _flush_cost_beside_spinner() -> float:
-    command = [sys.executable, "-c", "while True: pass"]
-    with subprocess.Popen(command, preexec_fn=pin_to_workers_cpu) as spinning:
-        try:
-            return _flush_cost()
-        finally:
-            spinning.kill()
+    with beside(SPINNER):
+        return _flush_cost()
 
 
 def spinner() -> Iterator[Result]:

@@ -45,7 +45,7 @@ def check_writable(path: Path) -> None:
         raise _cannot_write(path, error) from None
 
 
-def _fill(file: IO[bytes], content: bytes) -> None:
+def write_through(file: IO[bytes], content: bytes) -> None:
     file.write(content)
     file.flush()
     os.fsync(file.fileno())
@@ -56,12 +56,12 @@ def _create(path: Path, content: bytes) -> None:
     with suppress(AttributeError, OSError):
         unnamed = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
         with os.fdopen(unnamed, "wb") as file:
-            _fill(file, content)
+            write_through(file, content)
             # Any src_dir_fd makes Python call linkat, which alone follows the link.
             os.link(f"/proc/self/fd/{unnamed}", path, src_dir_fd=unnamed)
         return
     with path.open("xb") as file:
-        _fill(file, content)
+        write_through(file, content)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

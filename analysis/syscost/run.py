@@ -67,6 +67,11 @@ class Run:
         return " and ".join(sorted({point.provenance for point in self.results.values()}))
 
     @property
+    def sampled(self) -> bool:
+        """Timed by the sampler, and not simulated or read from another tool."""
+        return "budget_s" in self.plan
+
+    @property
     def complete(self) -> bool:
         return len(self.rounds) >= int(self.plan.get("rounds", 0))
 

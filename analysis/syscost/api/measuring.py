@@ -57,8 +57,7 @@ def measure_request(
         if job.run and job.run.rounds:
             raise _with_finished_rounds(error, job.run, journal) from None
         raise
-    if job.obstacles:
-        raise SyscostError(f"Nothing can be measured. {' '.join(job.obstacles)}")
+    job.check_measurable()
     assert job.run
     try:
         saved = journal.close(job.run) if journal else None

@@ -149,8 +149,7 @@ class Recording:
             )
         seconds, run = time.monotonic() - started, load(path)
         if self.log:
-            # Only the sampler's runs have a budget. The simulator's time nothing.
-            use = Use(path.name, added, seconds if added and "budget_s" in run.plan else 0)
+            use = Use(path.name, added, seconds if added and run._run.sampled else 0)
             with self.log.open("a", encoding="utf-8") as file:
                 print(json.dumps(use), file=file)
         return run

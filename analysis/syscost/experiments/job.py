@@ -88,6 +88,10 @@ class Job:
         reasons = [point.unavailable for point in self.run.results.values()] if self.run else []
         return list(dict.fromkeys(map(str, reasons))) if all(reasons) else []
 
+    def check_measurable(self) -> None:
+        if self.obstacles:
+            raise SyscostError(f"Nothing can be measured. {' '.join(self.obstacles)}")
+
     def do_round(self, tick: Callable[[], None], spread_s: float = 0) -> Run:
         """A paced experiment spreads its sets over `spread_s`."""
         assert self.run, "prepare comes first"

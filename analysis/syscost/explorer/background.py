@@ -98,5 +98,4 @@ class Background:
             if job.run and job.rounds_left:
                 self._check()
                 self._between_rounds(job.run)
-        if job.obstacles:
-            raise SyscostError(f"Nothing can be measured. {' '.join(job.obstacles)}")
+        job.check_measurable()

@@ -142,7 +142,7 @@ class Assembly:
         """The site's files by their paths, and its manifest. `work` holds the runs."""
         edition, files = self._edition, self._files
         runs, published = self._runs(work, RUNS), self._runs(work, PUBLISHED_RUNS)
-        timed = {name: run for name, run in runs.items() if "budget_s" in run._run.plan} or runs
+        timed = {name: run for name, run in runs.items() if run._run.sampled} or runs
         host = next(iter(timed.values())).host
         if strangers := [name for name, run in timed.items() if host_differences(host, run.host)]:
             self.warnings.append(f"These runs are from another machine: {', '.join(strangers)}.")

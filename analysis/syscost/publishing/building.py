@@ -57,8 +57,12 @@ def _prepare(edition: Edition, work: Path, scrubber: Scrubber) -> None:
         write_atomically(work / "notebooks" / name, content)
 
 
+def _new_runs(edition: Edition, work: Path) -> dict[str, Path]:
+    return {name: path for name, path in run_files(work / RUNS).items() if name not in edition.runs}
+
+
 def _keep_new_runs(edition: Edition, work: Path, folder: Path, say: Say) -> None:
-    new = {name: path for name, path in run_files(work / RUNS).items() if name not in edition.runs}
+    new = _new_runs(edition, work)
     for name, path in new.items():
         write_atomically(folder / name, path.read_bytes())
     if new:
@@ -78,8 +82,7 @@ def build_site(
             with closing(execute_notebooks(list(entries), say)) as finished:
                 for executed in finished:
                     assembly.add(entries[executed.task], executed)
-            made = {n: p for n, p in run_files(work / RUNS).items() if n not in edition.runs}
-            _copy_runs(made, work / RUNS, scrubber)
+            _copy_runs(_new_runs(edition, work), work / RUNS, scrubber)
             destination.look_again()
             files, manifest = assembly.finish(work, destination)
             destination.replace_with(files)

@@ -7,11 +7,12 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from syscost.api.recording import CELL_RUNS
 from syscost.api.studies import SITE_SOURCE
 from syscost.errors import SyscostError
-from syscost.files import check_writable
+from syscost.files import check_writable, write_through
 from syscost.publishing.execution import notebook_paths
-from syscost.publishing.manifest import CHECKSUMS, RUNS, read_site
+from syscost.publishing.manifest import CHECKSUMS, RUNS, Site, read_site
 from syscost.publishing.notebooks import cells_digest, read_notebook
 
 # New runs wait here until there is a site to go with them.
@@ -22,7 +23,7 @@ _REPORT_MARK = b"<header>\n<h1>What system calls and TLB misses cost</h1>"
 
 def run_files(folder: Path) -> dict[str, Path]:
     """A study's runs, by their path within its folder of runs."""
-    paths = [*sorted(folder.glob("*.parquet")), *sorted(folder.glob("cells/*.parquet"))]
+    paths = [*sorted(folder.glob("*.parquet")), *sorted(folder.glob(f"{CELL_RUNS}/*.parquet"))]
     return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
@@ -44,10 +45,10 @@ class Destination:
             raise SyscostError(f"Cannot write {folder}: it is not a folder.")
         self.earlier = read_site(folder)
         self._replaceable_runs: set[str] = set()
-        self._ours = self._find_ours()
+        self._ours = self._find_ours(self.earlier)
 
-    def _find_ours(self) -> set[str]:
-        if not (site := read_site(self.folder)):
+    def _find_ours(self, site: Site | None) -> set[str]:
+        if not site:
             return report_files(self.folder) | self._replaceable_runs
         ours = {CHECKSUMS, *site.intact} - set(site.changed)
         for entry in site.manifest["notebooks"]:
@@ -85,7 +86,7 @@ class Destination:
 
     def look_again(self) -> None:
         """The user may have edited a notebook while the others were executed."""
-        self._ours = self._find_ours()
+        self._ours = self._find_ours(read_site(self.folder))
 
     def replace_with(self, files: Mapping[str, bytes]) -> None:
         """Writes everything aside, and then only renames. A failure puts back what was there."""
@@ -118,6 +119,4 @@ class Destination:
 def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+        write_through(file, content)

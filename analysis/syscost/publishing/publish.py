@@ -120,7 +120,7 @@ def _requests(edition: Edition, quick: bool) -> dict[str, Request]:
     requests = {}
     for name, path in _named(edition.runs).items():
         run = load_run(path)
-        if run.experiment in EXPERIMENTS and "budget_s" in run.plan:
+        if run.experiment in EXPERIMENTS and run.sampled:
             request = repeat_request(run, cpu=None)
             requests[Path(name).stem] = (
                 quickened(request) if quick and not edition.quick else request

@@ -131,7 +131,7 @@ def side_by_side(
     in_order = dict.fromkeys([*(f"{name}.parquet" for name in STUDY), *published])
     for file, before in ((file, published[file]) for file in in_order if file in published):
         name, now = titles.get(file, file.removesuffix(".parquet")), new.get(file)
-        if "budget_s" not in before._run.plan:
+        if not before._run.sampled:
             continue
         # A run with no plan to repeat is only carried along.
         repeated = now and not now._run.samples.equals(before._run.samples)

@@ -41,10 +41,11 @@ def grade_blocks(samples: pd.DataFrame, steady: Collection[int] = ()) -> "pd.Ser
         canary = samples["canary_ns"] * pace
         floor = np.nanquantile(canary, _CANARY_FLOOR_QUANTILE)
         grades[canary > _CANARY_LIMIT * floor] = int(Grade.CONTENDED)
-        judged = (grades == Grade.QUIET) & samples["point"].isin(steady)
-        own = (samples["elapsed_ns"] / samples["iterations"] * pace).where(judged)
-        floors = own.groupby(samples["point"]).transform("quantile", _CANARY_FLOOR_QUANTILE)
-        grades[own > _OWN_LIMIT * floors] = int(Grade.CONTENDED)
+        if steady:
+            judged = (grades == Grade.QUIET) & samples["point"].isin(steady)
+            own = (samples["elapsed_ns"] / samples["iterations"] * pace).where(judged)
+            floors = own.groupby(samples["point"]).transform("quantile", _CANARY_FLOOR_QUANTILE)
+            grades[own > _OWN_LIMIT * floors] = int(Grade.CONTENDED)
     if "preemptions" in samples:
         grades[samples["preemptions"] > 0] = int(Grade.PREEMPTED)
     return grades

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from syscost.experiments.syscall import USER_MODE_CALLS
 from syscost.footprint import bytes_between_calls
 from syscost.run import Params, Run
 from syscost.stats.blocks import Grade
@@ -108,7 +109,7 @@ def _bare_system_calls(run: Run) -> list[int]:
         number
         for number, point in run.results.items()
         if (run.experiment, point.provenance) == ("syscall", "measured")
-        and point.params.get("call") not in ("function", "vdso")
+        and point.params.get("call") not in USER_MODE_CALLS
     ]
 
 
