@@ -10,7 +10,16 @@ import pytest
 import syscost as sc
 from support import made_up_run
 from syscost.api.measurement import Measurement
-from syscost.course import against, beside_a_neighbour, c_source, check, literal, ratio, verdict
+from syscost.course import (
+    against,
+    beside_a_neighbour,
+    c_source,
+    check,
+    literal,
+    ratio,
+    styled,
+    verdict,
+)
 from syscost.course.exercises import EXERCISES, Function
 from syscost.resources import NOTEBOOKS
 
@@ -100,6 +109,11 @@ def test_a_guess_is_set_beside_the_answer():
 
 def test_a_hosts_words_cannot_become_markup():
     assert not set("<>*[]`") & set(literal("<img src=x> **a** [b](c) `d`"))
+
+
+def test_a_chart_of_a_published_run_keeps_its_credit():
+    run = sc.load("published:gregg-nopti")
+    assert "Brendan Gregg" in styled(run.chart(), "His loop", run).description
 
 
 def test_a_listing_is_one_whole_function_of_the_real_source():

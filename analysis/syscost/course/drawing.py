@@ -17,7 +17,7 @@ _ROW_HEIGHT, _MOST_DOTS = 34, 600
 def styled(chart: style.Chart, title: str, source: Results | str, *notes: str) -> style.Chart:
     """Gives any Altair chart its title and provenance, from a run or in words."""
     if not isinstance(source, str):
-        source = source_line(source.provenance, source.host, None)
+        source = source_line(source.provenance, source.host, source._summary.credit)
     return style.finish(chart, title, source, *notes)
 
 
