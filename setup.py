@@ -17,7 +17,7 @@ SHIM = Extension(
     sources=sorted(map(str, [*SOURCES.glob("probe/*.c"), *(SOURCES / name for name in SHARED)])),
     depends=HEADERS,
     extra_compile_args=["-O2", "-std=gnu11", "-fvisibility=hidden", "-fasynchronous-unwind-tables"],
-    libraries=["dl", "pthread"],
+    libraries=["pthread"],
     optional=True,
 )
 
@@ -34,12 +34,13 @@ GUEST = Extension(
     optional=True,
 )
 
-# A program too, which starts each twin of a trial.
+# A program too, which starts, watches and ends a user's command.
 STARTER = Extension(
     "syscost._starter",
-    sources=sorted(map(str, SOURCES.glob("trial/*.c"))),
+    sources=sorted(map(str, SOURCES.glob("launch/*.c"))),
     depends=HEADERS,
     extra_compile_args=["-O2", "-std=gnu11"],
+    libraries=["pthread"],
     optional=True,
 )
 

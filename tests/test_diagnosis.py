@@ -15,12 +15,12 @@ import pandas as pd
 import psutil
 import pytest
 from pytest import approx
+from syscost.programs.usage import Usage
+from syscost.programs.working_set import WINDOWS_S, Footprint
 
 import syscost as sc
 from support import FIXTURES, HOST, SYSCOST, built, cli_here, timed, timing, wait_until, without
 from syscost.programs import costs, examination, memory, phases
-from syscost.programs.usage import Usage
-from syscost.programs.working_set import WINDOWS_S, Footprint
 from syscost.run import save_run
 
 ONCE = {"seconds": 0.2, "rounds": 1, "treatment": "none", "progress": False}

@@ -18,17 +18,17 @@ import psutil
 import pytest
 import system_calls
 from pytest import approx
+from syscost.programs.census import Census, take_census
+from syscost.programs.costs import LoopCosts
+from syscost.programs.slices import without_treatment
+from syscost.programs.usage import Usage
+from syscost.programs.verdict import judge, predict_in_program, taxed
 
 import syscost as sc
 from support import SYSCOST, built, cli_here, is_running, timed, timing, wait_until
 from syscost.host.description import describe_host
 from syscost.host.limits import choose_cpu
 from syscost.programs import execution, phases, results
-from syscost.programs.census import Census, take_census
-from syscost.programs.costs import LoopCosts
-from syscost.programs.slices import without_treatment
-from syscost.programs.usage import Usage
-from syscost.programs.verdict import judge, predict_in_program, taxed
 
 BRIEF = {"seconds": 0.15, "rounds": 6, "progress": False}
 COUNT = {"seconds": 0.3, "rounds": 1, "treatment": "none", "progress": False}

@@ -15,13 +15,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from syscost.programs.commands import parse_command
+from syscost.programs.launched import Care
+from syscost.programs.results import _about_rounds
 
 import syscost as sc
 from support import SYSCOST, built, cli_here, is_running, wait_until
 from syscost.programs import examination, execution, launched
-from syscost.programs.commands import parse_command
-from syscost.programs.launched import Care
-from syscost.programs.results import _about_rounds
 from syscost.sampling.schedule import Schedule
 
 QUICK = {"treatment": "none", "rounds": 2, "seconds": 60, "progress": False}

@@ -10,18 +10,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from syscost.experiments.trial import is_resolved
+from syscost.trials import conducting, twin
+from syscost.trials.changes import parse_changes
+from syscost.trials.loads import requests_in
 
 import syscost as sc
 from support import HOST, MIB, SYSCOST, built, cli_here, cli_json, timed, timing, without
 from syscost.api.measurement import Measurement
 from syscost.api.recording import Recording
-from syscost.experiments.trial import is_resolved
 from syscost.host.limits import Headroom
 from syscost.host.procfs import parse_fields, read_choice
 from syscost.run import Point, Run
-from syscost.trials import conducting, twin
-from syscost.trials.changes import parse_changes
-from syscost.trials.loads import requests_in
 
 STATUS = parse_fields(Path("/proc/self/status").read_text())
 needs_madvise = pytest.mark.skipif(

@@ -25,16 +25,17 @@ if TYPE_CHECKING:
     from syscost.api.measuring import measure
     from syscost.api.modelling import Model, fit, load_model, predict
     from syscost.api.predicting import Prediction
-    from syscost.api.probes import Probe
-    from syscost.api.probing import probe
     from syscost.api.reading import Reading, read
     from syscost.api.repeating import repeat
     from syscost.api.simulating import simulate
     from syscost.api.studies import Study
-    from syscost.api.trying import trial
     from syscost.errors import SyscostError
     from syscost.experiments.kernel import Kernel
     from syscost.explorer.app import explore
+    from syscost.programs.probe.function import probe
+    from syscost.programs.probe.result import Probe
+    from syscost.programs.trial.function import trial
+    from syscost.programs.trial.result import Trial
     from syscost.stats.estimate import Estimate
 
 _HOMES = {
@@ -51,16 +52,17 @@ _HOMES = {
     "api.measuring": ["measure"],
     "api.modelling": ["Model", "fit", "load_model", "predict"],
     "api.predicting": ["Prediction"],
-    "api.probes": ["Probe"],
-    "api.probing": ["probe"],
     "api.reading": ["Reading", "read"],
     "api.repeating": ["repeat"],
     "api.simulating": ["simulate"],
     "api.studies": ["Study"],
-    "api.trying": ["trial"],
     "errors": ["SyscostError"],
     "experiments.kernel": ["Kernel"],
     "explorer.app": ["explore"],
+    "programs.probe.function": ["probe"],
+    "programs.probe.result": ["Probe"],
+    "programs.trial.function": ["trial"],
+    "programs.trial.result": ["Trial"],
     "stats.estimate": ["Estimate"],
 }
 
@@ -82,6 +84,7 @@ __all__ = [
     "Reading",
     "Study",
     "SyscostError",
+    "Trial",
     "__version__",
     "bill",
     "boots",

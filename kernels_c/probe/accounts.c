@@ -109,10 +109,6 @@ static long enter(const struct call *call, int traits, uint64_t arm)
     long result = arm == SC_TAXED ? enter_taxed(call) : enter_plainly(call);
     if (traits & CANCELS)
         pthread_setcanceltype(cancel_type, NULL);
-    if (traits & OPENS_TO_WRITE && result >= 0)
-        note_opened_to_write(result);
-    if (traits & CHANGES_FILE && result == 0 && board)
-        ADD(board->file_changes, 1);
     return result;
 }
 
@@ -193,7 +189,9 @@ __attribute__((constructor)) static void begin_program(void)
 {
     uint64_t began_ns = running_totals().cpu_ns;
     const char *path = getenv("SYSCOST_PROBE_BOARD");
-    long file = path ? OWN(SYS_openat, AT_FDCWD, (long)path, O_RDWR | O_CLOEXEC) : -1;
+    long file = path ? -EINTR : -1;
+    while (file == -EINTR) /* The launcher's watch holds this call, so a signal can interrupt it. */
+        file = OWN(SYS_openat, AT_FDCWD, (long)path, O_RDWR | O_CLOEXEC);
     if (file < 0)
         return;
     long start = OWN(SYS_mmap, 0, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);

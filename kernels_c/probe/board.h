@@ -17,9 +17,6 @@ struct sc_timing {
 };
 
 struct sc_board {
-    /* How often the program has opened a file to write it, or renamed or removed one. It comes
-     * first, which is where the launcher reads it. */
-    uint64_t file_changes;
     /* Slices follow the clock, so nothing need wake to change them. The last never ends. */
     uint64_t first_tick, ticks_per_slice;
     /* The treatment: the filter's work, or the plan lines of the two mprotect calls. */

@@ -22,12 +22,8 @@ bool install_filter(unsigned steps);
 /* accounts.c: makes a call on the program's behalf, under the current arm.
  * The board is NULL outside a probe. */
 extern struct sc_board *board;
-enum traits { CANCELS = 1, WAITS = 2, MOVES_BYTES = 4, OPENS_TO_WRITE = 8, CHANGES_FILE = 16 };
+enum traits { CANCELS = 1, WAITS = 2, MOVES_BYTES = 4 };
 long make_call(const struct call *call, int traits);
-
-/* files.c: tells the launcher that the program is writing files, if this is one. */
-void note_opened_to_write(long descriptor);
-bool is_scratch(const char *path);
 
 /* toggles.c: the mprotect that follows a call. `flip` returns the ticks that it took. */
 void reset_toggles(void);

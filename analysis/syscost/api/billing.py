@@ -13,7 +13,6 @@ from syscost.api.booting import Boots
 from syscost.api.loading import load
 from syscost.api.measurement import Measurement
 from syscost.api.measuring import measure_request
-from syscost.api.probes import Probe
 from syscost.api.reading import Evidence, ReadingLike, reports_of
 from syscost.api.results import RunLike, summary_of
 from syscost.display.bill_card import bill_card
@@ -83,8 +82,8 @@ class Bill(Shown):
 
 
 def _ghz(run: Measurement) -> float | None:
-    if isinstance(run, Probe):
-        return run._found.ghz
+    if isinstance(run, Evidence):
+        return run._ghz
     ns, cycles = (empty_call(run._summary, quantity).value for quantity in ("ns", "cycles"))
     return cycles / ns if cycles and ns else None
 

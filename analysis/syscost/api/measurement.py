@@ -8,11 +8,9 @@ import pandas as pd
 from syscost.api.results import Results, not_one
 from syscost.display.card import Card
 from syscost.display.cards import results_card
-from syscost.display.trial_card import trial_card
 from syscost.errors import SyscostError, unknown_name
 from syscost.experiments.catalog import summarise
 from syscost.experiments.reach import Tlb, analyse_reach
-from syscost.experiments.trial import is_trial
 from syscost.files import PathLike, as_path
 from syscost.parameters import where_filter
 from syscost.readers.published import published_table
@@ -141,8 +139,6 @@ class Measurement(Results):
         return round(sum(log.get("queued_s", 0) for log in self._run.rounds), 3)
 
     def _card(self) -> Card:
-        if is_trial(self._run):
-            return trial_card(self._summary, self.warnings)
         findings = [*self._summary.derived.sentences]
         if (sharing := self._summary.sharing) and sharing.notable:
             findings.append(str(sharing))

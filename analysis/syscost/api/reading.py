@@ -8,19 +8,20 @@ from syscost.display.card import Card, Shown
 from syscost.display.reading_card import reading_card
 from syscost.errors import SyscostError
 from syscost.files import PathLike
-from syscost.programs.stored import PROBE
 from syscost.readers.combined import USUAL_VALUES, combine
 from syscost.readers.detect import is_run_file, read_run
-from syscost.readers.own_json import probe_run_report
 from syscost.readers.report import Report
 from syscost.readers.text import open_text
 from syscost.readers.tools import read_reports
+from syscost.result_kinds import result_class
 
 
 class Evidence(Shown):
     """Whatever knows something of a workload, and so can be given to a prediction."""
 
     _reports: list[Report]
+    # The clock rate of its host, if it timed that.
+    _ghz: float | None = None
 
 
 class Reading(Evidence):
@@ -80,8 +81,9 @@ ReadingLike = Evidence | PathLike
 def _reports_in(source: ReadingLike) -> list[Report]:
     if isinstance(source, Evidence):
         return source._reports
-    if is_run_file(source) and PROBE in (run := read_run(source)).plan:
-        return [probe_run_report(run)]
+    kind = result_class(run := read_run(source)) if is_run_file(source) else None
+    if kind and issubclass(kind, Evidence):
+        return _reports_in(kind(run))
     return read_reports(open_text(source))
 
 

@@ -10,7 +10,6 @@ from syscost.charts.bars import bars_chart
 from syscost.charts.curves import check_axis, curves_chart, series_labels
 from syscost.charts.landmarks import Landmarks
 from syscost.charts.misses import misses_chart
-from syscost.charts.trials import trial_chart
 from syscost.errors import SyscostError
 from syscost.notices import Kind, of_kind
 from syscost.stats.figures import Bars, ChartRequest, Curves
@@ -36,11 +35,6 @@ def run_chart(
         return nothing_to_chart(unavailable)
     if table.empty:
         raise SyscostError("No measured point matches, so there is nothing to chart.")
-    if "verdict" in table and "a_a" in table:
-        if table["overhead"].isna().all():
-            return nothing_to_chart(unavailable)
-        if not (x or y):
-            return trial_chart(summary, table)
     # Some charts have no use for x, and would pass over a misspelling.
     if x is not None and x not in [*summary.rows[0].params, *summary.analysis.quantities]:
         check_axis(x, table, summary.analysis, estimates_only=False)

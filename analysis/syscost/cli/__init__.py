@@ -7,7 +7,7 @@ import warnings
 import click
 
 import syscost
-from syscost.cli import booting, measuring, modelling, probing, studies, trying, workloads
+from syscost.cli import booting, measuring, modelling, programs, studies, workloads
 from syscost.cli.shared import BAD_INPUT, INTERRUPTED
 from syscost.errors import SyscostError
 
@@ -21,12 +21,12 @@ _COMMANDS = [
     measuring.simulate,
     modelling.explain,
     modelling.fit,
-    probing.probe,
+    programs.probe,
     studies.lab,
     studies.publish,
     studies.study,
     studies.table,
-    trying.trial,
+    programs.trial,
     workloads.bill,
     workloads.compare,
     workloads.predict,

@@ -1,11 +1,13 @@
 """A progress bar with the time left: an updating cell in a notebook, tqdm in a terminal."""
 
 import html
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tqdm import tqdm
 
+from syscost.display.card import wrap
 from syscost.notebook import notebook_shell
 
 # Called with the seconds spent and the seconds left.
@@ -23,6 +25,12 @@ body::after {{
   animation: syscost-{update} 0s 30s forwards;
 }}
 </style>"""
+
+
+def tell(text: str) -> None:
+    """Prints a sentence on standard error, above any progress bar."""
+    with suppress(OSError):  # The terminal may have hung up.
+        tqdm.write(wrap(text), file=sys.stderr)
 
 
 def _time_left(seconds: float) -> str:

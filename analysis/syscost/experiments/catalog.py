@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import cast
 
 from syscost.errors import SyscostError, unknown_name
 from syscost.experiments import own
@@ -19,12 +20,12 @@ from syscost.experiments.shootdown import SHOOTDOWN
 from syscost.experiments.sweep import SWEEP
 from syscost.experiments.switches import SWITCHES
 from syscost.experiments.syscall import SYSCALL, TREATED_SYSCALL
-from syscost.experiments.trial import is_trial, summarise_trial
 from syscost.experiments.wss import WSS
 from syscost.extension import require_extension
 from syscost.host.description import describe_host
 from syscost.host.limits import CPU_VARIABLE, choose_cpu
 from syscost.parameters import parse_named, parse_settings
+from syscost.result_kinds import result_class
 from syscost.run import Run
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.events import choose_events, counters_allowed
@@ -77,8 +78,8 @@ def find_experiment(name: str | Experiment | Kernel, settings: Iterable[str] = (
 
 def summarise(run: Run) -> Summary:
     """Returns a run's estimates and warnings, as its own experiment defines them."""
-    if is_trial(run):
-        return summarise_trial(run)
+    if own_summary := getattr(result_class(run), "_summarise", None):
+        return cast(Summary, own_summary(run))
     if run.experiment not in EXPERIMENTS and own.has_own_code(run):
         return summarise_as(run, own.stored_experiment(run))
     if run.experiment not in EXPERIMENTS:
@@ -125,8 +126,11 @@ def repeat_request(
 ) -> Request:
     """A file may come from anyone, so code that is new to this process needs `trust_source`."""
     plan, built_in = run.plan, run.experiment in EXPERIMENTS
-    if is_trial(run):
-        raise SyscostError("A trial does not keep its command. Run syscost trial again instead.")
+    if result_class(run):
+        raise SyscostError(
+            f"A {run.experiment} cannot be repeated from its file, since syscost runs no command "
+            f"that a file gives it. Run syscost {run.experiment} again instead."
+        )
     if not built_in and not own.has_own_code(run):
         raise unknown_name("experiment", run.experiment, EXPERIMENTS)
     if not {"groups", "settings", "seed"} <= set(plan):

@@ -16,7 +16,7 @@ from syscost.units import LINE_BYTES, format_size
 _DEFAULT_HOT_PAGES = 64
 _HOW_TO_FIND_OUT = (
     "it depends on the pages touched between two calls, which `syscost probe -- COMMAND` or "
-    "`syscost probe --pid PID` finds. Give that probe, or set touched_pages or hot_pages"
+    "`syscost probe --pid PID --trace` finds. Give that probe, or set touched_pages or hot_pages"
 )
 # Stands for a working set that no TLB comes near to holding.
 _VAST_BYTES = 1 << 62

@@ -1,1 +1,1 @@
-"""Runs a user's own program, and counts and treats its syscalls while it runs."""
+"""Measures a user's own program: `trial` and `probe` both run it through `launch`."""

@@ -32,7 +32,7 @@ Say = Callable[[str], None]
 _CELL_TIMEOUT_S, _MEASURING_TIMEOUT_S = 600, 4000
 _MOST_KERNELS, _KERNEL_BYTES = 3, 512 << 20
 _LONGEST_SOCKET_FOLDER = 80
-_LINUX_ONLY = "syscost._kernels syscost.programs.launched"
+_LINUX_ONLY = "syscost._kernels"
 # So that an output depends on neither the terminal nor the order of a set.
 _ENVIRONMENT = {"COLUMNS": "100", "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
 

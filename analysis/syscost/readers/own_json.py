@@ -3,11 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from syscost.programs.stored import from_run
 from syscost.readers.numbers import quoted, read_number
 from syscost.readers.report import EVENTS, Group, Report, Values
 from syscost.readers.text import Text
-from syscost.run import Run
 
 _Kind = TypeVar("_Kind")
 _NOT_NUMBERS = {"arch": str, "pages": str, "pti": bool, "pcid": bool, "invpcid": bool}
@@ -19,12 +17,6 @@ def probe_report(values: Mapping[str, float | None], methods: Mapping[str, str])
     known = {names[name]: round(value) for name, value in values.items() if value is not None}
     unknown = {names[n]: why for n, why in methods.items() if n in values and values[n] is None}
     return Report("probe", known, unknown)
-
-
-def probe_run_report(run: Run) -> Report:
-    counts = from_run(run).found.counts
-    values = {name: count.estimate.value for name, count in counts.items()}
-    return probe_report(values, {name: count.method for name, count in counts.items()})
 
 
 def _checked(value: object, kind: type[_Kind], name: str) -> _Kind:

@@ -1,0 +1,1 @@
+"""Starts, watches, accounts for and ends a user's program, its preparation and its load."""

@@ -1,0 +1,118 @@
+"""Runs a user's program again and again, and tells the user what that will change."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+from syscost.api.measurement import Measurement
+from syscost.display.progress import tell
+from syscost.errors import SyscostError
+from syscost.files import PathLike, as_path, check_writable, claim
+from syscost.parameters import between, parse_named
+from syscost.programs.launch.command import CommandLike, parse_command
+from syscost.programs.launch.run import Program, Run, Setup
+from syscost.programs.launch.starter import Effects, RunFailed, RunHung, starter_path
+from syscost.programs.launch.stdin import input_from
+from syscost.units import counted, parse_count, parse_number
+
+PREPARE_ADVICE = (
+    " If a run leaves something in the way of the next, undo that with --prepare "
+    "(prepare= in Python)."
+)
+_Result = TypeVar("_Result")
+
+
+def core_wait_notice() -> Callable[[], None]:
+    """Returns a function that says, the first time only, that a core is being waited for."""
+    notice = "Another syscost is measuring on each core that would do, so this one waits its turn."
+    return functools.cache(lambda: tell(notice))
+
+
+@contextlib.contextmanager
+def saving_to(out: PathLike | None) -> Iterator[Callable[[Measurement], None]]:
+    """Gives a function that saves a result there. It fails now if that could not be done."""
+    if out is None:
+        yield lambda _result: None
+        return
+    check_writable(as_path(out))
+    with claim(as_path(out)):
+        yield lambda result: result.save(out)
+
+
+@contextlib.contextmanager
+def checked_program(
+    command: CommandLike,
+    load: CommandLike | None,
+    prepare: CommandLike | None,
+    stdin: PathLike | None,
+    warm_up: float,
+    ok_status: int | str | Iterable[int],
+    end_writers: bool,
+) -> Iterator[Program]:
+    """Checks the arguments that `probe` and `trial` share, and gives the program they describe."""
+    if not isinstance(end_writers, bool):
+        raise SyscostError("Bad end_writers: give True or False.")
+    statuses = ok_status.split(",") if isinstance(ok_status, str) else ok_status
+    program = Program(
+        parse_command(command, "command"),
+        None if load is None else parse_command(load, "load"),
+        None if prepare is None else parse_command(prepare, "preparation"),
+        warm_up_s=parse_named("warm_up", between(parse_number, 0, 86_400), warm_up),
+        ok_status=[
+            parse_named("ok_status", between(parse_count, 0, 255), status)
+            for status in (statuses if isinstance(statuses, Iterable) else [statuses])
+        ],
+        end_writers=end_writers,
+    )
+    starter_path()
+    with input_from(stdin) as source:
+        yield replace(program, stdin=source)
+
+
+class Launcher:
+    """Makes the runs of one program that are alone, and remembers whether it can be watched."""
+
+    def __init__(self, program: Program, runs_left: Callable[[float], int]) -> None:
+        """`runs_left` is given a run's seconds, and returns the most runs that may follow it."""
+        self._program, self._runs_left = program, runs_left
+        self._told: set[str] = set()
+        self._unwatchable: Effects | None = None
+
+    def run(self, setup: Setup, act: Callable[[Run], _Result]) -> _Result:
+        """Has `act` carry out one run, and returns its result.
+
+        The watch can itself make a program fail, so a run that fails under it is tried without.
+        """
+        run = Run(self._program, setup)
+        if setup.known is None:
+            is_setuid = any(command.is_setuid for command in run.commands)
+            known = Effects(hidden=("is setuid or setgid",)) if is_setuid else self._unwatchable
+            run.setup = replace(setup, known=known)
+        try:
+            with run:
+                result = act(run)
+        except RunFailed as error:
+            if run.setup.known is not None or isinstance(error, RunHung):
+                raise
+            self._announce(run)
+            known = replace(run.effects, hidden=("fails when it is watched",))
+            retry = replace(setup, known=known, ends_after_failure=not run.effects)
+            with Run(self._program, retry) as run:
+                result = act(run)
+            self._unwatchable = known
+        self._announce(run)
+        return result
+
+    def _announce(self, run: Run) -> None:
+        """Says what a run changed, before it is repeated."""
+        name = (run.setup.command or self._program.command).name
+        subject = f"{name}, with its load," if self._program.load else name
+        seen = {subject: run.effects, "The preparation": run.preparation_effects}
+        said = [f"{who} {effects}." for who, effects in seen.items() if effects]
+        if not self._told.issuperset(said):
+            self._told.update(said)
+            if left := self._runs_left(time.monotonic() - run.began):
+                tell(f"{' '.join(said)} It will run up to {counted(left, 'more time')}, in turn.")

@@ -1,0 +1,159 @@
+"""What /proc shows of running processes. Any of them may end while it is being read."""
+
+import contextlib
+import ctypes
+import os
+import re
+import signal
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+import system_calls
+
+from syscost.host.procfs import parse_fields, read_text
+
+_MAPPING = re.compile(
+    r"^([0-9a-f]+)-([0-9a-f]+) (\S+) \S+ \S+ (\d+) *(.*)\n((?:[A-Z].*\n?)*)", re.M
+)
+SYSCALLS = system_calls.syscalls()
+
+
+def syscall(name: str, *arguments: int | bytes) -> int:
+    """Makes a system call that Python lacks. Returns its result, or minus its errno."""
+    words = (a if isinstance(a, bytes) else ctypes.c_long(a) for a in (SYSCALLS[name], *arguments))
+    result = int(ctypes.CDLL(None, use_errno=True).syscall(*words))
+    return result if result >= 0 else -ctypes.get_errno()
+
+
+def memory_file(name: str) -> int:
+    """Returns the descriptor of a new file that has no path, and so cannot be left behind."""
+    if (descriptor := syscall("memfd_create", name.encode(), 1)) < 0:
+        raise OSError(-descriptor, os.strerror(-descriptor))
+    return descriptor
+
+
+def read(process: int, name: str) -> str:
+    return read_text(Path(f"/proc/{process}/{name}")) or ""
+
+
+def fields(process: int, name: str) -> dict[str, str]:
+    return parse_fields(read(process, name))
+
+
+def bytes_in(text: str, *names: str) -> int:
+    """Returns the sum of those fields of smaps, which are in kB."""
+    starts = (at + len(name) + 2 for name in names if (at := text.find(f"\n{name}:")) >= 0)
+    return 1024 * sum(int(text[start : text.find("kB", start)]) for start in starts)
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    permissions: str
+    is_file: bool
+    name: str
+    # Its fields, for `bytes_in`.
+    sizes: str
+
+
+def mappings(process: int) -> Iterator[Mapping]:
+    for start, end, access, inode, name, sizes in _MAPPING.findall(read(process, "smaps")):
+        yield Mapping(int(start, 16), int(end, 16), access, inode != "0", name, f"\n{sizes}")
+
+
+def _tasks(process: int) -> list[int]:
+    with contextlib.suppress(OSError):
+        return list(map(int, os.listdir(f"/proc/{process}/task")))  # noqa: PTH208
+    return []
+
+
+def _stat(process: int, name: str = "stat") -> list[str]:
+    """Returns the fields after the name, which may hold anything. The first is the state."""
+    return read(process, name).rpartition(")")[2].split()
+
+
+def threads(process: int) -> dict[int, str]:
+    """Returns the state of each of its threads that has not ended."""
+    states = {task: _stat(process, f"task/{task}/stat")[:1] for task in _tasks(process)}
+    return {task: state[0] for task, state in states.items() if state and state[0] not in "ZX"}
+
+
+def descendants(ancestor: int) -> list[int]:
+    """Returns its descendants, with each parent before its children."""
+    if not Path("/proc/thread-self/children").exists():  # psutil reads every process, and is slow.
+        with contextlib.suppress(psutil.Error):
+            return [child.pid for child in psutil.Process(ancestor).children(recursive=True)]
+    found = [ancestor]
+    for process in found:
+        for task in _tasks(process):
+            found += map(int, read(process, f"task/{task}/children").split())
+    return found[1:]
+
+
+def has_sigchld(process: int, signal_set: str) -> bool:
+    """Returns whether SIGCHLD is in one of the sets in its status, such as `SigIgn`."""
+    return bool(int(fields(process, "status").get(signal_set, "0"), 16) >> (signal.SIGCHLD - 1) & 1)
+
+
+def resident_bytes(processes: Iterable[int]) -> int:
+    pages = (int((read(process, "statm") or "0 0").split()[1]) for process in processes)
+    return sum(pages) * os.sysconf("SC_PAGE_SIZE")
+
+
+def bound_ports(processes: Iterable[int]) -> set[int]:
+    """Returns the ports on which they listen or receive."""
+    ports = set()
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            sockets = psutil.Process(process).net_connections()
+            ports |= {each.laddr.port for each in sockets if each.laddr and not each.raddr}
+    return ports
+
+
+class Usage(NamedTuple):
+    cpu_s: float = 0.0
+    # The kernel's coarser split of that time.
+    user_s: float = 0.0
+    system_s: float = 0.0
+    switches: int = 0
+    faults: int = 0
+    # 0 where the kernel does not count them.
+    reads_and_writes: int = 0
+
+    def since(self, earlier: "Usage") -> "Usage":
+        return Usage._make(max(now - then, 0) for now, then in zip(self, earlier, strict=True))
+
+
+def total(usages: Iterable[Usage]) -> Usage:
+    return Usage._make(map(sum, zip(Usage(), *usages, strict=True)))
+
+
+def cpu_clock_s(process: int) -> float:
+    """Reads the clock of clock_getcpuclockid, which is far finer than the ticks in /proc."""
+    return time.clock_gettime(~process << 3 | 2)
+
+
+def _sum_of(process: int, file: str, *names: str) -> int:
+    found = fields(process, file)
+    return sum(int(found.get(name, 0)) for name in names)
+
+
+def usage_of(process: int, own: bool = True) -> Usage:
+    """Returns what the children that it has reaped used and, with `own`, what it has itself."""
+    try:
+        minor, its_minor, major, its_major, *ticks = map(int, _stat(process)[7:15])
+        own_s = cpu_clock_s(process)
+    except (OSError, ValueError):
+        return Usage()
+    user, system, its_user, its_system = (count / os.sysconf("SC_CLK_TCK") for count in ticks)
+    calls = _sum_of(process, "io", "syscr", "syscw")
+    reaped = Usage(its_user + its_system, its_user, its_system, 0, its_minor + its_major, calls)
+    if not own:
+        own_calls = _sum_of(process, f"task/{process}/io", "syscr", "syscw")
+        return reaped.since(Usage(reads_and_writes=own_calls))
+    kinds = ("voluntary_ctxt_switches", "nonvoluntary_ctxt_switches")
+    switches = sum(_sum_of(process, f"task/{task}/status", *kinds) for task in _tasks(process))
+    return total([reaped, Usage(own_s, user, system, switches, minor + major)])

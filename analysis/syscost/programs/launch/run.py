@@ -1,0 +1,316 @@
+"""One run of a user's program: its preparation, the command itself, and a server's load.
+
+Each run has a folder and a port of its own. A run is ended early only if it has changed nothing
+outside that folder, or if the user says so, and no process is left when its `with` block ends.
+"""
+
+import contextlib
+import io
+import math
+import os
+import socket
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from syscost.display.progress import tell
+from syscost.programs.launch import procfs, starter
+from syscost.programs.launch.command import PORT, Command, filled
+from syscost.programs.launch.procfs import Usage
+from syscost.programs.launch.secrets import secrets_in
+from syscost.programs.launch.starter import Effects, Life, RunFailed, RunHung, Started, listen
+from syscost.programs.launch.stdin import Input
+
+MOST_START_UP_S = 30.0
+# A server that writes files is asked to stop once it has written nothing for a while.
+_REST_S, _MOST_RESTING_S = 0.5, 10.0
+# A shorter wait for a run that is left to finish needs no explanation.
+_SILENT_WAIT_S, _SILENT_INTERRUPT_S = 3.0, 0.3
+_HARMLESS = ("/proc", "/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx")
+
+
+@dataclass(frozen=True)
+class Program:
+    """What the user asked to have run."""
+
+    command: Command
+    load: Command | None = None
+    prepare: Command | None = None
+    stdin: Input = field(default_factory=Input)
+    warm_up_s: float = 0.0
+    ok_status: Sequence[int] = ()
+    # Whether any run may be ended, whatever it has changed.
+    end_writers: bool = False
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How the command is started in one run."""
+
+    # Options of the starter, a seccomp filter as classic BPF, and variables to add.
+    flags: tuple[str, ...] = ()
+    filter: bytes = b""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    # Texts that an error message must not repeat.
+    secrets: tuple[str, ...] = ()
+    # What runs in place of the program's command, and what runs that.
+    command: Command | None = None
+    wrapper: Command | None = None
+    # What an earlier watch showed of the run. Without that, this one is watched.
+    known: Effects | None = None
+    # Whether what it leaves running may be ended if it fails, whatever else is known.
+    ends_after_failure: bool = False
+    # Whether it overlaps other runs, and so is barred from changing anything outside.
+    fenced: bool = False
+    # Whether to count its CPU time with a clock too, for children that nobody waits for.
+    with_clock: bool = False
+
+
+class Run(contextlib.ExitStack):
+    """Call `set_up`, `go` and `finish` in turn, inside a `with` block."""
+
+    load: Started | None = None
+    # What a server had used when its load began.
+    before_load = Usage()
+    preparation_effects = Effects()
+    # How long `finish` had to wait for it.
+    ending_s = 0.0
+
+    def __init__(self, program: Program, setup: Setup) -> None:
+        super().__init__()
+        self.program, self.setup, self.began = program, setup, time.monotonic()
+        self._own = [c for c in (setup.wrapper, setup.command or program.command) if c]
+        self.commands = [c for c in (*self._own, program.load, program.prepare) if c]
+        self._words = [word for command in self.commands for word in command.words]
+        # Those that have been started: the preparation, or the command and then its load.
+        self.parts: list[Started] = []
+        self.command: Started
+        self._was_warned = self._ignores_children = False
+
+    def __enter__(self) -> Self:
+        made = tempfile.TemporaryDirectory(prefix="syscost-", ignore_cleanup_errors=True)
+        self._folder = Path(self.enter_context(made)).resolve()
+        has_port = PORT in "".join([*self._words, *self.setup.environment.values()])
+        self._port = self.enter_context(_free_port()) if has_port else 0
+        return self
+
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        try:
+            self._end_all(interrupted=raised is KeyboardInterrupt)
+        finally:
+            super().__exit__(None, None, None)
+
+    def _start(
+        self,
+        commands: Sequence[Command],
+        options: Sequence[str],
+        descriptors: Mapping[str, int] = {},
+        variables: Mapping[str, str] = {},
+        is_preparation: bool = False,
+    ) -> Started:
+        """Starts a starter. `descriptors` are passed to it, by the options that name them."""
+        known, folder, port = self.setup.known, self._folder, self._port
+        is_harmless = known is not None and not known and not is_preparation
+        flags = {"-w": known is None, "-e": is_harmless or self.program.end_writers}
+        words = [f"-d{folder}", f"-p{port}", *options, *(flag for flag in flags if flags[flag])]
+        words += (f"{option}{descriptor}" for option, descriptor in descriptors.items())
+        if self.setup.fenced and not is_preparation:
+            words += (f"-l{path}" for path in (*_HARMLESS, *Path("/tmp").glob("hsperfdata_*")))
+        words += ["--", *(word for each in commands for word in each.arguments(folder, port))]
+        added = {f"SYSCOST_SET_{name}": filled(v, folder, port) for name, v in variables.items()}
+        environment = {**os.environ, "TMPDIR": str(folder), **added}
+        ok_status = None if is_preparation else self.program.ok_status
+        started = Started(commands[0].name, words, environment, [*descriptors.values()], ok_status)
+        self.callback(started.close)
+        self.parts.append(started)
+        return started
+
+    def _check(self, started: Started) -> None:
+        started.check(secrets_in(self._words) | set(self.setup.secrets))
+
+    def _prepare(self, preparation: Command) -> None:
+        """Runs it to its end. What it leaves running is stopped, as a server would be."""
+        step = self._start([preparation], ["-r"], is_preparation=True)
+        step.await_ready()
+        step.order(starter.GO)
+        while step.exit_code is None and not step.has_ended:
+            listen([step], 1)
+        self._end(step, as_server=True)
+        self.preparation_effects = self.parts.pop().effects
+        try:
+            self._check(step)
+        except RunFailed as error:
+            raise RunFailed(f"The preparation did not succeed. {error.cause}", error.said) from None
+
+    def set_up(self, variables: Mapping[str, str] = {}) -> int:
+        """Runs the preparation, and returns the command's process, held just before its exec."""
+        program, setup = self.program, self.setup
+        if program.prepare:
+            self._prepare(program.prepare)
+        options = ["-r", *setup.flags, *(["-S"] if program.load else [])]
+        with program.stdin.open() as source, io.FileIO(procfs.memory_file("filter"), "w") as bpf:
+            bpf.write(setup.filter)
+            passed = {"-i": source.fileno()} | ({"-f": bpf.fileno()} if setup.filter else {})
+            self.command = self._start(
+                self._own, options, passed, {**setup.environment, **variables}
+            )
+        return self.command.await_ready(setup.with_clock)
+
+    def go(self) -> None:
+        """Starts the command. A server is left with its load just started."""
+        self.command.order(starter.GO)
+        if load := self.program.load:
+            self._await_server(wants_port=PORT in "".join(load.words))
+            ports = [f"-p{port}" for port in procfs.bound_ports(self.processes())]
+            # While the load's starter holds this open, the server outlasts even a killed syscost.
+            self.load = self._start([load], ports, {"-k": self.command.orders.fileno()})
+            self.load.await_ready()
+            self.before_load = self.usage()
+            self.ends(0)
+            self.load.order(starter.GO)
+
+    def _await_server(self, wants_port: bool) -> None:
+        """Waits until it has its port, and has warmed up or has nothing to do but sleep."""
+        began, naps, name = time.monotonic(), 0, self.command.name
+        while not self.ends(0.01):
+            naps = naps + 1 if set(self.thread_states()) == {"S"} else 0
+            late_s = time.monotonic() - began - self.program.warm_up_s
+            rested = late_s > 0 if self.program.warm_up_s else naps >= 3
+            if rested and (not wants_port or self._port in procfs.bound_ports(self.processes())):
+                return
+            if late_s > MOST_START_UP_S:
+                raise RunHung(
+                    f"{name} did not listen on {PORT}."
+                    if rested
+                    else f"{name} had not gone to sleep after {MOST_START_UP_S:g} s, so it may not "
+                    "be ready for its load. Say how long it needs with --warm-up."
+                )
+        self.finish()
+        raise RunFailed(f"{name} ended before its load began. Keep it in the foreground.")
+
+    def ends(self, within_s: float) -> bool:
+        """Waits up to that long. Returns whether the command or its load has ended or failed."""
+        deadline = time.monotonic() + within_s
+        listen(self.parts, 0)
+        while True:
+            if self.load and self.command.effects:
+                self.load.order(starter.TREAT_AS_WRITER)
+            is_over = any(part.has_ended or part.has_failed for part in self.parts)
+            if is_over or time.monotonic() >= deadline:
+                return is_over
+            listen(self.parts, deadline - time.monotonic())
+
+    def processes(self) -> list[int]:
+        """Returns the command's processes. Those of its load are never counted."""
+        found = self.command.processes()
+        if self.setup.with_clock and self.effects.hidden:
+            self._ignores_children |= any(procfs.has_sigchld(each, "SigIgn") for each in found)
+        return found
+
+    def thread_states(self) -> list[str]:
+        return [state for each in self.processes() for state in procfs.threads(each).values()]
+
+    @property
+    def effects(self) -> Effects:
+        """What the watch has seen of the command and its load, or what was known before."""
+        found = self.setup.known
+        if found is None:
+            found = self.parts[0].effects if self.parts else Effects()
+            found = found.with_load(self.load.effects) if self.load else found
+        return replace(found, ignores_children=True) if self._ignores_children else found
+
+    def _with_all_children(self, usage: Usage) -> Usage:
+        """Takes the CPU time from the clock where rusage misses some. It is NaN without one."""
+        return (
+            usage._replace(cpu_s=self.command.clock_s) if self.effects.ignores_children else usage
+        )
+
+    def usage(self) -> Usage:
+        """Returns what the command has used so far."""
+        return self._with_all_children(self.command.usage())
+
+    def seal(self) -> bool:
+        """Returns whether nothing that the run does from now on can be seen outside it."""
+        return not self.effects and all(part.seal()[0] for part in reversed(self.parts))
+
+    def finish(self, may_fail: bool = False) -> Life:
+        """Ends the run if it may be ended, or else waits for it. It is an error if it failed."""
+        self.ends(0)
+        was_running = not (self.command.has_ended or self.command.has_failed)
+        asked_at = time.monotonic()
+        self._end_all()
+        self.ending_s = time.monotonic() - asked_at
+        # A server may fail once its client is cut off, which is after the measurement.
+        is_excused = was_running and self.load and self.load.life().stopped
+        for part in () if may_fail else self.parts[1:] if is_excused else self.parts:
+            self._check(part)
+        life = self.command.life()
+        return life._replace(usage=self._with_all_children(life.usage))
+
+    def _end_all(self, interrupted: bool = False) -> None:
+        """Ends a load before its server. An interrupt is put off until every process has gone."""
+        put_off = None
+        while running := [part for part in self.parts if not part.has_ended]:
+            try:
+                first, last = running[0], running[-1]
+                # To cut a load short could leave half its work in a server that goes on to save it.
+                if last is not first and not last.effects and not first.seal()[1]:
+                    last.order(starter.TREAT_AS_WRITER)
+                if last.has_failed and self.setup.ends_after_failure:
+                    last.order(starter.KILL)
+                self._end(last, last.is_server, interrupted)
+            except KeyboardInterrupt as interrupt:
+                # Only an interrupt that follows the warning counts as consent.
+                for part in running if self._was_warned else ():
+                    part.order(starter.KILL)
+                interrupted, put_off = True, interrupt
+        if put_off:
+            raise put_off
+
+    def _end(self, part: Started, as_server: bool, interrupted: bool = False) -> None:
+        if as_server and self.effects and not part.has_ended:
+            _await_rest(part)
+        part.order(starter.TERMINATE if as_server else starter.END)
+        explain_at = time.monotonic() + (_SILENT_INTERRUPT_S if interrupted else _SILENT_WAIT_S)
+        while not part.has_ended:
+            if time.monotonic() > explain_at:
+                why = f"the run {self.effects}" if self.effects else "it may be writing"
+                way_out = (
+                    "Interrupt again to end it now, which may leave its work half done."
+                    if interrupted
+                    else "If it can safely be ended, press Ctrl-C twice, and run again with "
+                    "--end-writers (end_writers=True in Python)."
+                )
+                process = "".join(f" (process {each})" for each in part.processes()[:1])
+                explain_at, self._was_warned = math.inf, interrupted
+                tell(f"Waiting for {part.name}{process} to finish, since {why}. {way_out}")
+            listen(self.parts, 0.1)
+
+
+def _await_rest(server: Started) -> None:
+    def written() -> list[str | None]:
+        return [procfs.fields(each, "io").get("wchar") for each in server.processes()]
+
+    deadline, before = time.monotonic() + _MOST_RESTING_S, None
+    while before != (before := written()) and time.monotonic() < deadline:
+        time.sleep(_REST_S)
+
+
+_ports_in_use: set[int] = set()
+
+
+@contextlib.contextmanager
+def _free_port() -> Iterator[int]:
+    """Gives a port that is free, and that no twin has been given either."""
+    port = 0
+    while not port or port in _ports_in_use:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+    _ports_in_use.add(port)
+    try:
+        yield port
+    finally:
+        _ports_in_use.remove(port)

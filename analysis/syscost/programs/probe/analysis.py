@@ -1,0 +1,325 @@
+"""Puts together all that a probe of a user's program found."""
+
+import math
+import shlex
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas as pd
+
+from syscost.notices import Kind, Notice
+from syscost.programs.launch.run import Program
+from syscost.programs.launch.secrets import mask_words
+from syscost.programs.probe import memory, treatment
+from syscost.programs.probe.calibration import EMPTY_LOOP, LoopCosts
+from syscost.programs.probe.calls import advise, rank_calls
+from syscost.programs.probe.findings import (
+    EFFECTS,
+    UNRESOLVED,
+    Count,
+    Findings,
+    ProbeResults,
+    Verdict,
+)
+from syscost.programs.probe.runs import Probing, Round
+from syscost.programs.probe.shim import Tally, is_go, why_unseen
+from syscost.programs.probe.syscall_rate import COMPLETE, SyscallRate, find_rate
+from syscost.programs.probe.tracer import Trace
+from syscost.programs.probe.treatment import ADAPTS, UNTREATED, predict_in_program
+from syscost.stats.estimate import Estimate, across_rounds
+from syscost.units import counted
+
+_MANY_SIBLING_CALLS = 0.1
+# The cost of treating a smaller share of its calls says nothing about a program.
+_LEAST_TREATED = 0.05
+_FROM_RUSAGE = "the kernel's own count for every thread and child; complete"
+_FROM_PROC = "the kernel's own count; a lower bound if threads or children ended meanwhile"
+
+
+class _Measure(NamedTuple):
+    words: str
+    # Two runs differ if one has more than this many times the other's, and this amount besides.
+    ratio: float
+    amount: float
+
+    def differs(self, least: float, most: float) -> bool:
+        return most > self.ratio * least + self.amount
+
+
+_READS_AND_WRITES = _Measure("reads and writes", 1.5, 50)
+_PROGRAMS = _Measure("programs started", 1.5, 0)
+_CALLS = _Measure("calls to libc's wrappers", 2, 200)
+# A busy neighbour alone can double a program's CPU time, and so halve its rate.
+_CPU = _Measure("milliseconds of CPU time", 4, 100)
+_RATE = _Measure("calls per CPU-second", 4, 2000)
+
+
+def _contrast(measure: _Measure, amounts: Sequence[float], whole: Sequence[int]) -> str | None:
+    """Only the rounds in `whole` can be known to have done less than another."""
+    least = min(whole, key=amounts.__getitem__)
+    most = max(range(len(amounts)), key=amounts.__getitem__)
+    if not measure.differs(amounts[least], amounts[most]):
+        return None
+    return (
+        f"round {most + 1} had {amounts[most]:,.0f} {measure.words}, and round {least + 1} had "
+        f"{amounts[least]:,.0f}"
+    )
+
+
+def _how_rounds_differ(rounds: Sequence[Round], has_load: bool) -> str | None:
+    """Returns how they did different work, if they did. Those that were ended have only rates."""
+    whole = [number for number, done in enumerate(rounds) if not done.life.stopped]
+    if has_load or not whole:
+        if not all(done.usage.cpu_s for done in rounds):
+            return None
+        rates = [
+            max(r.tally.calls.total(), r.usage.reads_and_writes) / r.usage.cpu_s for r in rounds
+        ]
+        return _contrast(_RATE, rates, range(len(rates)))
+    amounts: dict[_Measure, Sequence[float]] = {
+        _READS_AND_WRITES: [done.life.usage.reads_and_writes for done in rounds],
+        _PROGRAMS: [done.programs for done in rounds],
+        _CPU: [done.life.usage.cpu_s * 1000 for done in rounds],
+    }
+    if not any(done.outlasted for done in rounds):
+        amounts[_CALLS] = [done.tally.calls.total() for done in rounds]
+    return next(filter(None, (_contrast(m, each, whole) for m, each in amounts.items())), None)
+
+
+def is_like_a_round(trace: Trace, rounds: Sequence[Round]) -> bool:
+    """Returns whether a traced run did the rounds' work. If not, its count says nothing of them."""
+    traced = trace.usage.reads_and_writes if trace.usage else 0
+    counts = (done.life.usage.reads_and_writes for done in rounds)
+    return any(not _READS_AND_WRITES.differs(*sorted((traced, count))) for count in counts)
+
+
+def _unsettled(rounds: Sequence[Round]) -> Verdict | None:
+    """Returns why the rounds are not of a steady state, if at least half of them are not."""
+    reasons = [done.unsettled for done in rounds if done.unsettled]
+    return reasons[0] if 2 * len(reasons) >= len(rounds) else None
+
+
+def _about_rounds(probing: Probing, program: Program) -> Iterator[str]:
+    rounds, lives = probing.rounds, [done.life for done in probing.rounds]
+
+    def when(count: int) -> str:
+        every = "in every round" if count > 1 else "in its one round"
+        return every if count == len(rounds) else f"in {count} of {len(rounds)} rounds"
+
+    if why := _unsettled(rounds):
+        yield f"These figures are not those of a steady state, since {why.reason}. {why.next_step}."
+    if math.isnan(rounds[0].usage.cpu_s):
+        yield "It does not wait for its children, and perf_event_open may not count their CPU time."
+    if difference := _how_rounds_differ(rounds, bool(program.load)):
+        yield (
+            f"The rounds did different work: {difference}. The figures are medians, and may not "
+            "be for the work that you meant. Give a command that restores the starting state "
+            "before each run, with --prepare (prepare= in Python)."
+        )
+    if (runs := len(set(map(id, lives)))) < len(rounds):
+        yield (
+            f"It is slow to start or end, so the {len(rounds)} rounds are stretches of "
+            f"{counted(runs, 'run')}, and the intervals may be too narrow. Give --rounds (rounds= "
+            "in Python) for a fresh run in each."
+        )
+    if program.load:
+        return
+    start_s, seconds = program.warm_up_s + rounds[0].settling_s, probing.seconds
+    part = (
+        f"{seconds:.2g} s after its first {start_s:.2g} s"
+        if start_s
+        else f"its first {seconds:.2g} s"
+    )
+    if ended := sum(life.stopped for life in lives):
+        yield f"The command was ended {when(ended)}, and the figures are for {part}."
+    if finished := sum(done.outlasted and not done.life.stopped for done in rounds):
+        yield f"The command was left to finish {when(finished)}, and the figures are for {part}."
+    if ended and probing.effects and program.end_writers:
+        yield f"It {probing.effects}. It was ended as you allowed, so its work may be half done."
+
+
+def _hot_pages(rounds: pd.DataFrame, costs: LoopCosts | None, verdict: Verdict) -> Count:
+    if costs is None:
+        return Count(Estimate(), "it takes treatment=flush")
+    if verdict.verdict in (ADAPTS, UNRESOLVED):
+        return Count(Estimate(), "the flush's cost could not be measured")
+    pages = map(costs.pages_costing, rounds["overhead"] / rounds["calls"] * 1e9)
+    estimate = across_rounds(math.nan if count is None else round(count) for count in pages)
+    if estimate.value is None:
+        return Count(estimate, "the flush cost more than it does any loop of hot pages")
+    return Count(estimate, "inferred: a loop with this many pays as much for each flush")
+
+
+def _is_out_of_reach(program: Program | None, seen_share: float | None) -> bool:
+    if program is None:
+        return True
+    return is_go(program.command) if seen_share is None else seen_share < _LEAST_TREATED
+
+
+def _about_treatment(
+    probing: Probing, rate: SyscallRate, table: pd.DataFrame, why: str
+) -> Iterator[str]:
+    share = rate.seen_share
+    if probing.treatment == "none" or rate.per_cpu_s.value == 0:
+        return
+    if not any(done.tally.calls for done in probing.rounds):
+        yield f"No call could be treated: {why}."
+    elif _is_out_of_reach(probing.program, share):
+        yield f"Next to none of the calls could be treated: {why}."
+    elif share is not None and share < COMPLETE:
+        yield (
+            f"Only {share:.0%} of the calls could be treated: {why}. The prediction and the "
+            "measurement are both for those calls alone."
+        )
+    if probing.treatment == "flush" and table["sibling_share"].median() > _MANY_SIBLING_CALLS:
+        yield (
+            "Several threads make calls. Unlike KPTI's, this flush also interrupts and flushes any "
+            "others that are running, which overstates the cost."
+        )
+
+
+def _cost_per_call(probing: Probing, flush_ns: Estimate) -> Estimate:
+    if probing.treatment == "seccomp":
+        return treatment.taxed(probing.loops.tax_ns or 0)
+    if probing.treatment == "none":
+        return Estimate(0.0, 0.0, 0.0)
+    if probing.hot_pages is None or not probing.loops.chase:
+        return flush_ns
+    ns = max(probing.loops.chase.at(probing.hot_pages), 0)
+    return Estimate(ns, ns / 2, ns * 1.5) if ns else Estimate()
+
+
+def _check(
+    probing: Probing,
+    table: pd.DataFrame,
+    rate: SyscallRate,
+    ns: Estimate,
+    treated: Estimate,
+    why: str,
+) -> tuple[Estimate, Verdict]:
+    """Returns the prediction and its verdict, and blanks the effects that mean nothing.
+
+    `treated` is the rate of the calls which could be treated.
+    """
+    predicted = predict_in_program(ns, treated)
+    if refused := next((done.why_untreated for done in probing.rounds if done.why_untreated), None):
+        table[EFFECTS[:2]] = math.nan
+        reason = f"the treatment could not be set up in it ({refused})"
+        return predicted, Verdict(UNRESOLVED, reason, "Set another treatment")
+    if treated.value and not _is_out_of_reach(probing.program, rate.seen_share):
+        return predicted, treatment.judge(table, predicted)
+    table[EFFECTS] = math.nan
+    if rate.per_cpu_s.value == 0:
+        return Estimate(), Verdict(UNTREATED, "it made no system calls while it was measured")
+    if probing.pid:
+        return Estimate(), Verdict(UNTREATED, "a running process is only observed")
+    step = "Check a filter on whole runs, with treatment=seccomp and --twins (twins=True in Python)"
+    if (rate.seen_share or 0) >= _LEAST_TREATED:
+        why, step = "it made too few calls while it was measured", "Give it more work to do"
+    whole = predict_in_program(ns, rate.per_cpu_s) if ns.value else Estimate()
+    return whole, Verdict(UNRESOLVED, why, step)
+
+
+def _trial_arguments(program: Program) -> str:
+    options = {
+        "--load": program.load and program.load.text,
+        "--prepare": program.prepare and program.prepare.text,
+        "--stdin": program.stdin.given,
+        "--warm-up": program.load and program.warm_up_s and f"{program.warm_up_s:g}",
+        "--ok-status": ",".join(map(str, program.ok_status)),
+    }
+    given = (f"{name} {shlex.quote(str(value))}" for name, value in options.items() if value)
+    return " ".join([*given, "--", program.command.text])
+
+
+def gather_results(probing: Probing) -> ProbeResults:
+    """Returns the findings that follow from the rounds, the trace and the working sets."""
+    loops, rounds, trace, program = probing.loops, probing.rounds, probing.trace, probing.program
+    table = pd.DataFrame(treatment.round_figures(done, probing.treatment) for done in rounds)
+    why = "a running process is only traced with --trace (trace=True in Python)"
+    if program:
+        why = why_unseen(program.command, any(done.programs for done in rounds))
+    elif trace:
+        why = "no library can be loaded into a running process"
+    treated = across_rounds(table["calls"]) if table["calls"].gt(0).any() else Estimate()
+    if _is_out_of_reach(program, None) and not (trace and trace.traced):
+        treated = Estimate()
+    touched = memory.Touched(Estimate(), [], None, "it was not traced" if program else why)
+    if trace:
+        few = "it made too few calls, or syscost may not clear the referenced bits of its pages"
+        touched = memory.touched_pages(trace.samples, few)
+    flush_ns, switches = memory.flush_cost(loops, touched), across_rounds(table["switches"])
+    per_call_ns = _cost_per_call(probing, flush_ns)
+
+    # The rate leaves out the time of the treatment, and of a filter that does no work.
+    plain = [
+        treatment.without_treatment(r, probing.treatment, per_call_ns.value or 0) for r in rounds
+    ]
+    empty_ns = loops.call_ns.get(EMPTY_LOOP, 0)
+    rate = find_rate(plain, treated, switches, trace, why, probing.empty, empty_ns)
+    if loops.short_path_ns and all(done.programs and not done.why_untreated for done in rounds):
+        rate = rate.without(loops.short_path_ns)
+    elif rounds[-1].was_watched:
+        rate = rate.without(loops.any_filter_ns or 0)
+    predicted, verdict = _check(probing, table, rate, per_call_ns, treated, why)
+    busy = statistics.median(done.usage.cpu_s / done.seconds for done in rounds)
+    its_memory = memory.diagnose(probing.footprints, probing.host, loops, busy)
+    flush = predict_in_program(flush_ns, rate.per_cpu_s)
+    if unsettled := _unsettled(rounds):
+        its_memory = replace(its_memory, tlb_bound=memory.UNKNOWN, reason=unsettled.reason)
+        flush, verdict = Estimate(), unsettled
+    tally = sum((done.tally for done in rounds), Tally())
+    calls = rank_calls(
+        rate.shares, rate.per_cpu_s.value, tally, trace, probing.empty, loops.call_ns
+    )
+
+    outlasted = any(done.outlasted for done in rounds)
+    wss = Count(Estimate(), its_memory.reason)
+    if windows := its_memory.windows:
+        method = f"pages referenced in {windows[-1].seconds * 1000:g} ms; shared pages count for "
+        method += "each process, and huge ones whole"
+        if not all(footprint.flushed for footprint in probing.footprints):
+            method += ". Those that stayed in the TLB are missed, so it is a lower bound"
+        wss = Count(windows[-1].wss, method)
+    counts = {
+        "syscalls_per_s": Count(rate.per_cpu_s, rate.method),
+        "context_switches_per_s": Count(switches, _FROM_PROC if outlasted else _FROM_RUSAGE),
+        "page_faults_per_s": Count(across_rounds(table["faults"]), _FROM_RUSAGE),
+        "wss": wss,
+        "touched_pages": Count(touched.pages, touched.method),
+        "hot_pages": _hot_pages(
+            table, loops.chase if probing.treatment == "flush" else None, verdict
+        ),
+    }
+    doubts = [*probing.notes, *(_about_rounds(probing, program) if program else ())]
+    doubts += (Notice(text, Kind.TREATMENT) for text in _about_treatment(probing, rate, table, why))
+    findings = Findings(
+        command=mask_words(program.command.words) if program else [probing.name],
+        load=mask_words(program.load.words) if program and program.load else None,
+        pid=probing.pid,
+        cpu=probing.cpu,
+        treatment=probing.treatment,
+        tax=probing.tax,
+        traced=trace is not None,
+        warm_up_s=(program.warm_up_s if program else 0) + rounds[0].settling_s,
+        counts=counts,
+        seen_share=rate.seen_share,
+        calls=calls,
+        advice=advise(calls, trace, loops.call_ns),
+        memory=its_memory,
+        flush_ns=flush_ns,
+        flush=flush,
+        walk_ns={"overlapped": loops.overlapped_ns, "dependent": loops.dependent_ns},
+        code_pages=touched.code,
+        ghz=loops.ghz,
+        predicted=predicted,
+        verdict=verdict,
+        is_out_of_reach=not treated.value or _is_out_of_reach(program, rate.seen_share),
+        warnings=doubts,
+        is_settled=not unsettled,
+        outlasted=outlasted,
+        trial_arguments=_trial_arguments(program) if program else "",
+    )
+    return ProbeResults(findings, probing.host, table)

@@ -1,0 +1,183 @@
+"""Times this machine's tight loops. They fix each prediction before the user's program runs."""
+
+import struct
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from syscost.errors import SyscostError
+from syscost.experiments.catalog import make_request, summarise
+from syscost.experiments.reach import analyse_reach
+from syscost.host.description import Host
+from syscost.host.facts import base_page_bytes
+from syscost.run import Run
+from syscost.sampling.declaration import Bench
+from syscost.sampling.job import Job
+from syscost.sampling.plan import Args
+from syscost.sampling.schedule import Schedule
+from syscost.sampling.worker import run_worker
+from syscost.stats.summary import Summary
+from syscost.treatments.flush import toggles
+from syscost.treatments.loops import bare_loop, compared_loops, quiet_ns, sample_briefly
+from syscost.units import LINE_BYTES
+
+# The loop of the `syscall` experiment that is most like each call. The rest get the empty one.
+EMPTY_LOOP = "getpid"
+LOOPS = {
+    "read": ("read", "readv", "pread64", "preadv"),
+    "write": ("write", "writev", "pwrite64", "pwritev"),
+    "recv": ("recvfrom", "recvmsg"),
+    "send": ("sendto", "sendmsg"),
+    "stat": ("stat", "lstat", "newfstatat", "statx", "access", "faccessat", "faccessat2"),
+    "open": ("open", "openat"),
+    "mmap": ("mmap",),
+    "munmap": ("munmap",),
+    "poll": ("poll", "ppoll", "select", "pselect6"),
+    "epoll_wait": ("epoll_wait", "epoll_pwait"),
+    "futex_wake": ("futex",),
+}
+# A seccomp filter that allows every call, as the launcher's watch allows most.
+_ALLOW_ALL = struct.pack("=HBBI", 6, 0, 0, 0x7FFF0000)
+_ROUNDS = 3
+_HOT_PAGES = [16, 64, 256, 1024, 2048, 4096]
+# Few enough for any second-level TLB.
+_CHASED_PAGES, _STREAMED_PAGES = 256, 768
+_ENTRIES = [8, 32, 128, 256, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192]
+# Probes that follow each other within this long share their loops.
+_FRESH_S = 60.0
+
+Wanted = Mapping[str, tuple[str, Mapping[str, object], float]]
+
+
+class LoopCosts(NamedTuple):
+    """What the treatment added to a call in a tight loop, against the hot pages after it."""
+
+    hot_pages: list[int]
+    added_ns: list[float]
+
+    def at(self, hot_pages: float) -> float:
+        return float(np.interp(hot_pages, self.hot_pages, self.added_ns))
+
+    def pages_costing(self, added_ns: float) -> float | None:
+        rising = int(np.argmax(self.added_ns)) + 1
+        if rising < 2 or added_ns > self.added_ns[rising - 1]:
+            return None
+        costs = np.maximum.accumulate(self.added_ns[:rising])
+        return float(np.interp(added_ns, costs, self.hot_pages[:rising]))
+
+
+@dataclass(frozen=True)
+class Loops:
+    """Whatever could not be measured is None, or missing."""
+
+    # The filter's work for each call, and the instructions that do it.
+    tax_steps: int = 0
+    tax_ns: float | None = None
+    # What the filter costs a call for which it does no work.
+    short_path_ns: float | None = None
+    # What having any filter, such as the launcher's watch, costs a call.
+    any_filter_ns: float | None = None
+    # The mprotect that flushes, and the one that invalidates nothing.
+    toggles: tuple[Args, ...] = ()
+    # A flush, when each walk waits for the one before.
+    chase: LoopCosts | None = None
+    # A walk in such a chase, and among independent reads.
+    dependent_ns: float | None = None
+    overlapped_ns: float | None = None
+    tlb_entries: int | None = None
+    ghz: float | None = None
+    # By the names of the `syscall` experiment.
+    call_ns: dict[str, float] = field(default_factory=dict)
+
+
+_latest: dict[int, tuple[float, Loops]] = {}
+
+
+def _measure(wanted: Wanted, cpu: int, counters: bool, tick: Callable[[], None]) -> dict[str, Run]:
+    """Runs each experiment with its settings and budget. One that cannot run has no rounds."""
+    jobs = {}
+    for name, (experiment, settings, budget_s) in wanted.items():
+        asked = make_request(experiment, settings, budget_s, _ROUNDS, cpu, counters, what_fits=True)
+        jobs[name] = Job(replace(asked, is_incidental=True))
+    Schedule(list(jobs.values()), lambda *_: tick()).run()
+    return {name: job.run for name, job in jobs.items() if job.run}
+
+
+def _figures(summary: Summary, quantity: str, by: str) -> dict[Any, float]:
+    values = ((row.params[by], row.estimates.get(quantity)) for row in summary.rows)
+    return {key: found.value for key, found in values if found and found.value is not None}
+
+
+def filter_ns(program: bytes, host: Host, cpu: int) -> float | None:
+    """Returns what a seccomp filter adds to a call in a loop, or None if it is refused."""
+    arms: dict[str, Args] = {
+        "treated": {"setting": "thread", "filter": program.hex()},
+        "control": {"setting": "thread"},
+    }
+    loop = compared_loops(bare_loop(), host, arms)
+    records = sample_briefly([loop], Bench(host, cpu, run_worker), passes=40)
+    return None if records.refusals else max(quiet_ns(records, 0, 0) - quiet_ns(records, 0, 1), 0)
+
+
+def _machine_loops(host: Host, cpu: int, counters: bool, tick: Callable[[], None]) -> Loops:
+    stride, flush = base_page_bytes(host) + LINE_BYTES, {"treatment": "flush"}
+    apart = {"wss": _STREAMED_PAGES * stride, "stride": stride, "work": 0, "hot_pages": 0}
+    wanted: Wanted = {
+        "chase": ("sweep", flush | {"reads": 0, "hot_pages": _HOT_PAGES}, 0.6),
+        "apart": ("sweep", flush | apart | {"reads": [0, _STREAMED_PAGES]}, 0.2),
+        "calls": ("syscall", {"call": [EMPTY_LOOP, *LOOPS]}, 0.2),
+        "reach": ("reach", {"entries": _ENTRIES, "pages": "base"}, 0.3),
+    }
+    found = {name: summarise(run) for name, run in _measure(wanted, cpu, counters, tick).items()}
+    ns, cycles = (_figures(found["calls"], quantity, "call") for quantity in ("ns", "cycles"))
+    level = analyse_reach(found["reach"]).last_level if found["reach"].rows else None
+    loops = Loops(
+        tlb_entries=level.entries if level else None,
+        call_ns=ns,
+        any_filter_ns=filter_ns(_ALLOW_ALL, host, cpu),
+        ghz=cycles[EMPTY_LOOP] / ns[EMPTY_LOOP] if EMPTY_LOOP in cycles else None,
+    )
+    refill = _figures(found["chase"], "refill_ns", "hot_pages")
+    streamed, check = _figures(found["apart"], "added_ns", "reads"), found["chase"].flush_checks
+    if not (_CHASED_PAGES in refill and len(streamed) == 2 and check["base"].flushes):
+        return loops
+    return replace(
+        loops,
+        chase=LoopCosts([0, *refill], [0, *(max(ns, 0) for ns in refill.values())]),
+        dependent_ns=refill[_CHASED_PAGES] / _CHASED_PAGES,
+        overlapped_ns=max(streamed[_STREAMED_PAGES] - streamed[0], 0) / _STREAMED_PAGES,
+    )
+
+
+def _short_path_ns(run: Run) -> float:
+    """The plain loop runs before there is a filter, so only the quietest blocks compare fairly."""
+    blocks = run.samples[run.samples["point"].isin(run.results)]
+    each_ns = blocks["elapsed_ns"] / blocks["iterations"]
+    quiet = each_ns.groupby(blocks["arm"], observed=True).quantile(0.1)
+    return float(max(quiet["control"] - quiet["plain"], 0))
+
+
+def calibrate(
+    treatment: str, tax_ns: int, host: Host, cpu: int, counters: bool, tick: Callable[[], None]
+) -> Loops:
+    """Returns what the loops, and the treatment in them, cost on that CPU."""
+    if cpu not in _latest or time.monotonic() - _latest[cpu][0] > _FRESH_S:
+        loops = _machine_loops(host, cpu, counters, tick)
+        _latest[cpu] = time.monotonic(), loops
+    loops = _latest[cpu][1]
+    if treatment == "flush" and not loops.chase:
+        del _latest[cpu]
+        raise SyscostError("A flush adds nothing on this machine. Use treatment=seccomp.")
+    if treatment == "flush":
+        return replace(loops, toggles=(toggles(host)["all"], toggles(host)["nothing"]))
+    if treatment == "none":
+        return loops
+    taxed = {"reads": 0, "hot_pages": 0, "treatment": "seccomp", "tax_ns": tax_ns}
+    run = _measure({"tax": ("sweep", taxed, 0.4)}, cpu, counters, tick)["tax"]
+    if not (added := _figures(summarise(run), "added_ns", "reads")):
+        raise SyscostError(f"{run.points[0].unavailable} Or probe with treatment=none.")
+    steps = max(arm["args"].get("tax_steps", 0) for g in run.plan["groups"] for arm in g["arms"])
+    return replace(loops, tax_steps=steps, tax_ns=added[0], short_path_ns=_short_path_ns(run))

@@ -1,0 +1,124 @@
+"""Ranks a program's syscalls by the CPU time that they take, and says which to make fewer of."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import pandas as pd
+
+from syscost.programs.probe.calibration import EMPTY_LOOP, LOOPS
+from syscost.programs.probe.findings import CallCost, Tip
+from syscost.programs.probe.shim import Tally
+from syscost.programs.probe.tracer import Trace
+from syscost.stats.estimate import Estimate
+
+IN_PLACE, TRACED, PRICED = "timed in place", "timed under ptrace", "priced from a loop"
+_READING = ("read", "readv", "pread64", "preadv", "recvfrom", "recvmsg")
+_WRITING = ("write", "writev", "pwrite64", "pwritev", "sendto", "sendmsg")
+_SIZED = (*_READING, *_WRITING, "getdents64", "sendfile", "splice", "copy_file_range", "getrandom")
+_LOOP_OF = {call: loop for loop, calls in LOOPS.items() for call in calls}
+_FEWEST_TIMINGS, _FEWEST_SIZES = 10, 20
+# Tracing's own time for each call varies by up to this share, which hides any cheaper call.
+TRACING_NOISE = 0.3
+_SMALL_BYTES, _BATCH, _WORTHWHILE = (100, 1000), 16, 0.005
+
+
+class EmptyTrace(NamedTuple):
+    """The CPU time that tracing adds within a call, and between two."""
+
+    call_ns: float
+    gap_ns: float
+
+
+def steady_mean(times: "pd.Series[int]") -> float:
+    """Returns the mean of the known times. The longest are cut back, since they hold interrupts."""
+    known = times[times >= 0].astype(float)
+    return float(known.clip(upper=float(known.quantile(0.99))).mean())
+
+
+def _traced_by_name(trace: Trace | None) -> dict[str, pd.DataFrame]:
+    return {str(name): rows for name, rows in trace.calls.groupby("name")} if trace else {}
+
+
+def _time_of(
+    name: str,
+    tally: Tally,
+    rows: pd.DataFrame | None,
+    empty: EmptyTrace | None,
+    loop_ns: Mapping[str, float],
+) -> tuple[float | None, str]:
+    least_ns = loop_ns.get(EMPTY_LOOP, 0)
+    if tally.timed[name] >= _FEWEST_TIMINGS:
+        return max(tally.weighted_ns[name] / tally.weight[name], least_ns), IN_PLACE
+    if rows is not None and empty and rows["call_ns"].ge(0).any():
+        beyond_ns = steady_mean(rows["call_ns"]) - empty.call_ns
+        if beyond_ns > TRACING_NOISE * empty.call_ns:
+            return beyond_ns + least_ns, TRACED
+    if (price := loop_ns.get(_LOOP_OF.get(name, EMPTY_LOOP), least_ns)) <= 0:
+        return None, "not timed"
+    return price, PRICED
+
+
+def rank_calls(
+    shares: Mapping[str, float],
+    rate: float | None,
+    tally: Tally,
+    trace: Trace | None,
+    empty: EmptyTrace | None,
+    loop_ns: Mapping[str, float],
+) -> list[CallCost]:
+    """Returns every call, the costliest in all first. That order needs no rate."""
+    traced, found = _traced_by_name(trace), []
+    for name, share in shares.items():
+        rows, size, failing = traced.get(name), None, None
+        ns, method = _time_of(name, tally, rows, empty, loop_ns)
+        if rows is not None:
+            results = rows["result"]
+            # The kernel's codes for a restart, from -512 down, never reach the program.
+            failing = float(results.between(-511, -1).mean())
+            if name in _SIZED and results.ge(0).any():
+                size = float(results[results >= 0].median())
+        per_cpu_s = None if rate is None else rate * share
+        cpu_share = None if per_cpu_s is None or ns is None else per_cpu_s * ns / 1e9
+        found.append(CallCost(name, share, per_cpu_s, ns, cpu_share, size, failing, method))
+    return sorted(found, key=lambda call: -call.share * (call.ns or 0))
+
+
+def _saving(calls_per_s: float, ns: float, empty_ns: float) -> Estimate:
+    least, most = (min(calls_per_s * each / 1e9, 1) for each in (min(empty_ns, ns), ns))
+    return Estimate(most, least, most)
+
+
+def _tips(call: CallCost, rows: pd.DataFrame, loop_ns: Mapping[str, float]) -> Iterator[Tip]:
+    if not (call.per_cpu_s and call.ns) or len(rows) < _FEWEST_SIZES:
+        return
+    empty_ns, failing = loop_ns.get(EMPTY_LOOP, 0), call.failing_share or 0
+    price = min(loop_ns.get(_LOOP_OF.get(call.name, EMPTY_LOOP), call.ns), call.ns)
+
+    def cost_of(share: float) -> tuple[float, str]:
+        """A minority of the calls may be far cheaper than their mean."""
+        ns, how = (call.ns or 0, call.method) if share >= 0.8 else (price, PRICED)
+        return ns, f"at {ns:,.0f} ns each, {how}"
+
+    for limit in _SMALL_BYTES if call.name in (*_READING, *_WRITING) else ():
+        if (small := float(rows["result"].between(1, limit - 1).mean())) >= 0.5:
+            ns, priced = cost_of(small)
+            yield Tip(
+                f"Batch {call.name} by {_BATCH}",
+                _saving(call.per_cpu_s * small * (1 - 1 / _BATCH), ns, empty_ns),
+                f"{small:.0%} of its {call.name} calls move under {limit:,} bytes, {priced}.",
+            )
+            break
+    if failing >= 0.25:
+        ns, priced = cost_of(failing)
+        yield Tip(
+            f"Avoid the {call.name} calls that fail",
+            _saving(call.per_cpu_s * failing, ns, empty_ns),
+            f"{failing:.0%} of its {call.name} calls fail or would block, {priced}.",
+        )
+
+
+def advise(calls: list[CallCost], trace: Trace | None, loop_ns: Mapping[str, float]) -> list[Tip]:
+    traced = _traced_by_name(trace)
+    tips = (t for c in calls if c.name in traced for t in _tips(c, traced[c.name], loop_ns))
+    useful = [tip for tip in tips if (tip.saving.value or 0) >= _WORTHWHILE]
+    return sorted(useful, key=lambda tip: -(tip.saving.value or 0))

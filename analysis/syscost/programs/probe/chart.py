@@ -1,0 +1,130 @@
+"""A probe's charts: its prediction and measurement, its calls, and its working set."""
+
+import altair as alt
+import pandas as pd
+
+from syscost.charts import style
+from syscost.charts.estimates import Estimates, Series
+from syscost.charts.runs import nothing_to_chart
+from syscost.display.words import CAUSE_NAMES, source_line
+from syscost.errors import SyscostError, unknown_name
+from syscost.programs.probe.card import MOST_CALLS, TREATMENT_WORDS, tax_lines
+from syscost.programs.probe.findings import UNRESOLVED, ProbeResults
+from syscost.quantities import Quantity, fraction, size
+
+_EFFECTS = {"overhead": "measured", "a_a": "A/A"}
+
+
+def _unresolved(results: ProbeResults) -> list[str]:
+    verdict = results.found.verdict
+    return [str(verdict)] if verdict.verdict == UNRESOLVED else []
+
+
+def _overhead_chart(results: ProbeResults) -> style.Chart:
+    estimates = {"predicted": results.found.predicted}
+    estimates |= {label: results.effect(name) for name, label in _EFFECTS.items()}
+    if estimates["measured"].value is None:
+        return nothing_to_chart([str(results.found.verdict)])
+    bars = pd.DataFrame({"what": what, **e.to_json()} for what, e in estimates.items())
+    bars = bars.astype(dict.fromkeys(("value", "low", "high"), float))
+    # A bar without an interval would look exact.
+    bars = bars.dropna()
+    rounds = results.rounds[list(_EFFECTS)].rename(columns=_EFFECTS).melt(var_name="what").dropna()
+
+    overhead = style.QUANTITIES["overhead"]
+    down = alt.Y("what:N", scale=alt.Scale(domain=list(estimates)), title=None)
+    drawn = Estimates(
+        alt.Chart(style.rounded(bars)).encode(y=down),
+        "value",
+        style.linear_axis(overhead),
+        {"what": "Estimate", "value": overhead},
+        along="x",
+    )
+    circles = alt.Chart(style.rounded(rounds)).mark_point(color=style.PALETTE[1], size=40)
+    chart = alt.layer(
+        drawn.bars(color=style.PALETTE[5], height=20),
+        drawn.intervals(color="black", strokeWidth=2),
+        style.with_tooltip(
+            circles.encode(x="value:Q", y=down), {"what": "One round", "value": overhead}
+        ),
+    ).properties(width=style.WIDTH - 60, height=100)
+    found = results.found
+    return style.finish(
+        chart,
+        f"{found.name}, with {TREATMENT_WORDS[found.treatment]}",
+        source_line("measured" if found.treatment == "none" else "emulated", results.host, None),
+        *tax_lines(found),
+        f"{found.verdict} Lines are intervals, and circles are rounds.",
+    )
+
+
+def _calls_chart(results: ProbeResults) -> style.Chart:
+    calls = [call for call in results.found.calls[:MOST_CALLS] if call.cpu_share is not None]
+    if not calls:
+        why = results.found.counts["syscalls_per_s"].method
+        raise SyscostError(f"There are no calls to chart: {why}.")
+    table, share = pd.DataFrame(map(vars, calls)), fraction("Share of the program's CPU time")
+    drawn = Estimates(
+        alt.Chart(style.rounded(table)).encode(y=alt.Y("name:N", sort=None, title=None)),
+        "cpu_share",
+        style.linear_axis(share),
+        {"name": "Call", "cpu_share": share, "ns": Quantity("Time per call (ns)"), "method": "How"},
+        Series("method", sorted(set(table["method"]))),
+        along="x",
+        ends=None,
+    )
+    return style.finish(
+        drawn.bars(height=18).properties(width=style.WIDTH - 60, height=26 * len(calls)),
+        f"Where the kernel time of {results.found.name} goes",
+        source_line("measured", results.host, None),
+        "The shares are rough, and have no intervals.",
+        *_unresolved(results),
+    )
+
+
+def _memory_chart(results: ProbeResults) -> style.Chart:
+    memory = results.found.memory
+    if not memory.windows:
+        raise SyscostError(f"There is no working set to chart, as {memory.reason}.")
+    table = pd.DataFrame({"ms": w.seconds * 1000, **w.wss.to_json()} for w in memory.windows)
+    table, window, used = (
+        table.astype(float),
+        Quantity("Time per window (ms)"),
+        size("Memory in use"),
+    )
+    levels = pd.DataFrame({"label": CAUSE_NAMES[n], "value": s} for n, s in memory.sizes.items())
+    axis = style.log_axis(used, pd.concat([table["value"], table["high"], levels.get("value")]))
+    across = alt.X("ms:Q", **style.log_axis(window, table["ms"]))
+    base = alt.Chart(style.rounded(table)).encode(x=across)
+    drawn = Estimates(base, "value", axis, {"ms": window, "value": used})
+    layers = [drawn.line(), drawn.intervals(), drawn.points()]
+    if len(levels):
+        guides = alt.Chart(levels).encode(y="value:Q")
+        label = guides.mark_text(color=style.GUIDE, align="left", dx=4)
+        layers += [
+            guides.mark_rule(color=style.GUIDE, strokeDash=[4, 3]),
+            label.encode(x=alt.value("width"), text="label:N"),
+        ]
+    return style.finish(
+        alt.layer(*layers).properties(width=style.WIDTH - 60, height=style.HEIGHT - 60),
+        f"The memory that {results.found.name} uses, against the time that it is watched for",
+        source_line("measured", results.host, None),
+        "Pages count whole, which is right for the TLB and overstates what the caches must hold.",
+        *([] if table["low"].notna().any() else ["There were too few looks for intervals."]),
+        *_unresolved(results),
+    )
+
+
+_CHARTS = {"overhead": _overhead_chart, "calls": _calls_chart, "memory": _memory_chart}
+
+
+def probe_chart(results: ProbeResults, part: str | None) -> style.Chart:
+    """Draws one part of a probe, or by default the first that it has."""
+    if part is None:
+        found, measured = results.found, results.effect("overhead").value is not None
+        priced = any(call.cpu_share for call in found.calls)
+        others = "calls" if priced else "memory" if found.memory.windows else "overhead"
+        part = "overhead" if measured else others
+    if not isinstance(part, str) or part not in _CHARTS:
+        raise unknown_name("chart", part, _CHARTS)
+    return _CHARTS[part](results)

@@ -1,0 +1,198 @@
+"""What a probe concludes, and how that is stored as a run: a block for each round."""
+
+import math
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+import pandas as pd
+
+from syscost.errors import SyscostError
+from syscost.host.description import Host
+from syscost.run import Point, Run, reported
+from syscost.schemas import Plan, RoundLog
+from syscost.stats.estimate import Estimate, across_rounds
+
+# Keeps each round's figures apart from the sampler's metrics.
+_PREFIX = "probe_"
+UNRESOLVED = "cannot resolve"
+TREATMENTS = ("none", "seccomp", "flush")
+EFFECTS = ["overhead", "throughput_loss", "a_a"]
+COUNTS = (
+    *("syscalls_per_s", "context_switches_per_s", "page_faults_per_s"),
+    *("wss", "touched_pages", "hot_pages"),
+)
+
+
+class Count(NamedTuple):
+    estimate: Estimate
+    # How it was obtained and how complete it is or, if it is unknown, why.
+    method: str
+
+
+class Tax(NamedTuple):
+    """The work that the seccomp filter was asked to add to each call."""
+
+    ns: int
+    is_default: bool
+
+
+@dataclass(frozen=True)
+class CallCost:
+    name: str
+    # Of all the calls.
+    share: float
+    per_cpu_s: float | None
+    ns: float | None
+    # Of the program's CPU time.
+    cpu_share: float | None
+    # The median of those that succeeded, for a call that moves bytes.
+    typical_bytes: float | None
+    failing_share: float | None
+    method: str
+
+
+@dataclass(frozen=True)
+class Tip:
+    """A change to a program's calls, and what it would save."""
+
+    action: str
+    # A share of the CPU time. It runs from an empty call's cost to the whole of the call's own.
+    saving: Estimate
+    note: str
+
+
+@dataclass(frozen=True)
+class Window:
+    seconds: float
+    # The bytes of the pages that were referenced in that long.
+    wss: Estimate
+    # What is smaller than that, among `l1`, `l2`, `llc` and `tlb-reach`.
+    exceeds: list[str]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A program's working set, and whether the TLB is likely to hold it back."""
+
+    windows: list[Window]
+    resident_bytes: float | None
+    huge_share: float | None
+    # This machine's caches and the TLB's reach, in bytes, where they are known.
+    sizes: dict[str, int]
+    # `likely`, `possibly`, `unlikely` or `unknown`.
+    tlb_bound: str
+    reason: str
+    # The change for a trial to try.
+    change: str = "thp"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    verdict: str
+    reason: str
+    # What to do about one that cannot resolve.
+    next_step: str = ""
+
+    def __str__(self) -> str:
+        return f"Verdict: {self.verdict}, as {self.reason}. {self.next_step}".rstrip(". ") + "."
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a probe concluded. A run's file holds it as it is here."""
+
+    # With their secrets masked.
+    command: list[str]
+    load: list[str] | None
+    pid: int | None
+    cpu: int | None
+    treatment: str
+    tax: Tax | None
+    # Whether ptrace could follow it.
+    traced: bool
+    # The start-up that the figures leave out.
+    warm_up_s: float
+    # By the name of the setting that each is in a prediction.
+    counts: dict[str, Count]
+    seen_share: float | None
+    calls: list[CallCost]
+    advice: list[Tip]
+    memory: Memory
+    # What a flush after every call would add to each, and to the CPU time.
+    flush_ns: Estimate
+    flush: Estimate
+    walk_ns: dict[Literal["overlapped", "dependent"], float | None]
+    # How many of the touched pages are code.
+    code_pages: float | None
+    ghz: float | None
+    predicted: Estimate
+    verdict: Verdict
+    warnings: list[str]
+    # Whether the library reached too few of its calls to treat them.
+    is_out_of_reach: bool
+    # How twins measured the treatment, if they did.
+    twins: str | None = None
+    # Whether the figures are those of a steady state.
+    is_settled: bool = True
+    # Whether it ran on after it was measured, and so may have other phases.
+    outlasted: bool = False
+    # The arguments that have a trial run it in the same way.
+    trial_arguments: str = ""
+
+    @property
+    def name(self) -> str:
+        return Path(self.command[0]).name
+
+
+class ProbeResults(NamedTuple):
+    found: Findings
+    host: Host
+    # A row of `round_figures` for each round.
+    rounds: pd.DataFrame
+
+    def effect(self, name: str) -> Estimate:
+        return across_rounds(self.rounds[name])
+
+
+def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
+    """Returns the run. A block's iterations are its syscalls, so `ns` is the CPU time for each."""
+    found, rounds = results.found, results.rounds
+    rate = found.counts["syscalls_per_s"].estimate
+    calls = rounds["cpu_s"] * (rate.value or 0)
+    blocks = pd.DataFrame({"point": 0, "round": rounds.index, "set": 0, "arm": "plain"})
+    blocks = blocks.astype({"arm": "category"}).assign(
+        iterations=calls.round().clip(lower=1).astype(int),
+        elapsed_ns=(rounds["cpu_s"] * 1e9).where(calls >= 1),
+    )
+    # Every block has the same rate, so the interval must be stated.
+    for bound, fastest in (("low", rate.high), ("high", rate.low)):
+        blocks[reported("ns", bound)] = 1e9 / fastest if fastest else math.nan
+    provenance = "measured" if found.treatment == "none" else "emulated"
+    log = RoundLog(started_s=0.0, throttled_periods=0, regions=[], refusals=[])
+    stored = msgspec.json.decode(msgspec.json.encode(found, enc_hook=str))
+    plan = Plan(rounds=planned_rounds, budget_s=round(spent_s, 1), probe=stored)
+    return Run(
+        "probe",
+        (Point({"program": found.name}, provenance),),
+        blocks.join(rounds.astype(float).add_prefix(_PREFIX)),
+        results.host,
+        plan,
+        (log,) * len(rounds),
+        datetime.now(UTC).isoformat(timespec="seconds"),
+    )
+
+
+def from_run(run: Run) -> ProbeResults:
+    figures = run.samples.filter(regex=f"^{_PREFIX}")
+    figures = figures.rename(columns=lambda name: name.removeprefix(_PREFIX)).astype(float)
+    try:
+        found = msgspec.convert(run.plan.get("probe"), Findings)
+    except msgspec.ValidationError as error:
+        raise SyscostError(f"That probe's file is damaged: {error}.") from None
+    is_whole = set(found.counts) == set(COUNTS) and set(EFFECTS) <= set(figures)
+    if not (is_whole and found.command and found.treatment in TREATMENTS):
+        raise SyscostError("That probe's file is damaged: it lacks some of its figures.")
+    return ProbeResults(found, run.host, figures)

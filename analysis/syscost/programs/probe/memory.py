@@ -1,0 +1,230 @@
+"""The pages that a program uses, from the bits that the MMU sets, and what they cost in the TLB."""
+
+import contextlib
+import functools
+import math
+import mmap
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from syscost.host.description import Host
+from syscost.host.facts import base_page_bytes, cache_bytes
+from syscost.programs.launch import procfs
+from syscost.programs.probe.calibration import Loops
+from syscost.programs.probe.findings import Memory, Window
+from syscost.stats.allowance import WALKS_IN_A_PROGRAM
+from syscost.stats.estimate import Estimate, across_rounds
+from syscost.units import format_size
+
+WINDOWS_S = (0.001, 0.003, 0.01, 0.03, 0.1)
+LIKELY, POSSIBLY, UNLIKELY, UNKNOWN = "likely", "possibly", "unlikely", "unknown"
+# The shares of its CPU time that walks must be able to take, for each of the first two.
+_MUCH, _LITTLE = 0.02, 0.005
+# A window is believed for a length that is this many times shorter or longer than it was.
+_NEAR = 1.5
+_MOSTLY_HUGE = 0.8
+_HUGE_PAGE_BYTES = mmap.PAGESIZE**2 // 8
+_HUGE_FIELDS = ("AnonHugePages", "ShmemPmdMapped", "FilePmdMapped")
+_POOL_FIELDS = ("Private_Hugetlb", "Shared_Hugetlb")
+# The shim and its board, which are no part of the program.
+_OUR_OWN = ("/_shim.", "syscost-board")
+_SOFT_DIRTY_BIT = 55
+# Beside a busy neighbour, a few samples count shared pages that only the neighbour used.
+_MOST_SHARED_QUANTILE = 0.75
+# A sample is its own thread's if the others ran for less than this meanwhile.
+_ALONE_NS = 2000
+_FEWEST_SAMPLES = 5
+_Z_95 = 1.96
+
+
+@functools.cache
+def flush_write_protects() -> bool:
+    """Returns whether this kernel tracks soft-dirty bits. The write to clear_refs that flushes the
+    TLB then also makes every page fault at its next write."""
+    page = np.ones(1 << 20, np.uint8)
+    with contextlib.suppress(OSError), Path("/proc/self/pagemap").open("rb", 0) as file:
+        file.seek((page.ctypes.data // mmap.PAGESIZE + 1) * 8)
+        return bool(int.from_bytes(file.read(8), "little") >> _SOFT_DIRTY_BIT & 1)
+    return True
+
+
+def clear_referenced(process: int, flush: bool) -> bool:
+    """Clears its referenced bits, and returns whether it could.
+
+    Only a `flush` makes the pages that stay in the TLB set theirs again. That would wipe the
+    soft-dirty bits, so a process that reads its own, as some garbage collectors do, is left alone.
+    """
+    with contextlib.suppress(OSError):
+        opened = (link.resolve().name for link in Path(f"/proc/{process}/fd").iterdir())
+        if flush and flush_write_protects() and {"clear_refs", "pagemap"} & set(opened):
+            return False
+        with Path(f"/proc/{process}/clear_refs").open("wb", 0) as file:
+            for order in (b"1", b"4") if flush else (b"1",):
+                file.write(order)
+        return True
+    return False
+
+
+def referenced_pages(process: int) -> tuple[int, ...]:
+    """Returns the pages referenced since their bits were cleared: private data, files' data, and
+    code, and then how many of them all are huge. A huge page counts as one, as it does in a TLB."""
+    counts = [0, 0, 0, 0]
+    for each in procfs.mappings(process):
+        size = procfs.bytes_in(each.sizes, "Referenced")
+        if size and not any(name in each.name for name in _OUR_OWN):
+            huge = min(size, procfs.bytes_in(each.sizes, *_HUGE_FIELDS)) // _HUGE_PAGE_BYTES
+            kind = 2 if "x" in each.permissions else int(each.is_file)
+            counts[kind] += huge + (size - huge * _HUGE_PAGE_BYTES) // mmap.PAGESIZE
+            counts[3] += huge
+    return tuple(counts)
+
+
+class Footprint(NamedTuple):
+    # For each of `WINDOWS_S`, the bytes referenced in that long. NaN where that was not seen.
+    referenced_bytes: Sequence[float]
+    resident_bytes: int
+    huge_bytes: int
+    # Without a flush, the pages that stayed in the TLB are missed.
+    flushed: bool = True
+
+
+def _summed(processes: Sequence[int], *names: str) -> int:
+    return sum(procfs.bytes_in(procfs.read(each, "smaps_rollup"), *names) for each in processes)
+
+
+def _footprint(processes: Sequence[int], flush: bool, longest_s: float) -> Footprint | None:
+    began = time.monotonic()
+    cleared = [process for process in processes if clear_referenced(process, flush)]
+    # The program runs on while its bits are cleared, in the first of two passes, and read.
+    began += (time.monotonic() - began) / 4
+    # Each window as it turned out, which for a large process is longer than was asked.
+    sizes: dict[float, int] = {}
+    for window_s in WINDOWS_S:
+        if max(sizes, default=0) < window_s <= longest_s:
+            time.sleep(max(began + window_s - time.monotonic(), 0))
+            before, size = time.monotonic(), _summed(cleared, "Referenced")
+            sizes |= {(before + time.monotonic()) / 2 - began: size} if size else {}
+    if not (sizes and (resident := _summed(cleared, "Pss", *_POOL_FIELDS))):
+        return None
+    logs = np.interp(np.log(WINDOWS_S), np.log(list(sizes)), np.log(list(sizes.values())))
+    is_near = [min(sizes) / _NEAR <= window_s <= max(sizes) * _NEAR for window_s in WINDOWS_S]
+    huge = min(_summed(cleared, *_HUGE_FIELDS, *_POOL_FIELDS), resident)
+    return Footprint(list(np.where(is_near, np.exp(logs).round(), math.nan)), resident, huge, flush)
+
+
+def take_footprints(
+    find: Callable[[], list[int]],
+    count: int,
+    longest_s: float = math.inf,
+    may_flush: bool = True,
+    between: Callable[[], None] = lambda: None,
+) -> list[Footprint]:
+    """Measures the memory that running processes use, against the length of the window.
+
+    Where a flush makes pages fault, which slows the program, every window is first taken without
+    one and the larger figure is kept. `between` runs before any such faults.
+    """
+    flush_first = may_flush and not flush_write_protects()
+    found = [_footprint(find(), flush_first, longest_s) for _ in range(count)]
+    between()
+    for number, plain in enumerate(found if may_flush and not flush_first else ()):
+        if flushed := _footprint(find(), True, longest_s):
+            both = np.fmax(flushed.referenced_bytes, (plain or flushed).referenced_bytes)
+            found[number] = flushed._replace(referenced_bytes=list(both))
+    return [footprint for footprint in found if footprint]
+
+
+def _judge(windows: list[Window], loops: Loops, page: int, busy: float) -> tuple[str, str]:
+    """Returns the verdict and its reason. All but a TLB's worth of a window's pages must miss."""
+    if not (loops.tlb_entries and loops.dependent_ns and loops.overlapped_ns is not None):
+        return UNKNOWN, "this machine's TLB could not be timed"
+    reach = format_size(loops.tlb_entries * page)
+    excess = [(w.wss.value or 0) / page - loops.tlb_entries for w in windows]
+    if max(excess) <= 0:
+        longest = f"{windows[-1].seconds * 1000:g} ms"
+        return UNLIKELY, f"all that it uses in {longest} fits the TLB's reach of {reach}"
+    misses = max(more / (w.seconds * busy) for more, w in zip(excess, windows, strict=True))
+    least, most = (min(misses * ns / 1e9, 1) for ns in (loops.overlapped_ns, loops.dependent_ns))
+    first = next(w for more, w in zip(excess, windows, strict=True) if more > 0)
+    reason = (
+        f"it outgrows the TLB's reach of {reach} within {first.seconds * 1000:g} ms, so it misses "
+        f"at least {float(f'{misses:.2g}'):,.0f} times a CPU-second. Those misses take {least:.1%} "
+        f"of its time if their walks overlap, and {most:.1%} if not"
+    )
+    if first is windows[0]:
+        reason += "; there may be many more, since no shorter window could be seen"
+    if most >= _MUCH:
+        return LIKELY, reason
+    return POSSIBLY if most >= _LITTLE or first is windows[0] else UNLIKELY, reason
+
+
+def diagnose(footprints: Sequence[Footprint], host: Host, loops: Loops, busy: float) -> Memory:
+    """Judges whether the TLB holds back a program that takes `busy` CPU-seconds a second."""
+    page, sizes = base_page_bytes(host), cache_bytes(host)
+    sizes |= {"tlb-reach": loops.tlb_entries * page} if loops.tlb_entries else {}
+    windows = []
+    for place, seconds in enumerate(WINDOWS_S):
+        wss = across_rounds(footprint.referenced_bytes[place] for footprint in footprints)
+        if wss.value is not None:
+            windows.append(Window(seconds, wss, [n for n, s in sizes.items() if wss.value > s]))
+    if not windows:
+        why = "it ended too soon, or syscost may not clear the referenced bits of its pages"
+        return Memory([], None, None, sizes, UNKNOWN, why)
+    resident = float(np.median([footprint.resident_bytes for footprint in footprints]))
+    huge = float(np.median([each.huge_bytes / each.resident_bytes for each in footprints]))
+    verdict, reason = _judge(windows, loops, page, busy) if busy else (UNKNOWN, "it did not run")
+    if verdict in (LIKELY, POSSIBLY) and huge * resident > (windows[0].wss.value or 0) / 2:
+        verdict = UNKNOWN
+        reason = f"{huge:.0%} of its memory is on huge pages, which count whole if used at all"
+    change = "no-thp" if huge >= _MOSTLY_HUGE else "thp"
+    return Memory(windows, resident, huge, sizes, verdict, reason, change)
+
+
+class Touched(NamedTuple):
+    """The pages that a program references between two calls."""
+
+    pages: Estimate
+    # In each sample, and the mean number that are code.
+    each: list[float]
+    code: float | None
+    # How it was obtained or, if it is unknown, why.
+    method: str
+
+
+def touched_pages(samples: pd.DataFrame, why_none: str) -> Touched:
+    """Returns the samples' mean, as each page costs the same, with its sampling error."""
+    alone = samples[samples["others_ns"] < _ALONE_NS]
+    is_shared = len(alone) < max(_FEWEST_SAMPLES, len(samples) / 5)
+    if len(kept := samples if is_shared else alone) < _FEWEST_SAMPLES:
+        return Touched(Estimate(), [], None, why_none)
+    shared = kept[["of_files", "code"]].astype(float)
+    # More private pages show that the program itself did more, so those samples are believed.
+    usual = kept["private"] <= 1.5 * kept["private"].median() + 2
+    most = shared[usual].quantile(_MOST_SHARED_QUANTILE)
+    shared[usual] = shared[usual].clip(upper=2 * most + 4, axis=1)
+    each = kept["private"] + shared.sum(axis=1)
+    mean, margin = float(each.mean()), _Z_95 * float(each.std()) / len(each) ** 0.5
+    method = f"the mean of {len(kept)} samples under ptrace; {shared['code'].mean():.0f} are code"
+    if is_shared:
+        method += ". Other threads ran meanwhile, and their pages count too"
+    if kept["huge"].any():
+        method += ". A huge page counts as one, though a hypervisor may split it"
+    pages = Estimate.of(mean, max(mean - margin, 0), mean + margin)
+    return Touched(pages, each.tolist(), float(shared["code"].mean()), method)
+
+
+def flush_cost(loops: Loops, touched: Touched) -> Estimate:
+    """Returns the ns that a flush would add to each call, from overlapped to dependent walks."""
+    chase = loops.chase
+    if not (chase and touched.each and loops.dependent_ns and loops.overlapped_ns is not None):
+        return Estimate()
+    dependent = float(np.mean([max(chase.at(pages), 0) for pages in touched.each]))
+    overlapped = dependent * min(loops.overlapped_ns / loops.dependent_ns, 1)
+    usual = max(dependent * (WALKS_IN_A_PROGRAM.value or 1), overlapped)
+    mean, low, high = (bound or 0 for bound in vars(touched.pages).values())
+    return Estimate(usual, overlapped * low / mean, dependent * high / mean)

@@ -1,0 +1,317 @@
+"""Follows a program's system calls with ptrace: their names, results and CPU times, and for a few
+of them the pages that are referenced before the next.
+
+The tracer is a thread. When that ends, or syscost is killed, the kernel lets go of every traced
+thread without waking it, so no signal is ever needed.
+"""
+
+import contextlib
+import ctypes
+import errno
+import functools
+import os
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import system_calls
+
+from syscost.errors import SyscostError
+from syscost.programs.launch import procfs
+from syscost.programs.launch.procfs import SYSCALLS, Usage
+from syscost.programs.probe import memory
+
+_PEEKTEXT, _PEEKUSER, _POKEUSER, _DETACH, _SYSCALL = 1, 3, 6, 17, 24
+_SEIZE, _INTERRUPT, _GET_SYSCALL_INFO = 0x4206, 0x4207, 0x420E
+_EVENT_FORK, _EVENT_VFORK, _EVENT_STOP = 1, 2, 128
+# Mark syscall stops, and follow clones; or forks, vforks and execs too.
+_THREADS_ONLY, _WHOLE_FAMILY = 0x09, 0x1F
+# __WALL and __WNOTHREAD: every tracee, and none of the children of syscost's other threads.
+_OWN_TRACEES = 0x60000000
+# The values of ptrace_syscall_info.arch whose calls have other numbers.
+_32_BIT_TABLES = {0x40000003: "i386", 0x40000028: "arm"}
+# Where x86-64 keeps a call's result, its first and third arguments, and its number.
+_RAX, _RDI, _RDX, _ORIG_RAX = 80, 112, 96, 120
+_RESTART_UNLESS_HANDLED = -514
+# A thread that is woken from one of these sees a failure, a short count, or a fresh timeout.
+_FRAGILE = """write writev pwrite64 sendto sendmsg sendmmsg sendfile splice vmsplice tee recvfrom
+    recvmsg recvmmsg connect accept accept4 epoll_wait epoll_pwait epoll_pwait2 rt_sigtimedwait
+    semop semtimedop io_getevents io_pgetevents io_uring_enter""".split()  # noqa: SIM905
+_ENDLESS_FILES = ("/dev/zero", "/dev/urandom", "/dev/random")
+# What follows the syscall instructions in kernels_c/probe/entry.c.
+_FOR_THE_PROGRAM, _FOR_THE_SHIM = b"scPG", b"scOW"
+# A sample is given up once other threads have stopped this often: its own thread is asleep.
+_PATIENCE_STOPS, _MOST_SAMPLES = 400, 1024
+_BURSTS, _BURST_S, _ATTACH_EVERY_S = 8, 0.09, 0.015
+# A stop usually follows within microseconds, so the tracer looks this often before it naps.
+_LOOKS_BEFORE_A_NAP, _NAP_S = 50, 0.00002
+CALL_COLUMNS = ["name", "by_shim", "result", "call_ns", "gap_ns"]
+SAMPLE_COLUMNS = ["private", "of_files", "code", "huge", "others_ns"]
+
+
+@functools.cache
+def call_name(number: int, table: str = "") -> str:
+    with contextlib.suppress(system_calls.NoSuchSystemCall, system_calls.NoSuchArchitecture):
+        return str(SYSCALLS.get_name(number, table))
+    return f"syscall {number}"
+
+
+class Trace(NamedTuple):
+    """What a tracer found."""
+
+    # Calls by name: all that were traced, and those of them that the shim made.
+    traced: Counter[str]
+    seen: Counter[str]
+    # Whether it is of the command's whole life, and what the command used while it was traced.
+    whole: bool
+    usage: Usage | None = None
+    # A row for each call, and for each sample of the pages between two calls.
+    calls: pd.DataFrame = pd.DataFrame(columns=CALL_COLUMNS)
+    samples: pd.DataFrame = pd.DataFrame(columns=SAMPLE_COLUMNS)
+    # How many programs loaded the shim.
+    programs: int = 0
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    libc.ptrace.argtypes, libc.ptrace.restype = [ctypes.c_long] * 4, ctypes.c_long
+    return libc
+
+
+def _ptrace(request: int, thread: int, address: int = 0, data: int = 0) -> int:
+    return int(_libc().ptrace(request, thread, address, data))
+
+
+def _cpu_ns(thread: int) -> int:
+    return int(procfs.read(thread, "schedstat").partition(" ")[0] or 0) or -1
+
+
+def _undo_interruption(thread: int) -> None:
+    """Has a call made again if stopping the thread gave it EINTR, or cut an endless read short."""
+    if os.uname().machine != "x86_64":
+        return
+    number, result, descriptor, wanted = (
+        _ptrace(_PEEKUSER, thread, place) for place in (_ORIG_RAX, _RAX, _RDI, _RDX)
+    )
+    reads = call_name(number) in ("read", "readv")
+    again = result == -errno.EINTR and (reads or call_name(number) in _FRAGILE)
+    if reads and 0 < result < wanted:
+        again = (
+            str(Path(f"/proc/{thread}/fd/{descriptor & 0xFFFFFFFF}").resolve()) in _ENDLESS_FILES
+        )
+    if again:
+        _ptrace(_POKEUSER, thread, _RAX, _RESTART_UNLESS_HANDLED)
+
+
+@dataclass
+class _Thread:
+    interrupted: bool = False
+    # The row of the call that it is in.
+    row: list[Any] | None = None
+    # CPU times are -1 where they are unknown, or hold more than the program's own work.
+    entered_ns: int = -1
+    left_ns: int = -1
+
+
+class _Sampler:
+    """Samples the pages between one call's entry and the same thread's next.
+
+    It skips a random number of calls, and not a time, so that long gaps are no likelier than short
+    ones. That number is chosen so that sampling takes about half of the trace.
+    """
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[int, ...]] = []
+        self.is_on, self.has_cleared_bits, self._skip = True, False, 3
+        self.give_up()
+
+    def give_up(self) -> None:
+        self._thread, self._skipped, self._ended_at = 0, 0, time.monotonic()
+
+    def _others_ns(self, own_ns: int) -> int:
+        return round(procfs.cpu_clock_s(self._process) * 1e9) - own_ns
+
+    def at_entry(self, thread: int, cpu_ns: int) -> bool:
+        """Returns whether a sample began or ended here, which disturbs the call's times."""
+        if not self._thread:
+            self._skipped += 1
+            if not self.is_on or self._skipped <= self._skip or len(self.rows) == _MOST_SAMPLES:
+                return False
+            self._began_at, self._stops = time.monotonic(), 0
+            with contextlib.suppress(OSError, KeyError):
+                self._process = int(procfs.fields(thread, "status")["Tgid"])
+                self._before_ns = self._others_ns(cpu_ns)
+                if memory.clear_referenced(thread, flush=True):
+                    self._thread, self.has_cleared_bits = thread, True
+                    return True
+        elif thread == self._thread:
+            with contextlib.suppress(OSError):
+                if any(pages := memory.referenced_pages(thread)):
+                    self.rows.append((*pages, self._others_ns(cpu_ns) - self._before_ns))
+        else:
+            self._stops += 1
+            if self._stops > _PATIENCE_STOPS:
+                self.give_up()
+            return False
+        each_s = (self._began_at - self._ended_at) / max(self._skipped, 1)
+        calls = (time.monotonic() - self._began_at) / max(each_s, 1e-6)
+        self._skip = random.randrange(2 * int(calls) + 3)
+        self.give_up()
+        return True
+
+
+class Tracer:
+    def __init__(self, launched: bool = True) -> None:
+        """In a process that was not `launched` it follows no fork or exec, since a setuid program
+        that starts under ptrace loses its privileges."""
+        self._options = _WHOLE_FAMILY if launched else _THREADS_ONLY
+        self._info, self._code_at = (ctypes.c_int64 * 11)(), dict[int, bytes]()
+        self._rows: list[list[Any]] = []
+        self._sampler, self._refusal = _Sampler(), 0
+        self._has_followed = self.has_let_a_parent_go = False
+
+    @contextlib.contextmanager
+    def _following(self, find: Callable[[], list[int]], interrupts: bool) -> Iterator[None]:
+        self._threads, self._interrupts = dict[int, _Thread](), interrupts
+        attached, stop = threading.Event(), threading.Event()
+
+        def follow() -> None:
+            attach_at, misses = 0.0, 0
+            while not stop.is_set():
+                if (began := time.monotonic()) > attach_at and (interrupts or not attach_at):
+                    self._seize(find())
+                    # On a busy host a search is slow, and would leave no time for tracing.
+                    attach_at = began + max(_ATTACH_EVERY_S, 4 * (time.monotonic() - began))
+                    attached.set()
+                misses = 0 if self._handle_a_stop() else misses + 1
+                if misses > _LOOKS_BEFORE_A_NAP:
+                    time.sleep(_NAP_S)
+            self._sampler.give_up()
+
+        tracer = threading.Thread(target=follow, daemon=True)
+        try:
+            tracer.start()
+            attached.wait()
+            yield
+        finally:
+            stop.set()
+            tracer.join()
+
+    def from_start(self, process: int) -> contextlib.AbstractContextManager[None]:
+        """Traces a process that is about to exec. This interrupts no call, so it can do no harm."""
+        return self._following(lambda: [process], interrupts=False)
+
+    def in_bursts(
+        self,
+        find: Callable[[], list[int]],
+        ends: Callable[[float], bool],
+        usage: Callable[[], Usage],
+    ) -> Trace:
+        """Interrupts running processes to trace them, which can cut a call short.
+
+        They are let go between bursts, to move on. `ends` waits, and says whether they have ended.
+        """
+        used = []
+        for number in range(2 * _BURSTS):
+            if number >= _BURSTS and (self._has_followed or self._refusal):
+                break
+            self._sampler.is_on = number >= _BURSTS / 2 or not memory.flush_write_protects()
+            before = usage()
+            with self._following(find, interrupts=True):
+                ended = ends(_BURST_S)
+            used.append(usage().since(before))
+            if ended or ends(0.03):
+                break
+        return self.trace(False, procfs.total(used) if self._has_followed else None)
+
+    @property
+    def mark(self) -> tuple[int, int]:
+        """How far the trace has come, for `trace`."""
+        return len(self._rows), len(self._sampler.rows)
+
+    def trace(self, whole: bool, usage: Usage | None, since: tuple[int, int] = (0, 0)) -> Trace:
+        if self._refusal and not self._rows:
+            raise SyscostError(f"ptrace was refused ({os.strerror(self._refusal)}).")
+        calls = pd.DataFrame(self._rows[since[0] :], columns=CALL_COLUMNS)
+        samples = pd.DataFrame(self._sampler.rows[since[1] :], columns=SAMPLE_COLUMNS)
+        counts = Counter(calls["name"]), Counter(calls["name"][calls["by_shim"].astype(bool)])
+        return Trace(*counts, whole, usage, calls.dropna().astype({"result": float}), samples)
+
+    def _seize(self, processes: list[int]) -> None:
+        for thread, state in (each for p in processes for each in procfs.threads(p).items()):
+            if thread in self._threads or state in "Tt":
+                continue
+            number = procfs.read(thread, "syscall").partition(" ")[0]
+            if self._interrupts and number.isdecimal() and call_name(int(number)) in _FRAGILE:
+                continue
+            if not _ptrace(_SEIZE, thread, 0, self._options):
+                self._threads[thread] = _Thread(interrupted=self._interrupts)
+                if self._interrupts:
+                    _ptrace(_INTERRUPT, thread)
+            elif ctypes.get_errno() != errno.ESRCH:
+                self._refusal = ctypes.get_errno()
+
+    def _time_ns(self, thread: int) -> int:
+        """Once pages have been write-protected, a time may hold the faults that this causes."""
+        is_spoilt = self._sampler.has_cleared_bits and memory.flush_write_protects()
+        return -1 if is_spoilt else _cpu_ns(thread)
+
+    def _entered(self, thread: int, state: _Thread, name: str, address: int) -> None:
+        if (code := self._code_at.get(address)) is None:
+            word = _ptrace(_PEEKTEXT, thread, address)
+            code = self._code_at[address] = word.to_bytes(8, "little", signed=True)
+        # The first call after an interruption may only be the old one, restarted.
+        if state.interrupted or _FOR_THE_SHIM in code:
+            state.interrupted, state.row, state.left_ns = False, None, -1
+            return
+        now = self._time_ns(thread)
+        gap_ns = now - state.left_ns if min(now, state.left_ns) >= 0 else -1
+        self._rows.append(row := [name, _FOR_THE_PROGRAM in code, None, -1, gap_ns])
+        is_disturbed = self._sampler.at_entry(thread, now if now >= 0 else _cpu_ns(thread))
+        state.row, state.entered_ns = row, -1 if is_disturbed else now
+
+    def _left(self, thread: int, state: _Thread, result: int) -> None:
+        if state.row:
+            state.left_ns = self._time_ns(thread) if state.entered_ns >= 0 else -1
+            state.row[2:4] = result, state.left_ns - state.entered_ns if state.left_ns >= 0 else -1
+            state.row = None
+
+    def _handle_a_stop(self) -> bool:
+        """Notes what one stopped thread is doing, and lets it go on. Returns whether one was."""
+        try:
+            thread, status = os.waitpid(-1, _OWN_TRACEES | os.WNOHANG)
+        except ChildProcessError:
+            return False
+        if not (thread and os.WIFSTOPPED(status)):
+            return bool(thread)
+        received, event, info, let_go = os.WSTOPSIG(status), status >> 16, self._info, False
+        state = self._threads.setdefault(thread, _Thread())
+        if event == _EVENT_STOP:
+            # With any other signal, someone else has stopped it, and it must stay stopped.
+            if not (let_go := received != signal.SIGTRAP) and state.interrupted:
+                _undo_interruption(thread)
+        elif event in (_EVENT_FORK, _EVENT_VFORK) and not self._interrupts:
+            # A traced thread is woken even by a SIGCHLD that it ignores, which cuts calls short.
+            let_go = not procfs.has_sigchld(thread, "SigCgt")
+            self.has_let_a_parent_go |= let_go
+        elif received == signal.SIGTRAP | 0x80:
+            received = 0
+            if _ptrace(_GET_SYSCALL_INFO, thread, ctypes.sizeof(info), ctypes.addressof(info)) <= 0:
+                pass
+            elif info[0] & 0xFF == 1:
+                name = call_name(info[3], _32_BIT_TABLES.get(info[0] >> 32 & 0xFFFFFFFF, ""))
+                self._entered(thread, state, name, info[1])
+                let_go = self._options == _THREADS_ONLY and name in ("execve", "execveat")
+            else:
+                self._left(thread, state, info[3])
+        self._has_followed = True
+        _ptrace(_DETACH if let_go else _SYSCALL, thread, 0, 0 if event else received)
+        return True

@@ -1,0 +1,173 @@
+"""What a treatment did in a program's slices, beside what its cost in a loop predicts."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import pandas as pd
+
+from syscost.programs.probe.findings import UNRESOLVED, Verdict
+from syscost.programs.probe.runs import Round
+from syscost.stats.allowance import IN_A_FILTER
+from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds
+
+AGREES, DISAGREES = "agrees", "disagrees"
+UNTREATED = "nothing to check"
+ADAPTS = "the program adapts"
+# The least change in each habit that counts: a share of its usual level, and an amount.
+_HABITS = {
+    "sleeps": ("sleeps", 0.05, 0.002),
+    "waits": ("calls that wait for work", 0.05, 0.002),
+    "bytes": ("bytes moved", 0.05, 1.0),
+}
+_MORE_DATA = (
+    "Give more --rounds and --seconds (rounds= and seconds= in Python), or a quieter machine"
+)
+# Each treatment's arm, and the arm that it is compared with.
+PAIRS = {"none": ("twin", "plain"), "seccomp": ("taxed", "plain"), "flush": ("flushed", "inert")}
+_MEASURES = ["own_ns", "wall_ns"]
+_FEWEST_SETS = 5
+_LEAST_UNTREATED_NS = 20e6
+
+Figures = dict[str, float]
+
+
+def _with_work(slices: pd.DataFrame) -> pd.DataFrame:
+    """We cannot see a program's own operations, so its calls stand for them. Those that wait do
+    not: how often it waits is what a program adapts."""
+    work = slices["calls"] - slices["waits"]
+    return slices.assign(
+        work=work if work.sum() > 0.1 * slices["calls"].sum() else slices["calls"],
+        own_ns=slices["cpu_ns"] - slices["toggling_ns"],
+        switches=slices["sleeps"] + slices["preemptions"],
+    )
+
+
+def _per_cpu_second(done: Round, slices: pd.DataFrame, name: str, total: float) -> float:
+    """The rate in the untreated slices, with whatever happened outside every slice.
+
+    That is the work of threads that make no calls, and of each process's start and end.
+    """
+    untreated = slices.loc[slices["arm"].isin(["plain", "twin"]), ["cpu_ns", name]].sum()
+    cpu_s = done.usage.cpu_s
+    if untreated["cpu_ns"] < _LEAST_UNTREATED_NS:
+        return total / cpu_s if cpu_s else math.nan
+    covered = min(slices["cpu_ns"].sum() / 1e9 / cpu_s, 1)
+    outside = max(total - slices[name].sum(), 0)
+    return float(untreated[name] / untreated["cpu_ns"] * 1e9 * covered + outside / cpu_s)
+
+
+def _compared(slices: pd.DataFrame, arm: str, reference: str) -> tuple[Figures, Figures]:
+    """Per unit of work: the median difference between the arms, and the reference's median."""
+    working = slices[slices["work"] > 0].set_index("set")
+    each = working[_MEASURES].div(working["work"], axis=0)
+    ours, theirs = each[working["arm"] == arm].align(each[working["arm"] == reference], "inner")
+    if len(ours) < _FEWEST_SETS:
+        return (dict.fromkeys(_MEASURES, math.nan),) * 2
+    return dict((ours - theirs).median()), dict(theirs.median())
+
+
+def _habits(slices: pd.DataFrame, arm: str, reference: str) -> Figures:
+    """From sums: a slice has too few sleeps for a median to notice a change in them."""
+    sums = slices.groupby("arm")[["work", *_HABITS]].sum().reindex([arm, reference])
+    ours, theirs = sums[list(_HABITS)].div(sums["work"].where(sums["work"] > 0), axis=0).to_numpy()
+    usual = {f"{habit}_usual": level for habit, level in zip(_HABITS, theirs, strict=True)}
+    return usual | {f"{h}_change": change for h, change in zip(_HABITS, ours - theirs, strict=True)}
+
+
+def without_treatment(done: Round, treatment: str, added_ns: float) -> Round:
+    """Takes off its CPU time what the treatment added, at `added_ns` for each treated call."""
+    slices, usage = done.slices, done.usage
+    treated = slices[slices["arm"] == PAIRS[treatment][0]]
+    ours_ns = min(
+        treated["calls"].sum() * added_ns, (treated["cpu_ns"] - treated["toggling_ns"]).sum()
+    )
+    ours_s = float(ours_ns + slices["toggling_ns"].sum()) / 1e9
+    return replace(done, usage=usage._replace(cpu_s=max(usage.cpu_s - ours_s, 0)))
+
+
+def round_figures(done: Round, treatment: str) -> Figures:
+    """Returns a round's effects, and its rates per CPU-second. What it cannot tell is NaN."""
+    slices, usage = _with_work(done.slices), done.usage
+    seen = done.tally.calls.total()
+    counts = {"calls": seen, "switches": usage.switches, "faults": usage.faults}
+    counts["work"] = seen - int(slices["calls"].sum() - slices["work"].sum())
+    figures = {name: _per_cpu_second(done, slices, name, n) for name, n in counts.items()}
+
+    change, usual = _compared(slices, *PAIRS[treatment])
+    work_per_ns = figures["work"] / 1e9
+    figures["overhead"] = change["own_ns"] * work_per_ns
+    figures["a_a"] = _compared(slices, "twin", "plain")[0]["own_ns"] * work_per_ns
+    # By the clock, an mprotect's own time cannot be taken off.
+    slower = math.nan if treatment == "flush" else change["wall_ns"]
+    figures["throughput_loss"] = slower / (usual["wall_ns"] + slower)
+    figures |= _habits(slices, *PAIRS[treatment])
+    figures["sibling_share"] = slices["sibling_calls"].sum() / max(slices["calls"].sum(), 1)
+    return figures | {"cpu_s": usage.cpu_s}
+
+
+def taxed(ns: float) -> Estimate:
+    """Returns what a filter costs each call of a program, given its cost in a loop."""
+    # A treatment that seemed to cost the loop nothing was lost in the noise.
+    return Estimate(ns, *IN_A_FILTER.widen(ns, ns)) if ns > 0 else Estimate()
+
+
+def predict_in_program(per_call_ns: Estimate, calls_per_cpu_s: Estimate) -> Estimate:
+    if per_call_ns.value is None or (rate := calls_per_cpu_s.value) is None:
+        return Estimate()
+    pairs = zip(vars(per_call_ns).values(), vars(calls_per_cpu_s).values(), strict=True)
+    return Estimate.of(*(ns * (rate if own is None else own) / 1e9 for ns, own in pairs))
+
+
+def _changed_habits(rounds: pd.DataFrame) -> Iterator[str]:
+    for name, (words, share, amount) in _HABITS.items():
+        change, usual = across_rounds(rounds[f"{name}_change"]), rounds[f"{name}_usual"].median()
+        if (
+            change.value
+            and not change.contains(0)
+            and abs(change.value) > max(share * usual, amount)
+        ):
+            yield f"{words} went from {usual:.3g} to {usual + change.value:.3g}"
+
+
+def judge(rounds: pd.DataFrame, predicted: Estimate) -> Verdict:
+    """Returns whether the prediction held. `rounds` has a row of `round_figures` for each."""
+    measured, a_a = across_rounds(rounds["overhead"]), across_rounds(rounds["a_a"])
+    if measured.value is None:
+        return Verdict(
+            UNRESOLVED,
+            "too few slices had calls in them: it or its load ends too soon, or it makes too few",
+            "Give it more work to do, or try the change itself with syscost trial",
+        )
+    if predicted.high == 0:
+        return Verdict(UNTREATED, "no treatment was applied")
+    if measured.low is None or measured.high is None:
+        return Verdict(
+            UNRESOLVED, f"an interval takes {MIN_ROUNDS} rounds with enough calls", _MORE_DATA
+        )
+    if habits := list(_changed_habits(rounds)):
+        return Verdict(
+            ADAPTS,
+            f"for each call that does work, {' and '.join(habits)}. A fixed cost for each call "
+            "does not describe it, and its calls no longer measure its work",
+        )
+    if predicted.value is None or predicted.low is None or predicted.high is None:
+        return Verdict(
+            UNRESOLVED,
+            "there is no prediction to check",
+            "Run it on a quieter machine, or set a larger tax_ns or hot_pages",
+        )
+    if not a_a.contains(0) and abs(a_a.value or 0) > max(abs(measured.value) / 2, 0.005):
+        return Verdict(
+            UNRESOLVED, "two identical arms differ by about as much as the effect", _MORE_DATA
+        )
+    if measured.low > predicted.high or measured.high < predicted.low:
+        side = "above" if measured.low > predicted.high else "below"
+        return Verdict(DISAGREES, f"the measurement's whole interval lies {side} the prediction's")
+    if measured.low <= 0:
+        return Verdict(
+            UNRESOLVED, "the interval allows both the prediction and no effect at all", _MORE_DATA
+        )
+    if measured.high - measured.low > 2 * predicted.value:
+        return Verdict(UNRESOLVED, "the interval is too wide to test the prediction", _MORE_DATA)
+    return Verdict(AGREES, "the two intervals overlap")

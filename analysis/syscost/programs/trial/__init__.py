@@ -1,0 +1,1 @@
+"""`trial`: tries real changes on a user's program."""

@@ -1,0 +1,100 @@
+"""What a trial shows of itself: a verdict for each change, and the figures behind it."""
+
+from collections.abc import Sequence
+
+from syscost.display.card import INDENT, Card
+from syscost.display.timings_card import time_unit
+from syscost.display.words import percent, source_line
+from syscost.notices import Kind, of_kind
+from syscost.programs.trial.analysis import TWINS, TrialRow
+from syscost.stats.summary import Summary
+from syscost.units import counted, format_number, format_size
+
+_LABEL_LENGTH = 28
+_PAIRED = (
+    "A changed time or memory is the baseline's median, moved by the median change within a round. "
+    "Separate medians would also hold the machine's drift."
+)
+_OF_TWINS = "A twin never waits, so its CPU time stands for its elapsed time."
+
+
+def short_label(change: str) -> str:
+    """Shortens a long name from its start, since the end is what tells it from the others."""
+    kind, _, argument = change.partition(":")
+    room = _LABEL_LENGTH - len(kind) - 2
+    end = argument[-room:]
+    return change if len(change) <= _LABEL_LENGTH else f"{kind}:…{end[max(end.find('/'), 0) :]}"
+
+
+def _time(ns: float) -> str:
+    unit, size = time_unit(ns)
+    return f"{format_number(ns / size)} {unit}"
+
+
+def _lines(row: TrialRow) -> list[str]:
+    lines, finding = [f"{row.params['change']}: {row.verdict.rstrip('.')}."], row.finding
+    if row.rounds:
+        how = "as twins that shared a CPU" if finding.method == TWINS else "one run after the other"
+        rounds = counted(row.rounds, "round")
+        lines.append(f"{INDENT}{rounds}, {how}. Seen from outside: {finding.evidence}.")
+    return lines
+
+
+def _effects(row: TrialRow, per_request: bool) -> dict[str, str]:
+    found = row.estimates
+    by_clock = found["elapsed_a_a"].value is not None
+    return {
+        "change": short_label(row.params["change"]),
+        "elapsed time": percent(found["elapsed_change"]),
+        "CPU time": percent(found["overhead"]),
+        "A/A": percent(found["elapsed_a_a" if by_clock else "a_a"]),
+    } | ({"throughput": percent(found["throughput_change"])} if per_request else {})
+
+
+def _amounts(row: TrialRow, changed: bool, per_request: bool) -> dict[str, str]:
+    value = {name: estimate.value for name, estimate in row.estimates.items()}
+
+    def paired(name: str, change: str, of: str | None = None) -> float | None:
+        base, whole, share = value[name], value[of or name], value[change] if changed else 0
+        return (
+            None if base is None or whole is None or share is None else max(base + whole * share, 0)
+        )
+
+    side = "treated_" if changed else ""
+    amounts = {
+        "elapsed": (paired("wall_ns", "elapsed_change"), _time),
+        "CPU time": (paired("ns", "overhead"), _time),
+        "of it, system": (paired("system_ns", "system_overhead", of="ns"), _time),
+        "faults": (value[f"{side}faults"], format_number),
+        "switches": (value[f"{side}switches"], format_number),
+        "peak memory": (paired("peak_bytes", "memory_overhead"), format_size),
+    }
+    if per_request:
+        amounts["requests/s"] = paired("requests_per_s", "throughput_change"), format_number
+    label = short_label(row.params["change"]) if changed else "baseline"
+    written = {name: "-" if n is None else write(n) for name, (n, write) in amounts.items()}
+    return {f"for one {'request' if per_request else 'run'}": label} | written
+
+
+def trial_card(summary: Summary, warnings: Sequence[str]) -> Card:
+    rows = [row for row in summary.rows if isinstance(row, TrialRow)]
+    measured, per_request = [row for row in rows if row.rounds], summary.calibration["per_request"]
+    amounts, baseline = [], None
+    for row in measured:
+        # Changes that were tried in other rounds, or in another way, have a baseline of their own.
+        if baseline != (baseline := _amounts(row, False, per_request)):
+            amounts.append(baseline)
+        amounts.append(_amounts(row, True, per_request))
+    twins = [row for row in measured if row.estimates["wall_ns"] == row.estimates["ns"]]
+    # The verdicts say these already.
+    said = of_kind(Kind.UNAVAILABLE, warnings)
+    return Card(
+        f"Trial: {summary.calibration['program']}",
+        [
+            f"{source_line('measured', summary.host, None)} Brackets hold 95% intervals.",
+            *(line for row in rows for line in _lines(row)),
+        ],
+        [[_effects(row, per_request) for row in measured], amounts],
+        [warning for warning in warnings if warning not in said],
+        [f"{_OF_TWINS} {_PAIRED}" if twins else _PAIRED] if measured else [],
+    )

@@ -1,0 +1,334 @@
+"""The changes that a trial can try: how each starts the program, and what shows that it held."""
+
+import contextlib
+import difflib
+import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from syscost.errors import SyscostError, unknown_name
+from syscost.host.procfs import read_choice, read_text
+from syscost.programs.launch import procfs
+from syscost.programs.launch.command import parse_command
+from syscost.programs.launch.run import Setup
+from syscost.programs.launch.secrets import MASK, mask, mask_variable, mask_words
+from syscost.programs.trial.collapse import Part
+from syscost.treatments.profiles import INSTRUCTION_BYTES, compile_profile
+from syscost.units import MIB, counted, format_size
+
+MOST_CHANGES = 16
+# A smaller move in the share of memory on huge pages is no trial of them.
+_LEAST_SHARE = 0.1
+_LEAST_ANONYMOUS_BYTES = 4 * MIB
+# With less than this on huge pages, its allocator has not been reached.
+_REACHED_SHARE = 0.5
+# The lines of /proc/PID/status that a change may alter.
+STORE_BYPASS, INDIRECT_BRANCH = "Speculation_Store_Bypass", "SpeculationIndirectBranch"
+THP_ENABLED = "THP_enabled"
+_MITIGATED = re.compile("mitigated|disabled")
+
+
+@dataclass
+class Seen:
+    """All that the looks at one run found."""
+
+    looks: int = 0
+    # Each value that a line of any process's status has had.
+    states: dict[str, set[str]] = field(default_factory=dict)
+    # The seccomp filters that it started with, besides the watch's.
+    filters: int = 0
+    # The files that it executed and mapped, and the libraries that it was told to preload.
+    programs: set[str] = field(default_factory=set)
+    mapped: set[str] = field(default_factory=set)
+    preloads: set[str] = field(default_factory=set)
+    # The largest of each. In the first, a page that several processes share counts once.
+    own_bytes: int = 0
+    anonymous_bytes: int = 0
+    huge_bytes: int = 0
+    huge_file_bytes: int = 0
+    # At each look, its threads; and at each step of a pilot, those of them that wanted a CPU.
+    threads: list[int] = field(default_factory=list)
+    runnable: list[int] = field(default_factory=list)
+    # The CPU time that collapsing its pages took this process, and why that was not allowed.
+    collapsing_s: float = 0.0
+    why_not_collapsed: str | None = None
+
+    @property
+    def huge_share(self) -> float:
+        return self.huge_bytes / self.anonymous_bytes if self.anonymous_bytes else 0.0
+
+    def note_status(self, process: int) -> dict[str, str]:
+        status = procfs.fields(process, "status")
+        for name in status.keys() & {STORE_BYPASS, INDIRECT_BRANCH, THP_ENABLED}:
+            self.states.setdefault(name, set()).add(status[name])
+        return status
+
+    def look(self, processes: Sequence[int]) -> None:
+        self.looks += 1
+        self.threads.append(sum(int(self.note_status(p).get("Threads", 0)) for p in processes))
+        for process in processes:
+            lines = (line.split(maxsplit=5) for line in procfs.read(process, "maps").split("\n"))
+            files = [words[5] for words in lines if words[5:] and words[5].startswith("/")]
+            if files and "/_starter." not in files[0]:  # Until its exec, it is the starter.
+                self.mapped.update(files)
+                self.programs.add(files[0])
+            for setting in procfs.read(process, "environ").split("\0"):
+                if setting.startswith("LD_PRELOAD="):
+                    self.preloads.update(setting.partition("=")[2].replace(":", " ").split())
+        rollups = [procfs.read(process, "smaps_rollup") for process in processes]
+
+        def most(so_far: int, *names: str) -> int:
+            return max(so_far, sum(procfs.bytes_in(text, *names) for text in rollups))
+
+        self.own_bytes = most(self.own_bytes, "Pss_Anon", "Pss_Shmem")
+        self.anonymous_bytes = most(self.anonymous_bytes, "Anonymous")
+        self.huge_bytes = most(self.huge_bytes, "AnonHugePages")
+        self.huge_file_bytes = most(self.huge_file_bytes, "FilePmdMapped")
+
+
+class Evidence(NamedTuple):
+    applied: bool
+    # What was seen, as a clause.
+    text: str
+
+
+@dataclass(frozen=True)
+class Change:
+    # With its secrets masked.
+    name: str
+    setup: Setup = field(default_factory=Setup)
+    # Given what was seen of the baseline, and of the changed run.
+    verify: Callable[[Seen, Seen], Evidence] = lambda *_: Evidence(True, "nothing was changed")
+    # What is moved onto huge pages from outside while it runs.
+    collapse: Part | None = None
+    # Whether, given what was seen of a changed run, its data must be collapsed too.
+    needs_collapse: Callable[[Seen], bool] = lambda _seen: False
+    # Why it cannot be tried.
+    problem: str | None = None
+
+
+def _huge_words(plain: Seen, changed: Seen) -> str:
+    return (
+        f"{changed.huge_share:.0%} of its {format_size(changed.anonymous_bytes)} of anonymous "
+        f"memory was on huge pages, against {plain.huge_share:.0%}"
+    )
+
+
+def _verify_thp(plain: Seen, changed: Seen) -> Evidence:
+    words = _huge_words(plain, changed)
+    if changed.huge_share - plain.huge_share >= _LEAST_SHARE:
+        return Evidence(True, words)
+    if plain.huge_share > _REACHED_SHARE:
+        why = "it has them already, so try no-thp"
+    elif changed.anonymous_bytes < _LEAST_ANONYMOUS_BYTES:
+        why = "it is too small or too brief for them"
+    elif "1" not in changed.states.get(THP_ENABLED, "1"):
+        why = "they are disabled for this process"
+    elif read_choice(Path("/sys/kernel/mm/transparent_hugepage/enabled")) in ("never", None):
+        why = "transparent huge pages are off on this system"
+    else:
+        why = "its allocator did not ask for them, or the kernel had none"
+    return Evidence(False, f"{words}: {why}")
+
+
+def _thp() -> Change:
+    """Asks each allocator that has a switch. Any other's memory is collapsed from outside."""
+    switches = (
+        ("GLIBC_TUNABLES", ":", "glibc.malloc.hugetlb=1"),
+        ("MALLOC_CONF", ",", "thp:always"),
+        ("JAVA_TOOL_OPTIONS", " ", "-XX:+UseTransparentHugePages"),
+    )
+    setup = Setup(
+        environment={
+            name: between.join(filter(None, (os.environ.get(name), switch)))
+            for name, between, switch in switches
+        }
+    )
+
+    def is_missed(seen: Seen) -> bool:
+        return seen.huge_share < _REACHED_SHARE and seen.anonymous_bytes >= _LEAST_ANONYMOUS_BYTES
+
+    return Change("thp", setup, _verify_thp, needs_collapse=is_missed)
+
+
+def _verify_no_thp(plain: Seen, changed: Seen) -> Evidence:
+    if plain.huge_share - changed.huge_share >= _LEAST_SHARE:
+        return Evidence(True, _huge_words(plain, changed))
+    return Evidence(False, f"{_huge_words(plain, changed)}: it has next to none to lose")
+
+
+def _verify_code(plain: Seen, changed: Seen) -> Evidence:
+    if plain.huge_share >= _LEAST_SHARE:
+        return Evidence(
+            False, "its data is on huge pages, and the baseline cannot lose only those of its code"
+        )
+    if changed.huge_file_bytes:
+        return Evidence(True, f"{format_size(changed.huge_file_bytes)} of it was on huge pages")
+    return Evidence(
+        False,
+        "none of its code came onto huge pages, which takes 2 MiB of code that is aligned in its "
+        "file as in memory, and a kernel and file system that support them",
+    )
+
+
+def _speculation(name: str, flag: str, line: str) -> Change:
+    def verify(plain: Seen, changed: Seen) -> Evidence:
+        before, after = (sorted(s.states.get(line, ["not shown"])) for s in (plain, changed))
+        words = f'{line} was "{" and ".join(after)}", against "{" and ".join(before)}"'
+        spectre = read_text(Path("/sys/devices/system/cpu/vulnerabilities/spectre_v2")) or ""
+        if not all(map(_MITIGATED.search, after)) or any(map(_MITIGATED.search, before)):
+            return Evidence(False, words)
+        if name == "stibp" and "STIBP: conditional" not in spectre:
+            why = (
+                "this kernel does not switch STIBP for a process, as where it sees no hyperthreads"
+            )
+            return Evidence(False, f"{words}, but {why}")
+        return Evidence(True, words)
+
+    return Change(name, Setup(flags=(flag,)), verify)
+
+
+def filtered(name: str, program: bytes) -> Change:
+    """Returns the change that runs the program under a seccomp filter, given as classic BPF."""
+
+    def verify(plain: Seen, changed: Seen) -> Evidence:
+        return Evidence(
+            changed.filters > plain.filters,
+            f"the kernel showed {counted(changed.filters, 'seccomp filter')} on it, against "
+            f"{plain.filters}; the new one has {len(program) // INSTRUCTION_BYTES:,} instructions",
+        )
+
+    return Change(name, Setup(filter=program), verify)
+
+
+def _unloaded(preloads: Iterable[str], seen: Seen) -> Evidence | None:
+    """Names a library that was to be preloaded and is mapped nowhere. The loader only warns."""
+    for library in sorted(preloads):
+        stem = Path(library).resolve().name.partition(".so")[0]
+        if not any(Path(file).name.startswith(stem) for file in seen.mapped):
+            why = "it is missing or is no library, or the program is static, setuid or too brief"
+            return Evidence(False, f"{mask(library)} was not seen in its memory: {why}")
+    return None
+
+
+def _environment(name: str, setting: str) -> Change:
+    variable, equals, value = setting.partition("=")
+    if not (variable and equals) or "\0" in setting:
+        raise SyscostError("It should be env:NAME=VALUE.")
+
+    def verify(plain: Seen, changed: Seen) -> Evidence:
+        if os.environ.get(variable) == value:
+            return Evidence(False, f"{variable} has that value already")
+        if variable == "LD_LIBRARY_PATH" and changed.mapped <= plain.mapped:
+            return Evidence(False, "it was seen to load no other library than the baseline did")
+        if variable in ("LD_PRELOAD", "LD_AUDIT") and value:
+            missing = _unloaded(value.replace(":", " ").split(), changed)
+            return missing or Evidence(True, "the library was in its memory")
+        return Evidence(True, f"{variable} was in its environment")
+
+    secrets = (value,) if mask_variable(variable, value) != value else ()
+    return Change(name, Setup(environment={variable: value}, secrets=secrets), verify)
+
+
+def _wrapped(name: str, wrapper: str) -> Change:
+    def verify(plain: Seen, changed: Seen) -> Evidence:
+        # An emulator has the program's files mapped too. A brief program may never be seen.
+        if (
+            plain.programs
+            and not plain.programs & changed.mapped
+            and changed.looks * 3 < plain.looks
+        ):
+            return Evidence(False, "the wrapper ended without being seen to run the command")
+        missing = _unloaded(changed.preloads - plain.preloads, changed)
+        return missing or Evidence(True, "the wrapper ran, and succeeded")
+
+    return Change(name, Setup(wrapper=parse_command(wrapper, "wrapper")), verify)
+
+
+def _other(name: str, command: str) -> Change:
+    setup = Setup(command=parse_command(command, "command"))
+    return Change(name, setup, lambda *_: Evidence(True, "the other command ran, and succeeded"))
+
+
+_PLAIN: dict[str, Callable[[], Change]] = {
+    "none": lambda: Change("none"),
+    "thp": _thp,
+    "no-thp": lambda: Change("no-thp", Setup(flags=("-n",)), _verify_no_thp),
+    "thp-code": lambda: Change("thp-code", verify=_verify_code, collapse="code"),
+    "ssbd": lambda: _speculation("ssbd", "-s", STORE_BYPASS),
+    "stibp": lambda: _speculation("stibp", "-b", INDIRECT_BRANCH),
+}
+_WITH_ARGUMENT: dict[str, Callable[[str, str], Change]] = {
+    "seccomp": lambda name, path: filtered(name, compile_profile(path)),
+    "env": _environment,
+    "under": _wrapped,
+    "command": _other,
+}
+CHOICES = (*_PLAIN, "seccomp:PROFILE.json", "env:NAME=VALUE", "under:WRAPPER", "command:OTHER")
+
+
+def _takes_argument(name: str) -> bool:
+    kind, colon, _ = name.strip().partition(":")
+    return bool(colon) and kind in _WITH_ARGUMENT
+
+
+def split_changes(text: str) -> list[str]:
+    """Splits at each comma, unless it is part of an argument, as in `under:taskset -c 0,1`."""
+    names: list[str] = []
+    for part in text.split(","):
+        is_change = part.strip().lower() in _PLAIN or _takes_argument(part)
+        # Within an argument, only what is nearly a change's name is taken for a mistyped one.
+        is_typo = difflib.get_close_matches(part.strip(), _PLAIN, cutoff=0.74)
+        if names and _takes_argument(names[-1]) and not (is_change or is_typo):
+            names[-1] += f",{part}"
+        else:
+            names.append(part)
+    return names
+
+
+def masked_name(name: str) -> str:
+    """Returns a change's name as it is shown and stored."""
+    kind, colon, argument = name.partition(":")
+    if kind == "env":
+        variable, equals, value = argument.partition("=")
+        return f"env:{variable}={mask_variable(variable, value)}" if equals else mask(name)
+    with contextlib.suppress(ValueError):
+        if (masked := mask_words(words := shlex.split(argument))) != words:
+            return f"{kind}{colon}{shlex.join(masked)}"
+    return kind + colon + mask(argument)
+
+
+def _change(name: str) -> Change:
+    if name.lower() in _PLAIN:
+        return _PLAIN[name.lower()]()
+    if not _takes_argument(name):
+        raise unknown_name("change", mask(name), CHOICES)
+    kind, _, argument = name.partition(":")
+    try:
+        return _WITH_ARGUMENT[kind](masked_name(name), argument)
+    except SyscostError as error:
+        return Change(masked_name(name), problem=str(error))
+
+
+def parse_changes(given: str | Iterable[str]) -> list[Change]:
+    """Returns the changes. One with a bad argument holds its problem, and the rest still run."""
+    if isinstance(given, str):
+        given = split_changes(given)
+    names = list(given) if isinstance(given, Iterable) else []
+    if not 0 < len(names) <= MOST_CHANGES or not all(isinstance(name, str) for name in names):
+        raise SyscostError(f"Bad change: give from 1 to {MOST_CHANGES} of {', '.join(CHOICES)}.")
+    changes, seen = [], Counter[str]()
+    for change in map(_change, dict.fromkeys(name.strip() for name in names)):
+        seen[change.name] += 1
+        if seen[change.name] == 1:
+            changes.append(change)
+        elif MASK in change.name:  # They differ only in a secret.
+            changes.append(replace(change, name=f"{change.name} ({seen[change.name]})"))
+    if all(change.problem for change in changes):
+        raise SyscostError(" ".join(f"Bad change {c.name}. {c.problem}" for c in changes))
+    return changes

@@ -1,0 +1,83 @@
+"""A trial's changes side by side: the time with its A/A, and the peak memory."""
+
+import altair as alt
+import pandas as pd
+
+from syscost.charts import style
+from syscost.charts.estimates import Estimates, Series, extent_of
+from syscost.charts.runs import nothing_to_chart
+from syscost.display.words import source_line
+from syscost.errors import SyscostError
+from syscost.programs.trial.analysis import UNRESOLVED, TrialRow
+from syscost.programs.trial.card import short_label
+from syscost.quantities import Quantity, fraction
+from syscost.stats.summary import Summary
+
+_ROW_HEIGHT = 44
+_CHANGED, _UNCHANGED = "with the change", "A/A"
+_CONTROLS = {"elapsed_change": "elapsed_a_a", "overhead": "a_a"}
+_TITLES = {
+    "elapsed_change": "Change in elapsed time",
+    "overhead": "Change in CPU time",
+    "memory_overhead": "Change in peak memory",
+}
+
+
+def _panel(table: pd.DataFrame, y: str, quantity: Quantity) -> tuple[style.Chart, list[str]]:
+    series = {y: _CHANGED} | ({_CONTROLS[y]: _UNCHANGED} if y in _CONTROLS else {})
+    ends = {"": "value", "_low": "low", "_high": "high"}
+    data = pd.concat(
+        table[["label", "verdict"]].assign(
+            what=what, **{column: table[name + end] for end, column in ends.items()}
+        )
+        for name, what in series.items()
+    ).dropna(subset="low")
+    extent, labels = extent_of(data[list(ends.values())]), alt.Axis(labelLimit=300)
+    rows = alt.Y("label:N", title=None, axis=labels, scale=alt.Scale(domain=list(table["label"])))
+    base = alt.Chart(style.rounded(data)).encode(y=rows)
+    if len(series) > 1:
+        base = base.encode(yOffset=alt.YOffset("what:N", sort=list(series.values())))
+    reach = (extent.most - extent.least) * 0.06 or 0.01
+    drawn = Estimates(
+        base,
+        "value",
+        style.linear_axis(quantity, [extent.least - reach, extent.most + reach]),
+        {"label": "Change", "what": "Estimate", "value": quantity, "verdict": "Verdict"},
+        Series("what", [_CHANGED, _UNCHANGED]) if y in _TITLES else None,
+        along="x",
+    )
+    zero = alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=style.GUIDE).encode(x="zero:Q")
+    layers = alt.layer(drawn.points(size=60), drawn.intervals(strokeWidth=2), zero)
+    return layers.properties(width=style.WIDTH - 160, height=_ROW_HEIGHT * len(table)), extent.notes
+
+
+def trial_chart(summary: Summary, table: pd.DataFrame, y: str | None) -> style.Chart:
+    """Draws only figures that have an interval, and labels each change that has no answer."""
+    if table.empty:
+        raise SyscostError("No change matches, so there is nothing to chart.")
+    rows = [row for row in summary.rows if isinstance(row, TrialRow) and row.point in table.index]
+    names = table["change"].map(short_label)
+    names = names.where(~names.duplicated(keep=False), table["change"])
+    table = table.assign(label=names + [f" ({r.no_answer})" if r.no_answer else "" for r in rows])
+    verdicts = [f"{row.params['change']}: {row.verdict.rstrip('.')}." for row in rows]
+    shown = [y] if y else list(_TITLES)
+    if not y and table["overhead"].equals(table["elapsed_change"]):
+        shown.remove("overhead")
+    if not (shown := [name for name in shown if table[f"{name}_low"].notna().any()]):
+        return nothing_to_chart(verdicts)
+    quantities = (
+        fraction(_TITLES[n]) if n in _TITLES else summary.analysis.quantity(n) for n in shown
+    )
+    panels = [
+        _panel(table, name, quantity) for name, quantity in zip(shown, quantities, strict=True)
+    ]
+    better = "Left of zero is better. " if shown[0] in _TITLES else ""
+    control = "; the A/A is two unchanged runs" if shown[0] in _CONTROLS else ""
+    return style.finish(
+        alt.vconcat(*(chart for chart, _ in panels)),
+        f"What each change does to {summary.calibration['program']}",
+        source_line("measured", summary.host, None),
+        f"{better}Lines are 95% intervals{control}.",
+        *(text for text, row in zip(verdicts, rows, strict=True) if row.no_answer == UNRESOLVED),
+        *panels[0][1],
+    )

@@ -1,0 +1,178 @@
+"""Carries out a trial's runs, alone or as twins, and notes what /proc shows of each."""
+
+import contextlib
+import itertools
+import os
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from syscost.programs.launch import procfs
+from syscost.programs.launch.run import Program, Run
+from syscost.programs.launch.starter import Effects, Life, RunFailed, RunHung, listen
+from syscost.programs.trial.changes import Change, Seen
+from syscost.programs.trial.collapse import Part, collapse
+from syscost.programs.trial.requests import Requests, requests_in
+
+# Looks come ever further apart, and take at most a tenth of the time.
+_STEP_S, _MOST_BETWEEN_LOOKS_S, _LOOK_SHARE = 0.002, 0.1, 0.1
+# A run that has used under this share of a CPU for this long is only waiting.
+_IDLE_SHARE, _IDLE_S = 0.01, 10.0
+
+
+class Limits(NamedTuple):
+    # How long a run may take, and whether to wait that long even for one that does nothing.
+    seconds: float
+    patient: bool
+    # The memory that collapsing may add.
+    spare_bytes: float
+    # What to call while it runs.
+    tick: Callable[[], None]
+
+
+class Outcome(NamedTuple):
+    """One run. A server's usage and elapsed time are those under its load."""
+
+    life: Life
+    seen: Seen
+    requests: Requests | None
+    effects: Effects
+    preparation_effects: Effects
+
+
+class Follower:
+    """Sets up one run, looks at it now and then, and gives its outcome."""
+
+    def __init__(self, run: Run, part: Part | None, limits: Limits) -> None:
+        self.run, self._part, self._limits = run, part, limits
+        self._seen, self._problem = Seen(), ""
+        status = self._seen.note_status(run.set_up())
+        is_watched = run.setup.known is None and not run.effects
+        filters = status.get("Seccomp_filters")
+        self._seen.filters = (
+            int(filters) - is_watched if filters else int(status.get("Seccomp", "0"))
+        )
+
+    def go(self) -> None:
+        self.run.go()
+        self._began = self._next_look = self._checked_at = time.monotonic()
+        self._checked_cpu_s = 0.0
+
+    def _look(self) -> None:
+        seen, processes = self._seen, self.run.processes()
+        for process in processes if self._part else ():
+            spent_s, refusal = collapse(process, self._part or "data", self._limits.spare_bytes)
+            seen.collapsing_s += spent_s
+            seen.why_not_collapsed = seen.why_not_collapsed or refusal
+        began = time.monotonic()
+        if processes:
+            seen.look(processes)
+        now = time.monotonic()
+        usual_s = _STEP_S if self._part else min((now - self._began) / 3, _MOST_BETWEEN_LOOKS_S)
+        self._next_look = now + max(usual_s, (now - began) / _LOOK_SHARE if seen.looks > 2 else 0)
+
+    def step(self) -> bool:
+        """Does whatever is due, and returns whether the run is to go on."""
+        run, limits, now = self.run, self._limits, time.monotonic()
+        if run.ends(0):
+            return False
+        if run.setup.known is None and (states := run.thread_states()):
+            self._seen.runnable.append(states.count("R"))
+        if now >= self._next_look:
+            self._look()
+        if now - self._checked_at > _IDLE_S and not (limits.patient or run.load):
+            before_s, self._checked_cpu_s = self._checked_cpu_s, run.usage().cpu_s
+            self._checked_at = now
+            if self._checked_cpu_s - before_s < _IDLE_SHARE * _IDLE_S and not run.effects:
+                self._problem = f"hangs, or waits: it did next to nothing for {_IDLE_S:.0f} s"
+        if now - self._began > limits.seconds:
+            self._problem = f"had not ended after {limits.seconds:.0f} s"
+        limits.tick()
+        return not self._problem
+
+    def outcome(self) -> Outcome:
+        run, last, program = self.run, self.run.parts[-1], self.run.program
+        served, outlived_load = run.usage().since(run.before_load), not run.command.has_ended
+        if run.load:
+            self._look()
+        life = run.finish()
+        if self._problem and (run.load or life.stopped):
+            advice = (
+                "A load must end by itself" if run.load else "If it is a server, give it a load"
+            )
+            raise RunHung(
+                f"{last.name} {self._problem}. {advice}. If it needs longer, give a larger budget."
+            )
+        if run.load and not outlived_load:
+            raise RunFailed(f"{run.command.name} ended before its load did.")
+        if run.load:
+            life = life._replace(usage=served, elapsed_s=last.life().elapsed_s, digest="")
+        life = life._replace(peak_bytes=max(life.peak_bytes, self._seen.own_bytes))
+        words = (program.load or run.setup.command or program.command).words
+        requests = requests_in("".join(last.texts("output")), words)
+        return Outcome(life, self._seen, requests, run.effects, run.preparation_effects)
+
+    def alone(self) -> Outcome:
+        """Carries out the run."""
+        self.go()
+        while self.step():
+            self.run.ends(_STEP_S)
+        return self.outcome()
+
+    def crowded(self, after_s: float, cpu: int) -> Outcome:
+        """Carries out the run, which after a while must share one CPU with this thread.
+
+        By then it has sized itself to its CPUs. Set work now takes longer, and a set time does not.
+        """
+        allowed = os.sched_getaffinity(0)
+        self.go()
+        self.run.ends(after_s)
+        processes = (process for part in self.run.parts for process in part.processes())
+        try:
+            for thread in (0, *(thread for each in processes for thread in procfs.threads(each))):
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(thread, {cpu})
+            while self.step():
+                pass
+        finally:
+            os.sched_setaffinity(0, allowed)
+        return self.outcome()
+
+
+def in_random_order(
+    acts: Sequence[Callable[[int], Outcome | None]], count: int
+) -> list[Outcome | RunFailed]:
+    """Does each act for every run, and repeats the last until each has an outcome or has failed."""
+    results: dict[int, Outcome | RunFailed] = {}
+    order = random.sample(range(count), count)
+    for act in itertools.chain(acts, itertools.repeat(acts[-1])):
+        for number in (number for number in order if number not in results):
+            try:
+                results |= {number: outcome} if (outcome := act(number)) else {}
+            except RunFailed as error:
+                results[number] = error
+        if len(results) == count:
+            break
+    return [results[number] for number in range(count)]
+
+
+def run_twins(
+    program: Program, changes: Sequence[Change], cpu: int, turn_ms: int, limits: Limits
+) -> list[Outcome | RunFailed]:
+    """Runs them at once on one CPU, where the scheduler gives them turns of about that length."""
+    followers: dict[int, Follower] = {}
+
+    def set_up(number: int) -> None:
+        own = changes[number].setup
+        twin = replace(own, flags=(*own.flags, f"-c{cpu}", f"-t{turn_ms}"), fenced=True)
+        run = stack.enter_context(Run(program, twin))
+        followers[number] = Follower(run, changes[number].collapse, limits)
+
+    def step(number: int) -> Outcome | None:
+        listen([part for each in followers.values() for part in each.run.parts], _STEP_S)
+        return None if followers[number].step() else followers[number].outcome()
+
+    with contextlib.ExitStack() as stack:
+        return in_random_order([set_up, lambda n: followers[n].go(), step], len(changes))

@@ -1,0 +1,347 @@
+"""The course of a trial: watched pilots, and then rounds until each answer is resolved."""
+
+import contextlib
+import math
+import platform
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import pandas as pd
+
+from syscost.errors import SyscostError
+from syscost.host.claims import claim_cores
+from syscost.host.description import describe_host
+from syscost.host.limits import choose_cpu, memory_headroom, throttled_periods
+from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher, core_wait_notice
+from syscost.programs.launch.run import Program
+from syscost.programs.launch.starter import RunFailed
+from syscost.programs.trial import analysis, method
+from syscost.programs.trial.analysis import SEQUENTIAL, TRIAL, TWINS, Finding, Findings
+from syscost.programs.trial.changes import Change
+from syscost.programs.trial.requests import TOOLS
+from syscost.programs.trial.runs import Follower, Limits, Outcome, in_random_order, run_twins
+from syscost.run import BLOCK_COLUMNS, Point, Run
+from syscost.sampling.schedule import Progress, RoundLoop
+from syscost.schemas import Plan, RoundLog
+from syscost.stats.estimate import MIN_ROUNDS
+
+_USUAL_BUDGET_S, _LONGEST_DEFAULT_S = 30.0, 600.0
+# No answer counts as resolved on fewer rounds, and the default budget stretches to hold them.
+_USUAL_ROUNDS = 9
+# Rounds of twins alternate between these time slices, whose answers must agree.
+_TURNS_MS = (5, 20)
+_LEAST_LIMIT_S, _MOST_SLOWDOWN = 10.0, 100
+# Twins are held against lone runs after this many rounds, and up to this many lone runs decide.
+_ROUNDS_TO_JUDGE, _MOST_ALONE = 3, 4
+_MOST_FAILURES = 2
+# In a shorter run, the time that it takes to start and end would hide a set time.
+_LEAST_PACED_S = 0.08
+_ARMS = ("plain", "twin", "treated")
+
+
+@dataclass
+class _Entry:
+    """The part of one change, or of the baseline, in the trial."""
+
+    change: Change
+    finding: Finding = field(default_factory=Finding)
+    # Its runs outside the rounds, each made alone. The first is the pilot that later runs rely on.
+    alone: list[Outcome] = field(default_factory=list)
+    # The outcomes of `_ARMS` in each round that it kept, and the same as rows of the run's samples.
+    rounds: list[Sequence[Outcome]] = field(default_factory=list)
+    blocks: list[dict[str, Any]] = field(default_factory=list)
+    # Whether a twin's CPU time stands for its elapsed time.
+    is_faithful: bool = True
+    is_done: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.finding.applied and not self.finding.failed and not self.is_done
+
+    @property
+    def arm(self) -> Change:
+        """The change as it is started once its pilot has been watched."""
+        seen = self.alone[0].effects
+        setup = replace(self.change.setup, known=seen, with_clock=seen.ignores_children)
+        return replace(self.change, setup=setup)
+
+    def leave_twins(self, why: str) -> None:
+        self.finding.method, self.finding.why_sequential = SEQUENTIAL, why
+        self.rounds, self.blocks = [], []
+
+    def keep(self, outcomes: Sequence[Outcome], number: int, turn_ms: int) -> None:
+        applied, _ = self.change.verify(outcomes[0].seen, outcomes[-1].seen)
+        self.rounds.append(outcomes)
+        for arm, (life, seen, requests, effects, _) in zip(_ARMS, outcomes, strict=True):
+            usage, is_twin = life.usage, self.finding.method == TWINS
+            elapsed_s = usage.cpu_s if self.is_faithful else math.nan
+            user_share = usage.user_s / (usage.user_s + usage.system_s or math.inf)
+            block = {
+                "iterations": requests.made if requests else 1,
+                "elapsed_ns": usage.cpu_s * 1e9,
+                "user_ns": usage.cpu_s * user_share * 1e9,
+                "system_ns": usage.cpu_s * (1 - user_share) * 1e9,
+                "running_ns": (elapsed_s if is_twin else life.elapsed_s) * 1e9,
+                "peak_bytes": life.peak_bytes or math.nan,
+                "faults": math.nan if effects.ignores_children else usage.faults,
+                "switches": math.nan if effects.ignores_children else usage.switches,
+                "reads_and_writes": usage.reads_and_writes,
+                "huge_share": seen.huge_share,
+                "collapsing_ns": seen.collapsing_s * 1e9,
+            }
+            labels = {"round": number, "set": 0, "arm": arm, "turn_ms": turn_ms}
+            self.blocks.append(labels | block | {"applied": int(applied)})
+
+
+class Schedule:
+    """Conducts a trial. Whatever `conduct` raises, `run` holds the rounds that finished."""
+
+    def __init__(
+        self,
+        program: Program,
+        changes: Sequence[Change],
+        budget_s: float | None = None,
+        rounds: int | None = None,
+        asked_method: str = "auto",
+        quote: Callable[[str], None] = lambda _text: None,
+    ) -> None:
+        """With `rounds`, it does that many unless a given budget runs out. `quote` is told what a
+        failed run said, which is never stored."""
+        self._program, self._method, self._quote = program, asked_method, quote
+        self._budget_s, self._wanted_rounds = budget_s, rounds
+        self._most_rounds = rounds or analysis.MOST_ROUNDS
+        self._baseline, self._entries = _Entry(Change("none")), list(map(_Entry, changes))
+        self._findings = Findings(program.command.name, bool(program.load))
+        self._launcher, self._cpu = Launcher(program, self._promise_runs), choose_cpu()
+        self._host, self._headroom = describe_host(self._cpu), memory_headroom()
+        self._created = datetime.now(UTC).isoformat(timespec="seconds")
+        self._began, self._say_waiting = time.monotonic(), core_wait_notice()
+        self._logs: list[RoundLog] = []
+        self._has_tried_pace = self.is_finished = False
+
+    def conduct(self, progress: Progress = lambda _spent, _left: None) -> None:
+        loop = RoundLoop(progress, self._budget_s or _USUAL_BUDGET_S)
+        spare_bytes = self._headroom.bytes / 4 if self._headroom else math.inf
+        limit_s = max(self._budget_s or _LONGEST_DEFAULT_S, _LEAST_LIMIT_S)
+        self._limits = Limits(limit_s, bool(self._budget_s), spare_bytes, loop.tick)
+        self._pilot_baseline()
+        for entry in self._entries:
+            self._pilot_change(entry)
+        self._choose_methods()
+        pilots = (run for entry in (self._baseline, *self._entries) for run in entry.alone)
+        limit_s = _LEAST_LIMIT_S + _MOST_SLOWDOWN * max(run.life.elapsed_s for run in pilots)
+        self._limits = self._limits._replace(seconds=limit_s, patient=True)
+        loop.run(self._do_round, self._rounds_left)
+        self.is_finished = True
+
+    @property
+    def _open(self) -> list[_Entry]:
+        return [entry for entry in self._entries if entry.is_open]
+
+    def _promise_runs(self, run_s: float) -> int:
+        """Returns the most runs that may follow, and limits the rounds so that this holds."""
+        if not self._wanted_rounds:
+            fitting = math.ceil((self._budget_s or _USUAL_BUDGET_S) / run_s / 2)
+            self._most_rounds = min(self._most_rounds, max(fitting, _USUAL_ROUNDS))
+        # Pilots, retries and repeats of failed rounds, besides the rounds themselves.
+        return len(_ARMS) * len(self._entries) * (self._most_rounds + _MOST_FAILURES + 1) + 3
+
+    def _alone(self, change: Change) -> Outcome:
+        return self._launcher.run(
+            change.setup, lambda run: Follower(run, change.collapse, self._limits).alone()
+        )
+
+    def _pilot(self, change: Change) -> Outcome:
+        return self._alone(replace(change, setup=replace(change.setup, with_clock=True)))
+
+    def _pilot_baseline(self) -> None:
+        """Runs it twice, since a first run may fill caches, or write what later ones only read."""
+        found, pilots = self._findings, self._baseline.alone
+        for advice in ("", PREPARE_ADVICE):
+            try:
+                pilots.insert(0, self._pilot(self._baseline.change))
+            except RunFailed as error:
+                raise RunFailed(error.cause + advice, error.said) from None
+        found.per_request = pilots[0].requests is not None
+        if found.is_server and not found.per_request:
+            found.warnings.append(
+                f"The load's requests are not counted, as those of {TOOLS} are. The figures are "
+                "for the whole load, and are right only if it always makes the same requests."
+            )
+        second, first = (pilot.life.usage.reads_and_writes for pilot in pilots)
+        if not found.is_server and first > 10 * second + 1000:
+            found.warnings.append(
+                f"The first run made {first:,} reads and writes, and the second {second:,}. "
+                f"The trial is of the later runs.{PREPARE_ADVICE}"
+            )
+
+    def _pilot_change(self, entry: _Entry) -> None:
+        change, finding, (baseline, first) = entry.change, entry.finding, self._baseline.alone
+        try:
+            if change.problem:
+                raise RunFailed(change.problem)
+            pilot = baseline if change.name == "none" else self._pilot(change)
+            if change.needs_collapse(pilot.seen):
+                pilot = self._pilot(collapsing := replace(change, collapse="data"))
+                entry.change = change if pilot.seen.why_not_collapsed else collapsing
+            if bool(pilot.requests) != self._findings.per_request:
+                raise RunFailed("Only one of the two commands reports its requests.")
+        except RunFailed as error:
+            finding.failed, finding.evidence = True, error.cause
+            return self._quote(f"{change.name}: {error}") if error.said else None
+        entry.alone += [pilot, first] if pilot is baseline else [pilot]
+        finding.applied, finding.evidence = change.verify(baseline.seen, pilot.seen)
+        if why := pilot.seen.why_not_collapsed:
+            finding.evidence += f"; its small pages are out of reach, as {why}"
+        if first.life.digest == baseline.life.digest != pilot.life.digest:
+            finding.doubts.append("its output differs, so it may do different work")
+        return None
+
+    def _choose_methods(self) -> None:
+        baselines, is_server = self._baseline.alone, self._findings.is_server
+        for entry in self._open:
+            own = (f"{why} with the change" for why in method.distortions(entry.alone, is_server))
+            distortions = [*method.distortions(baselines, is_server), *own]
+            entry.is_faithful = not distortions
+            reasons = ["that was asked for"] if self._method == SEQUENTIAL else []
+            reasons += [*method.clashes(baselines[0]), *method.clashes(entry.alone[0])]
+            if reasons := reasons + ([] if self._method == TWINS else distortions):
+                entry.leave_twins(reasons[0])
+        twinned = [entry for entry in self._open if entry.finding.method == TWINS]
+        why = method.lack_of_memory([*baselines, *(e.alone[0] for e in twinned)], self._headroom)
+        for entry in twinned if why else ():
+            entry.leave_twins(why or "")
+
+    def _rounds_left(self) -> int:
+        if not self._open:
+            return 0
+        done = min(len(entry.rounds) for entry in self._open)
+        most = max(self._most_rounds - done, 0)
+        if not done or (self._wanted_rounds and not self._budget_s):
+            return most
+        spent_s, round_s = time.monotonic() - self._began, self._logs[-1]["seconds"]
+        affordable = int(((self._budget_s or _USUAL_BUDGET_S) - spent_s) / round_s)
+        if not self._budget_s and spent_s < _LONGEST_DEFAULT_S:
+            affordable = max(affordable, _USUAL_ROUNDS - done)
+        return max(min(affordable, most), 0)
+
+    def _do_round(self) -> None:
+        groups: dict[tuple[str, bool], list[_Entry]] = {}
+        for entry in self._open:
+            key = entry.finding.method, entry.change.collapse == "code"
+            groups.setdefault(key, []).append(entry)
+        with claim_cores([self._cpu], waiting=self._say_waiting) as turn:
+            self._began += turn.waited_s
+            began, throttled = time.monotonic(), throttled_periods()
+            for (how, keeps_baseline_small), entries in groups.items():
+                self._run_group(entries, how, keeps_baseline_small)
+            log = RoundLog(
+                started_s=began - self._began, throttled_periods=0, regions=[], refusals=[]
+            )
+            log["seconds"] = time.monotonic() - began
+            log["throttled_periods"] = throttled_periods() - throttled
+            self._logs.append(log)
+            for entry in (entry for entry in self._open if entry.rounds):
+                self._review(entry)
+
+    def _run_group(self, entries: Sequence[_Entry], how: str, keeps_baseline_small: bool) -> None:
+        baseline, turn_ms = self._baseline.arm, 0
+        # Collapsed code stays huge in the page cache, where the baseline would find it too.
+        if keeps_baseline_small:
+            baseline = replace(baseline, setup=replace(baseline.setup, flags=("-n",)))
+        arms = [baseline, baseline, *(entry.arm for entry in entries)]
+        if how == TWINS:
+            # Before Linux 6.12, the length of a time slice cannot be chosen.
+            if tuple(map(int, re.findall("[0-9]+", platform.release())[:2])) >= (6, 12):
+                turn_ms = _TURNS_MS[len(self._logs) % 2]
+            results = run_twins(self._program, arms, self._cpu, turn_ms, self._limits)
+        else:
+            results = in_random_order([lambda number: self._alone(arms[number])], len(arms))
+        for entry, result in zip(entries, results[2:], strict=True):
+            own = [*results[:2], result]
+            if error := next((each for each in own if isinstance(each, RunFailed)), None):
+                self._note_failure(entry, error, is_changed=error is result)
+                continue
+            outcomes = [each for each in own if isinstance(each, Outcome)]
+            entry.keep(outcomes, len(self._logs), turn_ms)
+            said = (text for each in outcomes if each.requests for text in each.requests.warnings)
+            self._findings.warnings = list(dict.fromkeys([*self._findings.warnings, *said]))
+
+    def _note_failure(self, entry: _Entry, error: RunFailed, is_changed: bool) -> None:
+        """Leaves the round out. After too many such rounds, the change keeps those that it has."""
+        finding, number = entry.finding, len(self._logs) + 1
+        if error.said:
+            self._quote(f"Round {number}: {error}")
+        is_early = not entry.rounds or (finding.failures and len(entry.rounds) < MIN_ROUNDS)
+        if finding.method == TWINS and is_early:
+            entry.leave_twins(f"a twin failed beside the others ({error.cause.rstrip('.')})")
+            return
+        which = "a changed run" if is_changed else "an unchanged run"
+        finding.failures.append(f"round {number} is left out, since {which} failed: {error.cause}")
+        entry.is_done = len(finding.failures) > _MOST_FAILURES
+        if entry.is_done and not is_changed:
+            raise SyscostError(f"Round {number}: {error}")
+        if entry.is_done and not entry.rounds:
+            finding.failed, finding.evidence = True, error.cause
+
+    def _review(self, entry: _Entry) -> None:
+        figures, why = analysis.round_figures(pd.DataFrame(entry.blocks)), None
+        if entry.finding.method == SEQUENTIAL:
+            self._try_pace([self._baseline.alone[0], *entry.rounds[0][:2]])
+        elif self._method != TWINS and len(figures) == min(_ROUNDS_TO_JUDGE, self._most_rounds):
+            plain, twin, treated = zip(*entry.rounds, strict=True)
+            why = self._unlike(self._baseline, plain + twin) or self._unlike(entry, treated)
+        elif self._method != TWINS and not self._budget_s and analysis.turns_disagree(figures):
+            why = "its answer as a twin depended on the length of a turn"
+        if why:
+            entry.leave_twins(why)
+        elif len(figures) >= self._most_rounds:
+            entry.is_done = True
+        elif len(figures) >= _USUAL_ROUNDS and not self._wanted_rounds:
+            entry.is_done = analysis.is_resolved(figures)
+
+    def _unlike(self, entry: _Entry, twins: Sequence[Outcome]) -> str | None:
+        """Returns how its twins differ from its lone runs, once more of those rule out drift."""
+        while (why := method.how_twins_differ(twins, entry.alone)) and len(
+            entry.alone
+        ) < _MOST_ALONE:
+            try:
+                entry.alone.append(self._alone(entry.arm))
+            except RunFailed:
+                break
+        return why
+
+    def _try_pace(self, alone: Sequence[Outcome]) -> None:
+        """Finds out, once, whether the program runs for a set time and not a set amount of work."""
+        alone_s = min(run.life.elapsed_s for run in alone)
+        if not (self._has_tried_pace or self._findings.per_request or alone_s < _LEAST_PACED_S):
+            self._has_tried_pace = True
+            with contextlib.suppress(RunFailed):
+                crowded = self._launcher.run(
+                    self._baseline.arm.setup,
+                    lambda run: Follower(run, None, self._limits).crowded(alone_s / 5, self._cpu),
+                )
+                self._findings.is_paced = method.runs_for_a_set_time(crowded, alone)
+
+    @property
+    def run(self) -> Run:
+        done, entries = len(self._logs), self._entries
+        blocks = [
+            b | {"point": n} for n, e in enumerate(entries) for b in e.blocks if b["round"] < done
+        ]
+        columns = dict.fromkeys([*BLOCK_COLUMNS, "elapsed_ns", *(blocks[0] if blocks else ())])
+        samples = pd.DataFrame(blocks, columns=list(columns)).astype({"arm": "category"})
+        self._findings.changes = [entry.finding for entry in entries]
+        plan = Plan(
+            rounds=done + (not self.is_finished),
+            budget_s=self._budget_s or _USUAL_BUDGET_S,
+            cpu=self._cpu,
+            trial=msgspec.to_builtins(self._findings),
+        )
+        points = tuple(Point({"change": entry.change.name}, "measured") for entry in entries)
+        return Run(TRIAL, points, samples, self._host, plan, tuple(self._logs), self._created)
