@@ -1,29 +1,97 @@
 """Keeps the rounds that have finished, whatever stops a measurement."""
 
+import math
 import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import TypeVar
 
 from syscost.errors import SyscostError
 
 _Result = TypeVar("_Result")
+_ENDINGS = [number.value for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+# A closed terminal, `timeout` and systemd each send two signals for one request to stop.
+_REPEAT_S = 1.0
+_RESEND_S = 0.01
+
+
+@contextmanager
+def _handling(numbers: list[int], handler: Callable[[int, object], None]) -> Iterator[list[int]]:
+    """Yields the signals that it took over. Only the main thread can take any."""
+    taken = numbers if threading.current_thread() is threading.main_thread() else []
+    with ExitStack() as restore:
+        for number in taken:
+            restore.callback(signal.signal, number, signal.signal(number, handler))
+        yield taken
 
 
 @contextmanager
 def signals_interrupt() -> Iterator[None]:
     """Makes SIGTERM and SIGHUP raise KeyboardInterrupt, so that they clean up as Ctrl-C does.
 
-    A signal that has a handler already, or is ignored as under nohup, is left as it is.
+    A repeat within a second is dropped. A signal that has a handler already, or is ignored as
+    under nohup, is left as it is.
     """
-    with ExitStack() as restore:
-        if threading.current_thread() is threading.main_thread():
-            for number in (s for s in signal.Signals if s.name in ("SIGTERM", "SIGHUP")):
-                if signal.getsignal(number) == signal.SIG_DFL:
-                    signal.signal(number, signal.default_int_handler)
-                    restore.callback(signal.signal, number, signal.SIG_DFL)
+    raised: KeyboardInterrupt | None = None
+    raised_at, last, report = -math.inf, 0, sys.unraisablehook
+
+    def interrupt(number: int, _frame: object) -> None:
+        nonlocal raised, raised_at, last
+        if time.monotonic() - raised_at > _REPEAT_S:
+            raised, raised_at, last = KeyboardInterrupt(), time.monotonic(), number
+            raise raised
+
+    def resend(dropped: "sys.UnraisableHookArgs") -> None:
+        """Python drops what is raised in a finaliser, and nobody will hang up a second time."""
+        nonlocal raised_at
+        if raised is None or dropped.exc_value is not raised:
+            report(dropped)
+            return
+        raised_at = -math.inf
+        timer = threading.Timer(_RESEND_S, signal.pthread_kill, (threading.get_ident(), last))
+        restore.callback(timer.cancel)
+        timer.start()
+
+    unhandled = [number for number in _ENDINGS if signal.getsignal(number) == signal.SIG_DFL]
+    with _handling(unhandled, interrupt) as handled, ExitStack() as restore:
+        if handled:
+            restore.callback(setattr, sys, "unraisablehook", report)
+            sys.unraisablehook = resend
         yield
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Holds back an interrupt until the block ends, so that saving or tidying is not half done."""
+    held: list[int] = []
+    handled = [n for n in (signal.SIGINT, *_ENDINGS) if callable(signal.getsignal(n))]
+    try:
+        with _handling(handled, lambda number, _frame: held.append(number)):
+            yield
+    finally:
+        if held:
+            signal.raise_signal(held[0])
+
+
+@dataclass
+class Attempt:
+    """Calls `measure` and notes what stopped it, for a result that depends on that."""
+
+    measure: Callable[[], object]
+    interrupted: bool = False
+    failed: bool = False
+
+    def __call__(self) -> None:
+        try:
+            self.measure()
+        except BaseException as stop:
+            self.interrupted = isinstance(stop, KeyboardInterrupt)
+            self.failed = not self.interrupted
+            raise
 
 
 def keeping_rounds(
@@ -47,10 +115,12 @@ def keeping_rounds(
         else:
             result = so_far()
             assert result is not None
-        try:
-            save(result)
-        except SyscostError as error:
-            errors.append(error)
+        # An interrupt now has nothing left to stop.
+        with suppress(KeyboardInterrupt), uninterrupted():
+            try:
+                save(result)
+            except (SyscostError, OSError) as error:
+                errors.append(error)
     if errors:
         failure = SyscostError(" ".join(map(str, errors)))
         failure.run = result
