@@ -11,10 +11,12 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # What one test saw of the canary must not change how another is judged.
 os.environ["SYSCOST_CACHE"] = ""
 
-# A shell's background job starts with SIGINT ignored, and so would every command that a test
-# interrupts. A handler, unlike that, is not passed on to them.
+# A shell's background job starts with SIGINT ignored, as nohup's does with SIGHUP, and so would
+# every command that a test interrupts. A handler, unlike that, is not passed on to them.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda _number, _frame: None)
 
 # The same examples every time, however long they take.
 settings.register_profile(

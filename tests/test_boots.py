@@ -1,6 +1,7 @@
 """Real guests under software emulation, and every way in which booting one can fail."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -156,6 +157,23 @@ def fake_qemu(tmp_path, monkeypatch):
         monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
     return install
+
+
+@pytest.mark.parametrize("stop", [KeyboardInterrupt(), OSError(28, "No space left on device")])
+def test_boots_that_are_stopped_keep_what_finished(image, fake_qemu, tmp_path, monkeypatch, stop):
+    def one_boot(rotation, _report):
+        rotation.configurations[0].runs["syscall"] = sc.Study("reference")["calls"]._run
+        raise stop
+
+    fake_qemu("exit 1")
+    monkeypatch.setattr("syscost.guests.rotation.Rotation.run", one_boot)
+    out = tmp_path / "out"
+    words = ["--kernel", image, "--accel", "tcg", "--experiment", "syscall", "--out", out, "--json"]
+    done, failed = cli_here("boots", *words), isinstance(stop, OSError)
+    printed, (saved,) = json.loads(done.stdout), out.glob("*/syscall.parquet")
+    assert (done.returncode, printed["complete"]) == (2 if failed else 130, False)
+    assert str(saved) in done.stdout
+    assert f"are in {out}; resume to finish." in (done.stderr if failed else printed["warnings"][0])
 
 
 @pytest.mark.parametrize(

@@ -2,17 +2,22 @@
 
 import json
 import os
+import pty
 import signal
 import subprocess
+import time
 from contextlib import suppress
 
 import psutil
 import pytest
 
 import syscost as sc
-from support import SYSCOST, busy_worker, cli_json, is_running, wait_until, workers_of
+from support import SYSCOST, busy_worker, cli_here, cli_json, is_running, wait_until, workers_of
+from syscost.api.recording import make_now
 from syscost.sampling import worker as workers
 from syscost.sampling.job import Job
+from syscost.sampling.journal import Journal
+from syscost.sampling.stopping import keeping_rounds, signals_interrupt, uninterrupted
 
 PATIENCE_S = 120
 # Each round takes over a second, so a worker can be caught at work.
@@ -76,8 +81,10 @@ def test_ctrl_c_keeps_the_finished_rounds_and_they_resume(sweeping):
 def test_a_stopped_run_never_replaces_an_existing_file(sweeping):
     parent, _, out = sweeping
     out.write_text("precious")
-    parent.send_signal(signal.SIGINT)
-    parent.communicate(timeout=PATIENCE_S)
+    parent.send_signal(signal.SIGTERM)
+    printed = json.loads(parent.communicate(timeout=PATIENCE_S)[0])
+    assert parent.returncode == 130
+    assert f"Its rounds are in {out}.partial; resume to finish." in printed["warnings"]
     assert out.read_text() == "precious"
     assert len(sc.load(f"{out}.partial").table) == 1
 
@@ -104,8 +111,9 @@ def test_a_dead_worker_is_an_ordinary_error_and_the_sweep_resumes(sweeping, endi
     os.kill(worker, ending)
     with suppress(ProcessLookupError):
         os.kill(worker, signal.SIGCONT)
-    complaint = parent.communicate(timeout=PATIENCE_S)[1]
+    printed, complaint = parent.communicate(timeout=PATIENCE_S)
     assert parent.returncode == 2
+    assert json.loads(printed)["rows"][0]["ns"]["value"] > 0
     assert words in complaint
     assert "Traceback" not in complaint
     check_it_resumes(out)
@@ -155,3 +163,82 @@ def test_a_crash_in_python_carries_the_finished_rounds(monkeypatch):
     with pytest.raises(sc.SyscostError, match="signal 9") as caught:
         signal_second_round(monkeypatch, lambda worker: os.kill(worker, signal.SIGKILL))
     assert caught.value.run.estimate("ns").value > 0
+
+
+def test_a_terminal_that_hangs_up_loses_no_round(tmp_path):
+    window, terminal = pty.openpty()
+    out, quick = tmp_path / "run", ["syscall", "--set", "call=getpid", "--rounds", "200"]
+    command = ["setsid", "--ctty", *SYSCOST, "measure", *quick, "--out", out]
+    with subprocess.Popen(command, stdin=terminal, stdout=terminal, stderr=terminal) as parent:
+        try:
+            os.close(terminal)
+            wait_until(out.with_name("run.partial").exists)
+            os.close(window)
+            assert parent.wait(PATIENCE_S) == 130
+        finally:
+            parent.kill()
+    assert list(tmp_path.iterdir()) == [out]
+    assert sc.load(out).estimate("ns").value > 0
+
+
+def test_a_run_that_cannot_be_saved_is_printed_before_the_error(tmp_path, monkeypatch):
+    def full_disk(*_arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Journal, "close", full_disk)
+    quick = ["syscall", "--set", "call=getpid", "--rounds", 1, "--budget", 0.1]
+    done = cli_here("measure", *quick, "--out", tmp_path / "run")
+    assert (done.returncode, done.stdout.splitlines()[0]) == (2, "Run: syscall")
+    assert done.stderr.endswith(
+        f"device {tmp_path}/run.partial has 1 of 1 rounds; resume to finish.\n"
+    )
+
+
+def test_a_study_gets_no_part_of_a_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(Journal, "record", lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        make_now(
+            sc.measure,
+            ["syscall"],
+            {"call": "getpid", "budget": 0.1, "out": tmp_path / "run"},
+            quick=False,
+        )
+
+
+def test_a_signal_that_comes_twice_interrupts_once():
+    steps = []
+    with signals_interrupt():
+        for _ in range(2):
+            try:
+                signal.raise_signal(signal.SIGTERM)
+                steps.append("went on")
+            except KeyboardInterrupt:
+                steps.append("interrupted")
+    assert steps == ["interrupted", "went on"]
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_signal_that_lands_in_a_finaliser_still_interrupts():
+    class Finalised:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def work():
+        Finalised()
+        time.sleep(10)
+
+    with pytest.raises(KeyboardInterrupt), signals_interrupt():
+        work()
+
+
+def test_an_interrupt_waits_for_saving_and_tidying():
+    saved = []
+
+    def save(result):
+        signal.raise_signal(signal.SIGINT)
+        saved.append(result)
+
+    assert keeping_rounds(lambda: None, lambda: "rounds", save) == "rounds"
+    with pytest.raises(KeyboardInterrupt), uninterrupted():
+        save("files")
+    assert saved == ["rounds", "files"]

@@ -26,6 +26,7 @@ from syscost.host.description import Host
 from syscost.parameters import between, one_of, parse_named
 from syscost.resources import REFERENCE_BOOTS
 from syscost.run import Run
+from syscost.sampling.stopping import Attempt, keeping_rounds
 from syscost.stats.boots import Boot, boot_json, mitigation_share, state_warnings
 from syscost.stats.estimate import MIN_ROUNDS, Estimate
 from syscost.stats.fleet import Member, cross_section, fleet_table, gathered_warnings
@@ -217,31 +218,29 @@ def boots(
 
 
 def _rotate(rotation: Rotation, out: PathLike | None, progress: bool) -> Boots:
-    try:
+    kept = "" if out is None else f"The boots that finished are in {out}; resume to finish."
+
+    @Attempt
+    def attempt() -> None:
         with progress_bar("Booting", progress) as report:
             rotation.run(report)
-    except KeyboardInterrupt:
-        if not rotation.has_rounds:
-            raise
-        return _finished(rotation, f"Stopped early.{_where_kept(out)}")
+
+    def so_far() -> Boots | None:
+        stopped = attempt.interrupted or attempt.failed
+        if stopped and not rotation.has_rounds:
+            return None
+        why = "Stopped by an error." if attempt.failed else f"Stopped early. {kept}".strip()
+        # Closing the rotation fills in these paths.
+        booted = [_Booted(c.cmdline, c.runs, c.paths) for c in rotation.configurations if c.runs]
+        return Boots(booted, [why] * stopped + rotation.notes, complete=not stopped)
+
+    try:
+        return keeping_rounds(attempt, so_far, lambda _boots: rotation.close())
     except SyscostError as error:
-        if not rotation.has_rounds:
-            raise
-        kept = _where_kept(out) or " The boots that finished are in this error's `run`."
-        extended = SyscostError(f"{error}\n{kept.strip()}")
-        extended.run = _finished(rotation, "Stopped by an error.")
-        raise extended from None
-    return _finished(rotation)
-
-
-def _where_kept(out: PathLike | None) -> str:
-    return "" if out is None else f" The boots that finished are in {out}; resume to finish."
-
-
-def _finished(rotation: Rotation, *why_stopped: str) -> Boots:
-    rotation.close()
-    booted = [_Booted(c.cmdline, c.runs, c.paths) for c in rotation.configurations if c.runs]
-    return Boots(booted, [*why_stopped, *rotation.notes], complete=not why_stopped)
+        if error.run:
+            where = kept or "The boots that finished are in this error's `run`."
+            error.args = (f"{error}\n{where}",)
+        raise
 
 
 def load_boots(folder: PathLike, /) -> Boots:

@@ -19,6 +19,7 @@ from syscost.sampling.job import Job
 from syscost.sampling.journal import Journal
 from syscost.sampling.request import DEFAULT_ROUNDS, Request, to_precision
 from syscost.sampling.schedule import Schedule
+from syscost.sampling.stopping import Attempt, keeping_rounds
 from syscost.units import counted
 
 
@@ -73,29 +74,34 @@ def measure_request(
         raise SyscostError("Resuming needs out: the path that the stopped run was given.")
     journal = None if out is None else Journal(as_path(out))
     job = Job(request, journal.earlier() if journal and resume else None)
-    try:
+
+    @Attempt
+    def attempt() -> None:
         run_jobs({job: journal}, f"Measuring {request.experiment.name}", progress)
-    except KeyboardInterrupt:
+        job.check_measurable()
+
+    def so_far() -> Measurement | None:
         # A lesson must not go on from part of a run, and a study must not record one.
-        if not (job.run and job.run.rounds) or making_for_a_study():
-            raise
-        if progress and notebook_shell():
-            done = f"{len(job.run.rounds)} of {counted(request.rounds, 'round')}"
-            print(f"Stopped after {done}. The run holds those that finished.", file=sys.stderr)
-    except SyscostError as error:
-        if job.run and job.run.rounds:
-            raise _with_finished_rounds(error, job.run, journal) from None
-        raise
-    job.check_measurable()
-    assert job.run
+        unwanted = attempt.interrupted and making_for_a_study()
+        return Measurement(job.run) if job.run and job.run.rounds and not unwanted else None
+
+    def save(result: Measurement) -> None:
+        # After a failure the rounds stay where they are, since the file may be another writer's.
+        if journal and not attempt.failed:
+            saved = journal.close(result._run)
+            if not result.complete:
+                result._notes += (f"Its rounds are in {saved}; resume to finish.",)
+
     try:
-        saved = journal.close(job.run) if journal else None
+        result = keeping_rounds(attempt, so_far, save)
     except SyscostError as error:
-        raise _with_finished_rounds(error, job.run, journal) from None
-    notes = (
-        () if job.run.complete or not saved else (f"Its rounds are in {saved}; resume to finish.",)
-    )
-    return Measurement(job.run, notes)
+        if error.run:
+            error.args = (f"{error} {_where_kept(error.run._run, journal)}",)
+        raise
+    if attempt.interrupted and progress and notebook_shell():
+        done = f"{len(result._run.rounds)} of {counted(request.rounds, 'round')}"
+        print(f"Stopped after {done}. The run holds those that finished.", file=sys.stderr)
+    return result
 
 
 def run_jobs(journals: Mapping[Job, Journal | None], label: str, progress: bool) -> None:
@@ -114,12 +120,8 @@ def run_jobs(journals: Mapping[Job, Journal | None], label: str, progress: bool)
             Schedule(list(journals), report, record, say).run()
 
 
-def _with_finished_rounds(error: SyscostError, run: Run, journal: Journal | None) -> SyscostError:
-    if journal and journal.kept:
-        path, rounds = journal.kept
-        where = f"{path} has {rounds} of {run.plan['rounds']} rounds; resume to finish."
-    else:
-        where = "The rounds that finished are in this error's `run`."
-    extended = SyscostError(f"{error} {where}")
-    extended.run = Measurement(run)
-    return extended
+def _where_kept(run: Run, journal: Journal | None) -> str:
+    if not (journal and journal.kept):
+        return "The rounds that finished are in this error's `run`."
+    path, rounds = journal.kept
+    return f"{path} has {rounds} of {run.plan['rounds']} rounds; resume to finish."

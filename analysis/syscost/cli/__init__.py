@@ -3,6 +3,8 @@
 import os
 import sys
 import warnings
+from contextlib import suppress
+from typing import Any, TextIO
 
 import click
 
@@ -10,6 +12,7 @@ import syscost
 from syscost.cli import booting, measuring, modelling, programs, studies, workloads
 from syscost.cli.shared import BAD_INPUT, INTERRUPTED
 from syscost.errors import SyscostError
+from syscost.sampling.stopping import signals_interrupt
 
 _COMMANDS = [
     booting.boots,
@@ -40,12 +43,37 @@ def commands() -> None:
     """Measure, model and explain what system calls and TLB misses cost."""
 
 
+class _Unfailing:
+    """A stream that drops what it cannot write, as after its terminal has hung up."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
 def main() -> None:
     # The analysis is small, and idle BLAS threads would spin beside the worker.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    # A message that nobody can read must not stop the saving. A file's lost result is an error.
+    if sys.stderr:
+        sys.stderr = _Unfailing(sys.stderr)
+    if sys.stdout and sys.stdout.isatty():
+        sys.stdout = _Unfailing(sys.stdout)
     try:
-        commands.main(prog_name="syscost", standalone_mode=False)
+        with signals_interrupt():
+            commands.main(prog_name="syscost", standalone_mode=False)
     # Such as a full /tmp, or a folder that may not be read.
     except (SyscostError, OSError) as error:
         click.echo(f"Error: {error}", err=True)

@@ -1,7 +1,9 @@
 """What every command shares: its options, its exit statuses and how it prints a result."""
 
+import functools
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -56,5 +58,22 @@ class UserPath(click.Path):
         return super().convert(as_path(value), param, ctx)
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def json_option(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command --json, and prints in that form the rounds that any error of it carries."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+    @functools.wraps(command)
+    def showing_what_finished(**params: Any) -> None:
+        try:
+            command(**params)
+        except SyscostError as error:
+            if error.run is not None:
+                # A failure to print must not hide the error, which says where the rounds are.
+                with suppress(SyscostError, OSError):
+                    show(error.run, params["as_json"])
+            raise
+
+    return showing_what_finished
+
+
 PATH = UserPath(path_type=Path)
