@@ -1,6 +1,7 @@
 """Publishing a user's own notebook, replaying it, and measuring it again."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -210,15 +211,20 @@ def test_a_failing_notebook_is_named_and_the_site_stays_whole(study, site, tmp_p
     assert snapshot(site) == before
 
 
-def test_an_interrupt_ends_every_process_and_leaves_the_site_whole(study, site, tmp_path):
-    before, mark = snapshot(site), tmp_path / "pid"
-    code = "import subprocess\nsubprocess.run('echo $PPID $$ >pid; exec sleep 300', shell=True)"
+def test_a_hang_up_ends_every_process_and_leaves_the_site_whole(study, site, tmp_path):
+    before, mark, temporary = snapshot(site), tmp_path / "pid", tmp_path / "tmp"
+    temporary.mkdir()
+    script = "mktemp; echo $PPID $$ >pid; exec sleep 300"
+    code = f"import subprocess\nsubprocess.run({script!r}, shell=True)"
     notebook = write_notebook(tmp_path / "slow.ipynb", "# Slow", code)
     command = [*SYSCOST, "publish", study, notebook, "--no-course", "--out", site]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as running:
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, env=environment) as running:
         kernel, child = wait_until(lambda: mark.exists() and mark.read_text()).split()
-        running.send_signal(signal.SIGINT)
+        running.stderr.close()
+        running.send_signal(signal.SIGHUP)
     assert (running.returncode, is_running(kernel), snapshot(site)) == (130, False, before)
+    assert list(temporary.iterdir()) == []
     wait_until(lambda: not is_running(child))
 
 
@@ -318,6 +324,19 @@ def test_a_new_site_replaces_only_the_old_ones_files_or_none(site, monkeypatch):
     assert snapshot(site) == before
     Destination(site).replace_with({"index.html": b"new"})
     assert snapshot(site) == {"index.html": b"new", "CNAME": b"precious"}
+
+
+def test_an_interrupt_leaves_no_half_built_site(site, monkeypatch):
+    remove = shutil.rmtree
+
+    def interrupted(folder):
+        signal.raise_signal(signal.SIGINT)
+        remove(folder)
+
+    monkeypatch.setattr(shutil, "rmtree", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        Destination(site).replace_with({"index.html": b"new"})
+    assert snapshot(site) == {"index.html": b"new"}
 
 
 def test_what_a_failed_attempt_measured_is_used_by_the_next(study, tmp_path):

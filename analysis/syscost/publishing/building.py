@@ -3,8 +3,8 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from syscost.publishing.privacy import Scrubber
 from syscost.readers.stored import open_run_file
 from syscost.resources import NOTEBOOKS
 from syscost.run import save_run
+from syscost.sampling.stopping import uninterrupted
 
 
 def check_destination(destination: Destination, entries: Sequence[Entry]) -> None:
@@ -66,12 +67,28 @@ def _new_runs(edition: Edition, work: Path) -> dict[str, Path]:
     return {name: path for name, path in run_files(work / RUNS).items() if name not in edition.runs}
 
 
+@uninterrupted()
 def _keep_new_runs(edition: Edition, work: Path, folder: Path, say: Say) -> None:
-    new = _new_runs(edition, work)
-    for name, path in new.items():
-        write_atomically(folder / name, path.read_bytes())
-    if new:
+    """Keeps every run that there is room for, and raises nothing that would hide the failure."""
+    kept = False
+    for name, path in _new_runs(edition, work).items():
+        try:
+            write_atomically(folder / name, path.read_bytes())
+            kept = True
+        except SyscostError as error:
+            say(f"A run that a notebook made is lost. {error}")
+    if kept:
         say(f"The runs that the notebooks made are kept in {folder}.")
+
+
+@contextmanager
+def _work_folder() -> Iterator[Path]:
+    scratch = tempfile.TemporaryDirectory(prefix="syscost-", ignore_cleanup_errors=True)
+    try:
+        yield Path(scratch.name).resolve()
+    finally:
+        with uninterrupted():
+            scratch.cleanup()
 
 
 def _runs_used(executed: Executed) -> set[str]:
@@ -121,8 +138,7 @@ def build_site(
     edition: Edition, destination: Destination, pending: Path, scrubber: Scrubber, say: Say
 ) -> dict[str, Any]:
     """If it fails, the runs that the notebooks had made are put in `pending`."""
-    with tempfile.TemporaryDirectory(prefix="syscost-", ignore_cleanup_errors=True) as scratch:
-        work = Path(scratch).resolve()
+    with _work_folder() as work:
         _prepare(edition, work, scrubber)
         entries = {_task(entry, edition, work): entry for entry in edition.entries}
         assembly, used = Assembly(edition, scrubber), set()

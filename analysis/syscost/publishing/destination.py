@@ -14,6 +14,7 @@ from syscost.files import check_writable, write_through
 from syscost.publishing.execution import notebook_paths
 from syscost.publishing.manifest import CHECKSUMS, RUNS, Site, read_site
 from syscost.publishing.notebooks import cells_digest, read_notebook
+from syscost.sampling.stopping import uninterrupted
 
 # New runs wait here until there is a site to go with them.
 PENDING_RUNS = f"{RUNS}.partial"
@@ -88,6 +89,7 @@ class Destination:
         """The user may have edited a notebook while the others were executed."""
         self._ours = self._find_ours(read_site(self.folder))
 
+    @uninterrupted()
     def replace_with(self, files: Mapping[str, bytes]) -> None:
         """Writes everything aside, and then only renames. A failure puts back what was there."""
         self.check(files)

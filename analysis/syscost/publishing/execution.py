@@ -87,7 +87,8 @@ class _OwnKernel(KernelSpecManager):
 def _manager(scratch: Path) -> AsyncKernelManager:
     has_sockets = os.name == "posix" and len(os.fsencode(scratch)) <= _LONGEST_SOCKET_FOLDER
     address = {"transport": "ipc", "ip": str(scratch / "kernel")} if has_sockets else {}
-    return AsyncKernelManager(kernel_spec_manager=_OwnKernel(), **address)
+    file = str(scratch / "kernel.json")
+    return AsyncKernelManager(kernel_spec_manager=_OwnKernel(), connection_file=file, **address)
 
 
 def _environment(task: Task, scratch: Path) -> dict[str, str]:
@@ -98,6 +99,8 @@ def _environment(task: Task, scratch: Path) -> dict[str, str]:
         **(recording.environment() if recording else {}),
         # Leaves out the user's start-up files, which a reader will not have.
         "IPYTHONDIR": str(scratch),
+        # A kernel is killed, and so removes nothing that it made.
+        "TMPDIR": str(scratch / "tmp"),
         kernel.HIDDEN_VARIABLE: _LINUX_ONLY * task.without_extension,
     }
 
@@ -147,6 +150,7 @@ class _Kernels:
                 raise RuntimeError("stopped")
             begun.append(cell.source)
 
+        (scratch / "tmp").mkdir()
         self._managers.append(manager := _manager(scratch))
         client = NotebookClient(
             notebook,

@@ -10,7 +10,6 @@ from typing import Any
 
 from syscost.api.recording import CELL_RUNS
 from syscost.api.studies import measure_together
-from syscost.errors import SyscostError
 from syscost.experiments.study_plan import STUDY, study_request
 from syscost.extension import require_extension
 from syscost.files import claim, write_atomically
@@ -77,7 +76,7 @@ def measure_and_build(
         edition = replace(edition, runs={**measured, **edition.runs}, measuring_s=seconds)
         destination.claim_runs()
         outcome = build_site(edition, destination, folder, scrubber, say)
-    except (KeyboardInterrupt, SyscostError):
+    except BaseException:
         if any(folder.glob("*.parquet*")):
             say(f"The rounds that finished are in {folder}. Add --resume to carry on.")
         raise
