@@ -17,12 +17,12 @@ from syscost.sampling.plan import Event
 GHZ = 3
 
 
-def judged(host=HOST, step_ns=10, lap_ns=100 / GHZ, page_ns=12, walks=1, branches=1, floor=None):
+def judged(host=HOST, step_ns=10, lap_ns=100 / GHZ, page_ns=12, walks=1, shared=False, **counts):
     def summary(points, experiment="known_loop"):
         run = made_up_run(points, experiment, host=host)
-        return summarise(replace(run, plan=run.plan | {"canary_floor": floor}))
+        return summarise(replace(run, samples=run.samples.assign(preemptions=float(shared))))
 
-    lap = {"elapsed_ns": lap_ns, "cpu_cycles": 100, "instructions": 102, "branches": branches}
+    lap = {"elapsed_ns": lap_ns, "cpu_cycles": 100, "instructions": 102, "branches": 1} | counts
     known = [({"laps": n}, {"plain": {k: n * v for k, v in lap.items()}}) for n in (1000, 6000)]
 
     def refilled(treatment, pages):
@@ -63,7 +63,7 @@ def judged(host=HOST, step_ns=10, lap_ns=100 / GHZ, page_ns=12, walks=1, branche
         ({"lap_ns": 60 / GHZ}, {"cycles"}),
         ({"page_ns": 0.1}, {"flush"}),
         ({"walks": 0}, {"dtlb_walks_many", "itlb_walks_many"}),
-        ({"branches": 2}, {"branches"}),
+        ({"branches": 1.05}, {"branches"}),
         ({"host": HOST | {"pti": True, "pcid": False}, "page_ns": 0}, set()),
         ({"host": HOST | {"pti": True, "pcid": False}}, {"flush"}),
     ],
@@ -74,8 +74,24 @@ def test_a_fault_fails_its_own_checks_and_no_other(fault, wrong):
     assert fault or all(found.values())
 
 
-def test_a_miss_on_a_shared_core_is_unknown_and_not_wrong():
-    assert judged(page_ns=0.1, floor=1000)["flush"] is None
+@pytest.mark.parametrize(
+    ("fault", "check", "holds"),
+    [
+        ({"lap_ns": 190 / GHZ}, "cycles", None),
+        ({"lap_ns": 300 / GHZ}, "cycles", False),
+        ({"lap_ns": 30 / GHZ}, "cycles", False),
+        ({"page_ns": 0.6}, "flush", None),
+        ({"page_ns": 0.1}, "flush", False),
+        ({"cpu_cycles": 190}, "cpu_cycles", None),
+        ({"cpu_cycles": 90}, "cpu_cycles", False),
+        ({"branches": 1.05}, "branches", None),
+        ({"branches": 34}, "branches", False),
+        ({"instructions": 150}, "instructions", False),
+        ({"walks": 0.3}, "dtlb_walks_many", False),
+    ],
+)
+def test_a_shared_core_excuses_only_a_miss_that_it_can_cause(fault, check, holds):
+    assert judged(shared=True, **fault)[check] is holds
 
 
 @timed

@@ -1,6 +1,6 @@
 """Loops whose answers are known in advance, to show whether syscost is right on a machine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import inf
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ _FEW_PAGES, _MANY_DATA_PAGES, _MANY_CODE_PAGES = 8, 65536, 16384
 _HOT, _HOTTER = 128, 512
 # What the clock may contribute to a block's time.
 _CLOCK_NS = BLOCK_NS / 100
+# The most by which a shared core multiplies a time, and a count of the loop's own work.
+_SHARED_TIME, _SHARED_COUNT = 2.0, 1.1
 
 _KNOWN_LOOP = Experiment(
     name="known_loop",
@@ -79,11 +81,38 @@ class Answer:
         return vars(self) | {"high": None if self.high == inf else self.high}
 
 
-def _answer(name: str, question: str, low: float, high: float, found: _Found) -> Answer:
+# Each of these widens a check's range to what a right machine may give on a shared core.
+def _count(low: float, high: float) -> tuple[float, float]:
+    return low, high * _SHARED_COUNT
+
+
+def _time(low: float, high: float) -> tuple[float, float]:
+    return low, high * _SHARED_TIME
+
+
+def _two_times(low: float, high: float) -> tuple[float, float]:
+    """Widens both ends, since either time of a ratio or a difference may be the slowed one."""
+    return min(low / _SHARED_TIME, low * _SHARED_TIME), high * _SHARED_TIME
+
+
+def _overhead(low: float, high: float) -> tuple[float, float]:
+    least, most = _two_times(1 + low, 1 + high)
+    return least - 1, most - 1
+
+
+def _answer(
+    name: str,
+    question: str,
+    low: float,
+    high: float,
+    found: _Found,
+    shared: Callable[[float, float], tuple[float, float]] = _two_times,
+) -> Answer:
+    """Judges a figure. A miss is unknown, and not wrong, only if a shared core can explain it."""
     holds, reason = None, found.why_unknown or None
     if found.value is not None:
-        holds = low <= found.value <= high
-        if not holds and found.disturbed:
+        holds, (least, most) = low <= found.value <= high, shared(low, high)
+        if not holds and found.disturbed and least <= found.value <= most:
             holds, reason = None, "the core was seldom quiet, which may be why it is out of range"
     return Answer(name, question, low, high, found.value, holds, reason)
 
@@ -107,7 +136,7 @@ def _timer(runs: Mapping[str, Summary | str], step_ns: float) -> Iterator[Answer
     reading, per_lap = _find(runs["clock"], "ns"), short.over(_SHORT)
     scaling = long.over(_LONG).over(per_lap)
     yield _answer("timer_step", "One step of the clock, ns", 0, _CLOCK_NS, _Found(step_ns))
-    yield _answer("timer_cost", "One reading of the clock, ns", 0, _CLOCK_NS, reading)
+    yield _answer("timer_cost", "One reading of the clock, ns", 0, _CLOCK_NS, reading, _time)
     yield _answer("timer_scale", "A lap in a long block over a short", 0.98, 1.02, scaling)
     yield _answer("cycles", f"Estimated cycles in a lap of {_LAP_CYCLES}", 97, 103, per_lap)
 
@@ -117,7 +146,7 @@ def _flush(summary: Summary | str, host: Host) -> Iterator[Answer]:
         return _find(summary, "refill_ns", treatment=treatment, hot_pages=pages).over(pages)
 
     same = _find(summary, "overhead", treatment="none", hot_pages=_HOTTER)
-    yield _answer("a_a", "Overhead of a loop on itself", -0.01, 0.01, same)
+    yield _answer("a_a", "Overhead of a loop on itself", -0.01, 0.01, same, _overhead)
     per_page = refill("flush", _HOTTER)
     if host.get("pti") and not host.get("pcid"):
         question = "A flush where PTI has flushed already, ns a page"
@@ -132,22 +161,25 @@ def _flush(summary: Summary | str, host: Host) -> Iterator[Answer]:
 
 
 def _counters(runs: Mapping[str, Summary | str]) -> Iterator[Answer]:
-    for name, known in (
-        ("cpu_cycles", _LAP_CYCLES),
-        ("instructions", _LAP_INSTRUCTIONS),
-        ("branches", 1),
+    for name, known, shared in (
+        ("cpu_cycles", _LAP_CYCLES, _time),
+        ("instructions", _LAP_INSTRUCTIONS, _count),
+        ("branches", 1, _count),
     ):
         found = _find(runs["known"], name, laps=_LONG).over(_LONG)
-        yield _answer(name, f"Counted in a lap that has {known}", 0.97 * known, 1.03 * known, found)
+        question = f"Counted in a lap that has {known}"
+        yield _answer(name, question, 0.97 * known, 1.03 * known, found, shared)
     for run, name, many in (
         ("data", "dtlb_walks", _MANY_DATA_PAGES),
         ("code", "itlb_walks", _MANY_CODE_PAGES),
     ):
         within, beyond = (_find(runs[run], name, entries=pages) for pages in (_FEW_PAGES, many))
-        yield _answer(f"{name}_few", f"Walks a visit, over {_FEW_PAGES} pages", 0, 0.05, within)
-        yield _answer(f"{name}_many", f"Walks a visit, over {many:,} pages", 0.5, 2, beyond)
+        # The other thread evicts entries for as long as a visit takes.
+        question = f"Walks a visit, over {_FEW_PAGES} pages"
+        yield _answer(f"{name}_few", question, 0, 0.05, within, _time)
+        yield _answer(f"{name}_many", f"Walks a visit, over {many:,} pages", 0.5, 2, beyond, _count)
     walk = _find(runs["data"], "cycles_per_walk", entries=_MANY_DATA_PAGES)
-    yield _answer("cycles_per_walk", "Counted cycles of a data walk", 5, 3000, walk)
+    yield _answer("cycles_per_walk", "Counted cycles of a data walk", 5, 3000, walk, _time)
 
 
 def answers(runs: Mapping[str, Summary | str], host: Host, clock_step_ns: float) -> list[Answer]:
