@@ -100,6 +100,45 @@ def test_a_comparisons_table_keeps_its_labels():
     same_figures(sc.load(compared.table.to_csv()), compared)
 
 
+@pytest.fixture(scope="module")
+def trial():
+    return sc.load(min(REFERENCE_RUNS.glob("cells/try_python-*.parquet")))
+
+
+def same_estimates(back, run):
+    known = run.table.select_dtypes(float).dropna(axis=1, how="all")
+    pd.testing.assert_frame_equal(back.table[known.columns], known)
+    assert back.table["change"].tolist() == run.table["change"].tolist()
+
+
+def test_a_trial_reads_back_from_its_table_and_compares_as_itself(trial):
+    back, compared = sc.load(trial.table.to_csv()), sc.compare(trial, trial)
+    same_estimates(back, trial)
+    same_estimates(sc.load(trial.per_round.to_csv()), trial)
+    same_estimates(sc.load(compared.table.to_csv()), compared)
+    again = sc.compare(trial, trial.table.to_csv(sep=";", decimal=","))
+    for name in ("overhead", "added_effect"):
+        assert again.estimate(name, change="thp") == compared.estimate(name, change="thp")
+    assert format(trial.estimate("overhead", change="thp").value, ".1%") in repr(back)
+
+
+@pytest.mark.parametrize("changes", [["thp"], ["thp", "ssbd"]])
+def test_a_change_that_was_not_applied_reads_back_as_unavailable(trial, changes, tmp_path):
+    table = trial.table
+    rows = table["change"].isin(changes)
+    table.loc[rows, table.select_dtypes(float).columns] = None
+    table.loc[rows, ["applied", "verdict", "rounds"]] = (
+        False,
+        'not applied: it said "no",\ntwice',
+        0,
+    )
+    sc.load(table.to_csv()).save(tmp_path / "saved.parquet")
+    back = sc.load(tmp_path / "saved.parquet")
+    assert back.table["change"].tolist() == table["change"][~rows].tolist()
+    assert back.estimate("overhead", change="thp").value is None
+    assert 'thp: not applied: it said "no"' in " ".join(back.warnings)
+
+
 def test_tables_that_cannot_stand_for_their_run_say_why():
     run = sc.load(REFERENCE_RUNS / "reach.parquet")
     with pytest.raises(sc.SyscostError, match="timed blocks"):

@@ -25,7 +25,7 @@ from syscost.extension import require_extension
 from syscost.host.description import describe_host
 from syscost.host.limits import CPU_VARIABLE, choose_cpu
 from syscost.parameters import parse_named, parse_settings
-from syscost.result_kinds import result_class
+from syscost.result_kinds import TRIAL, result_class, trial_analysis
 from syscost.run import Run
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.events import choose_events, counters_allowed
@@ -83,7 +83,7 @@ def summarise(run: Run) -> Summary:
     if run.experiment not in EXPERIMENTS and own.has_own_code(run):
         return summarise_as(run, own.stored_experiment(run))
     if run.experiment not in EXPERIMENTS:
-        return summarise_as(run, _UNKNOWN)
+        return summarise_as(run, trial_analysis() if run.experiment == TRIAL else _UNKNOWN)
     return summarise_as(run, find_experiment(run.experiment, run.points[0].params))
 
 

@@ -104,7 +104,8 @@ def table_run(table: Table) -> Run:
     points, repeats, blocks = list[Point](), list[int](), list[dict[str, Any]]()
     for key, row, figures in _by_round(table) if is_long else _by_point(table, layout):
         if (number := numbers.setdefault(key, len(points))) == len(points):
-            points.append(Point(layout.params(row), provenance_of(row)))
+            why = layout.unavailable(row)
+            points.append(Point(layout.params(row), provenance_of(row), unavailable=why))
             repeats.append(0)
         place = {"point": number, "round": repeats[number], "set": 0, "arm": "plain"}
         blocks.append(
@@ -118,6 +119,7 @@ def table_run(table: Table) -> Run:
     # In the table's own order, and with any quantity that is blank throughout.
     in_order = [*BLOCK_COLUMNS, "elapsed_ns", *map(reported, quantities), *samples.columns]
     samples = samples.reindex(columns=list(dict.fromkeys(in_order)))
+    samples = samples[[not points[n].unavailable for n in samples["point"]]].reset_index(drop=True)
     if samples.groupby("point")["elapsed_ns"].count().min() == 0:
         raise ValueError("some of its points have no figure for ns")
     # Bounds on the plain loop alone say nothing of what a treatment adds.

@@ -7,6 +7,7 @@ from syscost.experiments.catalog import EXPERIMENTS
 from syscost.footprint import PATTERNS
 from syscost.readers.delimited import Row, Table
 from syscost.readers.numbers import is_number, quoted
+from syscost.result_kinds import TRIAL
 from syscost.run import PROVENANCES, SIMULATED_PTI, TWO_RUNS, Params
 from syscost.units import CACHES, LINE_BYTES
 
@@ -31,6 +32,12 @@ class Layout:
     def params(self, row: Row) -> Params:
         stated = {name: self._value(row, name) for name in self.settings}
         return stated | _sweep_params(self.table, row) if self.experiment == "sweep" else stated
+
+    def unavailable(self, row: Row) -> str | None:
+        """Returns why a trial's change has no figures. No other table lists such a point."""
+        if self.experiment != TRIAL or "ns" in row.cells or "verdict" not in row.cells:
+            return None
+        return f"{row.texts['change']}: {row.cells['verdict'].rstrip('.')}."
 
     def _value(self, row: Row, name: str) -> Any:
         cell = row.texts.get(name) if name == "label" else _word(row, name)
@@ -119,6 +126,8 @@ def layout_of(table: Table, quantities: set[str], is_long: bool) -> Layout:
     settings = [name for name in first if name not in _NOT_SETTINGS]
     if "tax_ns" in settings:
         return Layout(table, "own", [n for n in settings if n in filled or n == "tax_ns"])
+    if "change" in settings:
+        return Layout(table, TRIAL, [n for n in settings if n in ("change", *_OF_COMPARISONS)])
     compared = table.rows[0].cells.get("treatment") == TWO_RUNS
     fitting = [
         name

@@ -17,13 +17,14 @@ import pandas as pd
 from syscost.errors import SyscostError
 from syscost.notices import Kind, Notice
 from syscost.quantities import Quantity, count, fraction, size
+from syscost.result_kinds import TRIAL
 from syscost.run import Run
 from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds, welch_interval
 from syscost.stats.figures import curves_along
 from syscost.stats.summary import Analysis, Estimates, Row, Summary
 from syscost.units import counted
 
-TRIAL, TWINS, SEQUENTIAL = "trial", "twins", "sequential"
+TWINS, SEQUENTIAL = "twins", "sequential"
 UNRESOLVED, NOT_APPLIED, NOT_TRIED = "cannot resolve", "not applied", "could not be tried"
 MOST_ROUNDS = 200
 _METRICS = (
@@ -130,7 +131,7 @@ ANALYSIS = Analysis(
     },
     columns=["added_effect"],
     chart=curves_along("overhead"),
-    compared=["effect", "memory_overhead"],
+    compared=["effect", "elapsed_change", "memory_overhead"],
 )
 
 

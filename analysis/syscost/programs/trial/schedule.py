@@ -21,10 +21,11 @@ from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher, core_wait
 from syscost.programs.launch.run import Program
 from syscost.programs.launch.starter import RunFailed
 from syscost.programs.trial import analysis, method
-from syscost.programs.trial.analysis import SEQUENTIAL, TRIAL, TWINS, Finding, Findings
+from syscost.programs.trial.analysis import SEQUENTIAL, TWINS, Finding, Findings
 from syscost.programs.trial.changes import Change
 from syscost.programs.trial.requests import TOOLS
 from syscost.programs.trial.runs import Follower, Limits, Outcome, in_random_order, run_twins
+from syscost.result_kinds import TRIAL
 from syscost.run import BLOCK_COLUMNS, Point, Run
 from syscost.sampling.schedule import Progress, RoundLoop
 from syscost.schemas import Plan, RoundLog
