@@ -31,9 +31,9 @@ settings.load_profile("steady")
 # Longest first, so that the short files fill in at the end and both workers finish together.
 LONG_FILES = [
     *("study", "replay", "restricted_host", "jupyterlab", "boots", "publish", "explorer"),
-    *("sanitizers", "probe", "probe_files", "coverage", "stopping", "model_limits", "run_tables"),
+    *("sanitizers", "probe", "probe_safety", "coverage", "stopping", "model_limits", "run_tables"),
     "authoring",
-    "trial",
+    *("trial", "diagnosis", "trial_safety", "launch"),
 ]
 
 

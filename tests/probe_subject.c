@@ -113,9 +113,9 @@ static void less_common_calls(size_t size)
 static void one_dear_call(void)
 {
     static char block[1 << 18];
-    for (int zero = open("/dev/zero", O_RDONLY); read(zero, block, sizeof block) > 0;)
+    for (int zero = open("/dev/zero", O_RDWR); read(zero, block, sizeof block) > 0;)
         for (int i = 0; i < 9; i++)
-            if (write(1, block, 10) < 0)
+            if (write(zero, block, 10) < 0)
                 return;
 }
 

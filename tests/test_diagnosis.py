@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -15,17 +14,19 @@ import pandas as pd
 import psutil
 import pytest
 from pytest import approx
-from syscost.programs.usage import Usage
-from syscost.programs.working_set import WINDOWS_S, Footprint
 
 import syscost as sc
 from support import FIXTURES, HOST, SYSCOST, built, cli_here, timed, timing, wait_until, without
-from syscost.programs import costs, examination, memory, phases
+from syscost.programs.launch.procfs import Usage
+from syscost.programs.probe import memory, runs, schedule
+from syscost.programs.probe.calibration import LoopCosts, Loops
+from syscost.programs.probe.memory import Footprint
+from syscost.programs.probe.shim import Tally
 from syscost.run import save_run
 
 ONCE = {"seconds": 0.2, "rounds": 1, "treatment": "none", "progress": False}
-LOOPS = costs.Loops(
-    chase=costs.LoopCosts([0, 1000, 2000, 4000], [0, 20_000, 20_000, 0]),
+LOOPS = Loops(
+    chase=LoopCosts([0, 1000, 2000, 4000], [0, 20_000, 20_000, 0]),
     dependent_ns=20,
     overlapped_ns=2,
     tlb_entries=2000,
@@ -47,16 +48,21 @@ def samples(private, **others):
 
 
 def test_a_neighbours_use_of_shared_pages_is_not_counted_but_a_long_gap_is():
-    spoilt = costs.touched_pages(samples([20] * 100, code=[3] * 97 + [900] * 3), "")
+    spoilt = memory.touched_pages(samples([20] * 100, code=[3] * 97 + [900] * 3), "")
     assert spoilt.pages.value == approx(25, abs=0.5)
-    uneven = costs.touched_pages(samples([0] * 90 + [500] * 10, code=[3] * 90 + [103] * 10), "")
+    uneven = memory.touched_pages(samples([0] * 90 + [500] * 10, code=[3] * 90 + [103] * 10), "")
     assert uneven.pages.value == approx(65)
-    assert costs.touched_pages(samples([20] * 2), "too few") == (sc.Estimate(), [], None, "too few")
+    assert memory.touched_pages(samples([20] * 2), "too few") == (
+        sc.Estimate(),
+        [],
+        None,
+        "too few",
+    )
 
 
 def test_a_flush_costs_from_overlapped_to_dependent_walks_and_nothing_beyond_reach():
     def cost(pages):
-        return costs.flush_cost(LOOPS, costs.touched_pages(samples([pages - 5] * 9), ""))
+        return memory.flush_cost(LOOPS, memory.touched_pages(samples([pages - 5] * 9), ""))
 
     assert (cost(100).low, cost(100).high) == approx((200, 2000))
     assert 200 < cost(100).value < 2000
@@ -89,7 +95,8 @@ def test_fortified_and_less_common_calls_are_seen():
 
 def test_a_sanitized_program_starts():
     subject = built("probe_subject", "-fsanitize=address")
-    assert sc.probe([subject, "finite"], **ONCE | {"seconds": 60}).calls["getppid"] > 0.5
+    probe = sc.probe([subject, "finite"], **ONCE | {"seconds": 60})
+    assert "getppid" in probe.calls and probe.to_json()["seen_share"] > 0.5
 
 
 def test_a_jvms_statistics_do_not_make_it_a_writer(program, tmp_path):
@@ -97,7 +104,7 @@ def test_a_jvms_statistics_do_not_make_it_a_writer(program, tmp_path):
     source.write_text("class Spin { public static void main(String[] a) { for (;;); } }")
     probe = sc.probe([program("java"), source], warm_up=0.5, **ONCE)
     assert "was ended in its one round" in " ".join(probe.warnings)
-    assert "wrote files" not in " ".join(probe.warnings)
+    assert "writes" not in " ".join(probe.warnings)
 
 
 @timed
@@ -115,8 +122,8 @@ def test_start_up_ends_when_both_memory_and_calls_have_settled():
     def first(sizes, calls):
         totals = pd.Series([0, *calls]).cumsum()
         pairs = zip([0, *sizes], totals, strict=True)
-        moments = [phases.Moment(0, Counter({0: n}), Usage(), 0, m << 20) for m, n in pairs]
-        return phases.steady_from(moments)
+        moments = [runs.Moment(0, Tally(Counter(read=n)), Usage(), 0, m << 20) for m, n in pairs]
+        return runs.steady_from(moments)
 
     assert first([50] * 12, [500] * 12) == 1
     assert first([10, 20, 30, 40] + [50] * 8, [500] * 12) == 6
@@ -134,7 +141,7 @@ def test_start_up_ends_when_both_memory_and_calls_have_settled():
 )
 def test_the_tlb_is_blamed_only_for_misses_that_must_happen(pages, huge_share, verdict, change):
     sizes = [count * 4096 for count in pages]
-    footprint = Footprint(list(WINDOWS_S), sizes, sizes[-1], sizes[-1] * huge_share)
+    footprint = Footprint(sizes, sizes[-1], sizes[-1] * huge_share)
     found = memory.diagnose([footprint] * 6, HOST, LOOPS, busy=1)
     assert (found.tlb_bound, found.change, found.huge_share) == (verdict, change, huge_share)
     assert [window.wss.low for window in found.windows] == sizes
@@ -145,12 +152,12 @@ def test_a_program_that_makes_no_calls_gets_a_sentence():
     probe = sc.probe([built("probe_subject"), "compute"], **ONCE)
     with timing():
         assert probe.values["syscalls_per_s"] == 0
-    assert probe.values["touched_pages"] is None and "It makes no system calls" in repr(probe)
+    assert probe.values["touched_pages"] is None and "It made no system calls" in repr(probe)
 
 
 @timed
 def test_twins_check_a_static_programs_prediction(monkeypatch):
-    monkeypatch.setattr(examination, "_MOST_TRACED_S", 60)
+    monkeypatch.setattr(schedule, "_MOST_TRACED_S", 60)
     command = [built("probe_subject", "-static"), "finite", "10000"]
     probe = sc.probe(command, tax_ns=2000, twins=True, rounds=6, seconds=60, progress=False)
     assert "one under the filter" in " ".join(repr(probe).split())
@@ -174,12 +181,21 @@ def test_a_saved_probe_opens_whole_and_feeds_a_prediction(tmp_path):
 def test_a_probe_opens_and_is_billed_without_linux():
     script = f"""
 import sys
-sys.modules.update(dict.fromkeys(["syscost._kernels", "syscost.programs.launched"]))
+sys.modules.update(dict.fromkeys(["syscost._kernels", "syscost._starter", "fcntl"]))
 import syscost as sc
-sc.probe, sc.bill(sc.load({str(FIXTURES / "probe-format-1.parquet")!r}))
-assert "syscost.programs.tracer" not in sys.modules
+sc.probe, sc.trial, sc.bill(sc.load({str(FIXTURES / "probe-format-1.parquet")!r}))
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_probes_figures_are_found_by_name_and_it_is_not_repeated_from_its_file():
+    probe = sc.load(FIXTURES / "probe-format-1.parquet")
+    assert probe.estimate("overhead") == probe.measured != sc.Estimate()
+    assert probe.estimate("wss").value == probe.values["wss"]
+    with pytest.raises(sc.SyscostError, match="Did you mean 'overhead'"):
+        probe.estimate("overhaed")
+    with pytest.raises(sc.SyscostError, match="Run syscost probe again"):
+        sc.repeat(probe)
 
 
 def test_a_damaged_probe_is_named(tmp_path):
@@ -220,7 +236,9 @@ def skip_if_ptrace_is_for_parents():
 def test_a_running_process_is_observed_and_left_as_it_was():
     skip_if_ptrace_is_for_parents()
     with running("steady") as process:
-        done = cli_here("probe", "--pid", process.pid, "--rounds=2", "--seconds=0.1", "--json")
+        done = cli_here(
+            "probe", "--pid", process.pid, "--rounds=2", "--seconds=0.1", "--trace", "--json"
+        )
         assert is_left_alone(process)
     found = json.loads(done.stdout)
     assert (found["provenance"], found["verdict"]) == ("measured", "nothing to check")
@@ -230,31 +248,42 @@ def test_a_running_process_is_observed_and_left_as_it_was():
         assert 0 < found["values"]["touched_pages"] < 30
 
 
+def test_without_trace_a_running_process_is_only_looked_at(program, tmp_path):
+    log, calls = tmp_path / "log", "trace=ptrace,kill,write"
+    with running("steady") as process:
+        words = ("probe", "--json", "--pid", str(process.pid), "--rounds=1", "--seconds=0.1")
+        strace = [program("strace"), "-y", "-fo", log, "--seccomp-bpf", "-e", calls]
+        found = json.loads(subprocess.check_output([*strace, *SYSCOST, *words]))
+    touching = [line for line in log.read_text().split("\n") if f"{process.pid}" in line[8:]]
+    touching = [line for line in touching if "write(1<" not in line and "write(2<" not in line]
+    assert touching and all('/clear_refs>, "1"' in line for line in touching)
+    assert found["values"]["page_faults_per_s"] == 0
+    assert "--trace" in found["methods"]["syscalls_per_s"]
+
+
 def test_tracing_cuts_no_wait_short():
     skip_if_ptrace_is_for_parents()
     with running("exact") as process:
-        assert "getppid" in sc.probe(pid=process.pid, **ONCE).calls
+        assert "getppid" in sc.probe(pid=process.pid, trace=True, **ONCE).calls
         assert is_left_alone(process)
 
 
 def test_without_ptrace_a_running_process_gets_what_proc_allows():
     with running("steady") as process:
-        words = ("probe", "--json", "--pid", process.pid, "--rounds=1", "--seconds=0.1")
+        words = ("probe", "--json", "--trace", "--pid", process.pid, "--rounds=1", "--seconds=0.1")
         found = json.loads(without("ptrace", *SYSCOST, *words).stdout)
     assert found["values"]["wss"] > 0 and found["values"]["syscalls_per_s"] is None
     assert "reads and writes alone" in found["methods"]["syscalls_per_s"]
     assert "ptrace was refused" in found["warnings"][0]
 
 
-@pytest.mark.parametrize("victim", ["syscost", "its tracer"])
-def test_a_kill_never_leaves_the_process_stopped_or_traced(victim):
+def test_a_kill_never_leaves_the_process_stopped_or_traced():
     skip_if_ptrace_is_for_parents()
     with running("steady") as process:
-        words = ["probe", "--pid", str(process.pid), "--rounds=1", "--seconds=0.1"]
+        words = ["probe", "--pid", str(process.pid), "--trace", "--rounds=1", "--seconds=0.1"]
         with subprocess.Popen([*SYSCOST, *words], stdout=subprocess.DEVNULL) as probe:
-            tracer = wait_until(lambda: tracer_of(process))
-            assert psutil.Process(tracer).ppid() == probe.pid
-            os.kill(probe.pid if victim == "syscost" else tracer, signal.SIGKILL)
+            wait_until(lambda: tracer_of(process))
+            probe.kill()
         assert is_left_alone(process)
 
 

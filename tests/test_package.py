@@ -24,20 +24,20 @@ LAYERS = [
         "counter_names",
         "schemas",
         "run",
+        "result_kinds",
         "notices",
         "quantities",
     ),
     *("parameters", "host", "stats", "sampling", "treatments", "experiments"),
     *(
         "guests",
-        "programs",
         "readers",
-        "trials",
         "simulator",
         "model",
         "display",
         "charts",
         "api",
+        "programs",
         "explorer",
         "course",
         "magic",
@@ -102,6 +102,14 @@ def test_imports_point_one_way():
     upwards = [(m, i) for m in imports for i in imports[m] if layer_of(i) > layer_of(m)]
     assert upwards == []
     graphlib.TopologicalSorter(imports).prepare()  # names any cycle
+
+
+def test_the_launcher_knows_neither_feature_and_a_trial_knows_no_probe():
+    order = ["launch", "trial", "probe"]
+    for module, imported in imports_by_module().items():
+        parts = [name.split(".") for name in (module, *imported)]
+        ranks = [order.index(p[2]) if p[1:2] == ["programs"] and p[2:] else -1 for p in parts]
+        assert ranks[0] < 0 or ranks[0] == max(ranks), module
 
 
 def test_without_the_extension_runs_replay_and_measuring_says_why_not():

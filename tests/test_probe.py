@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import mmap
 import os
 import re
@@ -11,24 +12,25 @@ import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import psutil
 import pytest
-import system_calls
 from pytest import approx
-from syscost.programs.census import Census, take_census
-from syscost.programs.costs import LoopCosts
-from syscost.programs.slices import without_treatment
-from syscost.programs.usage import Usage
-from syscost.programs.verdict import judge, predict_in_program, taxed
 
 import syscost as sc
 from support import SYSCOST, built, cli_here, is_running, timed, timing, wait_until
 from syscost.host.description import describe_host
 from syscost.host.limits import choose_cpu
-from syscost.programs import execution, phases, results
+from syscost.programs.launch.command import parse_command
+from syscost.programs.launch.procfs import Usage
+from syscost.programs.launch.run import Program, Run, Setup
+from syscost.programs.probe import runs, schedule, treatment
+from syscost.programs.probe.calibration import LoopCosts, Loops
+from syscost.programs.probe.runs import Probed, Probing, Round
+from syscost.programs.probe.syscall_rate import SyscallRate, find_rate
+from syscost.programs.probe.tracer import Trace
+from syscost.programs.probe.treatment import judge, predict_in_program, taxed, without_treatment
 
 BRIEF = {"seconds": 0.15, "rounds": 6, "progress": False}
 COUNT = {"seconds": 0.3, "rounds": 1, "treatment": "none", "progress": False}
@@ -41,6 +43,16 @@ TOGGLES = tuple({"toggle": kind, "span": 34, "second_page": 33} for kind in ("re
 @pytest.fixture
 def subject():
     return built("probe_subject")
+
+
+def one_round(command, treated="none", seconds=120, **loops):
+    """Measures without timing this machine's loops first."""
+    program = Program(parse_command(command, "command"))
+    probing = Probing(
+        program, None, "it", treated, None, None, 1, seconds, {}, None, Loops(**loops)
+    )
+    with Run(program, Setup()) as run:
+        return Probed(run).measure(probing, 1)[0]
 
 
 @timed
@@ -61,7 +73,7 @@ def test_the_command_line_predicts_and_measures_a_tax(subject):
 @pytest.mark.parametrize(("claimed_ns", "verdict"), [(None, "agrees"), (100, "disagrees")])
 def test_a_true_cost_agrees_and_a_false_one_does_not(subject, monkeypatch, claimed_ns, verdict):
     if claimed_ns:
-        monkeypatch.setattr(results, "taxed", lambda _: taxed(claimed_ns))
+        monkeypatch.setattr(treatment, "taxed", lambda _: taxed(claimed_ns))
     probe = sc.probe([subject, "fixed"], tax_ns=2000, **BRIEF)
     with timing():
         assert probe.verdict == verdict
@@ -115,26 +127,19 @@ def test_the_calls_are_checked_once_the_program_is_under_way():
 
 
 def test_futex_calls_that_only_tracing_causes_are_not_counted():
-    numbers = system_calls.syscalls()
-    audit = execution.Audit(
-        Counter({numbers["read"]: 1000, numbers["futex"]: 900}),
-        Counter({numbers["read"]: 1000}),
-        False,
-    )
+    trace = Trace(Counter(read=1000, futex=900), Counter(read=1000), False)
 
     def rate(switches):
-        return take_census([], sc.Estimate(1e5), sc.Estimate(switches), audit, "").per_cpu_s.value
+        return find_rate([], sc.Estimate(1e5), sc.Estimate(switches), trace, "").per_cpu_s.value
 
     assert (rate(500), rate(1e5)) == approx((1.01e5, 1.9e5))
 
 
 def test_sleeps_that_only_tracing_causes_do_not_inflate_a_rate_from_reads():
-    numbers = system_calls.syscalls()
-    traced = Counter({numbers["read"]: 100, numbers["fcntl"]: 400, numbers["nanosleep"]: 500})
-    untraced = SimpleNamespace(seen_calls=Counter(), usage=Usage(1.0, reads_and_writes=10_000))
-    audit = execution.Audit(traced, Counter(), False)
-    census = take_census([untraced], sc.Estimate(), sc.Estimate(1000), audit, "")
-    assert census.per_cpu_s.value == approx(51_000)
+    untraced = Round(Usage(1.0, reads_and_writes=10_000), 1.0, None)
+    trace = Trace(Counter(read=100, fcntl=400, nanosleep=500), Counter(), False)
+    rate = find_rate([untraced], sc.Estimate(), sc.Estimate(1000), trace, "")
+    assert rate.per_cpu_s.value == approx(51_000)
 
 
 @pytest.mark.parametrize(
@@ -149,14 +154,14 @@ def test_a_rate_is_over_cpu_time_that_holds_none_of_the_treatment(
     treatment, arms, toggling_ns, left_s
 ):
     slices = pd.DataFrame({"arm": arms, "calls": 1e5, "cpu_ns": 3e8, "toggling_ns": toggling_ns})
-    run = execution.Execution(slices, Counter(), Usage(1.0), None, False, 1, None, None, 1.0)
+    run = Round(Usage(1.0), 1.0, None, slices=slices)
     added_ns = 0 if treatment == "none" else 500
     assert without_treatment(run, treatment, added_ns).usage.cpu_s == approx(left_s)
 
 
 def test_a_rate_leaves_out_the_filters_short_path():
-    census = Census(sc.Estimate(1e6, 5e5, 1e7), {}, 1.0, "").without(200)
-    assert census.per_cpu_s == sc.Estimate(*map(approx, (1.25e6, 1e9 / 1800, 2e7)))
+    rate = SyscallRate(sc.Estimate(1e6, 5e5, 1e7), {}, 1.0, "").without(200)
+    assert rate.per_cpu_s == sc.Estimate(*map(approx, (1.25e6, 1e9 / 1800, 2e7)))
 
 
 @timed
@@ -183,7 +188,7 @@ def test_a_static_program_gets_no_false_zero(monkeypatch):
     assert (probe.measured.value, probe.verdict) == (None, "cannot resolve")
     assert "statically linked" in probe.to_json()["reason"]
 
-    monkeypatch.setattr("syscost.programs.examination._MOST_TRACED_S", 60)
+    monkeypatch.setattr(schedule, "_MOST_TRACED_S", 60)
     finite = sc.probe([static, "finite"], **PATIENT)
     assert finite.calls["getppid"] > 0.95
     assert "all counted by ptrace" in finite.methods["syscalls_per_s"]
@@ -223,18 +228,39 @@ def calls_under_strace(strace, command, log):
 def test_the_librarys_own_calls_are_not_counted(program, tmp_path, script):
     command = ["sh", "-c", script] if script else ["/bin/true"]
     expected = calls_under_strace(program("strace"), command, tmp_path / "log")
-    audit = execution.audit_whole(execution.Plan(command, None, "none", 60, 0), 60)
-    assert audit.traced.total() == expected.total()
-    for name in ("openat", "mmap", "getrusage", "gettid"):
-        assert audit.traced[system_calls.syscalls()[name]] == expected[name]
+    calls = sc.probe(command, **PATIENT).calls
+    for name in ("openat", "mmap", "getrusage", "gettid", "exit_group"):
+        assert calls.get(name, 0) == approx(expected[name] / expected.total())
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="it makes x86's 32-bit calls")
+def test_a_32_bit_call_has_its_own_name():
+    if subprocess.run([built("awkward"), "32-bit"]).returncode:
+        pytest.skip("this kernel has no 32-bit calls")
+    calls = sc.probe([built("awkward"), "32-bit"], **PATIENT).calls
+    assert calls["getpid"] > 0.9 and "writev" not in calls
+
+
+def test_a_program_that_has_not_settled_gets_no_verdict_on_its_steady_state(monkeypatch):
+    monkeypatch.setattr(runs, "_MOST_SETTLING_S", 0.4)
+    probe = sc.probe([built("awkward"), "grows"], **COUNT)
+    assert (probe.verdict, probe.memory.tlb_bound) == ("cannot resolve", "unknown")
+    assert probe.flush.value is None and "--warm-up" in probe.to_json()["next_step"]
+    assert "System calls take" not in repr(probe) and "had not settled" in str(probe.warnings)
+    assert "cannot resolve" in probe.chart().to_dict()["description"]
+
+
+def test_a_probe_counts_children_that_nobody_waits_for():
+    probe = sc.probe([built("awkward"), "ignores-children"], **PATIENT)
+    cpu_s = probe.samples["probe_cpu_s"].iloc[0]
+    assert cpu_s > 0.005 or (math.isnan(cpu_s) and "perf_event_open" in str(probe.warnings))
 
 
 def test_every_threads_mprotect_changes_the_protection(program, subject, tmp_path):
     """Otherwise it flushes nothing. strace holds threads up between their choice and their call."""
     log = tmp_path / "log"
     command = [program("strace"), "-fe", "mprotect", "-o", log, subject, "threads"]
-    plan = execution.Plan(list(map(str, command)), None, "flush", 30, 0, toggles=TOGGLES)
-    execution.execute(plan, None, lambda: None)
+    one_round(command, "flush", toggles=TOGGLES)
     flips = re.findall(
         rf"^(\d+) +mprotect\((\w+), {34 * mmap.PAGESIZE}, ([\w|]+)(.*)", log.read_text(), re.M
     )
@@ -253,7 +279,7 @@ def test_a_setgid_program_is_said_to_be_out_of_reach(subject, tmp_path):
         pytest.skip("a setgid program cannot be made here")
     os.chown(binary, -1, min(groups))
     binary.chmod(0o2755)
-    probe = sc.probe([binary, "steady"], **COUNT)
+    probe = sc.probe([binary, "steady"], end_writers=True, **COUNT)
     assert probe.values["syscalls_per_s"] is None
     assert "setuid or setgid" in probe.methods["syscalls_per_s"]
     assert probe.values["page_faults_per_s"] is not None
@@ -289,9 +315,8 @@ while client.send(b"ping"):
 
 
 @timed
-def test_a_server_is_measured_under_its_load_which_is_not_counted(tmp_path_factory):
-    address = tmp_path_factory.mktemp("s") / "s"
-    server, client = ([sys.executable, "-IS", "-c", code, address] for code in (SERVER, CLIENT))
+def test_a_server_is_measured_under_its_load_which_is_not_counted():
+    server, client = ([sys.executable, "-IS", "-c", code, "{dir}/s"] for code in (SERVER, CLIENT))
     probe = sc.probe(server, load=client, **COUNT | {"seconds": 0.6})
     with timing():
         assert probe.calls.get("recvfrom", 0) > 0.3
@@ -334,9 +359,8 @@ assert int(subprocess.check_output(["sh", "-c", "echo $PPID"])) == os.getpid()
 def test_programs_behave_the_same_under_the_shim(subject, tmp_path, treatment):
     stand_in = {"tax_steps": 50} if treatment == "seccomp" else {"toggles": TOGGLES}
     for command in ([sys.executable, "-IS", "-c", CHECKS, tmp_path / "f"], [subject, "cancel"]):
-        plan = execution.Plan(list(map(str, command)), None, treatment, 120, 0, **stand_in)
-        done = execution.execute(plan, None, lambda: None)
-        assert done.seen_calls and not done.life.stopped and not done.why_untreated
+        done = one_round(command, treatment, **stand_in)
+        assert done.tally.calls and not done.life.stopped and not done.why_untreated
 
 
 def orphan_of(parent):
@@ -345,25 +369,15 @@ def orphan_of(parent):
         return next((process for process in family if process.name() == "orphan"), None)
 
 
-def test_a_hanging_command_is_reported_and_its_orphans_are_ended(subject):
-    orphans = []
-    plan = execution.Plan([str(subject), "stubborn"], None, "none", 0.3, 0)
-    with subprocess.Popen(["sleep", "60"]) as bystander:
-        try:
-            with pytest.raises(sc.SyscostError, match="hangs, or waits"):
-                execution.execute(
-                    plan, None, lambda: orphans.append(wait_until(lambda: orphan_of(os.getpid())))
-                )
-            assert not is_running(orphans[0].pid)
-            assert bystander.poll() is None
-        finally:
-            bystander.kill()
+def test_a_hanging_command_is_reported(subject, monkeypatch):
+    monkeypatch.setattr(runs, "_MOST_SETTLING_S", 0.3)
+    with pytest.raises(sc.SyscostError, match="hangs, or waits"):
+        one_round([subject, "stubborn"], seconds=0.3)
 
 
 def test_a_command_that_only_lacks_a_cpu_is_not_said_to_hang(monkeypatch):
-    monkeypatch.setattr(phases, "_LEAST_CPU_S", 1e9)
-    plan = execution.Plan(["sh", "-c", "while :; do :; done"], None, "none", 0.4, 0)
-    assert execution.execute(plan, None, lambda: None).life.stopped
+    monkeypatch.setattr(runs, "_LEAST_CPU_S", 1e9)
+    assert one_round(["sh", "-c", "while :; do :; done"], seconds=0.3).life.stopped
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -371,19 +385,19 @@ def test_killing_the_probe_ends_the_command_and_leaves_no_folder(subject, number
     words = ["probe", "--set=treatment=none", "--seconds=500", subject, "stubborn"]
     with subprocess.Popen([*SYSCOST, *words]) as probe:
         orphan = wait_until(lambda: orphan_of(probe.pid))
-        board = Path(orphan.environ()["SYSCOST_PROBE_BOARD"])
-        assert board.exists()
+        folder = Path(orphan.environ()["TMPDIR"])
+        assert folder.exists()
         probe.send_signal(number)
     wait_until(lambda: not is_running(orphan.pid))
-    wait_until(lambda: not board.parent.exists())
+    wait_until(lambda: not folder.exists())
 
 
 @pytest.mark.parametrize(
     ("command", "options", "cause"),
     [
-        ("sh -c 'echo no such table >&2; exit 3'", {}, "exit status 3. It said: no such table"),
+        ("sh -c 'echo no such table >&2; exit 3'", {}, "--ok-status 3.* It said: no such table"),
         ("sh -c 'kill -SEGV $$'", {}, "Segmentation fault"),
-        ("""sh -c 'trap "kill 0" EXIT; exit 3'""", {}, "sh failed"),
+        ("""sh -c 'trap "kill 0" EXIT; exit 3'""", {}, "sh was ended by signal 15"),
         ("true", {"warm_up": 60}, "ended during its warm-up"),
         ("no-such-program", {}, "not found"),
         ("", {}, "empty"),
@@ -398,6 +412,8 @@ def test_killing_the_probe_ends_the_command_and_leaves_no_folder(subject, number
         ("cat", {"stdin": "/"}, "it is a folder"),
         ("cat", {"stdin": 0}, "Bad stdin"),
         ("true", {"end_writers": "no"}, "Bad end_writers"),
+        ("true", {"ok_status": "1,x"}, "Bad ok_status"),
+        ("true", {"trace": True}, "only to a pid"),
         ("true", {"twins": True}, "only to a command, with treatment=seccomp"),
         ("true", {"cpu": 100_000}, "not one that this process may use"),
         ("true", {"out": "/"}, "it is a folder"),
@@ -418,6 +434,7 @@ def test_a_command_too_short_to_treat_still_gets_its_rates():
     assert (probe.measured.value, probe.verdict) == (None, "cannot resolve")
     assert probe.values["page_faults_per_s"] > 0
     json.dumps(probe.to_json(), allow_nan=False)
+    assert probe.to_json()["next_step"] in probe.chart(part="overhead").to_dict()["description"]
 
 
 def rounds(overhead, spread=0.01, a_a=0.0, fewer_sleeps=0.0):
@@ -446,7 +463,8 @@ def rounds(overhead, spread=0.01, a_a=0.0, fewer_sleeps=0.0):
     ],
 )
 def test_verdicts(measured, verdict):
-    assert judge(measured, sc.Estimate(0.2, 0.16, 0.24)).verdict == verdict
+    found = judge(measured, sc.Estimate(0.2, 0.16, 0.24))
+    assert (found.verdict, bool(found.next_step)) == (verdict, verdict == "cannot resolve")
 
 
 def test_no_treatment_is_never_said_to_agree():

@@ -358,7 +358,9 @@ static void report_end(int64_t ended_ns)
         printf("refused %d %s\n", child_says->error, child_says->failed);
     report_stream("output", &output, KEPT_BYTES);
     report_stream("errors", &errors, 4096);
-    printf("digest %" PRIu64 ":%" PRIx64 "\n", output.bytes, output.digest);
+    uint64_t last_bytes = 0;
+    memcpy(&last_bytes, &output.kept[output.bytes % KEPT_BYTES / 8], output.bytes % 8);
+    printf("digest %" PRIu64 ":%" PRIx64 "\n", output.bytes, output.digest ^ last_bytes);
     printf("ended %d %" PRId64 " %" PRId64 " %ld %ld %ld %ld %ld %lu\n", run.terminated_ns != 0,
            ended_ns - run.began_ns, run.setup_ns,
            used.ru_utime.tv_sec * 1000000 + used.ru_utime.tv_usec,

@@ -15,7 +15,7 @@ _UNREAD_PIPE = (
     "Standard input is a pipe, which syscost reads only if asked, so the command has empty "
     "input. To give it what the pipe brings, add --stdin -."
 )
-_SHARED_OPTIONS = [
+_SHARED_OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--load", metavar="COMMAND", help="For a server: a command that makes requests."),
     click.option("--prepare", metavar="COMMAND", help="A command to run before each run of it."),
     click.option("--stdin", metavar="FILE", help="Each run's input; - saves and repeats a pipe."),

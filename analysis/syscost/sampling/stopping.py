@@ -30,19 +30,20 @@ def _handling(numbers: list[int], handler: Callable[[int, object], None]) -> Ite
 
 
 @contextmanager
-def signals_interrupt() -> Iterator[None]:
+def signals_interrupt() -> Iterator[list[int]]:
     """Makes SIGTERM and SIGHUP raise KeyboardInterrupt, so that they clean up as Ctrl-C does.
 
     A repeat within a second is dropped. A signal that has a handler already, or is ignored as
-    under nohup, is left as it is.
+    under nohup, is left as it is. The list that it gives gains each signal that was received.
     """
     raised: KeyboardInterrupt | None = None
-    raised_at, last, report = -math.inf, 0, sys.unraisablehook
+    raised_at, received, report = -math.inf, list[int](), sys.unraisablehook
 
     def interrupt(number: int, _frame: object) -> None:
-        nonlocal raised, raised_at, last
+        nonlocal raised, raised_at
         if time.monotonic() - raised_at > _REPEAT_S:
-            raised, raised_at, last = KeyboardInterrupt(), time.monotonic(), number
+            raised, raised_at = KeyboardInterrupt(), time.monotonic()
+            received.append(number)
             raise raised
 
     def resend(dropped: "sys.UnraisableHookArgs") -> None:
@@ -52,7 +53,9 @@ def signals_interrupt() -> Iterator[None]:
             report(dropped)
             return
         raised_at = -math.inf
-        timer = threading.Timer(_RESEND_S, signal.pthread_kill, (threading.get_ident(), last))
+        timer = threading.Timer(
+            _RESEND_S, signal.pthread_kill, (threading.get_ident(), received[-1])
+        )
         restore.callback(timer.cancel)
         timer.start()
 
@@ -61,7 +64,7 @@ def signals_interrupt() -> Iterator[None]:
         if handled:
             restore.callback(setattr, sys, "unraisablehook", report)
             sys.unraisablehook = resend
-        yield
+        yield received
 
 
 @contextmanager
@@ -103,9 +106,11 @@ def keeping_rounds(
 
     `so_far` gives None if no round has finished. Otherwise nothing is lost: an interrupt returns
     the result, and an error, in measuring or in saving, is raised with the result as its `run`.
+    After SIGTERM or SIGHUP it prints the result and lets the signal end the process, unless the
+    caller has taken those signals over.
     """
     errors: list[Exception] = []
-    with signals_interrupt():
+    with signals_interrupt() as received:
         try:
             measure()
         except (KeyboardInterrupt, SyscostError, OSError) as stop:
@@ -121,6 +126,11 @@ def keeping_rounds(
                 save(result)
             except (SyscostError, OSError) as error:
                 errors.append(error)
+    if received:
+        # A script that was told to end must not go on to its next measurement.
+        with suppress(OSError):
+            print(result, *errors, sep="\n", flush=True)
+        signal.raise_signal(received[0])
     if errors:
         failure = SyscostError(" ".join(map(str, errors)))
         failure.run = result

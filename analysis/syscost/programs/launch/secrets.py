@@ -40,7 +40,7 @@ _TUNING = re.compile(
     r"|_RJEM_MALLOC_CONF|GO(GC|MAXPROCS|MEMLIMIT|DEBUG)|PYTHON\w+|\w*JAVA\w*_OPT\w+|NODE_OPTIONS"
     r"|\w*PATH|TMPDIR|LANG|TZ"
 )
-_PLAIN = re.compile(r"-?[\d.]{1,9}[A-Za-z]{0,3}|[a-z-]{0,9}|[A-Z]{1,9}|(\.?/|\{dir\}|-)\S*")
+_PLAIN = re.compile(r"-?[\d.]{1,9}[A-Za-z]{0,3}|[a-z,-]{0,9}|[A-Z]{1,9}|(\.?/|\{dir\}|-)\S*")
 # A shorter text would be found by chance, where it is no secret.
 _SHORTEST_SOUGHT = 6
 

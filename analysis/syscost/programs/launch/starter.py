@@ -206,6 +206,10 @@ class Started:
             struct.unpack("=Q", os.read(self._clock, 8))[0] / 1e9 if self._clock >= 0 else math.nan
         )
 
+    def is_starter_busy(self) -> bool:
+        """Returns whether the starter wants a CPU, as it does while it holds the command up."""
+        return "R" in procfs.threads(self._starter.pid).values()
+
     def processes(self) -> list[int]:
         return procfs.descendants(self._starter.pid)
 
@@ -258,7 +262,7 @@ def listen(commands: Sequence[Started], within_s: float) -> None:
     for descriptor in running:
         poller.register(descriptor, select.POLLIN)
     # poll counts in whole milliseconds.
-    if not (ready := poller.poll(int(within_s * 1000))) and within_s < 0.001:
-        time.sleep(max(within_s, 0))
+    if not (ready := poller.poll(int(max(within_s, 0) * 1000))) and 0 < within_s < 0.001:
+        time.sleep(within_s)
     for descriptor, _ in ready:
         running[descriptor].hear()

@@ -221,11 +221,13 @@ def _environment(name: str, setting: str) -> Change:
     if not (variable and equals) or "\0" in setting:
         raise SyscostError("It should be env:NAME=VALUE.")
 
-    def verify(plain: Seen, changed: Seen) -> Evidence:
+    def verify(_plain: Seen, changed: Seen) -> Evidence:
         if os.environ.get(variable) == value:
             return Evidence(False, f"{variable} has that value already")
-        if variable == "LD_LIBRARY_PATH" and changed.mapped <= plain.mapped:
-            return Evidence(False, "it was seen to load no other library than the baseline did")
+        if variable == "LD_LIBRARY_PATH" and value:
+            offered = (file for folder in value.split(":") for file in Path(folder).glob("*.so*"))
+            if changed.mapped.isdisjoint(str(file.resolve()) for file in offered):
+                return Evidence(False, "no library from there was seen in its memory")
         if variable in ("LD_PRELOAD", "LD_AUDIT") and value:
             missing = _unloaded(value.replace(":", " ").split(), changed)
             return missing or Evidence(True, "the library was in its memory")

@@ -78,8 +78,11 @@ class Follower:
         run, limits, now = self.run, self._limits, time.monotonic()
         if run.ends(0):
             return False
-        if run.setup.known is None and (states := run.thread_states()):
-            self._seen.runnable.append(states.count("R"))
+        if run.setup.known is None:
+            # A wait for the starter is the watch's doing, and not the program's.
+            was_held, states = run.command.is_starter_busy(), run.thread_states()
+            is_held = was_held or run.command.is_starter_busy()
+            self._seen.runnable += [max(states.count("R"), is_held)] if states else []
         if now >= self._next_look:
             self._look()
         if now - self._checked_at > _IDLE_S and not (limits.patient or run.load):

@@ -282,8 +282,8 @@ class Schedule:
         if finding.method == TWINS and is_early:
             entry.leave_twins(f"a twin failed beside the others ({error.cause.rstrip('.')})")
             return
-        which = "a changed run" if is_changed else "an unchanged run"
-        finding.failures.append(f"round {number} is left out, since {which} failed: {error.cause}")
+        which = "with the change" if is_changed else "without the change"
+        finding.failures.append(f"round {number} is left out, since {which} {error.cause}")
         entry.is_done = len(finding.failures) > _MOST_FAILURES
         if entry.is_done and not is_changed:
             raise SyscostError(f"Round {number}: {error}")
