@@ -26,7 +26,7 @@ dependencies:
   - nbformat
   - nh3
   - pillow
-  - psutil
+  - psutil>=6
   - pyarrow>=17
   - setuptools
   - tqdm

@@ -50,11 +50,10 @@ def _sqlite(folder: Path) -> Program:
     return Program("SQLite, point look-ups", command, adapts=False)
 
 
-def _redis(folder: Path, name: str, options: str, adapts: bool | None) -> Program:
-    port = _free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    load = f"redis-benchmark -h 127.0.0.1 -p {port} -q -t get -n 1000000000 {options}"
-    return Program(name, [*command, "--dir", str(folder)], load, adapts)
+def _redis(name: str, options: str, adapts: bool | None) -> Program:
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", "{port}", "--save", ""]
+    load = f"redis-benchmark -h 127.0.0.1 -p {{port}} -q -t get -n 1000000000 {options}"
+    return Program(name, [*command, "--dir", "{dir}"], load, adapts)
 
 
 def _nginx(folder: Path) -> Program:
@@ -66,9 +65,10 @@ def _nginx(folder: Path) -> Program:
         daemon off; pid nginx.pid; error_log stderr; events {{}}
         http {{
             access_log off; {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
-            server {{ listen 127.0.0.1:{port}; root .; }}
+            server {{ listen 127.0.0.1:{port}; root {folder}; }}
         }}""")
-    command = ["nginx", "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
+    # With its files in the run's own folder, it can be ended on time.
+    command = ["nginx", "-p", "{dir}", "-c", str(folder / "nginx.conf"), "-e", "stderr"]
     load = f"wrk -t 1 -c 16 -d 60s http://127.0.0.1:{port}/page"
     return Program("nginx, 16 connections", command, load)
 
@@ -84,9 +84,9 @@ def programs(folder: Path) -> Iterator[Program]:
         command = ["dd", "if=/dev/zero", "of=/dev/null", f"bs={size}"]
         yield Program(f"dd, bs={size}", command, adapts=False)
     yield _sqlite(folder)
-    yield _redis(folder, "Redis, 1 client", "-c 1", adapts=False)
-    yield _redis(folder, "Redis, 50 clients", "-c 50", adapts=True)
-    yield _redis(folder, "Redis, 50 clients, pipelines of 16", "-c 50 -P 16", adapts=None)
+    yield _redis("Redis, 1 client", "-c 1", adapts=False)
+    yield _redis("Redis, 50 clients", "-c 50", adapts=True)
+    yield _redis("Redis, 50 clients, pipelines of 16", "-c 50 -P 16", adapts=None)
     yield _nginx(folder)
 
 

@@ -22,6 +22,7 @@ import sampler
 import scale
 import sharing
 import simulation
+import soft_dirty
 import study
 import trials
 import validation
@@ -49,6 +50,7 @@ BENCHMARKS = {
         own_kernels.shootdown,
         validation.validation,
         *diagnosis.BENCHMARKS,
+        soft_dirty.soft_dirty,
         boots.emulated_boots,
         as_root.as_root,
         study.study,

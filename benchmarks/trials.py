@@ -16,7 +16,7 @@ import syscost as sc
 from common import Result, listed
 
 PROFILE = "seccomp:/usr/share/containers/seccomp.json"
-_EXTRA_WORK, _SECONDS_EACH, _COVERAGE_TRIALS = 0.04, 20, 64
+_EXTRA_WORK, _SECONDS_EACH, _COVERAGE_TRIALS = 0.04, 20, 192
 
 _PYTHON_JOB = "d = {i * 7919 % 1000003: str(i) for i in range(600000)}; sum(map(len, d.values()))"
 _SQL = """
@@ -202,7 +202,8 @@ def _table(jobs: dict[str, Callable[[Path], Job]], budget: float) -> Iterator[Re
         for row in run.to_json()["rows"]:
             figure = row["verdict"]
             if row["rounds"]:
-                figure += f"; A/A {run.estimate('a_a', change=row['change']):+.1%}; {row['method']}"
+                cpu, a_a = (run.estimate(n, change=row["change"]) for n in ("overhead", "a_a"))
+                figure += f"; CPU time {cpu:+.1%}; A/A {a_a:+.1%}; {row['method']}"
             if row["requests_per_s"]["value"]:
                 figure += (
                     f"; throughput {run.estimate('throughput_change', change=row['change']):+.1%}"

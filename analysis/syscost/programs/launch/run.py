@@ -76,6 +76,8 @@ class Run(contextlib.ExitStack):
     # What a server had used when its load began.
     before_load = Usage()
     preparation_effects = Effects()
+    # Whether nothing that it does can be seen outside any more, so that its failure is no error.
+    is_sealed = False
     # How long `finish` had to wait for it.
     ending_s = 0.0
 
@@ -233,10 +235,11 @@ class Run(contextlib.ExitStack):
         return self._with_all_children(self.command.usage())
 
     def seal(self) -> bool:
-        """Returns whether nothing that the run does from now on can be seen outside it."""
-        return not self.effects and all(part.seal()[0] for part in reversed(self.parts))
+        """Bars it from changing anything outside, unless it already has. Returns `is_sealed`."""
+        self.is_sealed = not self.effects and all(part.seal()[0] for part in reversed(self.parts))
+        return self.is_sealed
 
-    def finish(self, may_fail: bool = False) -> Life:
+    def finish(self) -> Life:
         """Ends the run if it may be ended, or else waits for it. It is an error if it failed."""
         self.ends(0)
         was_running = not (self.command.has_ended or self.command.has_failed)
@@ -245,7 +248,7 @@ class Run(contextlib.ExitStack):
         self.ending_s = time.monotonic() - asked_at
         # A server may fail once its client is cut off, which is after the measurement.
         is_excused = was_running and self.load and self.load.life().stopped
-        for part in () if may_fail else self.parts[1:] if is_excused else self.parts:
+        for part in () if self.is_sealed else self.parts[1:] if is_excused else self.parts:
             self._check(part)
         life = self.command.life()
         return life._replace(usage=self._with_all_children(life.usage))

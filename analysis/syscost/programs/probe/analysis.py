@@ -5,7 +5,6 @@ import shlex
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import pandas as pd
 
@@ -36,63 +35,49 @@ _MANY_SIBLING_CALLS = 0.1
 _LEAST_TREATED = 0.05
 _FROM_RUSAGE = "the kernel's own count for every thread and child; complete"
 _FROM_PROC = "the kernel's own count; a lower bound if threads or children ended meanwhile"
-
-
-class _Measure(NamedTuple):
-    words: str
-    # Two runs differ if one has more than this many times the other's, and this amount besides.
-    ratio: float
-    amount: float
-
-    def differs(self, least: float, most: float) -> bool:
-        return most > self.ratio * least + self.amount
-
-
-_READS_AND_WRITES = _Measure("reads and writes", 1.5, 50)
-_PROGRAMS = _Measure("programs started", 1.5, 0)
-_CALLS = _Measure("calls to libc's wrappers", 2, 200)
+# Runs did different work if one has over this many times another's amount, and this much besides.
 # A busy neighbour alone can double a program's CPU time, and so halve its rate.
-_CPU = _Measure("milliseconds of CPU time", 4, 100)
-_RATE = _Measure("calls per CPU-second", 4, 2000)
+_READS_AND_WRITES, _CALLS, _PROGRAMS, _CPU_MS, _RATE = (
+    (1.5, 50),
+    (2, 200),
+    (1.5, 0),
+    (4, 100),
+    (4, 2e3),
+)
 
 
-def _contrast(measure: _Measure, amounts: Sequence[float], whole: Sequence[int]) -> str | None:
-    """Only the rounds in `whole` can be known to have done less than another."""
-    least = min(whole, key=amounts.__getitem__)
-    most = max(range(len(amounts)), key=amounts.__getitem__)
-    if not measure.differs(amounts[least], amounts[most]):
-        return None
-    return (
-        f"round {most + 1} had {amounts[most]:,.0f} {measure.words}, and round {least + 1} had "
-        f"{amounts[least]:,.0f}"
-    )
+def _differ(amounts: Sequence[float], limits: tuple[float, float]) -> bool:
+    return max(amounts) > limits[0] * min(amounts) + limits[1]
 
 
-def _how_rounds_differ(rounds: Sequence[Round], has_load: bool) -> str | None:
+def _how_rounds_differ(rounds: Sequence[Round]) -> str | None:
     """Returns how they did different work, if they did. Those that were ended have only rates."""
-    whole = [number for number, done in enumerate(rounds) if not done.life.stopped]
-    if has_load or not whole:
-        if not all(done.usage.cpu_s for done in rounds):
-            return None
-        rates = [
-            max(r.tally.calls.total(), r.usage.reads_and_writes) / r.usage.cpu_s for r in rounds
-        ]
-        return _contrast(_RATE, rates, range(len(rates)))
-    amounts: dict[_Measure, Sequence[float]] = {
-        _READS_AND_WRITES: [done.life.usage.reads_and_writes for done in rounds],
-        _PROGRAMS: [done.programs for done in rounds],
-        _CPU: [done.life.usage.cpu_s * 1000 for done in rounds],
+    lives, calls = [done.life.usage for done in rounds], [r.tally.calls.total() for r in rounds]
+    measures: dict[str, tuple[Sequence[float], tuple[float, float]]] = {
+        "reads and writes": ([life.reads_and_writes for life in lives], _READS_AND_WRITES),
+        "programs started": ([done.programs for done in rounds], _PROGRAMS),
+        "milliseconds of CPU time": ([life.cpu_s * 1000 for life in lives], _CPU_MS),
     }
-    if not any(done.outlasted for done in rounds):
-        amounts[_CALLS] = [done.tally.calls.total() for done in rounds]
-    return next(filter(None, (_contrast(m, each, whole) for m, each in amounts.items())), None)
+    if any(done.life.stopped for done in rounds):
+        usages = zip(calls, (done.usage for done in rounds), strict=True)
+        rates = [max(n, used.reads_and_writes) / (used.cpu_s or math.inf) for n, used in usages]
+        measures = {"calls per CPU-second": (rates, _RATE)}
+    elif not any(done.outlasted for done in rounds):
+        measures["calls to libc's wrappers"] = calls, _CALLS
+    for words, (amounts, limits) in measures.items():
+        if _differ(amounts, limits):
+            most, least = (
+                f"round {amounts.index(n) + 1} had {n:,.0f}" for n in (max(amounts), min(amounts))
+            )
+            return f"{most} {words}, and {least}"
+    return None
 
 
 def is_like_a_round(trace: Trace, rounds: Sequence[Round]) -> bool:
     """Returns whether a traced run did the rounds' work. If not, its count says nothing of them."""
     traced = trace.usage.reads_and_writes if trace.usage else 0
     counts = (done.life.usage.reads_and_writes for done in rounds)
-    return any(not _READS_AND_WRITES.differs(*sorted((traced, count))) for count in counts)
+    return any(not _differ((traced, count), _READS_AND_WRITES) for count in counts)
 
 
 def _unsettled(rounds: Sequence[Round]) -> Verdict | None:
@@ -112,7 +97,7 @@ def _about_rounds(probing: Probing, program: Program) -> Iterator[str]:
         yield f"These figures are not those of a steady state, since {why.reason}. {why.next_step}."
     if math.isnan(rounds[0].usage.cpu_s):
         yield "It does not wait for its children, and perf_event_open may not count their CPU time."
-    if difference := _how_rounds_differ(rounds, bool(program.load)):
+    if difference := _how_rounds_differ(rounds):
         yield (
             f"The rounds did different work: {difference}. The figures are medians, and may not "
             "be for the work that you meant. Give a command that restores the starting state "
@@ -126,12 +111,8 @@ def _about_rounds(probing: Probing, program: Program) -> Iterator[str]:
         )
     if program.load:
         return
-    start_s, seconds = program.warm_up_s + rounds[0].settling_s, probing.seconds
-    part = (
-        f"{seconds:.2g} s after its first {start_s:.2g} s"
-        if start_s
-        else f"its first {seconds:.2g} s"
-    )
+    start_s = program.warm_up_s + rounds[0].settling_s
+    part = f"{probing.seconds:.2g} s after its first {start_s:.2g} s"
     if ended := sum(life.stopped for life in lives):
         yield f"The command was ended {when(ended)}, and the figures are for {part}."
     if finished := sum(done.outlasted and not done.life.stopped for done in rounds):
@@ -164,14 +145,13 @@ def _about_treatment(
     share = rate.seen_share
     if probing.treatment == "none" or rate.per_cpu_s.value == 0:
         return
-    if not any(done.tally.calls for done in probing.rounds):
-        yield f"No call could be treated: {why}."
-    elif _is_out_of_reach(probing.program, share):
-        yield f"Next to none of the calls could be treated: {why}."
+    if _is_out_of_reach(probing.program, share) or not table["calls"].gt(0).any():
+        yield Notice(f"Its calls could not be treated: {why}.", Kind.UNAVAILABLE)
     elif share is not None and share < COMPLETE:
-        yield (
+        yield Notice(
             f"Only {share:.0%} of the calls could be treated: {why}. The prediction and the "
-            "measurement are both for those calls alone."
+            "measurement are both for those calls alone.",
+            Kind.TREATMENT,
         )
     if probing.treatment == "flush" and table["sibling_share"].median() > _MANY_SIBLING_CALLS:
         yield (
@@ -294,10 +274,9 @@ def gather_results(probing: Probing) -> ProbeResults:
         ),
     }
     doubts = [*probing.notes, *(_about_rounds(probing, program) if program else ())]
-    doubts += (Notice(text, Kind.TREATMENT) for text in _about_treatment(probing, rate, table, why))
+    doubts += _about_treatment(probing, rate, table, why)
     findings = Findings(
         command=mask_words(program.command.words) if program else [probing.name],
-        load=mask_words(program.load.words) if program and program.load else None,
         pid=probing.pid,
         cpu=probing.cpu,
         treatment=probing.treatment,
@@ -316,10 +295,9 @@ def gather_results(probing: Probing) -> ProbeResults:
         ghz=loops.ghz,
         predicted=predicted,
         verdict=verdict,
-        is_out_of_reach=not treated.value or _is_out_of_reach(program, rate.seen_share),
         warnings=doubts,
         is_settled=not unsettled,
         outlasted=outlasted,
-        trial_arguments=_trial_arguments(program) if program else "",
+        trial_arguments=_trial_arguments(program) if program else "-- COMMAND",
     )
     return ProbeResults(findings, probing.host, table)

@@ -1,6 +1,5 @@
 """What a probe shows of itself."""
 
-import shlex
 from collections.abc import Sequence
 
 from syscost.display.card import PROMPT, Card, Table
@@ -112,10 +111,7 @@ def tax_lines(found: Findings) -> list[str]:
 
 def trial_command(found: Findings) -> str:
     """Returns the command that settles whether huge pages matter to the program."""
-    load = ["--load", shlex.join(found.load)] if found.load else []
-    program = ["COMMAND"] if found.pid else found.command
-    arguments = found.trial_arguments or shlex.join([*load, "--", *program])
-    return f"syscost trial --set change={found.memory.change} {arguments}"
+    return f"syscost trial --set change={found.memory.change} {found.trial_arguments}"
 
 
 def _how_line(results: ProbeResults) -> str:

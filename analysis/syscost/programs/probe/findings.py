@@ -1,10 +1,11 @@
 """What a probe concludes, and how that is stored as a run: a block for each round."""
 
 import math
+import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import pandas as pd
@@ -104,9 +105,8 @@ class Verdict:
 class Findings:
     """What a probe concluded. A run's file holds it as it is here."""
 
-    # With their secrets masked.
+    # With its secrets masked.
     command: list[str]
-    load: list[str] | None
     pid: int | None
     cpu: int | None
     treatment: str
@@ -131,16 +131,14 @@ class Findings:
     predicted: Estimate
     verdict: Verdict
     warnings: list[str]
-    # Whether the library reached too few of its calls to treat them.
-    is_out_of_reach: bool
+    # The arguments that have a trial run it in the same way.
+    trial_arguments: str
     # How twins measured the treatment, if they did.
     twins: str | None = None
     # Whether the figures are those of a steady state.
     is_settled: bool = True
     # Whether it ran on after it was measured, and so may have other phases.
     outlasted: bool = False
-    # The arguments that have a trial run it in the same way.
-    trial_arguments: str = ""
 
     @property
     def name(self) -> str:
@@ -185,12 +183,19 @@ def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
     )
 
 
+def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """Adds the trial's arguments to a probe that has only its command and its load."""
+    load = ["--load", shlex.join(stored["load"])] if stored.get("load") else []
+    command = ["COMMAND"] if stored["pid"] else stored["command"]
+    return {"trial_arguments": shlex.join([*load, "--", *command])} | stored
+
+
 def from_run(run: Run) -> ProbeResults:
     figures = run.samples.filter(regex=f"^{_PREFIX}")
     figures = figures.rename(columns=lambda name: name.removeprefix(_PREFIX)).astype(float)
     try:
-        found = msgspec.convert(run.plan.get("probe"), Findings)
-    except msgspec.ValidationError as error:
+        found = msgspec.convert(_migrated(run.plan["probe"]), Findings)
+    except (msgspec.ValidationError, KeyError, TypeError) as error:
         raise SyscostError(f"That probe's file is damaged: {error}.") from None
     is_whole = set(found.counts) == set(COUNTS) and set(EFFECTS) <= set(figures)
     if not (is_whole and found.command and found.treatment in TREATMENTS):

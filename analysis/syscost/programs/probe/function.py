@@ -55,15 +55,24 @@ def _announcement(probing: Probing, trace: bool) -> str:
     )
 
 
-def _check_choices(settings: dict[str, Any], switches: dict[str, object]) -> None:
+def _check_choices(target: dict[str, Any], settings: dict[str, Any], **others: object) -> None:
+    """Refuses arguments that do not go together. `others` are those that only a command takes."""
+    is_running, treatment = target["pid"] is not None, settings["treatment"]
+    if is_running == (target["command"] is not None):
+        raise SyscostError("Give either a command to run, or the pid of a running process.")
+    others[f"treatment={treatment}"] = treatment != "none"
+    if is_running and (name := next((name for name in others if others[name]), None)):
+        raise SyscostError(f"A running process is only observed, so {name} does not apply to it.")
     for name, needs in (("tax_ns", "seccomp"), ("hot_pages", "flush")):
-        if name in settings and settings["treatment"] != needs:
+        if name in settings and treatment != needs:
             raise SyscostError(f"{name} applies only to treatment={needs}.")
-    for name, value in switches.items():
-        if value is not None and not isinstance(value, bool):
+    for name in ("twins", "trace"):
+        if not isinstance(target[name], bool | None):
             raise SyscostError(f"Bad {name}: give True or False.")
-    if switches["twins"] and settings["treatment"] != "seccomp":
+    if target["twins"] and treatment != "seccomp":
         raise SyscostError("twins applies only to a command, with treatment=seccomp.")
+    if target["trace"] and not is_running:
+        raise SyscostError("trace applies only to a pid. A command is traced where that is safe.")
 
 
 @recordable
@@ -122,18 +131,11 @@ def probe(
     """
     began, given = time.monotonic(), parse_single_settings(SETTINGS, settings)
     given.setdefault("treatment", "seccomp" if pid is None else "none")
-    if (command is None) == (pid is None):
-        raise SyscostError("Give either a command to run, or the pid of a running process.")
-    for_commands: dict[str, object] = {"load": load, "prepare": prepare, "stdin": stdin}
-    for_commands |= {"warm_up": warm_up, "ok_status": ok_status, "end_writers": end_writers}
-    for_commands[f"treatment={given['treatment']}"] = given["treatment"] != "none"
-    if pid is not None and (name := next((n for n, v in for_commands.items() if v), None)):
-        raise SyscostError(f"A running process is only observed, so {name} does not apply to it.")
-    if trace and pid is None:
-        raise SyscostError(
-            "trace applies only to a pid. A command is traced wherever that is safe."
-        )
-    _check_choices(given, {"twins": twins, "trace": trace})
+    running: dict[str, Any] = {"load": load, "prepare": prepare, "stdin": stdin, "warm_up": warm_up}
+    running |= {"ok_status": ok_status, "end_writers": end_writers}
+    _check_choices(
+        {"command": command, "pid": pid, "twins": twins, "trace": trace}, given, **running
+    )
     count = DEFAULT_ROUNDS if rounds is None else rounds
     count = parse_named("rounds", between(parse_count, 1, 200), count)
     length = _DEFAULT_SECONDS if seconds is None else seconds
@@ -146,11 +148,7 @@ def probe(
     tax = Tax(given.get("tax_ns", TAX_PARAMETER.default[0]), "tax_ns" not in given)
     with (
         saving_to(out) as save,
-        nullcontext()
-        if command is None
-        else checked_program(
-            command, load, prepare, stdin, warm_up, ok_status, end_writers
-        ) as program,
+        nullcontext() if command is None else checked_program(command, **running) as program,
         claim_cores([chosen], cpu is None, core_wait_notice()) as turn,
     ):
         began, keeps_time = began + turn.waited_s, rounds is None and seconds is None

@@ -154,7 +154,6 @@ class Probe(Measurement, Evidence):
             "trial": trial_command(found),
             "reason": found.verdict.reason,
             "next_step": found.verdict.next_step or None,
-            "predicted_is_bound": False,
             "tax_ns": found.tax and found.tax.ns,
             "tax_is_default": found.tax and found.tax.is_default,
             "complete": self.complete,

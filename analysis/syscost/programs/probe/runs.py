@@ -205,7 +205,7 @@ class Probed:
         moments, start = self._follow(("plain", "twin", *_ARMS[probing.treatment]), count * seconds)
         self._board.stop()
         is_running, lived_s, unsettled = not run.ends(0), moments[-1].at_s - moments[0].at_s, None
-        hangs, sealed = is_running and self._only_waited(moments, seconds), False
+        hangs = is_running and self._only_waited(moments, seconds)
         if not start and lived_s > 1.5 * seconds and not is_running:
             start, count = moments[steady_from(moments)], 1
             if moments[-1].at_s - start.at_s < seconds:
@@ -220,13 +220,12 @@ class Probed:
             unsettled = Verdict(UNRESOLVED, why, _GIVE_WARM_UP)
 
         def trace() -> None:
-            nonlocal sealed
-            if sealed := may_trace and not run.ends(0) and run.seal():
+            if may_trace and not run.ends(0) and run.seal():
                 probing.keep_trace(lambda: Tracer().in_bursts(run.processes, run.ends, run.usage))
 
         if is_running and not hangs:
             probing.footprints += take_footprints(run.processes, count, between=trace)
-        life = run.finish(may_fail=sealed)
+        life = run.finish()
         if hangs and run.parts[-1].life().stopped:
             raise RunHung(
                 f"{probing.name} hangs, or waits: it did next to nothing in the second half of its "

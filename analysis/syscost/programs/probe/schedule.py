@@ -75,9 +75,10 @@ class CommandSchedule:
         held = () if self._probing.cpu is None else (f"-c{self._probing.cpu}",)
         result = self._launcher.run(replace(self._setup, flags=held), carry_out)
         effects = self._probing.effects = self._latest.effects
-        # A whole life that changed nothing vouches for later runs, but part of a life does not.
+        # Only a whole life that nothing disturbed can show that later runs change nothing.
         self._was_cut_short = self._latest.parts[-1].life().stopped
-        is_known = effects or self._program.end_writers or not self._was_cut_short
+        is_whole = not (self._was_cut_short or self._latest.is_sealed)
+        is_known = effects or self._program.end_writers or is_whole
         known = effects if is_known else self._setup.known
         self._setup = Setup(known=known, with_clock=effects.ignores_children)
         return result

@@ -5,7 +5,7 @@ import mmap
 import operator
 import os
 import random
-import struct
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -23,7 +23,6 @@ from syscost.programs.probe.tracer import call_name
 from syscost.sampling.plan import Args
 from syscost.sampling.wire import plan_line
 
-_INTERPRETER_SEGMENT = 3
 # Long enough to hold many calls, and short enough that neighbours see the same machine.
 _SLICE_S = 0.002
 SLICE_COLUMNS = [
@@ -147,27 +146,16 @@ class Board(ExitStack):
         return os.strerror(self._board.untreated_errno) if self._board.untreated_errno else None
 
 
-def _elf_traits(command: Command) -> tuple[bool, bool]:
-    """Returns whether its file is a 64-bit program that is statically linked, and one in Go."""
-    with (
-        suppress(OSError, ValueError, OverflowError, struct.error),
-        Path(command.path).open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image,
-    ):
-        if image[:5] == b"\x7fELF\x02":
-            segments, sections, size, count, section_size, names = struct.unpack_from(
-                "=QQ6xHHH2xH", image, 32
-            )
-            kinds = [struct.unpack_from("=I", image, segments + n * size)[0] for n in range(count)]
-            start, length = struct.unpack_from("=QQ", image, sections + names * section_size + 24)
-            # Go's linker adds a section that stripping does not remove.
-            is_go = b".go.buildinfo\0" in image[start : start + length]
-            return _INTERPRETER_SEGMENT not in kinds, is_go
-    return False, False
+def _holds(command: Command, mark: bytes, within: int = sys.maxsize) -> bool:
+    """Returns whether the start of its file has those bytes."""
+    with suppress(OSError, ValueError), Path(command.path).open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ).find(mark, 0, within) >= 0
+    return False
 
 
 def is_go(command: Command) -> bool:
-    return _elf_traits(command)[1]
+    """Returns whether it has the mark that Go's linker leaves, even in a stripped program."""
+    return _holds(command, b"\xff Go buildinf:")
 
 
 def why_unseen(command: Command, loaded: bool) -> str:
@@ -182,6 +170,7 @@ def why_unseen(command: Command, loaded: bool) -> str:
         )
     if command.is_setuid:
         return f"{name} is setuid or setgid, so the loader ignores LD_PRELOAD"
-    if _elf_traits(command)[0]:
+    # A dynamic program names its loader in its first page.
+    if _holds(command, b"\x7fELF", 4) and not _holds(command, b"/ld-", mmap.PAGESIZE):
         return f"{name} is statically linked, so no library can be preloaded into it"
     return f"{name} did not load the probe's library"

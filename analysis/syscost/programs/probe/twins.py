@@ -30,9 +30,9 @@ _ASK = "give --twins (twins=True in Python)."
 def affordable_rounds(results: ProbeResults, probing: Probing, left_s: float) -> int:
     """Returns the rounds of twins that are needed and fit in that time, and notes if too few do."""
     found, count = results.found, len(probing.rounds)
-    if not (found.is_out_of_reach and found.tax and found.predicted.value):
+    if not (found.tax and found.predicted.value and of_kind(Kind.UNAVAILABLE, found.warnings)):
         return 0
-    if found.load or any(done.life.stopped for done in probing.rounds):
+    if any(done.life.stopped for done in probing.rounds):
         found.warnings.append(
             f"Twins under a filter can check the prediction if the command or its load ends: {_ASK}"
         )
@@ -77,7 +77,7 @@ def check_with_twins(
     table[[*EFFECTS, *table.filter(like="_change").columns]] = math.nan
     table[["overhead", "a_a"]] = effects[["overhead", "a_a"]]
     how = "twins that shared a CPU" if finding.method == TWINS else "runs one after the other"
-    untreated = of_kind(Kind.TREATMENT, found.warnings)
+    untreated = of_kind(Kind.UNAVAILABLE, found.warnings) + of_kind(Kind.TREATMENT, found.warnings)
     notes = [text for text in found.warnings if text not in untreated]
     if found.warm_up_s and not program.load:
         notes.append("The twins ran its whole life, and the rates are for only a part of it.")

@@ -35,7 +35,7 @@ _USUAL_BUDGET_S, _LONGEST_DEFAULT_S = 30.0, 600.0
 # No answer counts as resolved on fewer rounds, and the default budget stretches to hold them.
 _USUAL_ROUNDS = 9
 # Rounds of twins alternate between these time slices, whose answers must agree.
-_TURNS_MS = (5, 20)
+_TURNS_MS = (3, 10)
 _LEAST_LIMIT_S, _MOST_SLOWDOWN = 10.0, 100
 # Twins are held against lone runs after this many rounds, and up to this many lone runs decide.
 _ROUNDS_TO_JUDGE, _MOST_ALONE = 3, 4
@@ -297,8 +297,9 @@ class Schedule:
         elif self._method != TWINS and len(figures) == min(_ROUNDS_TO_JUDGE, self._most_rounds):
             plain, twin, treated = zip(*entry.rounds, strict=True)
             why = self._unlike(self._baseline, plain + twin) or self._unlike(entry, treated)
-        elif self._method != TWINS and not self._budget_s and analysis.turns_disagree(figures):
-            why = "its answer as a twin depended on the length of a turn"
+        elif self._method != TWINS and len(figures) == _USUAL_ROUNDS and not self._budget_s:
+            is_biased = analysis.turns_disagree(figures)
+            why = "its answer as a twin depended on the length of a turn" if is_biased else None
         if why:
             entry.leave_twins(why)
         elif len(figures) >= self._most_rounds:
