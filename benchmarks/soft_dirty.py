@@ -20,7 +20,7 @@ import syscost
 from common import Result
 
 _IN_THE_GUEST = """
-import json, subprocess, time
+import json, os, subprocess, time
 import syscost as sc
 from syscost.programs.launch.procfs import usage_of
 from syscost.programs.probe.memory import clear_referenced, flush_write_protects
@@ -41,6 +41,7 @@ with subprocess.Popen(command) as process:
     process.kill()
 endless = sc.probe(command, warm_up=3, **brief)
 found["endless"], found["wss"] = endless.values["page_faults_per_s"], endless.values["wss"]
+found["alone"] = os.wait4(subprocess.Popen([*command, "300"]).pid, 0)[2].ru_minflt
 whole = sc.probe([*command, "300"], rounds=3, seconds=60, **brief).samples
 found["whole"] = float((whole["probe_faults"] * whole["probe_cpu_s"]).max())
 print("FOUND", json.dumps(found))
@@ -101,10 +102,11 @@ def soft_dirty() -> Iterator[Result]:
         "pid": ("Faults that `--pid` causes", "0", found["pid"] == 0),
         "trace": ("Faults that `--pid --trace` causes", "none", None),
         "endless": ("A probe's faults per CPU-second", "under 100", found["endless"] < 100),
+        "alone": ("Faults in a whole life alone", "none", None),
         "whole": (
-            "Its faults in a whole life",
-            f"under {_PAGES + 500}",
-            found["whole"] < _PAGES + 500,
+            "The most in a probe's round",
+            "within 500",
+            found["whole"] < found["alone"] + 500,
         ),
         "wss": ("Its working set", "32 to 34 MiB", 32 << 20 <= found["wss"] <= 34 << 20),
     }

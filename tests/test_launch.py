@@ -160,7 +160,7 @@ def test_a_run_that_is_ended_early_writes_nothing_as_it_goes(data, script):
 def test_what_cannot_be_watched_is_left_to_finish():
     unknown = Setup(known=Effects(hidden=("is setuid",)))
     assert not launch("sleep 0.3", lambda _: True, unknown)[1].stopped
-    assert launch("sleep 300", lambda _: True, Setup(known=Effects()))[1].stopped
+    assert launch("sleep 300", lambda _: True, Setup(known=Effects(), may_end=True))[1].stopped
 
 
 def test_the_user_may_have_a_writer_ended(data):
@@ -219,6 +219,24 @@ def test_what_a_preparation_leaves_running_is_ended_and_not_waited_for():
     began = time.monotonic()
     launch("test -e {dir}/ready", prepare="sh -c 'touch {dir}/ready; sleep 100 &'")
     assert time.monotonic() - began < 100
+
+
+def test_a_preparations_writer_in_the_background_is_left_to_finish(data):
+    prepare = ["sh", "-c", '(echo a; sleep 0.8; echo b) > "$0" & sleep 0.2', data]
+    launch("true", setup=Setup(known=Effects(), may_end=True), prepare=prepare)
+    assert data.read_text() == "a\nb\n"
+
+
+def test_a_variable_of_the_commands_own_is_no_placeholder():
+    script = "dir=a port=1; test ${dir}${port} = a1 && test -d {dir} && test {port} -gt 1"
+    launch(["sh", "-c", script])
+    launch(python("port = 1; assert f'{port}' == '1' != '{port}'"))
+
+
+def test_what_is_left_running_adds_to_the_elapsed_time_only_if_it_works():
+    work = shlex.join([str(built("trial_subject")), "30", "0"])
+    life = launch(["sh", "-c", f"sleep 2 & {work}"])[1]
+    assert life.elapsed_s < 2 <= launch(["sh", "-c", f"(sleep 2; {work}) &"])[1].elapsed_s
 
 
 def test_a_writer_is_announced_and_a_long_wait_is_explained(data, monkeypatch, capsys):
@@ -319,7 +337,14 @@ def test_a_path_is_one_word_and_may_start_at_home(tmp_path, monkeypatch, command
         "env PGPASSWORD=hunter2 psql",
         "sh -c 'AWS_SECRET_ACCESS_KEY=hunter2 app --password hunter2; redis-cli -a hunter2'",
         """app '{"token": "hunter2"}'""",
-        "app ghp_hunter2AbCdEfGhIjKlMnOpQrStUvWx",
+        "app ghp_hunter2AbCd3fGhIjKlMnOpQrStUvWx",
+        "mysql -e 'select 1;' -phunter2",
+        "curl 'http://h/?a=1&b=2' -u me:hunter2 -H 'Cookie: a=b; c=hunter2'",
+        "app --key hunter2 --secretKey=hunter2 -DdbPwd=hunter2",
+        "git clone https://hunter2abc@localhost/a",
+        """python -c 'password = "hunter2"'""",
+        "sqlcmd -Phunter2",
+        "openssl enc -k hunter2",
     ],
 )
 def test_a_secret_in_a_command_is_masked(text):
@@ -337,6 +362,9 @@ def test_a_secret_in_a_command_is_masked(text):
         "dd if=/dev/zero of=/dev/null bs=64K",
         "java -XX:+UseTransparentHugePages -Xmx1g Main",
         "wrk http://127.0.0.1:8080/page",
+        "ffmpeg -pass 1 -i a",
+        "java MyBenchmarkForHttp2Connections",
+        "app --key /etc/app/key.pem postgres://me@localhost/db",
     ],
 )
 def test_an_ordinary_command_is_left_readable(text):

@@ -49,7 +49,7 @@ def one_round(command, treated="none", seconds=120, **loops):
     """Measures without timing this machine's loops first."""
     program = Program(parse_command(command, "command"))
     probing = Probing(
-        program, None, "it", treated, None, None, 1, seconds, {}, None, Loops(**loops)
+        program, None, "it", treated, None, None, 1, 1, seconds, {}, None, Loops(**loops)
     )
     with Run(program, Setup()) as run:
         return Probed(run).measure(probing, 1)[0]
@@ -373,6 +373,11 @@ def test_a_hanging_command_is_reported(subject, monkeypatch):
     monkeypatch.setattr(runs, "_MOST_SETTLING_S", 0.3)
     with pytest.raises(sc.SyscostError, match="hangs, or waits"):
         one_round([subject, "stubborn"], seconds=0.3)
+
+
+def test_a_round_lasts_for_a_while_however_seldom_it_is_looked_at(monkeypatch):
+    monkeypatch.setattr(runs, "_LOOK_EVERY_S", 0.35)
+    assert one_round(["sh", "-c", "while :; do :; done"], seconds=0.1).seconds > 0.3
 
 
 def test_a_command_that_only_lacks_a_cpu_is_not_said_to_hang(monkeypatch):

@@ -12,7 +12,11 @@ import pytest
 
 import syscost as sc
 from support import SYSCOST, built, cli_here, is_running, wait_until
+from syscost.programs.launch.command import parse_command
+from syscost.programs.launch.run import Program, Run, Setup
+from syscost.programs.launch.starter import Effects
 from syscost.programs.probe import memory, runs, schedule
+from syscost.programs.probe.tracer import Tracer
 from syscost.sampling.schedule import Schedule
 
 QUICK = {"treatment": "none", "rounds": 2, "seconds": 60, "progress": False}
@@ -43,6 +47,16 @@ def test_tracing_cuts_no_call_of_a_writer_short(data):
     assert data.read_text().split() == [str(2 << 20)] * 4
 
 
+def test_letting_a_traced_command_go_cuts_no_call_short():
+    program = Program(parse_command([built("probe_subject"), "exact"], "command"))
+    for number in range(60):
+        with Run(program, Setup(known=Effects(), may_end=True)) as run:
+            with Tracer().from_start(run.set_up()):
+                run.go()
+                run.ends(0.005 + number / 7000)
+            assert not run.ends(0.005)
+
+
 @pytest.mark.parametrize("passes", [[], ["1500"]])
 def test_page_bits_are_cleared_only_after_all_that_a_run_measures(monkeypatch, passes):
     """Where the kernel has soft-dirty bits, that makes every page fault again."""
@@ -63,6 +77,18 @@ def test_page_bits_are_cleared_only_after_all_that_a_run_measures(monkeypatch, p
     options = QUICK | {"seconds": 60 if passes else 0.2}
     probe = sc.probe([built("awkward"), "rewrites-memory", *passes], **options)
     assert cleared and probe.values["wss"] > 8 << 20
+
+
+def test_a_run_that_begins_to_write_only_in_a_later_round_is_left_to_finish(data):
+    prepare = ["sh", "-c", 'echo >> "$0.runs"', data]
+    script = f'[ $(wc -l < "$0.runs") = 2 ] || exit 0; {REOPENING}'
+    sc.probe(["sh", "-c", script, data], prepare=prepare, **QUICK | {"seconds": 0.1})
+    assert data.read_text() == WHOLE
+
+
+def test_a_preparation_may_build_the_command_and_an_argument_need_not_be_utf_8(data):
+    options = {"prepare": "cp /bin/true {dir}/built", "out": data}
+    assert sc.probe(["{dir}/built", os.fsdecode(b"caf\xe9")], **options, **QUICK).complete
 
 
 def test_the_user_may_have_a_writer_ended(data):

@@ -167,6 +167,7 @@ def test_a_kernel_that_refuses_filters_is_named_and_twins_are_not_risked(tmp_pat
         (["--set", "change=seccomp:/dev/null", "--", "true"], "not a usable seccomp profile"),
         (["--set", "change=env:A=1", "--set", "change=sbbd", "--", "true"], "Did you mean 'ssbd'"),
         (["--set", "change=env:A=1,sbbd", "--", "true"], "Did you mean 'ssbd'"),
+        (["--set", "change=env:A=1,evn:B=2", "--", "true"], "Unknown change 'evn:B=2'"),
         (["--set", "chnage=thp", "--", "true"], "Did you mean 'change'"),
         (["--budget", "0", "--", "true"], "Bad budget"),
         (["--", "no-such-program"], "not found"),
@@ -244,6 +245,19 @@ def test_a_program_that_is_sized_to_its_cpus_is_not_pinned(mode, sign):
     assert row["method"] == "sequential" and row["rounds"] == 1
     with timing():
         assert sign in warnings
+
+
+@timed
+def test_a_change_that_chooses_its_own_cpu_has_no_twins():
+    row, warnings = awkward("waits", f"under:taskset -c {min(os.sched_getaffinity(0))}")
+    assert row["method"] == "sequential"
+    with timing():
+        assert "it chooses its own CPUs with the change" in warnings
+
+
+def test_an_accepted_status_hides_no_crash():
+    run = trial("sh -c 'exit 1'", "command:sh -c 'echo broken >&2; exit 1'", ok_status=1)
+    assert "it may do different work" in run.table["verdict"].iloc[0]
 
 
 def test_taking_turns_cuts_no_write_short():

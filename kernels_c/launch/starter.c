@@ -57,6 +57,8 @@ static struct {
     pid_t first;
     int listener, gate[2];
     int64_t began_ns, setup_ns, terminated_ns;
+    /* When its first process ended, and the CPU time of all that had ended by then. */
+    int64_t exited_ns, exited_cpu_us;
     unsigned long held_calls;
     /* `contained`: it is watched, and has changed nothing outside. `sealed`: nor can it any more. */
     bool contained, sealed, ending, abandoned, dismissed, gone;
@@ -154,7 +156,8 @@ static void share_a_cpu(void)
 {
     static cpu_set_t cpus[MOST_CPUS / CPU_SETSIZE];
     CPU_SET_S((size_t)asked.cpu, sizeof cpus, cpus);
-    require(!sched_setaffinity(0, sizeof cpus, cpus), "the choice of a CPU");
+    if (sched_setaffinity(0, sizeof cpus, cpus))
+        printf("refused %d the choice of a CPU\n", errno);
     /* A struct sched_attr. From Linux 6.12, its runtime is the length of an ordinary time slice. */
     struct {
         uint32_t size, policy;
@@ -183,8 +186,6 @@ static void become_command(void)
     dup2(output.ends[1], STDOUT_FILENO);
     dup2(errors.ends[1], STDERR_FILENO);
     close(run.gate[1]);
-    if (asked.cpu >= 0)
-        share_a_cpu();
     require(!asked.ssbd || disable_speculation(PR_SPEC_STORE_BYPASS), "SSBD");
     require(!asked.stibp || disable_speculation(PR_SPEC_INDIRECT_BRANCH), "STIBP");
     require(!asked.no_thp || !prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L), "PR_SET_THP_DISABLE");
@@ -207,9 +208,12 @@ static void become_command(void)
     require(false, "to execute it");
 }
 
-/* This has a thread of its own, so that the watch's filter is on the child and not the starter. */
+/* This has a thread of its own, so that the child inherits a CPU and a filter that the starter lacks.
+ * Until the child is ready nothing answers the watch, so it must make no call that is held. */
 static void *fork_command(void *unused)
 {
+    if (asked.cpu >= 0)
+        share_a_cpu();
     if (asked.watched && (run.listener = start_watch(&asked.own)) < 0)
         printf("unwatched %d\n", errno);
     run.contained = run.listener >= 0;
@@ -349,10 +353,23 @@ static void report_stream(const char *kind, struct stream *stream, size_t most)
     report_text(kind, last, count);
 }
 
+static int64_t in_us(struct timeval time)
+{
+    return time.tv_sec * 1000000LL + time.tv_usec;
+}
+
+static int64_t reaped_cpu_us(struct rusage *used)
+{
+    getrusage(RUSAGE_CHILDREN, used);
+    return in_us(used->ru_utime) + in_us(used->ru_stime);
+}
+
 static void report_end(int64_t ended_ns)
 {
     struct rusage used;
-    getrusage(RUSAGE_CHILDREN, &used);
+    /* What it left running, such as a watchdog's sleep, adds to its time only by doing real work. */
+    if (10 * run.exited_cpu_us >= 9 * reaped_cpu_us(&used) && run.exited_ns)
+        ended_ns = run.exited_ns;
     has_unconnected_socket();
     if (child_says->failed)
         printf("refused %d %s\n", child_says->error, child_says->failed);
@@ -361,11 +378,10 @@ static void report_end(int64_t ended_ns)
     uint64_t last_bytes = 0;
     memcpy(&last_bytes, &output.kept[output.bytes % KEPT_BYTES / 8], output.bytes % 8);
     printf("digest %" PRIu64 ":%" PRIx64 "\n", output.bytes, output.digest ^ last_bytes);
-    printf("ended %d %" PRId64 " %" PRId64 " %ld %ld %ld %ld %ld %lu\n", run.terminated_ns != 0,
-           ended_ns - run.began_ns, run.setup_ns,
-           used.ru_utime.tv_sec * 1000000 + used.ru_utime.tv_usec,
-           used.ru_stime.tv_sec * 1000000 + used.ru_stime.tv_usec, used.ru_maxrss,
-           used.ru_minflt + used.ru_majflt, used.ru_nvcsw + used.ru_nivcsw, run.held_calls);
+    printf("ended %d %" PRId64 " %" PRId64 " %" PRId64 " %" PRId64 " %ld %ld %ld %lu\n",
+           run.terminated_ns != 0, ended_ns - run.began_ns, run.setup_ns, in_us(used.ru_utime),
+           in_us(used.ru_stime), used.ru_maxrss, used.ru_minflt + used.ru_majflt,
+           used.ru_nvcsw + used.ru_nivcsw, run.held_calls);
 }
 
 static void reap(void)
@@ -374,8 +390,11 @@ static void reap(void)
     usleep(SETTLING_US);
     pid_t ended;
     for (int status; (ended = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
-        if (ended == run.first && !run.terminated_ns)
+        if (ended == run.first && !run.terminated_ns) {
+            run.exited_ns = woken_ns;
+            run.exited_cpu_us = reaped_cpu_us(&(struct rusage){0});
             printf("exited %d\n", status);
+        }
     if (ended < 0 && !run.gone)
         report_end(woken_ns);
     run.gone = ended < 0;
@@ -426,6 +445,14 @@ static void serve(int signals)
     }
 }
 
+static int open_up(const char *path, const struct stat *file, int kind, struct FTW *place)
+{
+    (void)kind, (void)place;
+    if (S_ISDIR(file->st_mode))
+        chmod(path, 0700);
+    return 0;
+}
+
 static int remove_entry(const char *path, const struct stat *file, int kind, struct FTW *place)
 {
     (void)file, (void)kind, (void)place;
@@ -454,7 +481,9 @@ int main(int count, char **words)
         return 126;
     }
     serve(signalfd(-1, &children, 0));
-    if (run.abandoned && asked.owns_folder)
+    if (run.abandoned && asked.owns_folder) {
+        nftw(asked.own.folder, open_up, 16, FTW_PHYS | FTW_MOUNT);
         nftw(asked.own.folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    }
     return 0;
 }

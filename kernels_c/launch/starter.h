@@ -20,7 +20,7 @@ struct own {
 
 /* watch.c: holds each call of this thread, and of what it starts, that could reach outside `own`.
  * Returns a descriptor that is readable while a call is held, or -1 if the kernel refuses. */
-int start_watch(struct own *own);
+int start_watch(const struct own *own);
 /* Lets one held call go on, and returns whether it reaches outside. If it does and `sealed` is set,
  * the call stays held and never happens. */
 bool answer_held_call(int listener, bool sealed);

@@ -47,7 +47,7 @@ enum { FCHMODAT2 = 452, SETXATTRAT = 463, REMOVEXATTRAT = 466, WAIT_KILLABLE_REC
 enum kind {
     CHANGES, OPENS, OPENS_BY_STRUCT, MAKES, REMOVES, RENAMES, /* files */
     SOCKET, BINDS, CONNECTS, SIGNALS, REACHES_OUT, HIDES,
-    SETS_SIGCHLD, READS_AFFINITY, /* harmless, but they decide how it can be measured */
+    SETS_SIGCHLD, READS_AFFINITY, SETS_AFFINITY, /* harmless, but they decide how it can be measured */
 };
 
 /* `folder` and `path` are the numbers of arguments. An open's flags follow its path. */
@@ -99,14 +99,14 @@ static const struct watched {
     PLAIN(io_uring_setup, HIDES),        PLAIN(open_by_handle_at, HIDES),
     PLAIN(chroot, HIDES),                PLAIN(pivot_root, HIDES),
     PLAIN(setns, HIDES),                 PLAIN(rt_sigaction, SETS_SIGCHLD),
-    PLAIN(sched_getaffinity, READS_AFFINITY),
+    PLAIN(sched_getaffinity, READS_AFFINITY), PLAIN(sched_setaffinity, SETS_AFFINITY),
 };
 
 /* The commonest calls that are harmless in the 32-bit tables of both x86 and Arm: exit, read, write,
  * close, lseek, getpid, brk, getppid, munmap, mmap2, gettid and futex. Any other is held. */
 static const unsigned harmless_32_bit[] = {1, 3, 4, 6, 19, 20, 45, 64, 91, 192, 224, 240};
 
-static struct own *own;
+static const struct own *own;
 /* The call that is held, whether it reaches outside, and whether it will be let go if it does. */
 static struct seccomp_notif held;
 static bool reaches_out, is_sealed;
@@ -239,8 +239,6 @@ static void note_port(enum kind kind, const char *host, unsigned port)
     } else if (kind == BINDS && port && !is_own) {
         snprintf(text, sizeof text, "port %u", port);
         note("address", text);
-        if (own->port_count < COUNT(own->ports))
-            own->ports[own->port_count++] = port;
     }
 }
 
@@ -337,7 +335,9 @@ static void note_call(const struct watched *call)
     case SETS_SIGCHLD:
         return note_sigchld();
     case READS_AFFINITY:
-        return note("affinity", "");
+        return note("reads_affinity", "");
+    case SETS_AFFINITY:
+        return note("sets_affinity", "");
     default:
         return note_file(call->folder, call->path, call->kind);
     }
@@ -412,7 +412,7 @@ static int kernel_version(void)
     return 100 * major + minor;
 }
 
-int start_watch(struct own *its_own)
+int start_watch(const struct own *its_own)
 {
     own = its_own;
     /* Before Linux 5.5 a held call could not be let go. From 5.19, fewer signals interrupt it. */
@@ -428,7 +428,7 @@ int start_watch(struct own *its_own)
 
 #else
 
-int start_watch(struct own *own)
+int start_watch(const struct own *own)
 {
     (void)own;
     errno = ENOSYS;

@@ -6,7 +6,7 @@ import re
 import shlex
 import shutil
 import stat
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +19,12 @@ FOLDER, PORT = "{dir}", "{port}"
 
 _QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*"|\\."""
 _WORD = re.compile(rf"""(?:{_QUOTED}|[^ \t\r\n'"\\])+""", re.S)
+# A shell's ${dir} and the {port} in a Python f-string are matched whole, and so are left alone.
+_PLACEHOLDER = re.compile(
+    r"""\$\{\w+\}|(?<![\w-])f"[^"\n]*"|(?<![\w-])f'[^'\n]*'|\{dir\}|\{port\}"""
+)
 # What only a shell could do. An address may hold an ampersand.
-_FOR_A_SHELL = re.compile(r"[|;<>`]+|^(?!\w+://).*?(&+)|\$[\w{(]+")
+_FOR_A_SHELL = re.compile(r"[|;<>`]+|^(?!\w+://).*?(&+)|\$(?=[\w{(])")
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Command:
 
     @property
     def name(self) -> str:
-        return Path(self.words[0]).name
+        return mask(Path(self.words[0]).name)
 
     @property
     def path(self) -> str:
@@ -42,7 +46,8 @@ class Command:
     @property
     def is_setuid(self) -> bool:
         """Whether it has privileges of its own, which a watch or a trace would take away."""
-        return bool(Path(self.path).stat().st_mode & (stat.S_ISUID | stat.S_ISGID))
+        file = Path(self.path)
+        return file.exists() and bool(file.stat().st_mode & (stat.S_ISUID | stat.S_ISGID))
 
     def arguments(self, folder: Path, port: int) -> list[str]:
         """Returns the words for one run. As in a shell, a pattern that matches nothing is kept."""
@@ -55,7 +60,12 @@ class Command:
 
 def filled(text: str, folder: PathLike, port: int) -> str:
     """Returns the text with a run's own folder and port in place of their placeholders."""
-    return text.replace(PORT, str(port)).replace(FOLDER, str(folder))
+    values = {FOLDER: str(folder), PORT: str(port)}
+    return _PLACEHOLDER.sub(lambda found: values.get(found[0], found[0]), text)
+
+
+def uses_port(texts: Iterable[str]) -> bool:
+    return any(PORT in _PLACEHOLDER.findall(text) for text in texts)
 
 
 def _from_string(text: str, what: str) -> Command:
@@ -86,7 +96,7 @@ def _from_words(given: Sequence[PathLike]) -> Command:
     return Command(tuple(words), {}, shlex.join(mask_words(words)))
 
 
-def parse_command(given: CommandLike, what: str) -> Command:
+def parse_command(given: CommandLike, what: str, must_exist: bool = True) -> Command:
     """Checks a command. A string is split and globbed as a shell would, but no shell runs."""
     try:
         if isinstance(given, str):
@@ -97,8 +107,7 @@ def parse_command(given: CommandLike, what: str) -> Command:
         raise SyscostError(f"Bad {what}: {error}.") from None
     if not command.words or any("\0" in word for word in command.words):
         raise SyscostError(f"Bad {what}: it is empty, or holds a null character.")
-    if not shutil.which(command.words[0]):
-        raise SyscostError(
-            f"Cannot run {mask(command.words[0])}: it is not found, or not executable."
-        )
+    if must_exist and not shutil.which(first := command.words[0]):
+        hint = " For a variable or a pipeline, use sh -c '…'." if set(first) & set("= ") else ""
+        raise SyscostError(f"Cannot run {mask(first)}: it is not found, or not executable.{hint}")
     return command

@@ -57,7 +57,8 @@ def checked_program(
         raise SyscostError("Bad end_writers: give True or False.")
     statuses = ok_status.split(",") if isinstance(ok_status, str) else ok_status
     program = Program(
-        parse_command(command, "command"),
+        # A preparation may be what builds it.
+        parse_command(command, "command", must_exist=prepare is None),
         None if load is None else parse_command(load, "load"),
         None if prepare is None else parse_command(prepare, "preparation"),
         warm_up_s=parse_named("warm_up", between(parse_number, 0, 86_400), warm_up),
@@ -103,7 +104,8 @@ class Launcher:
             with Run(self._program, retry) as run:
                 result = act(run)
             self._unwatchable = known
-        self._announce(run)
+        if setup.known is None:
+            self._announce(run)
         return result
 
     def _announce(self, run: Run) -> None:

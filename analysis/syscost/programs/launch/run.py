@@ -18,7 +18,7 @@ from typing import Self
 
 from syscost.display.progress import tell
 from syscost.programs.launch import procfs, starter
-from syscost.programs.launch.command import PORT, Command, filled
+from syscost.programs.launch.command import PORT, Command, filled, uses_port
 from syscost.programs.launch.procfs import Usage
 from syscost.programs.launch.secrets import secrets_in
 from syscost.programs.launch.starter import Effects, Life, RunFailed, RunHung, Started, listen
@@ -61,7 +61,8 @@ class Setup:
     wrapper: Command | None = None
     # What an earlier watch showed of the run. Without that, this one is watched.
     known: Effects | None = None
-    # Whether what it leaves running may be ended if it fails, whatever else is known.
+    # Whether a run that is not watched may be ended: at any moment, or once it has failed.
+    may_end: bool = False
     ends_after_failure: bool = False
     # Whether it overlaps other runs, and so is barred from changing anything outside.
     fenced: bool = False
@@ -95,7 +96,9 @@ class Run(contextlib.ExitStack):
     def __enter__(self) -> Self:
         made = tempfile.TemporaryDirectory(prefix="syscost-", ignore_cleanup_errors=True)
         self._folder = Path(self.enter_context(made)).resolve()
-        has_port = PORT in "".join([*self._words, *self.setup.environment.values()])
+        if not os.geteuid():  # As in /tmp, a program that gives up root can still use it.
+            self._folder.chmod(0o1777)
+        has_port = uses_port([*self._words, *self.setup.environment.values()])
         self._port = self.enter_context(_free_port()) if has_port else 0
         return self
 
@@ -115,8 +118,10 @@ class Run(contextlib.ExitStack):
     ) -> Started:
         """Starts a starter. `descriptors` are passed to it, by the options that name them."""
         known, folder, port = self.setup.known, self._folder, self._port
-        is_harmless = known is not None and not known and not is_preparation
-        flags = {"-w": known is None, "-e": is_harmless or self.program.end_writers}
+        # A preparation is not timed, so nothing is lost by watching it every time.
+        is_watched = known is None or (is_preparation and not known.hidden)
+        may_end = self.program.end_writers or (self.setup.may_end and not is_preparation)
+        flags = {"-w": is_watched, "-e": may_end}
         words = [f"-d{folder}", f"-p{port}", *options, *(flag for flag in flags if flags[flag])]
         words += (f"{option}{descriptor}" for option, descriptor in descriptors.items())
         if self.setup.fenced and not is_preparation:
@@ -134,13 +139,13 @@ class Run(contextlib.ExitStack):
         started.check(secrets_in(self._words) | set(self.setup.secrets))
 
     def _prepare(self, preparation: Command) -> None:
-        """Runs it to its end. What it leaves running is stopped, as a server would be."""
+        """Runs it to its end. What it leaves running is ended, unless it has changed anything."""
         step = self._start([preparation], ["-r"], is_preparation=True)
         step.await_ready()
         step.order(starter.GO)
         while step.exit_code is None and not step.has_ended:
             listen([step], 1)
-        self._end(step, as_server=True)
+        self._end(step)
         self.preparation_effects = self.parts.pop().effects
         try:
             self._check(step)
@@ -165,7 +170,7 @@ class Run(contextlib.ExitStack):
         """Starts the command. A server is left with its load just started."""
         self.command.order(starter.GO)
         if load := self.program.load:
-            self._await_server(wants_port=PORT in "".join(load.words))
+            self._await_server(wants_port=uses_port(load.words))
             ports = [f"-p{port}" for port in procfs.bound_ports(self.processes())]
             # While the load's starter holds this open, the server outlasts even a killed syscost.
             self.load = self._start([load], ports, {"-k": self.command.orders.fileno()})
@@ -264,7 +269,7 @@ class Run(contextlib.ExitStack):
                     last.order(starter.TREAT_AS_WRITER)
                 if last.has_failed and self.setup.ends_after_failure:
                     last.order(starter.KILL)
-                self._end(last, last.is_server, interrupted)
+                self._end(last, interrupted)
             except KeyboardInterrupt as interrupt:
                 # Only an interrupt that follows the warning counts as consent.
                 for part in running if self._was_warned else ():
@@ -273,14 +278,15 @@ class Run(contextlib.ExitStack):
         if put_off:
             raise put_off
 
-    def _end(self, part: Started, as_server: bool, interrupted: bool = False) -> None:
-        if as_server and self.effects and not part.has_ended:
+    def _end(self, part: Started, interrupted: bool = False) -> None:
+        if part.is_server and self.effects and not part.has_ended:
             _await_rest(part)
-        part.order(starter.TERMINATE if as_server else starter.END)
+        part.order(starter.TERMINATE if part.is_server else starter.END)
         explain_at = time.monotonic() + (_SILENT_INTERRUPT_S if interrupted else _SILENT_WAIT_S)
         while not part.has_ended:
             if time.monotonic() > explain_at:
-                why = f"the run {self.effects}" if self.effects else "it may be writing"
+                effects = part.effects or self.effects
+                why = f"the run {effects}" if effects else "it is not watched, and may be writing"
                 way_out = (
                     "Interrupt again to end it now, which may leave its work half done."
                     if interrupted

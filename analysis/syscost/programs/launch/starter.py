@@ -24,6 +24,8 @@ from syscost.units import KIB, counted
 # The orders of `obey` in starter.c.
 GO, SEAL, TREAT_AS_WRITER, TERMINATE, KILL, END, QUIT = "gswtkeq"
 _NAMED_FILES = 5
+# From here up, shells and wrappers report that a command could not be run, or was killed.
+_LEAST_WRAPPER_STATUS = 125
 # A struct perf_event_attr for the task clock: off until the exec, inherited, and for any user.
 _TASK_CLOCK = struct.pack("=IIQ24xQ16x", 1, 64, 1, 1 | 1 << 1 | 1 << 5 | 1 << 6 | 1 << 12)
 
@@ -38,10 +40,11 @@ class Effects:
     calls: tuple[str, ...] = ()
     # Why that may not be all, as what the command does.
     hidden: tuple[str, ...] = ()
-    # The rest change nothing. They are the fixed addresses that it bound, whether it asked which
-    # CPUs it may use, and whether it has the kernel reap its children, which rusage then misses.
+    # The rest change nothing. They are the fixed addresses that it bound; whether it asked or chose
+    # its CPUs; and whether it has the kernel reap its children, which rusage then misses.
     addresses: tuple[str, ...] = ()
     reads_affinity: bool = False
+    sets_affinity: bool = False
     ignores_children: bool = False
 
     def __bool__(self) -> bool:
@@ -73,7 +76,7 @@ class Life(NamedTuple):
     stopped: bool
     # How many of its calls the watch held.
     held_calls: int = 0
-    # A digest of all its standard output.
+    # A digest of its standard output, its exit status, and whether a complaint came with that.
     digest: str = ""
 
 
@@ -196,7 +199,9 @@ class Started:
         files, connections, calls, hidden, addresses = map(
             self.texts, ("file", "connection", "call", "hidden", "address")
         )
-        habits = bool(self._said["affinity"]), bool(self._said["unwaited"])
+        habits = (
+            bool(self._said[kind]) for kind in ("reads_affinity", "sets_affinity", "unwaited")
+        )
         return Effects(files, connections, calls, (*hidden, *refused), addresses, *habits)
 
     @property
@@ -227,13 +232,15 @@ class Started:
         )
         own = max(1 - setup_ns / 1e3 / max(user_us + system_us, 1), 0.01) / 1e6
         calls = procfs.usage_of(self._starter.pid, own=False).reads_and_writes
-        user_s, system_s, digest = user_us * own, system_us * own, self._said["digest"][0]
+        user_s, system_s, code = user_us * own, system_us * own, self.exit_code
+        digest = f"{self._said['digest'][0]} {code} {bool(code) and any(self.texts('errors'))}"
         usage = Usage(user_s + system_s, user_s, system_s, switches, faults, calls)
         return Life(usage, elapsed_ns / 1e9, peak * KIB, bool(stopped), held, digest)
 
     def _refusal(self) -> str | None:
         for number, _, what in (line.partition(" ") for line in self._said["refused"]):
-            return f"The kernel refused {what}: {os.strerror(int(number))}."
+            cause = os.strerror(int(number))
+            return f"{self.name} could not be started. The kernel refused {what}: {cause}."
         return None
 
     def check(self, secrets: set[str]) -> None:
@@ -249,7 +256,7 @@ class Started:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)}){why}."
         else:
             how = f"failed, with exit status {code}."
-            if self._ok_status is not None:
+            if self._ok_status is not None and code < _LEAST_WRAPPER_STATUS:
                 how += f" If that is normal, give --ok-status {code} (ok_status= in Python)."
         text = mask("".join(self.texts("errors")), secrets)[-600:]
         said = "".join(c if c.isprintable() else " " for c in text).strip()

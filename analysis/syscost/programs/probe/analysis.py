@@ -112,7 +112,7 @@ def _about_rounds(probing: Probing, program: Program) -> Iterator[str]:
     if program.load:
         return
     start_s = program.warm_up_s + rounds[0].settling_s
-    part = f"{probing.seconds:.2g} s after its first {start_s:.2g} s"
+    part = f"{probing.seconds:.2g} s from " + (f"{start_s:.2g} s in" if start_s else "its start")
     if ended := sum(life.stopped for life in lives):
         yield f"The command was ended {when(ended)}, and the figures are for {part}."
     if finished := sum(done.outlasted and not done.life.stopped for done in rounds):

@@ -16,8 +16,10 @@ _EFFECTS = {"overhead": "measured", "a_a": "A/A"}
 
 
 def _unresolved(results: ProbeResults) -> list[str]:
-    verdict = results.found.verdict
-    return [str(verdict)] if verdict.verdict == UNRESOLVED else []
+    """Returns the verdict if it bears on every chart, or has no chart of its own to stand on."""
+    found, is_measured = results.found, results.effect("overhead").value is not None
+    is_elsewhere = found.is_settled and (is_measured or found.treatment == "none")
+    return [] if is_elsewhere or found.verdict.verdict != UNRESOLVED else [str(found.verdict)]
 
 
 def _overhead_chart(results: ProbeResults) -> style.Chart:

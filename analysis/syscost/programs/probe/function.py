@@ -21,8 +21,9 @@ from syscost.programs.probe.calibration import calibrate
 from syscost.programs.probe.findings import TREATMENTS, ProbeResults, Tax, as_run
 from syscost.programs.probe.result import Probe
 from syscost.programs.probe.runs import Probing
-from syscost.programs.probe.schedule import EXTRA_RUNS, CommandSchedule, RunningProcess
+from syscost.programs.probe.schedule import CommandSchedule, RunningProcess
 from syscost.programs.probe.twins import affordable_rounds, check_with_twins
+from syscost.programs.trial.schedule import most_runs
 from syscost.sampling.request import DEFAULT_ROUNDS
 from syscost.sampling.schedule import RoundLoop
 from syscost.sampling.stopping import keeping_rounds
@@ -30,6 +31,8 @@ from syscost.treatments.seccomp import TAX_PARAMETER
 from syscost.units import counted, parse_count, parse_number
 
 _DEFAULT_SECONDS = 0.65
+# Besides its rounds: a first run that may have to be repeated, a trace, and a look at its memory.
+_EXTRA_RUNS = 3
 # When the rounds of a default probe are to be over, and when its twins are.
 _DEFAULT_TIME_S, _WITH_TWINS_S = 11.0, 12.0
 SETTINGS: dict[str, Parser] = {
@@ -49,7 +52,7 @@ def _announcement(probing: Probing, trace: bool) -> str:
     first = f" {program.prepare.name} runs before each run." if program.prepare else ""
     source = f"input from {program.stdin.given}" if program.stdin.given else "empty input"
     return (
-        f"{probing.name} will run up to {probing.wanted_rounds + EXTRA_RUNS} times, with {source}, "
+        f"{probing.name} will run up to {probing.most_runs} times, with {source}, "
         f"for {rounds} and a trace.{first} It is ended after {start} and {probing.seconds:g} s"
         f"{unless}."
     )
@@ -160,6 +163,7 @@ def probe(
             tax if treatment == "seccomp" else None,
             given.get("hot_pages"),
             count,
+            count + _EXTRA_RUNS + (most_runs(1, count) if twins else 0),
             length,
             describe_host(turn.cpu),
             None if cpu is None or process else chosen,

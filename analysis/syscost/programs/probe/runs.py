@@ -72,6 +72,7 @@ class Probing:
     tax: Tax | None
     hot_pages: int | None
     wanted_rounds: int
+    most_runs: int
     seconds: float
     host: Host
     # The CPU that it is held to.
@@ -83,6 +84,8 @@ class Probing:
     is_trace_refused: bool = False
     empty: EmptyTrace | None = None
     effects: Effects = field(default_factory=Effects)
+    # Whether it, or its preparation, changes anything outside its folder.
+    changes_things: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -209,13 +212,13 @@ class Probed:
         if not start and lived_s > 1.5 * seconds and not is_running:
             start, count = moments[steady_from(moments)], 1
             if moments[-1].at_s - start.at_s < seconds:
-                start = _nearest(moments, moments[0].at_s + (lived_s - seconds) / 2)
+                start = _nearest(moments[:-1], moments[0].at_s + (lived_s - seconds) / 2)
                 step = (
                     f"To take its whole life, give --seconds {2 * lived_s:.0f} (seconds= in Python)"
                 )
                 unsettled = Verdict(UNRESOLVED, "it ended without settling", step)
         elif not start and is_running:
-            start = _nearest(moments, moments[-1].at_s - count * seconds)
+            start = _nearest(moments[:-1], moments[-1].at_s - count * seconds)
             why = f"it had not settled after {_MOST_SETTLING_S:g} s"
             unsettled = Verdict(UNRESOLVED, why, _GIVE_WARM_UP)
 
@@ -227,8 +230,13 @@ class Probed:
             probing.footprints += take_footprints(run.processes, count, between=trace)
         life = run.finish()
         if hangs and run.parts[-1].life().stopped:
+            who = (
+                probing.name
+                if run.command.exit_code is None
+                else f"What {probing.name} left running"
+            )
             raise RunHung(
-                f"{probing.name} hangs, or waits: it did next to nothing in the second half of its "
+                f"{who} hangs, or waits: it did next to nothing in the second half of its "
                 "time, and was ended. Give a server a load, a slow starter a warm-up, and a quiet "
                 "program more seconds."
             )
@@ -238,7 +246,10 @@ class Probed:
         if not unsettled and _has_grown(2 * peak_bytes, life.peak_bytes):
             why = "its memory doubled after it was measured"
             unsettled = Verdict(UNRESOLVED, why, _GIVE_WARM_UP)
-        ends = [_nearest(moments, start.at_s + number * seconds) for number in range(count + 1)]
+        ends = [start]
+        # On a busy machine, moments may be further apart than a round is long.
+        while len(ends) <= count and (later := [m for m in moments if m.at_s > ends[-1].at_s]):
+            ends.append(_nearest(later, start.at_s + len(ends) * seconds))
         return [self._round(moments, *pair, life, unsettled) for pair in itertools.pairwise(ends)]
 
     def _round(
@@ -277,7 +288,8 @@ class Probed:
                 halfway = run.usage(), tracer.mark
                 before, mark = (before, mark) if run.ends(patience_s / 2) else halfway
             is_whole, used = run.ends(0) and not any(mark), run.usage().since(before)
-        life = run.finish()
+            tracer.is_on = False
+            life = run.finish()
         is_whole &= not (tracer.has_let_a_parent_go or run.load)
         trace = tracer.trace(is_whole, life.usage if is_whole else used, mark)
         return trace._replace(programs=self._board.programs)

@@ -27,8 +27,6 @@ from syscost.programs.probe.runs import Probed, Probing, Round
 from syscost.programs.probe.tracer import Trace, Tracer
 from syscost.sampling.schedule import RoundLoop
 
-# Besides its rounds: a first run that may have to be repeated, a trace, and a look at its memory.
-EXTRA_RUNS = 3
 # A command that ends by itself is traced to its end, if that takes no longer than this.
 _MOST_TRACED_S = 2.0
 # What a round takes besides its seconds, and a run besides its start-up.
@@ -45,7 +43,7 @@ _Result = TypeVar("_Result")
 
 def _trace_own(*words: str, shim: bool = False) -> Trace:
     """Traces a small program of syscost's own choosing, to find what tracing itself adds."""
-    with Run(Program(parse_command(words, "command")), Setup(known=Effects())) as run:
+    with Run(Program(parse_command(words, "command")), Setup(known=Effects(), may_end=True)) as run:
         return Probed(run).trace(60, shim=shim)
 
 
@@ -64,7 +62,9 @@ class CommandSchedule:
 
     def __init__(self, program: Program, probing: Probing, loop: RoundLoop) -> None:
         self._program, self._probing, self._loop = program, probing, loop
-        self._launcher = Launcher(program, lambda _seconds: probing.rounds_left + EXTRA_RUNS - 1)
+        self._launcher = Launcher(
+            program, lambda _seconds: probing.most_runs - len(probing.rounds) - 1
+        )
         self._setup = Setup(with_clock=True)
 
     def _run(self, act: Callable[[Probed], _Result]) -> _Result:
@@ -75,7 +75,8 @@ class CommandSchedule:
         held = () if self._probing.cpu is None else (f"-c{self._probing.cpu}",)
         result = self._launcher.run(replace(self._setup, flags=held), carry_out)
         effects = self._probing.effects = self._latest.effects
-        # Only a whole life that nothing disturbed can show that later runs change nothing.
+        self._probing.changes_things |= bool(effects or self._latest.preparation_effects)
+        # A run that is to be ended early must be watched. One that ends by itself need not be.
         self._was_cut_short = self._latest.parts[-1].life().stopped
         is_whole = not (self._was_cut_short or self._latest.is_sealed)
         is_known = effects or self._program.end_writers or is_whole
@@ -86,7 +87,8 @@ class CommandSchedule:
     def _first_run(self, cpu: int) -> Round:
         probing = self._probing
         (first,) = self._run(lambda probed: probed.measure(probing, 1, may_trace=True))
-        is_blind_to_cpus = not (probing.effects.reads_affinity or probing.effects.hidden)
+        seen = probing.effects
+        is_blind_to_cpus = not (seen.reads_affinity or seen.sets_affinity or seen.hidden)
         if (
             probing.cpu is None
             and is_blind_to_cpus

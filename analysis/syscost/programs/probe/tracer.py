@@ -1,14 +1,15 @@
 """Follows a program's system calls with ptrace: their names, results and CPU times, and for a few
 of them the pages that are referenced before the next.
 
-The tracer is a thread. When that ends, or syscost is killed, the kernel lets go of every traced
-thread without waking it, so no signal is ever needed.
+The tracer is a thread. When that ends, or syscost is killed, the kernel lets go of any thread that
+is still traced, without waking one that sleeps. So no signal is ever needed.
 """
 
 import contextlib
 import ctypes
 import errno
 import functools
+import math
 import os
 import random
 import signal
@@ -49,7 +50,7 @@ _ENDLESS_FILES = ("/dev/zero", "/dev/urandom", "/dev/random")
 _FOR_THE_PROGRAM, _FOR_THE_SHIM = b"scPG", b"scOW"
 # A sample is given up once other threads have stopped this often: its own thread is asleep.
 _PATIENCE_STOPS, _MOST_SAMPLES = 400, 1024
-_BURSTS, _BURST_S, _ATTACH_EVERY_S = 8, 0.09, 0.015
+_BURSTS, _BURST_S, _ATTACH_EVERY_S, _MOST_LETTING_GO_S = 8, 0.09, 0.015, 0.2
 # A stop usually follows within microseconds, so the tracer looks this often before it naps.
 _LOOKS_BEFORE_A_NAP, _NAP_S = 50, 0.00002
 CALL_COLUMNS = ["name", "by_shim", "result", "call_ns", "gap_ns"]
@@ -176,25 +177,27 @@ class Tracer:
         self._info, self._code_at = (ctypes.c_int64 * 11)(), dict[int, bytes]()
         self._rows: list[list[Any]] = []
         self._sampler, self._refusal = _Sampler(), 0
+        self._threads: dict[int, _Thread] = {}
+        # While this is false, each thread is let go when it next leaves a call.
+        self.is_on = True
         self._has_followed = self.has_let_a_parent_go = False
 
     @contextlib.contextmanager
     def _following(self, find: Callable[[], list[int]], interrupts: bool) -> Iterator[None]:
-        self._threads, self._interrupts = dict[int, _Thread](), interrupts
-        attached, stop = threading.Event(), threading.Event()
+        self._interrupts, attached, stop = interrupts, threading.Event(), threading.Event()
 
         def follow() -> None:
             attach_at, misses = 0.0, 0
             while not stop.is_set():
-                if (began := time.monotonic()) > attach_at and (interrupts or not attach_at):
+                if self.is_on and (began := time.monotonic()) > attach_at:
                     self._seize(find())
                     # On a busy host a search is slow, and would leave no time for tracing.
-                    attach_at = began + max(_ATTACH_EVERY_S, 4 * (time.monotonic() - began))
+                    pause_s = max(_ATTACH_EVERY_S, 4 * (time.monotonic() - began))
+                    attach_at = began + pause_s if interrupts else math.inf
                     attached.set()
                 misses = 0 if self._handle_a_stop() else misses + 1
                 if misses > _LOOKS_BEFORE_A_NAP:
-                    time.sleep(_NAP_S)
-            self._sampler.give_up()
+                    time.sleep(_NAP_S if self.is_on else 50 * _NAP_S)
 
         tracer = threading.Thread(target=follow, daemon=True)
         try:
@@ -202,8 +205,13 @@ class Tracer:
             attached.wait()
             yield
         finally:
-            stop.set()
-            tracer.join()
+            self.is_on, deadline = False, time.monotonic() + _MOST_LETTING_GO_S
+            try:
+                while self._threads and time.monotonic() < deadline:
+                    time.sleep(0.001)
+            finally:
+                stop.set()
+                tracer.join()
 
     def from_start(self, process: int) -> contextlib.AbstractContextManager[None]:
         """Traces a process that is about to exec. This interrupts no call, so it can do no harm."""
@@ -220,16 +228,16 @@ class Tracer:
         They are let go between bursts, to move on. `ends` waits, and says whether they have ended.
         """
         used = []
-        for number in range(2 * _BURSTS):
-            if number >= _BURSTS and (self._has_followed or self._refusal):
-                break
-            self._sampler.is_on = number >= _BURSTS / 2 or not memory.flush_write_protects()
-            before = usage()
-            with self._following(find, interrupts=True):
-                ended = ends(_BURST_S)
-            used.append(usage().since(before))
-            if ended or ends(0.03):
-                break
+        with self._following(find, interrupts=True):
+            for number in range(2 * _BURSTS):
+                if number >= _BURSTS and (self._has_followed or self._refusal):
+                    break
+                self._sampler.is_on = number >= _BURSTS / 2 or not memory.flush_write_protects()
+                before, self.is_on = usage(), True
+                ended, self.is_on = ends(_BURST_S), False
+                used.append(usage().since(before))
+                if ended or ends(0.03):
+                    break
         return self.trace(False, procfs.total(used) if self._has_followed else None)
 
     @property
@@ -291,27 +299,33 @@ class Tracer:
         except ChildProcessError:
             return False
         if not (thread and os.WIFSTOPPED(status)):
+            self._threads.pop(thread, None)
             return bool(thread)
-        received, event, info, let_go = os.WSTOPSIG(status), status >> 16, self._info, False
-        state = self._threads.setdefault(thread, _Thread())
+        received, event, info = os.WSTOPSIG(status), status >> 16, self._info
+        state, let_go = self._threads.setdefault(thread, _Thread()), not self.is_on
         if event == _EVENT_STOP:
             # With any other signal, someone else has stopped it, and it must stay stopped.
-            if not (let_go := received != signal.SIGTRAP) and state.interrupted:
+            let_go |= received != signal.SIGTRAP
+            if received == signal.SIGTRAP and state.interrupted:
                 _undo_interruption(thread)
         elif event in (_EVENT_FORK, _EVENT_VFORK) and not self._interrupts:
             # A traced thread is woken even by a SIGCHLD that it ignores, which cuts calls short.
-            let_go = not procfs.has_sigchld(thread, "SigCgt")
+            let_go |= not procfs.has_sigchld(thread, "SigCgt")
             self.has_let_a_parent_go |= let_go
         elif received == signal.SIGTRAP | 0x80:
             received = 0
-            if _ptrace(_GET_SYSCALL_INFO, thread, ctypes.sizeof(info), ctypes.addressof(info)) <= 0:
-                pass
-            elif info[0] & 0xFF == 1:
+            _ptrace(_GET_SYSCALL_INFO, thread, ctypes.sizeof(info), ctypes.addressof(info))
+            if info[0] & 0xFF == 1:
                 name = call_name(info[3], _32_BIT_TABLES.get(info[0] >> 32 & 0xFFFFFFFF, ""))
-                self._entered(thread, state, name, info[1])
+                if self.is_on:
+                    self._entered(thread, state, name, info[1])
+                # A thread that is let go as it enters a call takes that for a signal, as EINTR.
                 let_go = self._options == _THREADS_ONLY and name in ("execve", "execveat")
             else:
                 self._left(thread, state, info[3])
+        if let_go:
+            del self._threads[thread]
+            self._sampler.give_up()
         self._has_followed = True
         _ptrace(_DETACH if let_go else _SYSCALL, thread, 0, 0 if event else received)
         return True

@@ -40,7 +40,7 @@ def affordable_rounds(results: ProbeResults, probing: Probing, left_s: float) ->
     life_s = statistics.median(done.life.elapsed_s for done in probing.rounds)
     round_s = _RUNS * (life_s + _RUN_EXTRA_S) + life_s * found.predicted.value
     # A command that changes things is run no more often than the user was told.
-    rounds = 0 if probing.effects else min(max(math.floor(left_s / round_s) - 1, 0), count)
+    rounds = 0 if probing.changes_things else min(max(math.floor(left_s / round_s) - 1, 0), count)
     if rounds < MIN_ROUNDS:
         found.warnings.append(
             f"Twins under a filter would check the prediction in about {round_s * (count + 1):.0f} "

@@ -71,6 +71,8 @@ class Findings(msgspec.Struct):
     per_request: bool = False
     # Whether it runs for a set time, so that its times are no measure of its speed.
     is_paced: bool = False
+    # Whether two unchanged runs printed different things.
+    output_varies: bool = False
     changes: list[Finding] = []
     warnings: list[str] = []
 
@@ -207,6 +209,10 @@ def _doubts(figures: pd.DataFrame, finding: Finding, findings: Findings) -> Iter
         medians = figures.groupby("turn_ms")["overhead"].median()
         each = " and ".join(f"{o:+.1%} with turns of {ms:g} ms" for ms, o in medians.items())
         yield f"it was {each}, so taking turns biases it; try method=sequential"
+    # A loop that runs for a set CPU time shows only in the count that it prints.
+    is_level = figures["overhead"].abs().median() < _RESOLVED_POINTS and not findings.is_paced
+    if is_level and findings.output_varies and not findings.per_request:
+        yield "its output varies from run to run, so check that it does a set amount of work"
     times_differ = finding.method == TWINS and figures["a_a"].abs().median() > _UNLIKE_TWINS
     calls_differ = not findings.per_request and figures["unlike_calls"].median() > _UNLIKE_TWINS
     if times_differ or calls_differ:

@@ -285,7 +285,9 @@ def split_changes(text: str) -> list[str]:
     for part in text.split(","):
         is_change = part.strip().lower() in _PLAIN or _takes_argument(part)
         # Within an argument, only what is nearly a change's name is taken for a mistyped one.
-        is_typo = difflib.get_close_matches(part.strip(), _PLAIN, cutoff=0.74)
+        kind, colon, _ = part.strip().partition(":")
+        known, likeness = (_WITH_ARGUMENT, 0.66) if colon else (_PLAIN, 0.74)
+        is_typo = difflib.get_close_matches(kind, known, cutoff=likeness)
         if names and _takes_argument(names[-1]) and not (is_change or is_typo):
             names[-1] += f",{part}"
         else:

@@ -47,6 +47,8 @@ def distortions(pilots: Sequence[Outcome], is_server: bool) -> Iterator[str]:
         yield "the CPU time of its children cannot be counted"
     elif (share := min(map(_waiting_share, pilots))) > _MOST_WAITING:
         yield f"it waits for {share:.0%} of its time"
+    if pilot.effects.sets_affinity:
+        yield "it chooses its own CPUs"
     runnable = pilot.seen.runnable
     crowd = statistics.fmean(runnable) if len(runnable) >= _FEWEST_STEPS else 1
     if (

@@ -13,7 +13,6 @@ from typing import Any
 import msgspec
 import pandas as pd
 
-from syscost.errors import SyscostError
 from syscost.host.claims import claim_cores
 from syscost.host.description import describe_host
 from syscost.host.limits import choose_cpu, memory_headroom, throttled_periods
@@ -41,8 +40,13 @@ _LEAST_LIMIT_S, _MOST_SLOWDOWN = 10.0, 100
 _ROUNDS_TO_JUDGE, _MOST_ALONE = 3, 4
 _MOST_FAILURES = 2
 # In a shorter run, the time that it takes to start and end would hide a set time.
-_LEAST_PACED_S = 0.08
+_LEAST_PACED_S = 0.02
 _ARMS = ("plain", "twin", "treated")
+
+
+def most_runs(changes: int, rounds: int) -> int:
+    """Returns the most runs of a trial, with its pilots, its retries and its repeated rounds."""
+    return len(_ARMS) * changes * (rounds + _MOST_FAILURES + 1) + 3
 
 
 @dataclass
@@ -68,7 +72,9 @@ class _Entry:
     def arm(self) -> Change:
         """The change as it is started once its pilot has been watched."""
         seen = self.alone[0].effects
-        setup = replace(self.change.setup, known=seen, with_clock=seen.ignores_children)
+        setup = replace(
+            self.change.setup, known=seen, may_end=not seen, with_clock=seen.ignores_children
+        )
         return replace(self.change, setup=setup)
 
     def leave_twins(self, why: str) -> None:
@@ -149,8 +155,7 @@ class Schedule:
         if not self._wanted_rounds:
             fitting = math.ceil((self._budget_s or _USUAL_BUDGET_S) / run_s / 2)
             self._most_rounds = min(self._most_rounds, max(fitting, _USUAL_ROUNDS))
-        # Pilots, retries and repeats of failed rounds, besides the rounds themselves.
-        return len(_ARMS) * len(self._entries) * (self._most_rounds + _MOST_FAILURES + 1) + 3
+        return most_runs(len(self._entries), self._most_rounds)
 
     def _alone(self, change: Change) -> Outcome:
         return self._launcher.run(
@@ -168,6 +173,7 @@ class Schedule:
                 pilots.insert(0, self._pilot(self._baseline.change))
             except RunFailed as error:
                 raise RunFailed(error.cause + advice, error.said) from None
+        found.output_varies = pilots[0].life.digest != pilots[1].life.digest
         found.per_request = pilots[0].requests is not None
         if found.is_server and not found.per_request:
             found.warnings.append(
@@ -286,7 +292,7 @@ class Schedule:
         finding.failures.append(f"round {number} is left out, since {which} {error.cause}")
         entry.is_done = len(finding.failures) > _MOST_FAILURES
         if entry.is_done and not is_changed:
-            raise SyscostError(f"Round {number}: {error}")
+            raise RunFailed(f"Round {number}: {error.cause}")
         if entry.is_done and not entry.rounds:
             finding.failed, finding.evidence = True, error.cause
 
