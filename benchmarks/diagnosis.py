@@ -96,8 +96,9 @@ def touched_pages() -> Iterator[Result]:
 
 
 def _cpu_s(program: Program) -> float:
-    words = ["bash", "-c", 'TIMEFORMAT="%3U %3S"; time "$@" > /dev/null', "-", *program.command]
-    done = subprocess.run(words, capture_output=True, text=True, check=True)
+    """Returns its CPU time with its output going to a pipe, as it does in a probe."""
+    words = ["bash", "-c", 'TIMEFORMAT="%3U %3S"; time "$@"', "-", *program.command]
+    done = subprocess.run(words, capture_output=True, check=True)
     return sum(map(float, done.stderr.split()[-2:]))
 
 

@@ -16,7 +16,7 @@ import syscost as sc
 from common import Result, listed
 
 PROFILE = "seccomp:/usr/share/containers/seccomp.json"
-_EXTRA_WORK, _SECONDS_EACH, _COVERAGE_TRIALS = 0.04, 20, 192
+_EXTRA_WORK, _SECONDS_EACH, _COVERAGE_TRIALS = 0.04, 20, 96
 
 _PYTHON_JOB = "d = {i * 7919 % 1000003: str(i) for i in range(600000)}; sum(map(len, d.values()))"
 _SQL = """

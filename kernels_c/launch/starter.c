@@ -39,6 +39,7 @@
 #define FOR_THE_COMMAND "SYSCOST_SET_"
 #define MOST_CPUS 8192
 #define KEPT_BYTES (1 << 18)
+#define TRICKLE_BYTES (1 << 15)
 #define GRACE_NS 1000000000
 #define ENDING_POLL_MS 20
 /* A process's CPU time is brought up to date as it leaves the CPU, just after its parent is told. */
@@ -328,18 +329,27 @@ static void abandon(void)
     obey(asked.is_server ? 't' : 'e');
 }
 
-/* Reads what has come, and returns whether there was any. */
-static bool drain(struct stream *stream)
+/* Reads what has come, and returns how much that was. */
+static size_t drain(struct stream *stream)
 {
     size_t at = stream->bytes % KEPT_BYTES;
     ssize_t count = read(stream->ends[0], (char *)stream->kept + at, KEPT_BYTES - at);
     if (count <= 0)
-        return false;
+        return 0;
     /* A word at a time, which keeps up with any program. */
     for (size_t word = at / 8; word < (at + (size_t)count) / 8; word++)
         stream->digest = (stream->digest ^ stream->digest >> 32 ^ stream->kept[word]) * 0x100000001b3;
     stream->bytes += (uint64_t)count;
-    return true;
+    return (size_t)count;
+}
+
+/* A trickle is read by the clock. Each small write would otherwise pay for waking the starter. */
+static void follow(struct stream *stream, struct pollfd *polled)
+{
+    if (polled->fd >= 0 && !polled->revents)
+        return;
+    size_t count = drain(stream);
+    polled->fd = count && count < TRICKLE_BYTES ? -1 : stream->ends[0];
 }
 
 static void report_stream(const char *kind, struct stream *stream, size_t most)
@@ -421,7 +431,8 @@ static void serve(int signals)
         {output.ends[0], POLLIN, 0}, {errors.ends[0], POLLIN, 0},
     };
     while (!(run.gone && run.dismissed)) {
-        poll(polled, SOURCES, run.ending && !run.gone ? ENDING_POLL_MS : -1);
+        bool trickles = polled[OUTPUT].fd < 0 || polled[ERRORS].fd < 0;
+        poll(polled, SOURCES, trickles ? 1 : run.ending && !run.gone ? ENDING_POLL_MS : -1);
         struct signalfd_siginfo told;
         char order;
         if (polled[CHILDREN].revents && read(signals, &told, sizeof told) > 0)
@@ -430,10 +441,8 @@ static void serve(int signals)
             answer_watch();
         else if (polled[WATCH].revents & POLLHUP)
             polled[WATCH].fd = -1;
-        if (polled[OUTPUT].revents)
-            drain(&output);
-        if (polled[ERRORS].revents)
-            drain(&errors);
+        follow(&output, &polled[OUTPUT]);
+        follow(&errors, &polled[ERRORS]);
         if (polled[ORDERS].revents && read(STDIN_FILENO, &order, 1) > 0) {
             obey(order);
         } else if (polled[ORDERS].revents) {
