@@ -1,5 +1,6 @@
 """What `syscost probe --json` and `syscost read --json` print."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -11,10 +12,17 @@ _Kind = TypeVar("_Kind")
 _NOT_NUMBERS = {"arch": str, "pages": str, "pti": bool, "pcid": bool, "invpcid": bool}
 
 
-def probe_report(values: Mapping[str, float | None], methods: Mapping[str, str]) -> Report:
-    """A probe names its rates as a prediction's settings, so they are per CPU-second."""
+def probe_report(
+    values: Mapping[str, float | None],
+    methods: Mapping[str, str],
+    predicted_flush: float | None = None,
+    measured_flush: float | None = None,
+) -> Report:
+    """Returns a probe's figures. Its rates are named as a prediction's, and are per CPU-second."""
     names = {name: name.replace("_per_s", "_per_cpu_s") for name in values}
-    known = {names[name]: round(value) for name, value in values.items() if value is not None}
+    known: Values = {names[n]: round(value) for n, value in values.items() if value is not None}
+    flushes = {"predicted_flush": predicted_flush, "measured_flush": measured_flush}
+    known |= {name: overhead for name, overhead in flushes.items() if overhead is not None}
     unknown = {names[n]: why for n, why in methods.items() if n in values and values[n] is None}
     return Report("probe", known, unknown)
 
@@ -33,6 +41,11 @@ def _values(found: object, name: str) -> Values:
         else:
             values[key] = read_number(repr(value))
     return values
+
+
+def _value_of(estimate: object) -> float | None:
+    value = estimate.get("value") if isinstance(estimate, dict) else None
+    return value if isinstance(value, float) and math.isfinite(value) else None
 
 
 def _sentences(found: object, name: str) -> dict[str, str]:
@@ -71,4 +84,6 @@ def read(text: Text) -> Report | None:
         return _reading_report(saved)
     known = _values(saved["values"], "values")
     values = dict.fromkeys(saved["values"]) | {n: known[n] for n in known if n not in _NOT_NUMBERS}
-    return probe_report(values, _sentences(saved["methods"], "methods"))
+    measured = saved.get("measured") if saved.get("treatment") == "flush" else None
+    flushes = (_value_of(estimate) for estimate in (saved.get("flush"), measured))
+    return probe_report(values, _sentences(saved["methods"], "methods"), *flushes)
