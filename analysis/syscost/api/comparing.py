@@ -89,7 +89,7 @@ def compare(baseline: Side, treated: Side | Mapping[str, Side] | None = None) ->
 
     Args:
         baseline: The untreated side: a run, or timings, or the path of either. Timings are the
-            output of GNU time, hyperfine, perf stat, or a benchmark that `read` knows.
+            output of time, hyperfine, perf stat, or a benchmark that `read` knows.
         treated: The treated side, of the same kind. Give several as a dictionary, whose keys
             become the setting `label`. Without it, the first heading, command or label in the
             timings is the baseline for the others.

@@ -22,7 +22,7 @@ _COMPARABLE = (
     *("pti", "pcid", "cpus", "arch", "wss", "hot_pages", "bytes_between_calls", "pages"),
 )
 _RATES_AGREE_WITHIN, _LEAST_OF_A_RUN = 0.2, 0.8
-_NO_TIME = "a count needs a time base; add the output of GNU time for the same work"
+_NO_TIME = "a count needs a time base; add the output of time for the same work"
 _IDLE_INCLUDED = (
     "The whole host's rates are per second of all its CPUs, idle ones included, so an overhead is "
     "a share of its capacity. For a share of the busy time, add the output of vmstat 1 or sar -u."

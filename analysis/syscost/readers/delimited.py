@@ -2,13 +2,20 @@
 
 import csv
 import functools
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from syscost.errors import SyscostError
-from syscost.readers.numbers import could_be_either, decimal_marks, quoted, read_grouped
+from syscost.readers.numbers import (
+    could_be_either,
+    decimal_marks,
+    is_not_finite,
+    quoted,
+    read_grouped,
+)
 from syscost.readers.text import Text
 from syscost.units import parse_size
 
@@ -16,6 +23,8 @@ _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES, _LONGEST_HEADER = 50, 10_000
 _BLANKS = ("", "-", "na", "n/a", "nan", "null", "none", "#n/a", "unknown")
 _SUMMARY_ROWS = ("total", "totals", "sum", "mean", "average")
+# The columns that name a row's group, the most telling first.
+LABEL_COLUMNS = ("workload", "name", "label", "program", "command")
 # The columns by which a run's tables are known.
 EFFECT_COLUMNS = ("treated_ns", "added_ns", "overhead")
 BY_ROUND_COLUMNS = {"point", "round", "quantity", "value", "provenance"}
@@ -28,6 +37,10 @@ class Row(NamedTuple):
     cells: dict[str, str]
     # Every cell, for columns of text, where a word such as `none` is no blank.
     texts: Mapping[str, str] = {}
+
+    def setting(self, column: str) -> str:
+        """Returns a cell as text, without the decimals that a spreadsheet adds to whole numbers."""
+        return re.sub(r"^([0-9]++)[.,]0{1,2}$", r"\1", self.texts.get(column, ""))
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,10 @@ class Table:
             raise ValueError(f"line {row.line}: {column} {error}") from None
         return number / 100 if cell.endswith("%") else number
 
+    def figure(self, row: Row, column: str) -> float:
+        """As `number`, but gives NaN for an infinite figure."""
+        return math.nan if is_not_finite(row.cells[column]) else self.number(row, column)
+
     def size(self, row: Row, column: str) -> int:
         cell = row.cells[column]
         if not cell[-1].isalpha():
@@ -82,10 +99,20 @@ def _cells(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
         raise ValueError(f"it is not a table: {error}") from None
 
 
+def _is_remark(cells: list[str], first: str, columns: list[str]) -> bool:
+    """Whether a row is a comment or a total. A name may also start with #, or be that of `sum`."""
+    column = (
+        dict(zip(cells, columns, strict=False)).get(first) if len(cells) == len(columns) else ""
+    )
+    if first.startswith("#"):
+        return column not in LABEL_COLUMNS or first.startswith("# ")
+    return first.lower() in _SUMMARY_ROWS and (column, first) != ("command", "sum")
+
+
 def _rows(text: Text, start: int, delimiter: str, columns: list[str]) -> Iterator[Row]:
     for offset, cells in _cells(text.rows[start:], delimiter):
         filled = [cell for cell in cells if cell.strip("-:")]
-        if not filled or filled[0].startswith("#") or filled[0].lower() in _SUMMARY_ROWS:
+        if not filled or _is_remark(cells, filled[0], columns):
             continue
         is_note = len(filled) == 1 and len(columns) > 1 and not filled[0][0].isdigit()
         if is_note or (not filled[-1][0].isdigit() and list(map(column_name, cells)) == columns):

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from syscost.readers.failures import failure_in
+from syscost.readers.labels import folded, usual_spellings
 from syscost.readers.prompts import Prompt, read_prompt
 from syscost.readers.report import Label
 from syscost.readers.text import Text
@@ -37,7 +39,9 @@ _NOT_A_HEADING = re.compile(
     r"^# (?:[Tt]ime |Running '|Executed |Table of|Final result|[0-9]+ (?:sender|groups))|"
     r"statistics:$|^host configuration|^- statement|^Vulnerabilities|^Virtualization|^Caches|"
     r"^Benchmark #?[0-9]+: .|^Command |^Running \S+ test|^transaction type|: rps=|^Detaching|"
-    r"^NUMA|^power management|CPU\)$|--memory--|^\[sudo|[0-9]:[0-9]{2}:[0-9]{2}"
+    r"^NUMA|^power management|CPU\)$|--memory--|^\[sudo|[0-9]:[0-9]{2}:[0-9]{2}|"
+    r"^Warning: |^Traceback \(| ran$| times (?:faster|slower) than |[0-9] ± [0-9]|"
+    r", [0-9]+ events, |^\[cols=|Percentile spectrum"
 )
 _REPEAT_WORD = r"(?:run|try|trial|round|iter(?:ation)?|attempt|pass|repeat|rep|sample)"
 _REPEAT = re.compile(
@@ -81,6 +85,11 @@ def _plain_prompt(prompt: Prompt) -> Prompt:
     return prompt._replace(command=_TOOL_OPTION.sub("", command) if counts else command)
 
 
+def _spelt_alike(headings: list[_Heading]) -> list[_Heading]:
+    spellings = usual_spellings(heading.words for heading in headings)
+    return [heading._replace(words=spellings[folded(heading.words)]) for heading in headings]
+
+
 class Outline:
     """The headings and prompts of a text."""
 
@@ -90,7 +99,8 @@ class Outline:
         self._prompts = {
             row: prompt for row, line in enumerate(self._lines) if (prompt := read_prompt(line))
         }
-        self._headings = [h for row in range(len(self._lines)) if (h := self._heading(row))]
+        headings = [h for row in range(len(self._lines)) if (h := self._heading(row))]
+        self._headings = _spelt_alike(headings)
 
     def _heading(self, row: int) -> _Heading | None:
         line = self._lines[row]
@@ -114,6 +124,8 @@ class Outline:
             return None
         words = _plain_words(line)
         if _NOT_A_HEADING.search(line) or not re.search(r"[^\W\d_]|[0-9]\.[0-9]", words):
+            return None
+        if failure_in(line) and not (_MARKED.fullmatch(line) or names_a_case(line)):
             return None
         apart = not row or not self._lines[row - 1] or row + 1 in self._prompts
         return _Heading(row, words, certain, certain or apart or below.startswith("```"))
@@ -143,7 +155,7 @@ class Outline:
             beside = (found[1] or found[2] for found in _BESIDE.finditer(self._lines[row]))
             names = [words for words in beside if names_a_case(words) and "connection" not in words]
             headings += [_Heading(row, _plain_words(words), True) for words in names]
-        return sorted(headings)
+        return _spelt_alike(sorted(headings))
 
     def _places(self, marks: list[int]) -> Iterator[tuple[int, _Place]]:
         """Each row at which the headings or the prompt above the marked rows change."""

@@ -3,24 +3,21 @@
 import re
 from dataclasses import replace
 
-from syscost.readers.numbers import last_place, read_grouped, read_number
-from syscost.readers.report import (
-    Group,
-    Report,
-    Timing,
-    Values,
-    by_label,
-    group_of,
-    report_of_groups,
-    unlike_runs,
-)
+from syscost.readers.failures import Failure
+from syscost.readers.numbers import FIGURE, last_place, read_figure, read_grouped, read_number
+from syscost.readers.report import Group, Report, Timing, group_of
 from syscost.readers.text import Text
+from syscost.readers.tool_runs import ToolRun, report_of_runs
 
-LMBENCH_MARK = re.compile(r"(Simple [a-z/]{1,20}): ([0-9.,]++) microseconds")
+LMBENCH_MARK = re.compile(rf"(Simple [a-z/]{{1,20}}): ({FIGURE}) microseconds")
 PERF_BENCH_MARK = re.compile(r"Total time: ([0-9.,]++) \[sec\]|^Averaged \S++ operations/sec")
 _RUNNING = re.compile(r"Running '?(\w++/[\w-]++)'? benchmark")
 _EXECUTED = re.compile(r"Executed ([0-9][0-9.,'’ ]{0,30}) (\w++)(\(\) calls| operations)")
-_EACH = re.compile(r"([0-9.,]++) usecs/op")
+_SETTING = re.compile(
+    r"operations between two (?P<tasks>\w++)|^# (?P<groups>[0-9]++) groups ==|"
+    r"^Run summary \[PID [0-9]++\]: (?P<threads>[0-9]++) threads|^# Executed \S++ (?P<call>\w++)\("
+)
+_EACH = re.compile(rf"({FIGURE}) usecs/op")
 _RATE = re.compile(r"(?:Averaged )?([0-9][0-9.,'’ ]{0,30}) (?:ops|operations)/sec\b")
 # Each turn of these loops makes several syscalls.
 _SEVERAL_CALLS = ("fork", "execve")
@@ -31,53 +28,70 @@ _AS_CALLS = {
 }
 
 
-def _report(tool: str, runs: list[tuple[str, Values]], step_s: float) -> Report | None:
-    if not (labelled := by_label(runs)):
-        return None
-    groups = {}
-    for label, own in labelled.items():
-        whole = group_of(own)
+def _report(tool: str, runs: list[ToolRun], step_s: float) -> Report | None:
+    def group(own: list[ToolRun]) -> Group:
+        whole = group_of([run.values for run in own])
         each = {
-            f"{unit}_s": Timing.of([run[f"{unit}_ns"] * 1e-9 for run in own], step_s)
+            f"{unit}_s": Timing.of([run.values[f"{unit}_ns"] * 1e-9 for run in own], step_s)
             for unit in ("call", "operation")
             if f"{unit}_ns" in whole.values
         }
-        groups[label] = Group(whole.values, each or whole.timings)
-    return report_of_groups(tool, groups, unlike_runs(labelled, "call_ns"))
+        return Group(whole.values, each or whole.timings)
+
+    for run in runs:
+        run.parameters |= {"test": run.label} if run.label else {}
+    return report_of_runs(tool, runs, group, headline="call_ns") if runs else None
 
 
 def read_lmbench(text: Text) -> Report | None:
     found = [m for line in text.lines if "Simple" in line and (m := LMBENCH_MARK.search(line))]
-    runs = [(match[1], {"call_ns": read_number(match[2]) * 1e3}) for match in found]
-    return _report("lmbench", runs, max((last_place(m[2]) for m in found), default=0) * 1e-6)
+    runs = [ToolRun(match[1], {"call_ns": read_figure(match[2]) * 1e3}) for match in found]
+    return _report("lmbench", runs, min((last_place(m[2]) for m in found), default=0) * 1e-6)
 
 
-def _perf_bench_runs(text: Text) -> list[tuple[str, Values]]:
-    runs: list[tuple[str, Values]] = []
-    test, run, one_call = "", Values(), False
+def _check(run: ToolRun) -> None:
+    """Checks a run's count, rate and times against each other."""
+    count, rate, each_ns = (run.values.get(n, run.values.get(_AS_CALLS[n])) for n in _AS_CALLS)
+    if 0 in (count, rate):
+        run.failure = Failure("did no work, since it completed 0 operations")
+    elif each_ns:
+        if rate:
+            run.check_close("rate", rate, "its usecs/op", 1e9 / each_ns, 1)
+        if count and "elapsed_s" in run.values:
+            total_s, implied = run.values["elapsed_s"], count * each_ns * 1e-9
+            run.check_close("total time", total_s, "its count and usecs/op", implied, 0.002)
+
+
+def _perf_bench_runs(text: Text) -> list[ToolRun]:
+    runs: list[ToolRun] = []
+    test, run, one_call = "", ToolRun(), False
+    settings: dict[str, str] = {}
 
     def note(name: str, value: float) -> None:
         nonlocal run
         name = _AS_CALLS.get(name, name) if one_call else name
-        if not run or name in run:
-            run = {}
-            runs.append((test, run))
-        run[name] = value
+        if not run.values or name in run.values:
+            runs.append(run := ToolRun(test, parameters=dict(settings)))
+        run.values[name] = value
 
     for line in text.lines:
+        if setting := _SETTING.search(line):
+            settings |= {name: value for name, value in setting.groupdict().items() if value}
         if running := _RUNNING.search(line):
-            test, run, one_call = running[1], {}, False
+            test, run, one_call, settings = running[1], ToolRun(), False, {}
         elif executed := _EXECUTED.search(line):
-            run, one_call = {}, "calls" in executed[3] and executed[2] not in _SEVERAL_CALLS
+            run, one_call = ToolRun(), "calls" in executed[3] and executed[2] not in _SEVERAL_CALLS
             note("operations", read_grouped(executed[1]))
         elif (total := PERF_BENCH_MARK.search(line)) and total[1]:
             note("elapsed_s", read_number(total[1]))
         elif each := _EACH.fullmatch(line):
-            note("operation_ns", read_number(each[1]) * 1e3)
-        elif (rate := _RATE.match(line)) and (run or total):
+            note("operation_ns", read_figure(each[1]) * 1e3)
+        elif (rate := _RATE.match(line)) and (run.values or total):
             note("operations_per_s", per_s := read_grouped(rate[1]))
             if total and per_s:  # The futex and epoll tests give only a rate for each thread.
                 note("operation_ns", 1e9 / per_s)
+    for run in runs:
+        _check(run)
     return runs
 
 

@@ -1,5 +1,6 @@
 """Reads numbers in any locale. What cannot be read raises ValueError, and is never guessed."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -10,6 +11,10 @@ _PLAIN = re.compile(
 )
 # Groups of three, or of two before the last as in India.
 _GROUPED = re.compile(r"[1-9][0-9]{0,2}([., '’_])(?:[0-9]{2,3}\1){0,8}[0-9]{3}")
+# What C, Rust and Python print after dividing by zero.
+_NOT_FINITE = r"(?i:[-+]?(?:inf(?:inity)?|nan))"
+# A pattern for what `read_figure` reads.
+FIGURE = rf"(?:[0-9][0-9.,]{{0,30}}+|{_NOT_FINITE})"
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}
 _SECONDS |= {"m": 60.0, "min": 60.0, "h": 3600.0}
 
@@ -27,6 +32,15 @@ def read_number(word: str) -> float:
     if not is_number(word) or (number := float(word.replace(",", "."))) > _LARGEST:
         raise ValueError(f"{quoted(word)} is not a count or a rate")
     return number if number >= _SMALLEST else 0.0
+
+
+def is_not_finite(word: str) -> bool:
+    return bool(re.fullmatch(_NOT_FINITE, word))
+
+
+def read_figure(word: str) -> float:
+    """As `read_number`, but gives NaN for a figure that is infinite or not a number."""
+    return math.nan if is_not_finite(word) else read_number(word)
 
 
 def read_grouped(word: str, decimal_mark: str | None = None) -> float:

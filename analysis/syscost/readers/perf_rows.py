@@ -1,9 +1,10 @@
 """One count of `perf stat`, from a line in its plain, CSV or JSON layout."""
 
+import itertools
 import re
 from typing import NamedTuple
 
-from syscost.readers.numbers import is_number, quoted, read_grouped, read_number
+from syscost.readers.numbers import is_not_finite, is_number, quoted, read_grouped, read_number
 
 # Each value's events, best first.
 EVENT_NAMES = {
@@ -31,6 +32,8 @@ EVENT_NAMES = {
     "llc_references": ("llc-loads", "longest_lat_cache.reference", "cache-references"),
     "llc_misses": ("llc-load-misses", "longest_lat_cache.miss", "cache-misses"),
 }
+# The value of a count that perf printed as inf or nan.
+NOT_FINITE = "infinite or not a number"
 ONE_SYSCALL = "syscalls:sys_enter_"
 _KNOWN = {event for events in EVENT_NAMES.values() for event in events}
 _EVENT = re.compile(r"(?:(\w++)/)?([\w.-]++(?::(?:sys|sched)_\w++)?)(?:[:/]+([a-zA-Z]{0,8})/?)?")
@@ -49,6 +52,13 @@ _CPU = re.compile(r"CPU[0-9]+")
 # A socket, die, core, cache or node, which the number of its CPUs follows.
 _AGGREGATE = re.compile(r"[SN][0-9]++(?:-[A-Z]++[0-9]++)*+")
 _THREAD = re.compile(r"-[0-9]{1,8}$")
+# A thread's name has up to 15 bytes of any kind, and its id and then its count follow it.
+_THREAD_NAME = re.compile(
+    rf"(?:{_TIMESTAMP.pattern}\W ?)?+(.{{1,16}})-[0-9]{{1,8}}+[^\w.<-]{{1,3}}+(?:[0-9]|<not)"
+)
+# In the plain layout, a cgroup stands between the event and any comment or percentage.
+_CGROUP = re.compile(r"(?:\(msec\) )?([\w/].*?)(?: #(?: .*)?| [(\[].*%[)\]])?")
+_CSV_FIGURE = re.compile(r"[0-9][0-9.,'’ ]*+%?")
 _SHARE = re.compile(r"[(\[] ?([0-9]{1,3}[.,][0-9]{2})%[)\]]$")
 _JSON_FIELD = re.compile(
     r'"([\w-]{1,20})" ?: ?(?:"([^"]{0,200})"|([0-9]{1,30}(?:[.,][0-9]{1,30})?))'
@@ -74,6 +84,7 @@ class Count(NamedTuple):
     per_cpu: bool
     # The part of the time in which the counter ran.
     share: float | None
+    cgroup: str = ""
 
 
 def _event(word: str) -> Event | None:
@@ -87,6 +98,8 @@ def _event(word: str) -> Event | None:
 def _value(event: Event, word: str, unit: str) -> float | str:
     if word.startswith("<not"):
         return word.strip("<>")
+    if is_not_finite(word):
+        return NOT_FINITE
     number = read_grouped(word)  # perf never prints a count with three decimals.
     if event.name in EVENT_NAMES["cpu_s"]:
         # With no unit, old versions print milliseconds with a fraction, and new ones whole ns.
@@ -95,7 +108,7 @@ def _value(event: Event, word: str, unit: str) -> float | str:
 
 
 def _count(
-    event: Event, before: list[str], unit: str, separator: str, share: float | None
+    event: Event, before: list[str], unit: str, separator: str, share: float | None, cgroup: str
 ) -> Count | None:
     """`before` holds the fields up to the event: perhaps a time and a place, and then the count."""
     fields = [field for field in before if field and field != "summary"]
@@ -111,12 +124,12 @@ def _count(
         per_cpu, start = False, max(threads, default=0)
     # A comma may be both the separator and the decimal mark, and a space may group digits.
     word = separator.join(fields[start:])
-    if not re.fullmatch(r"<not [a-z]+>|[-0-9][-+0-9.,eE '’]*+", word):
+    if not re.fullmatch(r"<not [a-z]+>|-?(?:inf|nan)|[-0-9][-+0-9.,eE '’]*+", word):
         if time is None and (separator == " " or share is None):
             return None  # It may be prose that names an event.
         raise ValueError(f"its count of {event.name}, {quoted(word)}, is not a number")
     value = _value(event, word, unit)
-    return Count(event, value, time, " ".join(fields[:start]), per_cpu, share)
+    return Count(event, value, time, " ".join(fields[:start]), per_cpu, share, cgroup)
 
 
 def _find_event(fields: list[str]) -> tuple[int, Event] | None:
@@ -133,18 +146,27 @@ def _from_plain(line: str) -> Count | None:
     place, event = found
     share = _SHARE.search(line[-12:])
     unit = "".join(words[place + 1 : place + 2])
-    running = read_number(share[1]) / 100 if share else _csv_share(words[place + 1 :])
-    return _count(event, words[:place], unit, " ", running)
+    cgroup, running = _csv_tail(words[place + 1 :], " ")
+    if running is None:
+        named = _CGROUP.fullmatch(" ".join(line.split(" ")[place + 1 :]))
+        cgroup = named[1] if named and not _CSV_FIGURE.fullmatch(named[1]) else ""
+        running = read_number(share[1]) / 100 if share else None
+    return _count(event, words[:place], unit, " ", running, cgroup)
 
 
-def _csv_share(after: list[str]) -> float | None:
-    """After the event come perhaps a cgroup and a variance, then a run time and its percentage."""
+def _csv_tail(after: list[str], separator: str) -> tuple[str, float | None]:
+    """Returns the cgroup, and the part of the time in which the counter ran.
+
+    After the event come perhaps a cgroup and a variance, then a run time and its percentage.
+    """
+    name = list(itertools.takewhile(lambda field: not _CSV_FIGURE.fullmatch(field), after))
+    cgroup, after = separator.join(filter(None, name)), after[len(name) :]
     variance = max((i + 1 for i, field in enumerate(after[:3]) if field.endswith("%")), default=0)
     numbers = [field for field in after[variance : variance + 4] if is_number(field)]
     if len(numbers) < 2:
-        return None
+        return cgroup, None
     split = len(numbers) > 2 and numbers[1].isdigit() and numbers[2].isdigit()
-    return read_number(".".join(numbers[1:3]) if split else numbers[1]) / 100
+    return cgroup, read_number(".".join(numbers[1:3]) if split else numbers[1]) / 100
 
 
 def _from_any_separator(line: str) -> Count | None:
@@ -161,7 +183,8 @@ def _from_any_separator(line: str) -> Count | None:
         [field.strip(' "') for field in part.split(separator)]
         for part in (line[: match.start("event")], after[len(separator) :])
     )
-    return _count(event, before, "", separator, _csv_share(rest))
+    cgroup, share = _csv_tail(rest, separator)
+    return _count(event, before, "", separator, share, cgroup)
 
 
 def _from_csv(line: str) -> Count | None:
@@ -169,7 +192,8 @@ def _from_csv(line: str) -> Count | None:
         fields = [field.strip(' "') for field in line.split(separator)]
         if found := _find_event(fields):
             place, event = found
-            return _count(event, fields[:place], "", separator, _csv_share(fields[place + 1 :]))
+            cgroup, share = _csv_tail(fields[place + 1 :], separator)
+            return _count(event, fields[:place], "", separator, share, cgroup)
     return None
 
 
@@ -187,6 +211,7 @@ def _from_json(line: str) -> Count | None:
         " ".join(cpus) or fields.get("thread", ""),
         bool(cpus),
         read_number(share) / 100 if share else None,
+        fields.get("cgroup", ""),
     )
 
 
@@ -194,4 +219,7 @@ def read_count(line: str) -> Count | None:
     """None for any line that is not the count of an event known here."""
     if '"counter-value"' in line:
         return _from_json(line)
+    if (thread := _THREAD_NAME.match(line)) and not _SEPARATED.search(thread[1]):
+        # The name may hold a separator, a # or an event's name. The id tells threads apart.
+        line = f"{line[: thread.start(1)]}thread{line[thread.end(1) :]}"
     return _from_any_separator(line) or _from_plain(line) or _from_csv(line)

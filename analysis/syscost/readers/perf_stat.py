@@ -6,8 +6,16 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from syscost.readers import perf_intervals, prompts
+from syscost.readers.failures import Cause
 from syscost.readers.numbers import last_place, read_number
-from syscost.readers.perf_rows import EVENT_NAMES, NAMED_EVENT, ONE_SYSCALL, Count, read_count
+from syscost.readers.perf_rows import (
+    EVENT_NAMES,
+    NAMED_EVENT,
+    NOT_FINITE,
+    ONE_SYSCALL,
+    Count,
+    read_count,
+)
 from syscost.readers.report import (
     MIXED_SCOPES,
     TIMES,
@@ -15,11 +23,10 @@ from syscost.readers.report import (
     Report,
     Timing,
     Values,
-    report_of_groups,
-    unlike_runs,
     with_cpu_time,
 )
 from syscost.readers.text import Text
+from syscost.readers.tool_runs import ToolRun, note_failures, report_of_runs
 
 MARK = re.compile(
     rf"seconds time elapsed|^[^#$]{{0,80}}[0-9>].{{1,60}}?{NAMED_EVENT.pattern}", re.I
@@ -27,7 +34,8 @@ MARK = re.compile(
 _HEADER = "Performance counter stats for "
 _RUNS = re.compile(r" \(([0-9]{1,9}) runs\):?$")
 _FOOTER = re.compile(r"([0-9.,]++)(?: (?:\+-|±) ([0-9.,]++))? seconds (time elapsed|user|sys)\b")
-_OBJECT = re.compile(r"\{[^{}]*+\}")
+_OBJECT = re.compile(r'\{(?:"[^"\n]{0,200}+"|[^{}])*+\}')
+_UTILIZED = re.compile(r"# ([0-9]++[.,][0-9]++) CPUs utilized")
 _FOOTER_NAMES = {"time elapsed": "elapsed_s", "user": "user_s", "sys": "system_s"}
 # These happen in the kernel, so a counter that leaves the kernel out opens and stays at zero.
 _KERNEL_ONLY = ("syscalls", "context_switches")
@@ -52,31 +60,39 @@ Totals = dict[str, float | str]
 
 
 @dataclass
-class _Run:
-    """One invocation's output."""
+class _Run(ToolRun):
+    """One invocation's output, or one cgroup's part of it."""
 
     target: str | None = None
     repeats: int = 1
     counts: list[Count] = field(default_factory=list)
     footer: dict[str, Timing] = field(default_factory=dict)
+    cgroup: str = ""
+    # Each figure for "CPUs utilized".
+    utilized: list[float] = field(default_factory=list)
+    totals: Totals = field(default_factory=dict)
 
     @property
     def has_intervals(self) -> bool:
         return bool(self.counts) and self.counts[0].time is not None
 
     @property
-    def whole_host(self) -> bool:
+    def on_every_cpu(self) -> bool:
         if self.target is not None:
             return self.target.startswith(("'system wide", "'CPU(s) "))
         # With no header, cpu-clock is the sign: perf chooses it over task-clock under -a.
         names = {count.event.name for count in self.counts}
         by_default = "cpu-clock" in names and "task-clock" not in names
-        return by_default or any(count.per_cpu for count in self.counts)
+        return by_default or any(count.per_cpu or count.cgroup for count in self.counts)
+
+    @property
+    def whole_host(self) -> bool:
+        return self.on_every_cpu and self.cgroup in ("", "/")
 
     @property
     def is_a_window(self) -> bool:
         """Whether perf watched for a time, and did not run a command to its end."""
-        return self.whole_host or (self.target or "").startswith(("process id", "thread id"))
+        return self.on_every_cpu or (self.target or "").startswith(("process id", "thread id"))
 
     def ends_before(self, count: Count) -> bool:
         if self.footer or not self.counts:
@@ -84,15 +100,21 @@ class _Run:
         first, last = self.counts[0], self.counts[-1]
         if count.time is not None:
             return last.time is None or count.time < last.time
-        again = (count.event, count.place) == (first.event, first.place)
+        again = (count.event, count.place, count.cgroup) == (first.event, first.place, first.cgroup)
         return again and self.target is None and not self.has_intervals
 
 
-def _runs(text: Text) -> list[_Run]:
+def _lines(text: Text) -> list[str]:
+    """Returns the lines, with each JSON object on one, however a formatter has spread them."""
+    if not text.has('"counter-value"'):
+        return text.lines
+    joined = _OBJECT.sub(lambda own: "\n" + own[0].replace("\n", " ") + "\n", "\n".join(text.lines))
+    return [line for line in joined.split("\n") if line]
+
+
+def _runs(lines: list[str]) -> list[_Run]:
     runs = [_Run()]
-    # A formatter may have spread each JSON object over several lines.
-    is_json = text.has('"counter-value"')
-    for line in _OBJECT.findall(" ".join(text.lines)) if is_json else text.lines:
+    for number, line in enumerate(lines, 1):
         if (start := line.find(_HEADER)) >= 0:
             if not runs[-1].has_intervals or runs[-1].footer:  # or else it heads their summary
                 runs.append(_Run())
@@ -109,13 +131,33 @@ def _runs(text: Text) -> list[_Run]:
             if error is None and (percent := re.search(r"\+- ?([0-9.,]{1,8})%", line)):
                 error = mean * read_number(percent[1]) / 100
             runs[-1].footer[name] = Timing(mean, runs[-1].repeats, error, last_place(footer[1]))
+            runs[-1].end = number
         elif count := read_count(line):
             if runs[-1].ends_before(count):
                 runs.append(_Run())
             # Rows without a time, after rows with one, only repeat their totals.
             if count.time is not None or not runs[-1].has_intervals:
                 runs[-1].counts.append(count)
+            if utilized := _UTILIZED.search(line):
+                runs[-1].utilized.append(read_number(utilized[1]))
+            runs[-1].end = number
     return [run for run in runs if run.counts or "elapsed_s" in run.footer]
+
+
+def _by_cgroup(run: _Run) -> list[_Run]:
+    """Returns a run for each cgroup. They share the elapsed time, which perf may give only one."""
+    clock = [count for count in run.counts if count.event.name.endswith("_time")]
+    cgroups = defaultdict(list)
+    for count in run.counts:
+        if not count.event.name.endswith("_time"):
+            cgroups[count.cgroup].append(count)
+    # perf counts a cgroup only on every CPU, so elsewhere words after an event are someone's note.
+    if not any(cgroups) or not run.on_every_cpu:
+        return [run]
+    return [
+        replace(run, counts=own + clock, cgroup=cgroup, warnings=[], utilized=[])
+        for cgroup, own in cgroups.items()
+    ]
 
 
 def _across_pmus(counts: list[Count], whole_host: bool) -> float:
@@ -145,15 +187,19 @@ def _total(counts: list[Count], whole_host: bool) -> float | str:
     return sum(_across_pmus(list(cell.values()), whole_host) for cell in cells.values())
 
 
-def _totals(run: _Run, interval: float | None, warnings: list[str]) -> Totals:
+def _totals(run: _Run, interval: float | None) -> Totals:
+    warnings = run.warnings
     counts = perf_intervals.whole_intervals(run.counts) if run.has_intervals else run.counts
-    by_event, whole_host = defaultdict(list), run.whole_host
+    by_event, on_every_cpu = defaultdict(list), run.on_every_cpu
     for count in counts:
         by_event[count.event.name].append(count)
-    totals = {event: _total(own, whole_host) for event, own in by_event.items()}
+    totals = {event: _total(own, on_every_cpu) for event, own in by_event.items()}
     for event in (event for name in _KERNEL_ONLY for event in EVENT_NAMES[name]):
         if totals.get(event) == 0 and all(c.event.modifiers == "u" for c in by_event[event]):
             totals[event] = f"{event}:u leaves the kernel out and is always 0; run perf as root"
+
+    if any(count.value == NOT_FINITE for count in counts):
+        warnings.append(f"Counts that are {NOT_FINITE} are left out.")
 
     times: Totals = {name: timing.mean for name, timing in run.footer.items()}
     if run.has_intervals:
@@ -172,7 +218,7 @@ def _totals(run: _Run, interval: float | None, warnings: list[str]) -> Totals:
         elif not (times.get("user_s") or times.get("system_s")):
             times = {name: time for name, time in times.items() if name == "elapsed_s"}
         times.setdefault("elapsed_s", span.seconds or _ONE_INTERVAL)
-    if whole_host:  # The other times are only those of the command that kept perf waiting.
+    if on_every_cpu:  # The other times are only those of the command that kept perf waiting.
         others = ("user_s", "system_s", "user_time", "system_time")
         return {name: total for name, total in (totals | times).items() if name not in others}
     return totals | times
@@ -218,11 +264,27 @@ def _mean_totals(runs: list[Totals], scales: list[float]) -> Totals:
     return reasons | {event: statistics.fmean(own) for event, own in numbers.items()}
 
 
-def _report(label: str, runs: list[_Run], interval: float | None) -> Report:
-    """The runs of one command."""
+def _add_up(run: _Run, interval: float | None) -> None:
+    """Gives a run its totals, its values and its label, and checks them."""
+    run.totals = _totals(run, interval)
+    values = run.values = _named(run.totals).values
+    run.label = run.cgroup or (run.target or "").strip("'")
+    run.command = run.label if run.cgroup or not run.is_a_window else ""
+    is_watching = run.is_a_window or (run.has_intervals and run.target is None)
+    if is_watching and run.failure and run.failure.cause is Cause.INTERRUPTED:
+        run.failure = None
+    # With -r, some versions work this figure out from the last run alone.
+    is_single = len(run.utilized) == run.repeats == 1 and not run.has_intervals
+    if is_single and "cpu_s" in values and "elapsed_s" in run.footer:
+        elapsed_s = values["elapsed_s"]
+        implied, rounding = run.utilized[0] * elapsed_s, 0.001 * elapsed_s + 1e-5
+        run.check_close("CPU time", values["cpu_s"], "CPUs utilized and elapsed", implied, rounding)
+
+
+def _report(runs: list[_Run]) -> Report:
+    """The runs of one command or cgroup, as a report with one group."""
     warnings: list[str] = []
-    totals = [_totals(run, interval, warnings) for run in runs]
-    each = [_named(own).values for own in totals]
+    totals, each = [run.totals for run in runs], [run.values for run in runs]
     scales = [1.0] * len(runs)
     if len({frozenset(own) for own in totals}) > 1:
         warnings.append("The runs counted different events, and are taken to be of the same work.")
@@ -240,11 +302,10 @@ def _report(label: str, runs: list[_Run], interval: float | None) -> Report:
         timings["elapsed_s"] = runs[0].footer["elapsed_s"]
     if whole_host:
         timings.pop("cpu_s", None)  # It counts idle CPUs too.
-    if prompts.is_client(label):
+    if prompts.is_client(runs[0].label):
         timings = {name: timing for name, timing in timings.items() if name == "elapsed_s"}
     group = Group(report.values | {"runs": sum(run.repeats for run in runs)}, timings)
-    said = [*report.warnings, *warnings, *unlike_runs({label: each})]
-    return replace(report, warnings=said, groups={label: group})
+    return replace(report, warnings=[*report.warnings, *warnings], groups={"": group})
 
 
 def _stated_interval(text: Text) -> float | None:
@@ -254,24 +315,30 @@ def _stated_interval(text: Text) -> float | None:
 
 
 def read(text: Text) -> Report | None:
-    if not (runs := _runs(text)):
+    if not (runs := _runs(lines := _lines(text))):
         if text.has(_HEADER):
             raise ValueError("it has a header, but no elapsed time and no event that syscost uses")
         return None
-    alike = defaultdict(list)
+    warnings = note_failures(lines, runs, [Cause.DIED, Cause.INTERRUPTED, Cause.BENCHMARK])
+    runs, interval = [part for run in runs for part in _by_cgroup(run)], _stated_interval(text)
     for run in runs:
-        alike[(run.target or "").strip("'")].append(run)
-    interval = _stated_interval(text)
-    parts = [_report(label, own, interval) for label, own in alike.items()]
-    groups = {label: group for part in parts for label, group in part.groups.items()}
-    report = report_of_groups("perf stat", groups, (w for part in parts for w in part.warnings))
+        _add_up(run, interval)
+    parts: list[Report] = []
+
+    def group(own: list[_Run]) -> Group:
+        parts.append(_report(own))
+        return parts[-1].groups[""]
+
+    report = report_of_runs("perf stat", runs, group, warnings)
+    said = [*(warning for part in parts for warning in part.warnings), *report.warnings]
     first = runs[0]
-    of_a_task = first.target is not None or "cpu_s" in parts[0].values
-    no_rates = prompts.why_not_the_workload(alike)
+    of_a_task = first.target is not None or first.cgroup or "cpu_s" in parts[0].values
+    no_rates = prompts.why_not_the_workload({run.label for run in runs})
     if len({run.whole_host for run in runs}) > 1:
         no_rates = MIXED_SCOPES
     return replace(
         report,
+        warnings=list(dict.fromkeys(said)),
         unknown=parts[0].unknown | report.unknown,
         scope="host" if first.whole_host else "program" if of_a_task else None,
         calls=parts[0].calls if len(parts) == 1 else {},

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 
 from syscost.readers import prompts
-from syscost.readers.call_counts import ONLY_SOME, counts_report
+from syscost.readers.call_counts import ONLY_SOME, counts_report, cut_short
 from syscost.readers.report import Report
 from syscost.readers.text import Text
 
@@ -30,7 +30,9 @@ def read(text: Text) -> Report | None:
         return None
     given = prompts.arguments(text, "perf trace")
     names = {name for own in given for name, _ in prompts.options(own, "eoptCuGmiDF")}
-    warnings = [ONLY_SOME.format(tool="perf trace")] * bool(names & _FILTERS)
+    warnings = cut_short(text)
+    if names & _FILTERS:
+        warnings.append(ONLY_SOME.format(tool="perf trace"))
     if re.search(r"LOST [0-9]+ events", text.content):
         warnings.append("perf trace lost events, so its count is a lower bound. Raise its -m.")
     report = counts_report("perf trace -s", [run for run in runs if run], given, warnings)

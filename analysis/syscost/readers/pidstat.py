@@ -49,10 +49,10 @@ def _busy_percent(rows: list[sysstat.Row]) -> tuple[float, bool]:
 def read(text: Text) -> Report | None:
     if not text.has("Command") or not text.has("PID", "TGID"):
         return None
-    rows = [row for row in sysstat.samples(text) if "Command" in row.cells]
+    warnings: list[str] = []
+    rows = [row for row in sysstat.samples(text, warnings) if "Command" in row.cells]
     count = sum(1 for _ in itertools.groupby(row.time for row in rows))
     values: Values = {}
-    warnings = []
     for name, (columns, _) in _SUMS.items():
         if not (own := [row for row in rows if columns[0] in row.cells]):
             continue

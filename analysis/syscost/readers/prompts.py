@@ -1,7 +1,7 @@
 """The commands that a paste shows above its output, which say what a tool was watching."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from syscost.readers.text import Text
@@ -15,7 +15,7 @@ _PROMPT = re.compile(
 )
 _PROGRAMS = (
     r"(?:sudo|time|perf|[sl]trace|docker|podman|taskset|numactl|cat|echo|sysctl|sar|(?:vm|mp|pid)"
-    r"stat|hyperfine|wrk|pgbench|sysbench|redis-benchmark|lat_syscall|syscount\S*+)"
+    r"stat|hyperfine|wrk2?|pgbench|sysbench|(?:redis|valkey)-benchmark|lat_syscall|syscount\S*+)"
 )
 _COMMAND = re.compile(rf"(?:[A-Z_]++=\S*+ )*+(?:\.{{0,2}}/\w|{_PROGRAMS}(?: |$))")
 _UNPROMPTED = re.compile(rf"(?:\S*/)?{_PROGRAMS} (?:[\w-]++ ){{0,2}}(?:--?[a-zA-Z]|\.?/)")
@@ -81,6 +81,23 @@ def options(given: str, with_values: str) -> list[tuple[str, str]]:
                 found.append((letter, (word[place:] or next(words, "")).strip("'\"")))
                 break
             found.append((letter, ""))
+    return found
+
+
+def parameters(text: Text, tool: str, known: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+    """Returns the parameters in the tool's last command, if the text shows one.
+
+    `known` maps each name to a pattern of its options and to its default. One command is enough,
+    because runs under different commands are read apart.
+    """
+    found = {}
+    for command in arguments(text, tool)[-1:]:
+        own = re.split("[|;]|&&", command)[0]
+        is_whole = "$" not in own and not own.endswith("\\")
+        for name, (option, default) in known.items():
+            given = re.findall(rf"(?:^| )(?:{option})[ =]?([0-9][\w.]*+)", own)
+            if given or is_whole:
+                found[name] = [default, *given][-1]
     return found
 
 

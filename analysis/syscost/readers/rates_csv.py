@@ -1,22 +1,16 @@
 """A user's own table of a workload: a row for each sample or run, or a row for each name."""
 
 import re
+from http import HTTPStatus
 
 from syscost.errors import SyscostError
-from syscost.readers.delimited import Row, Table, column_name, find_table
-from syscost.readers.report import (
-    EVENTS,
-    TIMES,
-    Group,
-    Report,
-    Values,
-    by_label,
-    group_of,
-    report_of_groups,
-    with_cpu_time,
-)
+from syscost.readers.delimited import LABEL_COLUMNS, Row, Table, column_name, find_table
+from syscost.readers.failures import Failure, exit_failure, failure_in
+from syscost.readers.labels import NAMED_BASELINE, folded
+from syscost.readers.report import EVENTS, TIMES, Group, Report, Values, group_of, with_cpu_time
 from syscost.readers.text import Text
-from syscost.readers.throughput import request_timings
+from syscost.readers.throughput import check_rate, request_timings
+from syscost.readers.tool_runs import ToolRun, report_of_runs
 from syscost.units import parse_switch
 
 MARK = re.compile(r"^(?=[^0-9]*+$).*(?:_s\b|/s\b|per second|\bvalue\b)", re.IGNORECASE)
@@ -27,7 +21,8 @@ _NUMBERS = (*_RATES, *_CPU_RATES, *EVENTS, *TIMES, *_PAGES, "requests", "request
 _SIZES = ("wss", "bytes_between_calls")
 _CHOICES = ("pages", "pti", "pcid")
 _KNOWN = {*_NUMBERS, *_SIZES, *_CHOICES}
-_LABELS = ("workload", "name", "label", "program", "command")
+_PARAMETERS = ("threads", "clients", "connections", "scale", "size", "pipeline", "payload")
+_ENDINGS = ("exit_code", "exit_status", "status")
 _NAME_COLUMNS = {"name", "setting", "metric", "key"}
 
 
@@ -49,7 +44,7 @@ def _one_row(table: Table) -> Table:
 
 
 def _values(table: Table, row: Row) -> Values:
-    values: Values = {name: table.number(row, name) for name in _NUMBERS if name in row.cells}
+    values: Values = {name: table.figure(row, name) for name in _NUMBERS if name in row.cells}
     values |= {name: table.size(row, name) for name in _SIZES if name in row.cells}
     for name in (name for name in _CHOICES if name in row.cells):
         try:
@@ -63,7 +58,58 @@ def _values(table: Table, row: Row) -> Values:
     return {own: values[rate] for own, rate in rates if rate in values} | with_cpu_time(values)
 
 
-def _group(rows: list[Values]) -> Group:
+def _failure(cell: str) -> Failure | None:
+    """Reads a cell that says how a run ended: an exit status, or a word."""
+    if re.fullmatch("-?[0-9]{1,3}", cell):
+        return None if int(cell) in (0, HTTPStatus.OK) else exit_failure(int(cell))
+    is_bad = re.match("fail|error|time(d )?out|crash|oom|interrupt", cell, re.IGNORECASE)
+    if is_bad or failure_in(cell.capitalize()):
+        return Failure(f"did not finish, since its status is {cell!r}")
+    return None
+
+
+def _label_column(table: Table) -> str:
+    """Returns the column that names a baseline, or else the first that names rows, or else ""."""
+    cells = ((name, cell) for row in table.rows for name, cell in row.cells.items())
+    named = (name for name, cell in cells if NAMED_BASELINE.fullmatch(cell))
+    return next(named, next((name for name in LABEL_COLUMNS if name in table.columns), ""))
+
+
+def _parting_columns(table: Table, label: str) -> list[str]:
+    """Returns the columns of settings, and of words that sort one label's rows into repeats."""
+
+    def cases(*names: str) -> int:
+        return len({tuple(folded(row.texts.get(n, "")) for n in names) for row in table.rows})
+
+    def has_words(name: str) -> bool:
+        return all(row.texts.get(name, "")[:1].isalpha() for row in table.rows)
+
+    rows = len(table.rows)
+    others = [name for name in table.columns if name and name not in {*_KNOWN, *_ENDINGS, label}]
+    return [
+        name
+        for name in others
+        if name in _PARAMETERS
+        or (name in LABEL_COLUMNS and cases(label) < cases(label, name) and cases(name) < rows)
+        or (has_words(name) and cases(label) < cases(label, name) < rows)
+    ]
+
+
+def _run(table: Table, row: Row, label: str, parting: list[str]) -> ToolRun:
+    run = ToolRun(row.texts.get(label, "") if label else "", values := _values(table, row))
+    run.parameters = {name: folded(row.setting(name)) for name in parting if row.texts.get(name)}
+    run.failure = next(filter(None, (_failure(row.cells.get(n, "")) for n in _ENDINGS)), None)
+    if values.get("requests") == 0 or values.get("requests_per_s") == 0:
+        run.failure = run.failure or Failure("did no work, since it completed 0 requests")
+    check_rate(run, 0.01)
+    if values.keys() >= {"user_s", "system_s"}:
+        parts = values["user_s"] + values["system_s"]
+        run.check_close("cpu_s", values["cpu_s"], "user_s and system_s", parts, 0.02)
+    return run
+
+
+def _group(runs: list[ToolRun]) -> Group:
+    rows = [run.values for run in runs]
     if partial := sorted({name for row in rows for name in row.keys() ^ rows[0].keys()}):
         raise ValueError(f"only some rows of a workload have {partial[-1]}; fill it in or drop it")
     if mixed := [name for name in _CHOICES if len({row.get(name) for row in rows}) > 1]:
@@ -79,10 +125,12 @@ def read(text: Text) -> Report | None:
         return None
     if "value" in table.columns and _NAME_COLUMNS & set(table.columns):
         table = _one_row(table)
-    label = next((name for name in _LABELS if name in table.columns), "")
-    rows = [(row.cells.get(label, "") if label else "", _values(table, row)) for row in table.rows]
-    if not (labelled := by_label(pair for pair in rows if pair[1])):
+    label = _label_column(table)
+    parting = _parting_columns(table, label)
+    runs = [_run(table, row, label, parting) for row in table.rows]
+    if not (runs := [run for run in runs if run.values]):
         raise ValueError(f"no row has a value for any of {', '.join(_RATES)} or {TIMES[0]}")
-    unused = [name for name in table.columns if name and name not in {*_KNOWN, label}]
+    used = {*_KNOWN, *_ENDINGS, *parting, label}
+    unused = [name for name in table.columns if name and name not in used]
     warnings = [f"These columns are not used: {', '.join(unused)}."] if unused else []
-    return report_of_groups("rates CSV", {k: _group(own) for k, own in labelled.items()}, warnings)
+    return report_of_runs("rates CSV", runs, _group, warnings)

@@ -6,12 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from syscost.readers.failures import Failure
+
 # The ways into the kernel. Each has a count, a rate `_per_s` and a rate `_per_cpu_s`.
 EVENTS = ("syscalls", "context_switches", "page_faults")
 TIMES = ("elapsed_s", "cpu_s", "user_s", "system_s")
 IN_A_SWEEP = "this is a sweep, whose points each have their own; give it to fit, explain or compare"
 MIXED_SCOPES = "some runs are of a program and others of the whole host; read them apart"
-_UNLIKE_RUNS = 1.5
+OVER_100_PERCENT = (
+    "The figures of {tool} contradict each other: in some rows, the shares of the CPUs' time add "
+    "up to over 100%."
+)
 
 Values = dict[str, Any]
 # What tells one group of runs from the others, from the outermost heading to the command or test.
@@ -42,8 +47,13 @@ class Group:
 
     values: Values
     timings: dict[str, Timing]
-    # The parts of its label, where it came from under a heading or a prompt.
+    # The parts of its label, without any parameters.
     label: Label = ()
+    # As in `ToolRun`. A group has a failure only if none of its runs finished.
+    command: str = ""
+    parameters: dict[str, str] = field(default_factory=dict)
+    failure: Failure | None = None
+    is_held: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,8 @@ class Report:
     calls: dict[str, int] = field(default_factory=dict)
     # Why no rate may be made from these counts or times, if they are not the workload's own.
     no_rates: str | None = None
+    # Each run's own figures, including those of runs that the groups leave out.
+    runs: list[Values] = field(default_factory=list)
 
     @property
     def doubts(self) -> list[str]:
@@ -84,25 +96,6 @@ def group_of(runs: Sequence[Values], resolution: float = 0.0) -> Group:
     return Group(means | {"runs": len(runs)}, timings)
 
 
-def by_label(runs: Iterable[tuple[str, Values]]) -> dict[str, list[Values]]:
-    labelled: dict[str, list[Values]] = {}
-    for label, run in runs:
-        labelled.setdefault(label, []).append(run)
-    return labelled
-
-
-def unlike_runs(labelled: Mapping[str, Sequence[Values]], name: str = "elapsed_s") -> list[str]:
-    """A warning where runs that are averaged may not be repeats of one thing."""
-    for runs in labelled.values():
-        figures = [run[name] for run in runs if run.get(name)]
-        if figures and max(figures) > _UNLIKE_RUNS * min(figures):
-            return [
-                f"The runs are averaged as repeats, but their {name} goes from {min(figures):g} to "
-                f"{max(figures):g}. If they are different cases, put a heading above each."
-            ]
-    return []
-
-
 def report_of_groups(tool: str, groups: dict[str, Group], warnings: Iterable[str] = ()) -> Report:
     """One group's means are the report's values. Several have none in common but their runs."""
     said = list(dict.fromkeys(warnings))
@@ -120,8 +113,10 @@ def report_of_cases(cases: Mapping[Label, Report]) -> Report:
     is_divided = any(len(case.groups) > 1 for case in cases.values())
     for heading, case in cases.items():
         for name, group in (case.groups or {"": Group(case.values, {})}).items():
-            label = (*heading, name) if is_divided and name else heading
-            groups[": ".join(label)] = replace(group, label=label)
+            is_named = is_divided and name
+            key = ": ".join((*heading, name) if is_named else heading)
+            own = filter(None, group.label) if is_named else ()
+            groups[key] = replace(group, label=(*heading, *own))
     parts = list(cases.values())
     tool = " and ".join(dict.fromkeys(part.tool for part in parts))
     whole = report_of_groups(tool, groups, (said for part in parts for said in part.warnings))

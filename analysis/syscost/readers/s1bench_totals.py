@@ -26,6 +26,7 @@ def read(text: Text) -> Report | None:
         return None
     runs: list[Values] = []
     rates, settings, swept = [], set(), 0
+    parameters: dict[str, str] = {}
     for words in text.words:
         if figures := _figures(words, "RUN:", 5):
             runs.append(with_cpu_time(dict(zip(_RUN_FIELDS, figures, strict=False))))
@@ -33,10 +34,12 @@ def read(text: Text) -> Report | None:
             rates.append(figures[2])
         elif figures := _figures(words, "INPUT:", 5):
             settings.add(tuple(figures[1:4]))
+            parameters |= dict(zip(("wss", "reads", "stride"), words[-4:-1], strict=True))
         elif words[0] == "OUT:" and len(words) > 5 and words[1].isdigit():
             swept += len(words) - 5
         if words[0] == "RAW:" and len(words) > 1 and words[1].isdigit():
             settings.add((read_number(words[1]),))
+            parameters["reads"] = words[1]
     if not runs and not swept:
         return None
     if not runs or len(settings) > 1:
@@ -48,4 +51,5 @@ def read(text: Text) -> Report | None:
     # Each run lasts a set time, so the time that can differ is that of one call.
     each = [run["elapsed_s"] / run["syscalls"] for run in runs if run["syscalls"]]
     timings = {"call_s": Timing.of(each)} if each else {}
-    return Report("s1bench", values, groups={"": Group(values, timings)})
+    group = Group(values, timings, ("",), parameters=parameters)
+    return Report("s1bench", values, groups={"": group})

@@ -3,17 +3,19 @@
 import statistics
 
 from syscost.readers import sysstat
-from syscost.readers.report import Report
+from syscost.readers.report import OVER_100_PERCENT, Report
 from syscost.readers.text import Text
 
 # fault/s includes the major faults.
 _RATES = {"context_switches_per_s": ("cswch/s", "-w"), "page_faults_per_s": ("fault/s", "-B")}
+_SHARES = ("%user", "%usr", "%nice", "%system", "%sys", "%iowait", "%irq", "%soft", "%idle")
 
 
 def read(text: Text) -> Report | None:
     if not text.has("proc/s", "fault/s", "%idle"):
         return None
-    every = [row for row in sysstat.samples(text) if "Command" not in row.cells]
+    warnings: list[str] = []
+    every = [row for row in sysstat.samples(text, warnings) if "Command" not in row.cells]
     # Both print these columns, but sar has %steal between them.
     tool = "mpstat" if any("%iowait %irq" in " ".join(row.cells) for row in every) else "sar"
     rows = [row for row in every if not row.since_boot]
@@ -38,6 +40,7 @@ def read(text: Text) -> Report | None:
     values = {name: statistics.fmean(column) for name, column in columns.items() if column}
     values["samples"] = max(map(len, columns.values()))
     unknown = {name: f"sar was run without {option}" for name, (_, option) in _RATES.items()}
-    return Report(
-        tool, values | sysstat.banner(text), unknown if tool == "sar" else {}, scope="host"
-    )
+    if any(row.number(*_SHARES) > 105 for row in rows):
+        warnings.append(OVER_100_PERCENT.format(tool=tool))
+    values |= sysstat.banner(text)
+    return Report(tool, values, unknown if tool == "sar" else {}, warnings, "host")

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from syscost.readers import prompts
-from syscost.readers.call_counts import ONLY_SOME, UNLISTED, counts_report
+from syscost.readers.call_counts import ONLY_SOME, UNLISTED, counts_report, cut_short
 from syscost.readers.numbers import is_number, read_number
 from syscost.readers.report import Report
 from syscost.readers.text import Text
@@ -103,7 +103,7 @@ def read(text: Text) -> Report | None:
     if not text.has("calls", "CALLS", "Calls") or not (tables := _tables(text)):
         return None
     runs: list[Counter[str]] = []
-    warnings = []
+    warnings = cut_short(text)
     for table in tables:
         if table.total is None and not table.calls:
             raise ValueError("its table has no rows")

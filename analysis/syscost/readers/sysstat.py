@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from syscost.readers.numbers import is_number, read_number
+from syscost.readers.numbers import is_not_finite, is_number, read_number
 from syscost.readers.report import Values
 from syscost.readers.text import Text
 
@@ -62,7 +62,13 @@ def _rows(text: Text) -> Iterator[Row]:
             raise ValueError(f"its row at {time} is shorter than its header, as if cut or folded")
 
 
-def samples(text: Text) -> list[Row]:
+def _is_finite(row: Row) -> bool:
+    return not any(is_not_finite(cell) for name, cell in row.cells.items() if name != "Command")
+
+
+def samples(text: Text, warnings: list[str]) -> list[Row]:
     """The timed rows; or the averages, where only those were kept."""
-    rows = list(_rows(text))
+    every = list(_rows(text))
+    if len(rows := list(filter(_is_finite, every))) < len(every):
+        warnings.append("Rows with a figure that is infinite or not a number are left out.")
     return [row for row in rows if row.time] or rows

@@ -1,11 +1,19 @@
 """Sets two tools' timings of a program against each other."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from syscost.errors import SyscostError
+from syscost.readers.pairing import (
+    Groups,
+    Pair,
+    Unpaired,
+    differences,
+    if_finished,
+    pairs_between,
+    pairs_within,
+)
 from syscost.readers.report import Group, Report, Timing
 from syscost.stats.estimate import Estimate, throughput_loss, welch_interval
 from syscost.stats.summary import Row, Summary
@@ -23,12 +31,14 @@ TIME_NAMES = {
 }
 _PER_UNIT = ("request_s", "call_s", "operation_s")
 _WORK = ("requests", "operations", "syscalls")
+# A held rate decides these, however slow the program is.
+_SET_BY_A_RATE = (*_PER_UNIT, "elapsed_s")
 _ROUGH, _SAME_WORK = 0.05, 0.005
-_LEFT_OUT = "Groups of runs that only one side has are left out."
-_NAMED_BASELINE = re.compile(r"(?:before|baseline)\b", re.IGNORECASE)
-
-# A label, a baseline and a treated group.
-Pair = tuple[str, Group, Group]
+_SUSPICIOUS_RATIO, _MOST_REASONS = 20, 3
+_HELD = (
+    "The load was held to a fixed rate, so its throughput cannot show an overhead. Run it with no "
+    "limit on the rate, or compare the server's CPU time from perf stat -p"
+)
 
 
 def _variance(timing: Timing) -> float | None:
@@ -64,76 +74,40 @@ def _estimates(base: Timing, treated: Timing) -> dict[str, Estimate]:
 
 
 def _timed_reports(reports: Sequence[Report], side: str) -> list[Report]:
-    """The reports that have times. One with a time per unit of work comes first."""
+    """The reports that have times, or a failure in their place. A benchmark's comes first."""
 
-    def kinds(report: Report) -> set[str]:
-        return {name for group in report.groups.values() for name in group.timings}
+    def is_timed(report: Report) -> bool:
+        return any(group.timings or group.failure for group in report.groups.values())
 
-    if timed := [report for report in reports if kinds(report)]:
-        return sorted(timed, key=lambda report: kinds(report).isdisjoint(_PER_UNIT))
+    def has_only_totals(report: Report) -> bool:
+        return all(group.timings.keys().isdisjoint(_PER_UNIT) for group in report.groups.values())
+
+    if timed := list(filter(is_timed, reports)):
+        return sorted(timed, key=has_only_totals)
     tools = " and ".join(report.tool for report in reports)
     raise SyscostError(
         f"The {side} side is the output of {tools}, which has no time to compare. "
-        "Use GNU time, hyperfine, perf stat, or a benchmark such as wrk or pgbench."
+        "Use time, hyperfine, perf stat, or a benchmark such as wrk or pgbench."
     )
 
 
-def _timed_groups(reports: Sequence[Report]) -> dict[str, Group]:
-    """The first report's groups, with the other kinds of time that the rest have for them."""
+def _timed_groups(reports: Sequence[Report]) -> Groups:
+    """The first report's groups, with what the other reports add to them."""
     groups = dict(reports[0].groups)
     for report in reports[1:]:
         others = report.groups
         if len(groups) == len(others) == 1:
             others = dict(zip(groups, others.values(), strict=True))
         for label in groups.keys() & others.keys():
-            timings = others[label].timings | groups[label].timings
-            groups[label] = replace(groups[label], timings=timings)
+            own, other = groups[label], others[label]
+            groups[label] = replace(
+                own,
+                timings=other.timings | own.timings,
+                parameters=other.parameters | own.parameters,
+                failure=own.failure or other.failure,
+                is_held=own.is_held or other.is_held,
+            )
     return groups
-
-
-def _pairs_within(groups: dict[str, Group], warnings: list[str]) -> list[Pair]:
-    """Where each heading has the same tests or commands, each is set against its namesake."""
-    cases: dict[str, dict[str, Group]] = {}
-    for label, group in groups.items():
-        heading, *rest = group.label or (label,)
-        cases.setdefault(heading, {})[": ".join(rest)] = group
-    first = next(filter(_NAMED_BASELINE.match, cases), next(iter(cases)))
-    base = cases.pop(first)
-    pairs = [
-        (": ".join(filter(None, (heading, test))), base[test], group)
-        for heading, tests in cases.items()
-        for test, group in tests.items()
-        if test in base
-    ]
-    if not pairs:
-        (first, only), *others = groups.items()
-        pairs = [(label, only, group) for label, group in others]
-    elif any(tests.keys() != base.keys() for tests in cases.values()):
-        warnings.append(_LEFT_OUT)
-    if not pairs:
-        raise SyscostError(
-            "A comparison needs a treated side, or a second heading, command or label."
-        )
-    warnings.append(f"The baseline is the group {first!r}.")
-    return pairs
-
-
-def _is_one_of_the_tests(base: dict[str, Group], treated: dict[str, Group]) -> bool:
-    """A benchmark's tests do different work, so one is no baseline for the others."""
-    ((label, group),) = base.items()
-    return label in treated and not group.timings.keys().isdisjoint(_PER_UNIT)
-
-
-def _pairs(base: dict[str, Group], treated: dict[str, Group]) -> list[Pair]:
-    if len(base) == 1 and not (len(treated) > 1 and _is_one_of_the_tests(base, treated)):
-        only, several = next(iter(base.values())), len(treated) > 1
-        return [(label if several else "", only, group) for label, group in treated.items()]
-    if not (shared := [label for label in base if label in treated]):
-        raise SyscostError(
-            f"The baseline has {len(base)} groups of runs, and none has the same command or label "
-            "on the treated side. Keep one group in it, or give it alone to compare its groups."
-        )
-    return [(label, base[label], treated[label]) for label in shared]
 
 
 def _lasted_a_set_time(base: Timing, treated: Timing) -> bool:
@@ -161,9 +135,19 @@ def _doubts(pair: Pair, names: list[str]) -> Iterator[str]:
         )
     if any(timing.resolution > _ROUGH * timing.mean for timing in sides):
         yield "The times are printed too coarsely for runs this short. Time more work."
-    for load in ("connections", "threads"):
-        if base.values.get(load) != treated.values.get(load):
-            yield f"The two sides have different numbers of {load}, which may be the cause."
+    if unlike := differences([base], treated):
+        yield f"The two sides differ in {unlike}, so the difference is not an overhead alone."
+    elif base.command and treated.command and base.command != treated.command:
+        yield (
+            f"The two sides ran different commands or addresses, {base.command!r} and "
+            f"{treated.command!r}. They are taken to do the same work."
+        )
+    means = [timing.mean for timing in sides]
+    if headline == "elapsed_s" and max(means) > _SUSPICIOUS_RATIO * min(means):
+        yield (
+            f"One side took over {_SUSPICIOUS_RATIO} times as long as the other. Check that the "
+            "faster one finished its work."
+        )
     if headline in _PER_UNIT and len(names) > 1 and not _did_the_same_work(base, treated):
         yield (
             f"The two sides may have done different amounts of work, so only the time "
@@ -176,25 +160,45 @@ def _doubts(pair: Pair, names: list[str]) -> Iterator[str]:
         )
 
 
-def _summary(pairs: list[Pair], warnings: list[str]) -> Summary:
+def _times_to_compare(pair: Pair) -> list[str] | Unpaired:
+    """Returns the names of the times that can show an overhead, or why there are none."""
+    if isinstance(unfinished := if_finished(pair), Unpaired):
+        return unfinished
+    label, base, treated = pair
+    names = [name for name in TIME_NAMES if name in base.timings and name in treated.timings]
+    if not names:
+        return Unpaired(
+            label, "The two sides have no kind of time in common. Use one tool for both"
+        )
+    is_held = base.is_held or treated.is_held
+    if not (names := [name for name in names if not (is_held and name in _SET_BY_A_RATE)]):
+        return Unpaired(label, _HELD)
+    usable = [name for name in names if base.timings[name].mean and treated.timings[name].mean]
+    return usable or Unpaired(
+        label, "On one side the times are 0, too short to show. Time more work"
+    )
+
+
+def _summary(pairs: list[Pair | Unpaired], warnings: list[str]) -> Summary:
     rows: list[Row] = []
-    labelled = any(label for label, _, _ in pairs)
+    left_out: list[Unpaired] = []
+    labelled = any(pair.label for pair in pairs)
     for pair in pairs:
-        label, base, treated = pair
-        shared = [name for name in TIME_NAMES if name in base.timings and name in treated.timings]
-        if not shared:
-            raise SyscostError(
-                "The two sides have no kind of time in common. Use one tool for both."
-            )
-        usable = [name for name in shared if base.timings[name].mean and treated.timings[name].mean]
-        if not usable:
-            raise SyscostError("On one side the times are 0, too short to show. Time more work.")
-        warnings += _doubts(pair, usable)
-        for name in usable:
-            sides = base.timings[name], treated.timings[name]
-            params = ({"label": label} if labelled else {}) | {"time": TIME_NAMES[name]}
-            runs = min(timing.runs or 0 for timing in sides)
-            rows.append(Row(len(rows), params, "measured", _estimates(*sides), {}, runs, "unknown"))
+        if isinstance(pair, Unpaired):
+            left_out.append(pair)
+        elif isinstance(names := _times_to_compare(pair), Unpaired):
+            left_out.insert(0, names)
+        else:
+            warnings += _doubts(pair, names)
+            for name in names:
+                sides = pair.base.timings[name], pair.treated.timings[name]
+                params = ({"label": pair.label} if labelled else {}) | {"time": TIME_NAMES[name]}
+                runs, estimates = min(timing.runs or 0 for timing in sides), _estimates(*sides)
+                rows.append(Row(len(rows), params, "measured", estimates, {}, runs, "unknown"))
+    if not rows:
+        reasons = list(dict.fromkeys(f"{pair.reason}." for pair in left_out))
+        raise SyscostError(" ".join(reasons[:_MOST_REASONS]))
+    warnings += [f"{pair.label!r} is left out. {pair.reason}." for pair in left_out]
     return Summary(TIMINGS, {}, rows, list(dict.fromkeys(warnings)))
 
 
@@ -206,14 +210,21 @@ def compare_timings(
     base = _timed_groups(base_reports)
     reports = [*baseline, *(report for side in treated.values() for report in side)]
     warnings = [warning for report in reports for warning in report.doubts]
-    pairs = [] if treated else _pairs_within(base, warnings)
+    pairs: list[Pair | Unpaired] = []
+    if not treated:
+        pairs = pairs_within(base, warnings)
     for name, side in treated.items():
         timed = _timed_reports(side, "treated")
         if timed[0].tool != base_reports[0].tool:
-            warnings.append("The times come from different tools, which may be the cause.")
+            warnings.append(
+                f"The times come from different tools, {base_reports[0].tool} and {timed[0].tool}, "
+                "which may be the cause."
+            )
         groups = _timed_groups(timed)
-        own = _pairs(base, groups)
-        if len(own) < max(len(base), len(groups)):
-            warnings.append(_LEFT_OUT)
-        pairs += [(": ".join(filter(None, (name, label))), old, new) for label, old, new in own]
+        for pair in pairs_between(base, groups, warnings):
+            label = pair.label if len(base) + len(groups) > 2 else ""
+            pairs.append(pair._replace(label=": ".join(filter(None, (name, label)))))
+    if not pairs:
+        needed = "A comparison needs a treated side, or a second heading, command or label."
+        raise SyscostError(" ".join([needed, *warnings[:_MOST_REASONS]]))
     return _summary(pairs, warnings)

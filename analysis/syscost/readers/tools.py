@@ -8,7 +8,6 @@ from syscost.errors import SyscostError
 from syscost.readers import (
     counter_tables,
     cpuinfo,
-    gnu_time,
     hyperfine,
     lscpu,
     microbenchmarks,
@@ -25,11 +24,13 @@ from syscost.readers import (
     sysbench,
     syscount,
     sysstat,
+    time_command,
     vmstat,
     vulnerabilities,
     wrk,
 )
 from syscost.readers.delimited import run_table
+from syscost.readers.failures import failure_in
 from syscost.readers.headings import Outline, names_a_case
 from syscost.readers.numbers import is_number
 from syscost.readers.report import IN_A_SWEEP, TIMES, Label, Report, report_of_cases
@@ -50,8 +51,12 @@ _TOOLS = {
     "strace -c": _Tool(strace.read, strace.MARK),
     "perf trace -s": _Tool(perf_trace.read, perf_trace.MARK),
     "syscount": _Tool(syscount.read, syscount.MARK),
-    "GNU time": _Tool(gnu_time.read, gnu_time.MARK),
-    "hyperfine": _Tool(hyperfine.read, hyperfine.MARK),
+    "time": _Tool(time_command.read, time_command.MARK),
+    # Each layout has its own cases, since a paste may show the same results in several.
+    "hyperfine's JSON": _Tool(hyperfine.read_json, hyperfine.JSON_MARK),
+    "hyperfine": _Tool(hyperfine.read_terminal, hyperfine.TERMINAL_MARK),
+    "hyperfine's CSV": _Tool(hyperfine.read_csv, hyperfine.CSV_MARK),
+    "hyperfine's Markdown": _Tool(hyperfine.read_table, hyperfine.TABLE_MARK),
     "wrk": _Tool(wrk.read, wrk.MARK),
     "pgbench": _Tool(pgbench.read, pgbench.MARK),
     "sysbench": _Tool(sysbench.read, sysbench.MARK),
@@ -99,6 +104,8 @@ def _why_unknown(text: Text) -> str:
         return "is not text"
     if any(re.match(r"(?:\S+ ){0,3}\w+\(.*\) = -?\d", line[:300]) for line in text.lines[:50]):
         return "is a trace of single calls. Count them with strace -c"
+    if failure := next(filter(None, map(failure_in, text.lines)), None):
+        return f"has no figures that syscost reads. Its run {failure.reason}"
     for words in text.words[:200]:
         if (count := sum(map(is_number, words))) >= max(3, len(words) - 2):
             alike = ", and tlbstat and pmcarch both print nine" if count == 9 else ""

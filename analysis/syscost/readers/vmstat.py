@@ -6,7 +6,7 @@ import statistics
 
 from syscost.readers import prompts
 from syscost.readers.numbers import read_number
-from syscost.readers.report import Report
+from syscost.readers.report import OVER_100_PERCENT, Report
 from syscost.readers.text import Text
 
 MARK = re.compile(r"\bin cs us sy id\b", re.IGNORECASE)
@@ -69,6 +69,8 @@ def read(text: Text) -> Report | None:
         "context_switches_per_s": statistics.fmean(row["cs"] for row in samples),
         "busy_share": statistics.fmean(row["us"] + row["sy"] for row in samples) / 100,
     }
+    if any(row["us"] + row["sy"] + row["id"] > 105 for row in samples):
+        warnings.append(OVER_100_PERCENT.format(tool="vmstat"))
     if values["busy_share"] < _NEARLY_IDLE:
         warnings.append("The host was nearly idle, so vmstat's whole percentages of CPU are rough.")
     return Report("vmstat", values, warnings=warnings, scope="host")

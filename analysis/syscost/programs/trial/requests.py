@@ -42,11 +42,11 @@ def requests_in(output: str, command: Sequence[str]) -> Requests | None:
             continue
         usual = _asked_of_redis(command) if reader is redis_benchmark else 0
         count = failed = 0.0
-        for values in (group.values for group in report.groups.values()):
+        for values in report.runs:
             if (made := values.get("requests", usual)) is None:
                 return None
-            count += made * values.get("runs", 1)
-            failed += values.get("failed_requests", 0) * values.get("runs", 1)
+            count += made
+            failed += values.get("failed_requests", 0)
         if failed >= count / 2:
             raise RunFailed(f"{report.tool} made {count:,.0f} requests, and {failed:,.0f} failed.")
         said = [f"Some of {report.tool}'s requests failed."] if failed else []

@@ -1,20 +1,14 @@
-"""GNU time in its default, -v and -p layouts, and the `time` of bash, zsh, fish and BSD."""
+"""The output of `time`: GNU's, BusyBox's, BSD's and POSIX's, and that of four shells."""
 
 import re
 from dataclasses import dataclass, field, replace
 
 from syscost.readers import prompts
+from syscost.readers.failures import Cause, exit_failure
 from syscost.readers.numbers import last_place, read_clock, read_number
-from syscost.readers.report import (
-    Group,
-    Report,
-    Values,
-    group_of,
-    report_of_groups,
-    unlike_runs,
-    with_cpu_time,
-)
+from syscost.readers.report import Group, Report, group_of, with_cpu_time
 from syscost.readers.text import Text
+from syscost.readers.tool_runs import ToolRun, note_failures, report_of_runs
 
 MARK = re.compile(
     r"real [0-9]|[0-9] real |%CPU \(|elapsed \S+%CPU|^Elapsed \(|% cpu |^Executed in "
@@ -27,7 +21,7 @@ _DEFAULT = re.compile(
     rf"(?P<elapsed_s>{_TIME})(?:elapsed)? (?P<share>[0-9?]{{1,6}})%CPU"
 )
 _ZSH = re.compile(
-    rf"(?P<user_s>{_SECONDS})s user (?P<system_s>{_TIME})s system [0-9]{{1,6}}% cpu "
+    rf"(?P<user_s>{_SECONDS})s user (?P<system_s>{_TIME})s system (?P<share>[0-9]{{1,6}})% cpu "
     rf"(?P<elapsed_s>{_TIME}) total"
 )
 _BSD = re.compile(
@@ -42,7 +36,15 @@ _PORTABLE = re.compile(
     r"(real|user|sys) ((?:[0-9]{1,9}m ?)?[0-9]{1,9}[.,][0-9]{1,9}s?)"
     r"(?=$| <-| [#(]|[,;]? (?:real|user|sys) )"
 )
-_FAILED = re.compile(r"Command (exited with non-zero status|terminated by signal) [0-9]{1,3}")
+# Who prints `real` in each way. GNU's time -p and every shell's print the last.
+REAL_LAYOUTS = {
+    "BusyBox time": re.compile(r"[0-9]m [0-9]"),
+    "bash time": re.compile(r"m[0-9]++[.,][0-9]{3}"),
+    "ksh time": re.compile(r"m[0-9]++[.,][0-9]{2}s"),
+    "a shell's time": re.compile("m"),
+    "POSIX time": re.compile(""),
+}
+_NUMBER_IN_VERBOSE = re.compile(r"(Percent of CPU this job got|Exit status): ([0-9]{1,6})%?")
 _FIELDS = {
     "real": "elapsed_s",
     "user": "user_s",
@@ -65,26 +67,30 @@ _SUMS = {
 
 
 @dataclass
-class _Run:
-    label: str = ""
+class _Run(ToolRun):
     tool: str = "GNU time"
-    figures: Values = field(default_factory=dict)
+    # The CPU time over the elapsed time, where the layout prints it.
+    share: float | None = None
     # The step in which each time is printed.
     steps: dict[str, float] = field(default_factory=dict)
 
     def add(self, name: str, word: str, unit: float = 1.0) -> None:
         if name.endswith("_s"):
-            self.figures[name], self.steps[name] = read_clock(word) * unit, last_place(word) * unit
+            self.values[name] = read_clock(word.replace(" ", "")) * unit
+            self.steps[name] = last_place(word) * unit
         else:
-            self.figures[name] = read_number(word)
+            self.values[name] = read_number(word)
 
-    def values(self) -> Values:
-        sums = {
-            total: sum(self.figures[part] for part in parts)
-            for total, parts in _SUMS.items()
-            if all(part in self.figures for part in parts)
-        }
-        return with_cpu_time(self.figures | sums)
+    def complete(self) -> None:
+        """Adds the figures that are sums of others, and checks the share of a CPU."""
+        for total, parts in _SUMS.items():
+            if all(part in self.values for part in parts):
+                self.values[total] = sum(self.values[part] for part in parts)
+        values = self.values = with_cpu_time(self.values)
+        if self.share is not None and values.keys() >= {"cpu_s", "elapsed_s"}:
+            implied, step = self.share * values["elapsed_s"], self.steps["elapsed_s"]
+            rounding = 0.03 + 0.01 * values["elapsed_s"] + self.share * step
+            self.check_close("CPU time", values["cpu_s"], "%CPU and elapsed", implied, rounding)
 
 
 def _own_user_time(times: re.Match[str]) -> str:
@@ -102,7 +108,10 @@ def _own_user_time(times: re.Match[str]) -> str:
 def _one_line_run(line: str) -> _Run | None:
     for pattern, tool in _ONE_LINE.items():
         if times := pattern.search(line):
-            run = _Run(line[: times.start()].strip(" :"), tool)
+            run = _Run(line[: times.start()].strip(" :"), tool=tool)
+            run.command = run.label if pattern is _ZSH else ""
+            if (share := times.groupdict().get("share", "")).isdigit():
+                run.share = int(share) / 100
             run.add("user_s", _own_user_time(times))
             run.add("system_s", times["system_s"])
             run.add("elapsed_s", times["elapsed_s"])
@@ -121,36 +130,47 @@ def _portable_fields(line: str, above: str, below: str) -> list[tuple[str, str]]
         beside = below if found[0][1] == "real" else above
         if not _PORTABLE.search(beside):
             return []
-    return [(match[1], match[2].replace(" ", "")) for match in found]
+    return [(match[1], match[2]) for match in found]
 
 
 def _runs(text: Text) -> list[_Run]:
     runs = [_Run()]
 
     def add(key: str, word: str, unit: float = 1.0) -> None:
-        if _FIELDS[key] in runs[-1].figures:
+        if _FIELDS[key] in runs[-1].values:
             runs.append(_Run())
         runs[-1].add(_FIELDS[key], word, unit)
+        runs[-1].end = number
 
     lines = ["", *text.lines, ""]
-    for above, line, below in zip(lines, lines[1:], lines[2:], strict=False):
+    for number, line in enumerate(text.lines, 1):
         key, _, word = line.rpartition(": ")
         if "Command being timed: " in line:
-            runs.append(_Run(line.partition("Command being timed: ")[2].strip('"')))
+            command = line.partition("Command being timed: ")[2].strip('"')
+            runs.append(_Run(command, command=command))
         elif key in _FIELDS and len(key) > len("Executed in"):
             add(key, word)
+            if REAL_LAYOUTS["BusyBox time"].search(word):
+                runs[-1].tool = "BusyBox time"
+        elif verbose := _NUMBER_IN_VERBOSE.fullmatch(line):
+            if key != "Exit status":
+                runs[-1].share = int(verbose[2]) / 100
+            elif runs[-1].command and int(verbose[2]):
+                runs[-1].failure = exit_failure(int(verbose[2]))
         elif fish := _FISH.match(line):
             add(fish[1], fish[2], _FISH_UNITS[fish[3]])
             runs[-1].tool = "fish time"
         elif ("%" in line or " real " in line) and (run := _one_line_run(line)):
-            runs.append(run)
+            runs.append(replace(run, end=number))
         else:
-            for pair in _portable_fields(line, above, below):
-                add(*pair)
+            for key, word in _portable_fields(line, lines[number - 1], lines[number + 1]):
+                add(key, word)
+                runs[-1].tool = next(tool for tool, way in REAL_LAYOUTS.items() if way.search(word))
         if "major+" in line and (faults := _FAULTS.search(line)):
             runs[-1].add("major_faults", faults[1])
             runs[-1].add("minor_faults", faults[2])
-    return [run for run in runs if "elapsed_s" in run.figures or "user_s" in run.figures]
+            runs[-1].end = number
+    return [run for run in runs if "elapsed_s" in run.values or "user_s" in run.values]
 
 
 def _steps(runs: list[_Run]) -> dict[str, float]:
@@ -159,7 +179,7 @@ def _steps(runs: list[_Run]) -> dict[str, float]:
 
 
 def _group(runs: list[_Run], of_a_client: bool) -> Group:
-    group, steps = group_of([run.values() for run in runs]), _steps(runs)
+    group, steps = group_of([run.values for run in runs]), _steps(runs)
     timings = {
         name: replace(timing, resolution=steps[name])
         for name, timing in group.timings.items()
@@ -177,26 +197,22 @@ def _timed_commands(text: Text) -> list[str]:
 def read(text: Text) -> Report | None:
     if not text.has("%CPU", "% cpu", "time (", "real", "Executed in") or not (runs := _runs(text)):
         return None
+    timed = _timed_commands(text)
     # What stands before only some of the lines is the program's own output, and not a label.
-    labelled = all(run.label for run in runs)
-    alike: dict[str, list[_Run]] = {}
+    labelled = all(run.label for run in runs) or len({run.command for run in runs} - {""}) > 1
     for run in runs:
-        alike.setdefault(run.label if labelled else "", []).append(run)
-    commands = [*alike, *_timed_commands(text)]
+        run.complete()
+        run.label = run.label if labelled else ""
+        run.command = run.command or re.sub(r"^(?:-\w )*+", "", "".join(timed[-1:]).rstrip("'\""))
+    commands = [*{run.label for run in runs}, *timed]
     of_a_client = any(map(prompts.is_client, commands))
-    groups = {label: _group(own, of_a_client) for label, own in alike.items()}
-    warnings = [
-        f"The command {failure[0].removeprefix('Command ')}, so it may not have done its work."
-        for line in text.lines
-        if (failure := _FAILED.search(line))
-    ]
-    warnings += unlike_runs({label: [run.figures for run in own] for label, own in alike.items()})
-    for group in groups.values():
-        if (cpu := group.timings.get("cpu_s")) and cpu.mean < 10 * cpu.resolution:
-            warnings.append(
-                f"Times are printed to {cpu.resolution:g} s, which is rough for so short a run."
-            )
-    report = report_of_groups(runs[0].tool, groups, warnings)
+    warnings = note_failures(text.lines, runs, list(Cause))
+    report = report_of_runs(runs[0].tool, runs, lambda own: _group(own, of_a_client), warnings)
+    cpu_times = (group.timings.get("cpu_s") for group in report.groups.values())
+    for step in {cpu.resolution for cpu in cpu_times if cpu and cpu.mean < 10 * cpu.resolution}:
+        report.warnings.append(
+            f"Times are printed to {step:g} s, which is rough for so short a run."
+        )
     unknown = dict.fromkeys(_SUMS, "this layout lacks it; use /usr/bin/time -v")
     no_rates = prompts.why_not_the_workload(commands)
     return replace(report, unknown=unknown | report.unknown, no_rates=no_rates)

@@ -1,0 +1,166 @@
+"""`ToolRun`: one run in a tool's output. Checks such runs, and sorts them into groups."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from syscost.readers.failures import Cause, Failure, failure_in
+from syscost.readers.labels import folded, usual_spellings
+from syscost.readers.prompts import read_prompt
+from syscost.readers.report import Group, Report, Values, report_of_groups
+
+_UNLIKE_RUNS = 1.5
+# Tools round, bin their latencies, and start their clocks at slightly different moments.
+_CLOSE, _IN_ORDER = 0.1, 1.05
+_BANNER = re.compile(r"sysbench [0-9]|pgbench \([0-9]|Running \S++ test @")
+_NOT_FINITE = "the tool printed it as infinite or as not a number"
+
+
+@dataclass
+class ToolRun:
+    # The test or the command, or a name that the user gave it.
+    label: str = ""
+    values: Values = field(default_factory=dict)
+    command: str = ""
+    # The settings that decide what work it does, as far as the text shows them.
+    parameters: dict[str, str] = field(default_factory=dict)
+    failure: Failure | None = None
+    # Whether the tool was told to send its requests at a set rate.
+    is_held: bool = False
+    warnings: list[str] = field(default_factory=list)
+    # How many of the text's lines there are up to its last.
+    end: int = 0
+
+    def check_close(
+        self, name: str, stated: float, source: str, implied: float, rounding: float = 0.0
+    ) -> None:
+        """Warns if a figure is far from what the figures named in `source` imply."""
+        is_finite = math.isfinite(stated + implied)
+        if is_finite and not math.isclose(stated, implied, rel_tol=_CLOSE, abs_tol=rounding):
+            self._contradict(f"{name} is {stated:g}, but {source} give {implied:g}")
+
+    def check_order(self, figures: Mapping[str, float], *names: str, rounding: float = 0.0) -> None:
+        """Warns unless the named figures rise, as far as they are there. By default, all must."""
+        if odd := [name for name, figure in figures.items() if not math.isfinite(figure)]:
+            self.warnings.append(f"A run's {odd[0]} is infinite or not a number.")
+        known = [name for name in names or figures if name in figures and name not in odd]
+        for low, high in itertools.pairwise(known):
+            if figures[low] > figures[high] * _IN_ORDER + rounding:
+                self._contradict(f"{low}, {figures[low]:g}, is above its {high}, {figures[high]:g}")
+
+    def _contradict(self, how: str) -> None:
+        self.warnings.append(
+            f"A run's figures contradict each other: its {how}. The text may have been edited, or "
+            "joined from several runs."
+        )
+
+
+_Run = TypeVar("_Run", bound=ToolRun)
+
+
+def note_failures(
+    lines: Sequence[str], runs: Sequence[ToolRun], causes: Collection[Cause]
+) -> list[str]:
+    """Gives each run the failure that is reported above its end, if that has one of the `causes`.
+
+    Returns warnings of the failures that belong to none of the runs.
+    """
+    ending_at = {run.end: run for run in runs}
+    pending: list[Failure] = []
+    strays: list[Failure] = []
+    for number, line in enumerate(lines, 1):
+        if read_prompt(line) or _BANNER.match(line):
+            strays, pending = strays + pending, []
+        elif (failure := failure_in(line)) and failure.cause in causes:
+            pending = [gravest([*pending, failure])]
+            # A tool that passes on its command's signal dies just after it has printed.
+            if number == len(lines) and failure.cause is Cause.DIED:
+                number -= 1
+        if pending and (run := ending_at.get(number)):
+            run.failure, pending = pending[0], []
+    return [
+        f"A run that has no figures here {failure.reason}."
+        for failure in strays + pending
+        if failure.cause in (Cause.DIED, Cause.BENCHMARK)
+    ]
+
+
+def gravest(failures: Sequence[Failure]) -> Failure:
+    return min(failures, key=lambda failure: failure.cause is Cause.STATUS)
+
+
+def unlike_runs(runs: Sequence[Values], name: str) -> list[str]:
+    """A warning where runs that are averaged may not be repeats of one thing."""
+    figures = [run[name] for run in runs if run.get(name)]
+    if not figures or max(figures) <= _UNLIKE_RUNS * min(figures):
+        return []
+    return [
+        f"The runs are averaged as repeats, but their {name} goes from {min(figures):g} to "
+        f"{max(figures):g}. If they are different cases, put a heading above each."
+    ]
+
+
+def _repeats(runs: Sequence[_Run], averaged: bool) -> dict[str, list[_Run]]:
+    """Sorts runs by label, and by the parameters that vary under it, which join the label."""
+    spellings = usual_spellings(run.label for run in runs if run.label != run.command)
+    seen: dict[tuple[str, str], set[str]] = {}
+    for run in runs:
+        if run.label != run.command:
+            run.label = spellings[folded(run.label)]
+        for name, value in run.parameters.items():
+            seen.setdefault((run.label, name), set()).add(value)
+    repeats: dict[str, list[_Run]] = {}
+    for number, run in enumerate(runs, 1):
+        varied = (f"{n}={v}" for n, v in run.parameters.items() if len(seen[run.label, n]) > 1)
+        shown = ", ".join(varied)
+        key = f"{run.label} ({shown})" if run.label and shown else run.label or shown
+        key = f"{key} ({number})" if key in repeats and not averaged else key
+        repeats.setdefault(key, []).append(run)
+    return repeats
+
+
+def _drop_infinite(run: ToolRun) -> list[str]:
+    """Removes the values that are not finite, and returns their names."""
+    names = [n for n, v in run.values.items() if isinstance(v, float) and not math.isfinite(v)]
+    for name in names:
+        del run.values[name]
+        run.failure = run.failure or Failure(f"gave its {name} as infinite or as not a number")
+    return names
+
+
+def report_of_runs(
+    tool: str,
+    runs: Sequence[_Run],
+    summarise: Callable[[list[_Run]], Group],
+    warnings: Iterable[str] = (),
+    *,
+    headline: str = "elapsed_s",
+    averaged: bool = True,
+) -> Report:
+    """Makes a group of each set of repeats, leaving out runs that failed if any others did not.
+
+    Repeats should agree in the value `headline`. Unless `averaged`, each run is a group.
+    """
+    unknown = {name: _NOT_FINITE for run in runs for name in _drop_infinite(run)}
+    groups, said = {}, list(warnings)
+    for key, repeats in _repeats(runs, averaged).items():
+        failures = [run.failure for run in repeats if run.failure]
+        finished = [run for run in repeats if not run.failure]
+        kept, of_group = finished or repeats, f" of {key!r}" if key else ""
+        outcome = "It is left out" if finished else "Take care with its figures"
+        said += [f"A run{of_group} {failure.reason}. {outcome}." for failure in failures]
+        said += [warning for run in finished for warning in run.warnings]
+        said += unlike_runs([run.values for run in kept], headline)
+        groups[key] = replace(
+            summarise(kept),
+            label=(kept[0].label,),
+            command=kept[0].command,
+            parameters={name: value for run in kept for name, value in run.parameters.items()},
+            failure=None if finished else gravest(failures),
+            is_held=any(run.is_held for run in kept),
+        )
+    report = report_of_groups(tool, groups, said)
+    return replace(report, unknown=unknown | report.unknown, runs=[run.values for run in runs])
