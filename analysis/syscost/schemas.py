@@ -72,6 +72,8 @@ class Host(TypedDict, total=False):
     thp: HugePages
     hugetlb_page_bytes: Count | None
     seccomp: bool | None
+    # The lines of /proc/PID/status on speculation, by their names there.
+    speculation: dict[str, str]
     clocksource: str | None
     pmu: Pmu
     hypervisor: str | None

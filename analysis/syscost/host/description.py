@@ -27,6 +27,8 @@ SOFTWARE_EMULATOR = "QEMU TCG"
 # These answer syscalls in Linux's place, and make up what /proc says.
 GVISOR, WSL_1 = NOT_LINUX = "gVisor", "WSL 1"
 WSL_2 = "WSL 2"
+# The lines of /proc/PID/status that show the mitigations which can be on for one process.
+STORE_BYPASS, INDIRECT_BRANCH = "Speculation_Store_Bypass", "SpeculationIndirectBranch"
 # What each has in /proc/version. gVisor always claims the same moment for its build.
 _RUNTIMES = {
     "#1 SMP Sun Jan 10 15:06:54 PST 2016": GVISOR,
@@ -104,7 +106,6 @@ def describe_host(cpu: int, root: Path = ROOT) -> Host:
             "disabled_for_process": status.get("THP_enabled") == "0",
         },
         "hugetlb_page_bytes": meminfo_bytes("Hugepagesize", root),
-        "seccomp": status.get("Seccomp", "0") != "0",
         "clocksource": read_text(clocksource),
         "pmu": describe_pmu(cpu, root),
         "hypervisor": _hypervisor(flags, root),
@@ -112,6 +113,17 @@ def describe_host(cpu: int, root: Path = ROOT) -> Host:
         "compiler_flags": _compiled_text("sc_compiler_flags"),
         "python": platform.python_version(),
         "syscost": VERSION,
+        **describe_process("self", root),
+    }
+
+
+def describe_process(pid: int | str, root: Path = ROOT) -> Host:
+    """Returns the facts of a host that differ between its processes, and that children inherit."""
+    status = parse_fields(read_text(root / f"proc/{pid}/status"))
+    lines = (STORE_BYPASS, INDIRECT_BRANCH)
+    return {
+        "seccomp": status.get("Seccomp", "0") != "0",
+        "speculation": {line: status[line] for line in lines if line in status},
     }
 
 

@@ -11,7 +11,7 @@ from syscost.errors import SyscostError
 from syscost.extension import require_extension
 from syscost.files import PathLike
 from syscost.host.claims import claim_cores
-from syscost.host.description import describe_host
+from syscost.host.description import describe_host, describe_process
 from syscost.host.limits import choose_cpu
 from syscost.parameters import Parser, between, one_of, parse_named, parse_single_settings
 from syscost.programs.launch.command import CommandLike
@@ -165,7 +165,7 @@ def probe(
             count,
             count + _EXTRA_RUNS + (most_runs(1, count) if twins else 0),
             length,
-            describe_host(turn.cpu),
+            describe_host(turn.cpu) | describe_process(pid or "self"),
             None if cpu is None or process else chosen,
         )
         finished: list[ProbeResults] = []
