@@ -1,6 +1,9 @@
 """The bill of a kernel's mitigations, on hosts whose costs are known."""
 
 import ctypes
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,23 +11,41 @@ from pytest import approx
 
 import syscost as sc
 from support import FIXTURES, HOST, cli_here, cli_json, made_up_run
+from syscost.api import billing, checkup
 from syscost.api.measurement import Measurement
-from syscost.experiments.opting_in import barrier_ns
-from syscost.model.mitigations import active, published_cpu
+from syscost.experiments import opting_in
+from syscost.host.description import STORE_BYPASS, describe_host
+from syscost.host.limits import choose_cpu
+from syscost.model.mitigations import published_cpu
 
 SPECTRE = "Mitigation: Retpolines; IBPB: conditional; IBRS_FW; STIBP: disabled; RSB filling"
 STATES = {"spectre_v2": SPECTRE, "mds": "Mitigation: Clear CPU buffers; SMT vulnerable"}
 RATES = "syscalls_per_cpu_s,context_switches_per_cpu_s\n100000,10000\n"
+OLD_SSBD = {
+    "spec_store_bypass": "Mitigation: Speculative Store Bypass disabled via prctl and seccomp"
+}
+ASKS_FOR_SSBD = """
+import ctypes, os
+ctypes.CDLL(None).prctl(53, *map(ctypes.c_ulong, (0, 4, 0, 0)))
+print(flush=True)
+while True: os.getppid()
+"""
 
 
 def cpu(family, model, stepping=3, vendor="GenuineIntel"):
     return {"vendor": vendor, "family": str(family), "model": str(model), "stepping": str(stepping)}
 
 
-def boot(ns, pti=True, states=STATES, model=94):
+def boot(ns, pti=True, states=STATES, model=94, **facts):
     """A made-up run of getpid, on a Skylake desktop at 3 GHz."""
     host = HOST | {"cpu": cpu(6, model), "pti": pti, "pcid": True, "mitigations": states}
-    return Measurement(made_up_run([({"call": "getpid"}, {"plain": ns})], "syscall", host=host))
+    return Measurement(
+        made_up_run([({"call": "getpid"}, {"plain": ns})], "syscall", host=host | facts)
+    )
+
+
+def can_ask_for_ibpb():
+    return ctypes.CDLL(None).prctl(52, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 3
 
 
 def by_name(bill):
@@ -69,24 +90,98 @@ def test_emulated_boots_and_other_cpus_price_nothing():
         sc.bill(boot(500), boots=[boot(500)])
 
 
+def test_only_a_host_of_vms_pays_for_what_guards_them():
+    bill = sc.bill(boot(500, False, {"mmio_stale_data": STATES["mds"]}), RATES)
+    assert bill.overhead.value == 0 and [(c.opt_in, c.paid) for c in bill.charges] == [
+        (True, False)
+    ]
+    assert "not paid" in repr(bill) and "every program pays" not in repr(bill)
+
+
+def test_clearing_without_the_microcode_is_not_given_the_published_cost():
+    state = "Vulnerable: Clear CPU buffers attempted, no microcode; SMT vulnerable"
+    bill = sc.bill(boot(500, False, {"mds": state}), RATES)
+    assert bill.unpriced == ["buffer clearing"] and bill.overhead.value is None
+
+
+def test_a_total_is_not_zero_while_something_else_may_be_paid():
+    never_switches = "syscalls_per_cpu_s,context_switches_per_cpu_s\n100000,0\n"
+    bill = sc.bill(boot(500, False, {"spectre_v2": SPECTRE}), never_switches)
+    assert by_name(bill)["RSB filling"].overhead.value == 0 and bill.overhead.value is None
+    assert sc.bill(boot(500, None, {"meltdown": "Not affected"}), RATES).overhead.value is None
+
+
 @pytest.mark.parametrize(
-    ("flaw", "state", "names"),
+    ("process", "paid"),
     [
-        ("meltdown", "Not affected", []),
-        ("mds", "Vulnerable; SMT vulnerable", []),
-        ("spectre_v2", "Vulnerable; IBPB: disabled; STIBP: disabled; BHI: Vulnerable", []),
-        ("spectre_v2", "Mitigation: Full generic retpoline, IBPB, IBRS_FW", ["retpolines", "IBPB"]),
-        (
-            "spectre_v2",
-            "Mitigation: Enhanced / Automatic IBRS; BHI: SW loop, KVM: SW loop",
-            ["enhanced IBRS", "branch history clearing"],
-        ),
-        ("tsa", "Mitigation: Clear CPU buffers", ["buffer clearing"]),
-        ("next_year", "Mitigation: Something new", ["next_year: Something new"]),
+        ({"seccomp": True, "speculation": {STORE_BYPASS: "thread force mitigated"}}, True),
+        ({"seccomp": False, "speculation": {STORE_BYPASS: "thread mitigated"}}, True),
+        ({"seccomp": True, "speculation": {STORE_BYPASS: "thread vulnerable"}}, False),
+        ({"seccomp": False}, False),
+        ({"seccomp": True}, None),
     ],
 )
-def test_the_kernels_words_name_what_is_on(flaw, state, names):
-    assert [mitigation.name for mitigation in active({"mitigations": {flaw: state}})] == names
+def test_a_filtered_program_pays_for_ssbd_on_an_old_kernel(process, paid):
+    run = sc.load(FIXTURES / "probe-format-1.parquet")._run
+    probe = sc.Probe(replace(run, host=run.host | {"mitigations": OLD_SSBD} | process))
+    bill = sc.bill(probe)
+    assert by_name(bill)["SSBD"].paid is paid
+    assert (bill.overhead.value, bill.unpriced) == ((0, []) if paid is False else (None, ["SSBD"]))
+    assert ("SPEC_ALLOW" in " ".join(bill.warnings)) == (paid is None)
+
+
+def test_pasted_rates_do_not_say_whether_their_program_is_filtered():
+    assert sc.bill(boot(500, False, OLD_SSBD, seccomp=False), RATES).unpriced == ["SSBD"]
+
+
+def test_a_probe_records_the_state_of_the_process_that_it_watches():
+    if describe_host(0)["speculation"].get(STORE_BYPASS) != "thread vulnerable":
+        pytest.skip("SSBD cannot be switched for one process here")
+    words = [sys.executable, "-S", "-c", ASKS_FOR_SSBD]
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as program:
+        try:
+            program.stdout.readline()
+            probe = sc.probe(pid=program.pid, rounds=1, seconds=0.1, progress=False)
+        finally:
+            program.kill()
+    assert "SSBD" in sc.bill(probe).unpriced
+
+
+@pytest.fixture
+def zen_3_guest(monkeypatch):
+    """Makes this machine a guest on a CPU whose IBPB has a published cost of 808 cycles."""
+    host = describe_host(choose_cpu()) | {"cpu": cpu(25, 1, vendor="AuthenticAMD")}
+    host |= {"hypervisor": "KVM", "mitigations": STATES}
+    for module in (billing, checkup):
+        monkeypatch.setattr(module, "describe_host", lambda _cpu: host)
+    monkeypatch.setattr(checkup, "_tried", lambda _progress: {})
+    return host
+
+
+@pytest.mark.parametrize(
+    ("timed", "provenance"),
+    [(sc.Estimate(3174, 2800, 3500), "measured"), (sc.Estimate(), "unknown")],
+)
+def test_doctor_and_every_bill_of_this_machine_agree_on_ibpb(
+    zen_3_guest, monkeypatch, timed, provenance
+):
+    monkeypatch.setattr(billing, "barrier_ns", lambda: timed)
+    for bill in (sc.doctor(progress=False).bill, sc.bill(), sc.bill(boot(500, **zen_3_guest))):
+        assert (by_name(bill)["IBPB"].ns, by_name(bill)["IBPB"].provenance) == (timed, provenance)
+
+
+@pytest.mark.parametrize(("hypervisor", "ns"), [("KVM", None), ("none", approx(808 / 3))])
+def test_another_machines_ibpb_says_what_the_published_cost_leaves_out(zen_3_guest, hypervisor, ns):
+    elsewhere = zen_3_guest | {"machine": "another", "hypervisor": hypervisor}
+    charge = by_name(sc.bill(boot(500, **elsewhere)))["IBPB"]
+    assert charge.ns.value == ns and "808 cycles" in charge.note and "barrier alone" in charge.note
+
+
+def test_a_barrier_without_an_interval_is_unknown(monkeypatch):
+    if not can_ask_for_ibpb():
+        pytest.skip("IBPB cannot be switched for one process here")
+    monkeypatch.setattr(opting_in, "_ROUNDS", 3)
+    assert opting_in.barrier_ns() == sc.Estimate()
 
 
 def test_a_cpu_is_matched_to_its_own_row_alone():
@@ -96,8 +191,7 @@ def test_a_cpu_is_matched_to_its_own_row_alone():
 
 def test_timing_the_barrier_leaves_this_thread_as_it_was():
     before = Path("/proc/thread-self/status").read_text().partition("Speculation")[2].split()[:6]
-    can_switch = ctypes.CDLL(None).prctl(52, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 3
-    assert (barrier_ns().value is not None) == can_switch
+    assert (opting_in.barrier_ns() is not None) == can_ask_for_ibpb()
     after = Path("/proc/thread-self/status").read_text().partition("Speculation")[2].split()[:6]
     assert after == before
 

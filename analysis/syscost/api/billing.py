@@ -22,9 +22,10 @@ from syscost.experiments.catalog import make_request
 from syscost.experiments.opting_in import barrier_ns
 from syscost.extension import find_extension
 from syscost.host.description import Host, describe_host
+from syscost.host.facts import differences
 from syscost.host.limits import choose_cpu
+from syscost.host.mitigations import IBPB, active
 from syscost.model.bill import BillResults, Charge, Prices, empty_call, make_bill
-from syscost.model.mitigations import IBPB_ON_REQUEST, active
 from syscost.readers.combined import combine
 from syscost.readers.detect import is_run_file
 from syscost.readers.report import EVENTS
@@ -45,7 +46,7 @@ class Bill(Shown):
 
     @property
     def charges(self) -> list[Charge]:
-        """Each has a `mitigation`, an `event`, its `ns`, a `provenance`, and an `overhead`."""
+        """Each has a `mitigation`, `event`, `ns`, `provenance`, `payer` and `overhead`."""
         return list(self._results.charges)
 
     @property
@@ -55,7 +56,7 @@ class Bill(Shown):
 
     @property
     def unpriced(self) -> list[str]:
-        """The mitigations that every program pays for, and that `overhead` leaves out."""
+        """The mitigations that the program pays or may pay for, and that `overhead` leaves out."""
         return self._results.unpriced
 
     @property
@@ -88,14 +89,25 @@ def _ghz(run: Measurement) -> float | None:
     return cycles / ns if cycles and ns else None
 
 
+def _switched_here(host: Host) -> dict[str, Estimate]:
+    """Times the mitigations that this process can switch on and off, and returns them by name."""
+    can_ask = any(each.name == IBPB.name and each.opt_in for each in active(host))
+    ns = barrier_ns() if can_ask and find_extension() else None
+    return {} if ns is None else {IBPB.name: ns}
+
+
+def _is_same_machine(recorded: Host, here: Host) -> bool:
+    same_place = all(recorded.get(key) == here.get(key) for key in ("machine", "hypervisor"))
+    return same_place and not differences(recorded, here)
+
+
 def prices_here(host: Host) -> Prices:
     """Times this machine's clock, and whatever can be switched on and off without root."""
     if find_extension() is None:
         return Prices(host)
     asked = make_request("syscall", {"call": SHARE_OF_CALL}, 0.1, 1, counters=False)
     run = measure_request(replace(asked, is_incidental=True), None, resume=False, progress=False)
-    switched = {IBPB_ON_REQUEST.name: barrier_ns()} if IBPB_ON_REQUEST in active(host) else {}
-    return Prices(host, _ghz(run), switched)
+    return Prices(host, _ghz(run), _switched_here(host))
 
 
 def _boot_runs(boots: Boots | Sequence[RunLike]) -> list[Summary]:
@@ -109,8 +121,8 @@ def _boot_runs(boots: Boots | Sequence[RunLike]) -> list[Summary]:
 def bill(*sources: Measurement | ReadingLike, boots: Boots | Sequence[RunLike] = ()) -> Bill:
     """Lists the mitigations that are on, with the event that each taxes and its cost.
 
-    A cost is measured where it can be switched or `boots` differ in it, published where the CPU
-    is in the published table, and otherwise unknown.
+    A cost is measured where `boots` differ in it, or the host is this machine and can switch it.
+    It is published where the CPU is in the published table, and otherwise unknown.
 
     Args:
         sources: A probe, or whatever `read` takes, gives a program's rates and so its bill. The
@@ -127,11 +139,15 @@ def bill(*sources: Measurement | ReadingLike, boots: Boots | Sequence[RunLike] =
     told = [s for s in opened if isinstance(s, Evidence) or not isinstance(s, Measurement)]
     values, booted = combine(reports_of(told)).values if told else {}, _boot_runs(boots)
     rates = {event: values.get(f"{event}_per_cpu_s") for event in EVENTS} if told else None
+    here = describe_host(choose_cpu() if sys.platform == "linux" else 0)
     if runs:
-        prices = Prices(runs[0].host, _ghz(runs[0]))
+        switched = _switched_here(here) if _is_same_machine(runs[0].host, here) else {}
+        prices = Prices(runs[0].host, _ghz(runs[0]), switched)
     else:
-        prices = prices_here(describe_host(choose_cpu() if sys.platform == "linux" else 0))
-    results = make_bill(replace(prices, boots=booted), rates)
+        prices = prices_here(here)
+    # Pasted rates are those of some other process than the one that described the host.
+    is_pasted = told and not (runs and isinstance(runs[0], Evidence))
+    results = make_bill(replace(prices, boots=booted), rates, {} if is_pasted else prices.host)
     if rates and rates["syscalls"] is None:
         results.warnings.append("The program's syscalls per CPU-second are unknown.")
     return Bill(results)

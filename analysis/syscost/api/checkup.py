@@ -118,7 +118,7 @@ def doctor(*, verify: bool = False, progress: bool = True) -> Checkup:
             f"These known answers came out wrong: {', '.join(wrong)}. Do not rely on such figures "
             "from this machine, and please send this report to syscost's maintainers."
         )
-    bill = Bill(make_bill(prices_here(host), None))
+    bill = Bill(make_bill(prices_here(host), None, host))
     return Checkup(host, capabilities, warnings, bill, checks)
 
 

@@ -5,23 +5,32 @@ from dataclasses import replace
 from syscost.display.card import Card, Table
 from syscost.display.words import percent
 from syscost.host.facts import host_line
-from syscost.model.bill import BillResults
+from syscost.host.mitigations import Payer
+from syscost.model.bill import BillResults, Charge
 from syscost.model.mitigations import CYCLES
 from syscost.readers.published import published_table
+from syscost.stats.estimate import Estimate
 from syscost.units import counted
+
+
+def _overhead(charge: Charge) -> str:
+    if charge.paid or charge.overhead.value is None:
+        return "not paid" if charge.paid is False else percent(charge.overhead)
+    return f"{percent(Estimate(charge.overhead.value))} if paid"
 
 
 def _table(bill: BillResults) -> Table:
     return [
         {"mitigation": charge.mitigation, "taxes": charge.event, "ns each": str(charge.ns)}
-        | ({"overhead": percent(charge.overhead)} if bill.has_program else {})
+        | ({"overhead": _overhead(charge)} if bill.has_program else {})
         | {"how": f"{charge.provenance}: {charge.note}"}
         for charge in bill.charges
     ]
 
 
 def _lines(bill: BillResults) -> list[str]:
-    paid, lines = [charge for charge in bill.charges if not charge.opt_in], []
+    paid = [charge for charge in bill.charges if charge.payer is Payer.EVERY_PROGRAM]
+    lines = []
     if bill.host.get("pti") is False and paid:
         lines.append(
             f"PTI is off, but every program pays for {counted(len(paid), 'other mitigation')}. A "

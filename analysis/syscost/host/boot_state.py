@@ -3,6 +3,7 @@
 from typing import Any
 
 from syscost.host.description import SOFTWARE_EMULATOR, Host
+from syscost.host.mitigations import Payer, by_flaw
 
 UNMITIGATED = "mitigations=off"
 # The boots worth comparing, by architecture. The first is the baseline.
@@ -27,15 +28,19 @@ def is_emulator(host: Host) -> bool:
 
 
 def active_mitigations(host: Host) -> list[str]:
-    states = host.get("mitigations") or {}
-    return [name for name, state in states.items() if "Mitigation" in (state or "")]
+    """Returns the flaws against which something runs, or may run."""
+    return [
+        f"{flaw} (perhaps)" if all(each.payer is Payer.UNKNOWN for each in found) else flaw
+        for flaw, found in by_flaw(host).items()
+        if found
+    ]
 
 
 def is_unmitigated(host: Host) -> bool:
-    """Asked for, and borne out: a kernel before 5.2 may ignore the parameter."""
+    """Returns whether mitigations=off was given and obeyed. Before 5.2 it may be ignored."""
     asked = [word for word in host.get("boot_parameters", []) if word.startswith("mitigations=")]
-    spectre = (host.get("mitigations") or {}).get("spectre_v2") or ""
-    return asked[-1:] == [UNMITIGATED] and not host.get("pti") and "Mitigation" not in spectre
+    still_on = host.get("pti") or by_flaw(host).get("spectre_v2")
+    return asked[-1:] == [UNMITIGATED] and not still_on
 
 
 def state_of(host: Host) -> str:

@@ -6,17 +6,22 @@ from dataclasses import dataclass, field, replace
 
 from syscost.host.boot_state import is_emulator
 from syscost.host.description import Host
-from syscost.model.mitigations import (
+from syscost.host.mitigations import (
+    BRANCH,
     ENTRY,
+    IBPB,
     OWN_CODE,
     PTI,
+    RETURN,
     SWITCH,
     SYSCALL,
+    UNKNOWN_EVENT,
     Mitigation,
+    Payer,
     active,
-    published_cpu,
-    published_cycles,
+    is_paid,
 )
+from syscost.model.mitigations import published_cpu, published_cycles
 from syscost.stats.allowance import IN_A_PROGRAM
 from syscost.stats.boots import SHARE_OF_CALL
 from syscost.stats.estimate import Estimate, unpaired_difference
@@ -27,6 +32,12 @@ _RATES = {
     SYSCALL: ("syscalls",),
     SWITCH: ("context_switches",),
 }
+# What an empty call goes through, and so what timing it under two boots can price.
+_IN_A_CALL = (ENTRY, SYSCALL, BRANCH, RETURN, UNKNOWN_EVENT)
+_BARRIER_ALONE = (
+    "that is the barrier alone; with the mispredictions after it and a hypervisor's work, "
+    "`syscost doctor` can measure ten times as much"
+)
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,10 @@ class Charge:
     # `measured`, `published` or `unknown`.
     provenance: str
     note: str
+    # Whether only some processes pay, which they are, and whether this one does, if that is known.
     opt_in: bool = False
+    payer: Payer = Payer.EVERY_PROGRAM
+    paid: bool | None = True
     # The share that it adds to the program's CPU time.
     overhead: Estimate = field(default_factory=Estimate)
 
@@ -51,7 +65,8 @@ class Prices:
 
     host: Host
     ghz: float | None = None
-    # By the mitigation's name: its ns for each event, from switching it on and off here.
+    # By the mitigation's name: its ns for each event, from switching it on and off here. It is
+    # unknown where that was tried and the machine was too noisy.
     switched: Mapping[str, Estimate] = field(default_factory=dict)
     # Runs of the `syscall` experiment under several boots.
     boots: Sequence[Summary] = ()
@@ -66,16 +81,22 @@ class BillResults:
 
     @property
     def unpriced(self) -> list[str]:
-        """The mitigations that every program pays for, and the total leaves out."""
-        return [c.mitigation for c in self.charges if c.overhead.value is None and not c.opt_in]
+        """The mitigations that the program pays or may pay for, and the total leaves out."""
+        return [
+            charge.mitigation
+            for charge in self.charges
+            if charge.paid is None or (charge.paid and charge.overhead.value is None)
+        ]
 
     @property
     def total(self) -> Estimate:
-        paid = [c.overhead for c in self.charges if c.overhead.value is not None and not c.opt_in]
-        if not paid:
-            is_free = self.has_program and not self.unpriced and self.host.get("mitigations")
-            return Estimate(0.0, 0.0, 0.0) if is_free else Estimate()
-        return Estimate(*map(sum, zip(*(vars(each).values() for each in paid), strict=True)))
+        """The sum of what is paid and priced. It is 0 only if nothing else can be paid."""
+        paid = [c.overhead for c in self.charges if c.paid and c.overhead.value is not None]
+        parts = (vars(each).values() for each in [Estimate(0.0, 0.0, 0.0), *paid])
+        total = Estimate(*map(sum, zip(*parts, strict=True)))
+        lists_all = self.host.get("mitigations") and self.host.get("pti") is not None
+        is_complete = self.has_program and lists_all and not self.unpriced
+        return total if total.value or is_complete else Estimate()
 
 
 def empty_call(summary: Summary, quantity: str) -> Estimate:
@@ -97,11 +118,14 @@ def _why_unfit(boot: Summary, host: Host) -> str | None:
 
 
 def _paid_by_a_call(host: Host) -> set[str]:
-    return {m.name for m in active(host) if m.event not in (SWITCH, OWN_CODE)}
+    return {m.name for m in active(host) if m.event in _IN_A_CALL}
 
 
 def _between_boots(boots: Sequence[Summary], host: Host) -> Iterator[tuple[set[str], Charge]]:
-    """Two boots price what they differ in only as a whole, so the smallest differences win."""
+    """Yields a charge for each set of mitigations in which two boots differ, with their names.
+
+    Two boots price such a set only as a whole, so the smallest sets are taken first.
+    """
     pairs = []
     for off, on in itertools.permutations(boots, 2):
         without, within = _paid_by_a_call(off.host), _paid_by_a_call(on.host)
@@ -117,28 +141,43 @@ def _between_boots(boots: Sequence[Summary], host: Host) -> Iterator[tuple[set[s
             yield names, Charge(", ".join(sorted(names)), ENTRY, ns, "measured", note)
 
 
-def _charge(mitigation: Mitigation, prices: Prices) -> Charge:
-    name, host = mitigation.name, prices.host
-    ns, provenance = prices.switched.get(name, Estimate()), "measured"
-    note = "switched on and off with prctl"
-    if ns.value is None and (cycles := published_cycles(mitigation, host)) is not None:
-        ns, provenance = Estimate(cycles / prices.ghz if prices.ghz else None), "published"
-        clock = f"at {prices.ghz:.1f} GHz" if prices.ghz else "with no clock speed to convert them"
-        note = f"{cycles:,.0f} cycles on {published_cpu(host)}, {clock}"
-    elif ns.value is None:
-        provenance, note = "unknown", "only two boots can show it"
-        if mitigation.event == OWN_CODE:
-            note = "it depends on the program"
-            note += f": try `syscost trial --set change={name.lower()}`" * mitigation.opt_in
-    if mitigation is PTI and not host.get("pcid") and provenance == "published":
+def _price(mitigation: Mitigation, prices: Prices) -> tuple[Estimate, str, str]:
+    """Returns a mitigation's ns for each event, their provenance, and a note on both."""
+    name, host, ghz = mitigation.name, prices.host, prices.ghz
+    if (ns := prices.switched.get(name)) is not None:
+        if ns.value is None:
+            return ns, "unknown", "the machine was too busy to time it, so try again"
+        return ns, "measured", "switched on and off with prctl just now"
+    if (cycles := published_cycles(mitigation, host)) is None:
+        note = mitigation.why_unpriced or "only two boots can show it"
+        if mitigation.opt_in and mitigation.event == OWN_CODE:
+            note += f": try `syscost trial --set change={name.lower()}`"
+        return Estimate(), "unknown", note
+    source = f"{cycles:,.0f} cycles on {published_cpu(host)}"
+    if name == IBPB.name and host.get("hypervisor") not in (None, "none"):
+        return Estimate(), "unknown", f"{source} are published, but {_BARRIER_ALONE}"
+    note = (
+        f"{source}, at {ghz:.1f} GHz" if ghz else f"{source}, with no clock speed to convert them"
+    )
+    if name == IBPB.name:
+        note += f"; {_BARRIER_ALONE}"
+    if mitigation is PTI and not host.get("pcid"):
         note += "; without PCID the TLB's refills come on top"
+    return Estimate(cycles / ghz if ghz else None), "published", note
+
+
+def _charge(mitigation: Mitigation, prices: Prices, process: Host) -> Charge:
+    ns, provenance, note = _price(mitigation, prices)
+    payer, paid = mitigation.payer, is_paid(mitigation, process)
     if mitigation.opt_in:
-        note = f"paid only by processes that ask for it; {note}"
-    return Charge(name, mitigation.event, ns, provenance, note, mitigation.opt_in)
+        this_one = {True: ", and it is on for this one", None: ", as this one may be", False: ""}
+        note = f"paid only by {payer}{this_one[paid]}; {note}"
+    name, event = mitigation.name, mitigation.event
+    return Charge(name, event, ns, provenance, note, mitigation.opt_in, payer, paid)
 
 
 def _for_program(charge: Charge, rates: Mapping[str, float | None]) -> Charge:
-    """The first of an event's rates is needed. The others are added where they are known."""
+    """Returns the charge with its overhead, which needs at least the first of its event's rates."""
     events = _RATES.get(charge.event, ())
     if charge.ns.value is None or not events or rates.get(events[0]) is None:
         return charge
@@ -148,8 +187,14 @@ def _for_program(charge: Charge, rates: Mapping[str, float | None]) -> Charge:
     return replace(charge, overhead=Estimate(*(max(ns, 0) * rate / 1e9 for ns in costs)))
 
 
-def make_bill(prices: Prices, rates: Mapping[str, float | None] | None) -> BillResults:
-    """`rates` are per CPU-second, by the names of their events."""
+def make_bill(
+    prices: Prices, rates: Mapping[str, float | None] | None, process: Host
+) -> BillResults:
+    """Returns a host's charges, and what a program pays for them if its `rates` are given.
+
+    `rates` are per CPU-second, by the names of their events. `process` has what is known of the
+    program's seccomp and speculation state.
+    """
     host, warnings = prices.host, []
     reasons = [_why_unfit(boot, host) for boot in prices.boots]
     warnings += [f"Some boots are left out: {why}." for why in dict.fromkeys(reasons) if why]
@@ -159,11 +204,17 @@ def make_bill(prices: Prices, rates: Mapping[str, float | None] | None) -> BillR
         warnings.append("No two of the boots differ only in mitigations that this host has on.")
     covered = {name for names, _ in booted for name in names}
     charges = [charge for _, charge in booted]
-    charges += [_charge(m, prices) for m in active(host) if m.name not in covered]
+    charges += [_charge(m, prices, process) for m in active(host) if m.name not in covered]
     if not host.get("mitigations"):
         warnings.append("This kernel does not list its mitigations, so others may be on.")
     if host.get("pti") is None:
         warnings.append("This kernel does not say whether it runs PTI.")
+    if undecided := [c.mitigation for c in charges if c.opt_in and c.paid is None]:
+        warnings.append(
+            f"This kernel switches on {' and '.join(undecided)} for a process under a seccomp "
+            "filter that lacks SPEC_ALLOW, as in many containers. Whether the program is such a "
+            "process is unknown; `syscost probe` records what the kernel shows of it."
+        )
     if rates is not None:
         charges = [_for_program(charge, rates) for charge in charges]
     return BillResults(host, charges, rates is not None, warnings)

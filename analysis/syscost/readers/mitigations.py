@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from syscost.host.mitigations import PTI, reported
 from syscost.readers.report import Report, Values
 from syscost.readers.text import Text
 
@@ -31,8 +32,8 @@ def x86_flags(parts: list[str]) -> set[str] | None:
 
 
 def _pti(flags: set[str] | None, meltdown: str | None, lists_bugs: bool) -> bool | str:
-    """The answer, or why there is none."""
-    if (flags and flags & {"pti", "kaiser"}) or "PTI" in (meltdown or "").upper():
+    """Returns whether PTI is on, or else why that is unknown."""
+    if (flags and flags & {"pti", "kaiser"}) or PTI in reported("meltdown", meltdown):
         return True
     if (meltdown or "").lower().startswith(("vulnerable", "unknown (xen")):
         return False
