@@ -1,4 +1,7 @@
-"""Compiles a seccomp profile, in Docker's and Podman's format, into a filter with libseccomp."""
+"""Compiles a seccomp profile, in Docker's and Podman's format, into the filter that runc would.
+
+libseccomp compiles the rules. What runc adds to it is in runc's libcontainer/seccomp.
+"""
 
 import ctypes
 import errno
@@ -7,6 +10,7 @@ import json
 import os
 import platform
 import re
+import struct
 import tempfile
 from collections.abc import Iterable
 from typing import Annotated
@@ -15,6 +19,8 @@ import msgspec
 
 from syscost.errors import SyscostError
 from syscost.files import PathLike, as_path, read_start
+from syscost.host.description import Host
+from syscost.host.mitigations import Mitigation, Payer, active
 
 _MOST_BYTES, _MOST_INSTRUCTIONS, INSTRUCTION_BYTES = 4 << 20, 4096, 8
 # A rule may depend on the container's capabilities. These are the ones that Docker grants.
@@ -26,7 +32,7 @@ _CAPABILITIES = {
     )
 }
 _GO_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
-_ERRNO, _TRACE = 0x0005_0000, 0x7FF0_0000
+_ERRNO, _TRACE, _MOST_ERRNO = 0x0005_0000, 0x7FF0_0000, 4095
 _ACTIONS = {
     "SCMP_ACT_KILL": 0,
     "SCMP_ACT_KILL_THREAD": 0,
@@ -38,13 +44,25 @@ _ACTIONS = {
     "SCMP_ACT_ALLOW": 0x7FFF_0000,
 }
 _ALLOWING = ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG")
+_SPEC_ALLOW = "SECCOMP_FILTER_FLAG_SPEC_ALLOW"
+_FLAGS = (
+    _SPEC_ALLOW,
+    *(f"SECCOMP_FILTER_FLAG_{name}" for name in ("TSYNC", "LOG", "WAIT_KILLABLE_RECV")),
+)
+# With rules for more calls than this, runc sets SCMP_FLTATR_CTL_OPTIMIZE to get a binary tree.
+_MOST_IN_A_LIST, _OPTIMIZE, _BINARY_TREE = 32, 8, 2
+# libseccomp's architectures. The kernel shows x32 as x86-64, with a bit set in the call's number.
+_X86_64, _X32, _X32_BIT = 0xC000_003E, 0x4000_003E, 1 << 30
+# Classic BPF's opcodes, and the offsets in struct seccomp_data.
+_LOAD, _IF_EQUAL, _IF_ABOVE, _IF_SET, _RETURN = 0x20, 0x15, 0x25, 0x45, 0x06
+_NUMBER, _ARCHITECTURE = 0, 4
 _OPERATORS = {
     f"SCMP_CMP_{name}": number
     for number, name in enumerate(("NE", "LT", "LE", "EQ", "GE", "GT", "MASKED_EQ"), 1)
 }
 
 _Word = Annotated[int, msgspec.Meta(ge=0)]
-_Errno = Annotated[int, msgspec.Meta(ge=0, lt=4096)]
+_Errno = Annotated[int, msgspec.Meta(ge=0, le=_MOST_ERRNO)]
 
 
 class _Argument(msgspec.Struct, rename="camel"):
@@ -75,6 +93,10 @@ class _Rule(msgspec.Struct, rename="camel"):
         return [*(self.names or ()), *filter(None, [self.name])]
 
     @property
+    def verdict(self) -> int:
+        return _action(self.action, self.errno_ret, self.errno)
+
+    @property
     def applies(self) -> bool:
         return all(_tests(self.includes)) and not any(_tests(self.excludes))
 
@@ -91,6 +113,21 @@ class _Profile(msgspec.Struct, rename="camel"):
     architectures: list[str] | None = None
     arch_map: list[_Family] | None = None
     syscalls: list[_Rule] | None = None
+    flags: list[str] | None = None
+
+    @property
+    def default(self) -> int:
+        return _action(self.default_action, self.default_errno_ret, self.default_errno)
+
+    @property
+    def calls(self) -> list[str]:
+        """The call that each rule for this machine names, whatever its action."""
+        return [name for rule in self.syscalls or () if rule.applies for name in rule.calls]
+
+    @property
+    def exceptions(self) -> list[_Rule]:
+        """The rules for this machine that do something other than the default."""
+        return [r for r in self.syscalls or () if r.verdict != self.default and r.applies]
 
 
 class _Comparison(ctypes.Structure):
@@ -111,6 +148,8 @@ def _library() -> ctypes.CDLL:
             "A seccomp profile needs libseccomp, which was not found. Install it (libseccomp2)."
         ) from None
     library.seccomp_init.restype = ctypes.c_void_p
+    library.seccomp_arch_native.restype = ctypes.c_uint32
+    library.seccomp_arch_resolve_name.restype = ctypes.c_uint32
     return library
 
 
@@ -122,15 +161,17 @@ def why_no_profiles() -> str | None:
     return None
 
 
-def _action(name: str, number: int | None, word: str | None) -> ctypes.c_uint32:
+def _action(name: str, number: int | None, word: str | None) -> int:
+    """Returns what a filter returns for an action, given its errno as a number or a word."""
     if name not in _ACTIONS:
         raise ValueError(f"the action {name!r} is not one of {', '.join(_ACTIONS)}")
     if word:
         number = int(word) if word.isdecimal() else getattr(errno, word, None)
-        if not isinstance(number, int):
+        if not isinstance(number, int) or number > _MOST_ERRNO:
             raise ValueError(f"the errno {word!r} is unknown")
-    returns = _ACTIONS[name] in (_ERRNO, _TRACE)
-    return ctypes.c_uint32(_ACTIONS[name] | returns * (errno.EPERM if number is None else number))
+    if _ACTIONS[name] not in (_ERRNO, _TRACE):
+        return _ACTIONS[name]
+    return _ACTIONS[name] | (errno.EPERM if number is None else number)
 
 
 def _version(text: str) -> list[int]:
@@ -149,7 +190,8 @@ def _tests(condition: _Condition | None) -> list[bool]:
     return found
 
 
-def _add_architectures(context: ctypes.c_void_p, profile: _Profile) -> None:
+def _architectures(profile: _Profile) -> list[int]:
+    """Returns this machine's architecture, and then the others that the profile allows on it."""
     library = _library()
 
     def token(name: str) -> int:
@@ -161,12 +203,48 @@ def _add_architectures(context: ctypes.c_void_p, profile: _Profile) -> None:
     for family in profile.arch_map or ():
         if token(family.architecture) == library.seccomp_arch_native():
             names += family.sub_architectures or ()
-    for known in filter(None, map(token, names)):
-        library.seccomp_arch_add(context, known)
+    return list(dict.fromkeys([library.seccomp_arch_native(), *filter(None, map(token, names))]))
 
 
-def _add_rule(context: ctypes.c_void_p, rule: _Rule, action: ctypes.c_uint32) -> None:
-    library, arguments = _library(), rule.args or []
+def _number(name: str, architecture: int = 0) -> int:
+    """Returns a call's number, by default on this machine.
+
+    It is -1 for a name that libseccomp does not know, and less for another architecture's call.
+    """
+    resolve = _library().seccomp_syscall_resolve_name_arch
+    return int(resolve(ctypes.c_uint32(architecture), name.encode()))
+
+
+def _enosys_stub(profile: _Profile) -> bytes:
+    """Returns code that answers ENOSYS to calls numbered above all that an allow-list names.
+
+    Such a call is newer than the profile. The C library falls back to an older one on ENOSYS, as
+    from clone3 to clone, but gives up on EPERM. Other calls go on to the code after the stub.
+    """
+    if profile.default_action in (*_ALLOWING, "SCMP_ACT_TRACE"):
+        return b""
+    code: list[tuple[int, int, int, int]] = []
+    for architecture in reversed(_architectures(profile)):
+        last = max((_number(name, architecture) for name in profile.calls), default=0)
+        if last <= 0:
+            continue
+        shown_as = _X86_64 if architecture == _X32 else architecture
+        mode_bit = _X32_BIT if shown_as == _X86_64 else 0
+        # Each is an opcode, how many to skip if true and if false, and an operand.
+        code = [
+            (_LOAD, 0, 0, _ARCHITECTURE),
+            (_IF_EQUAL, 0, 4, shown_as),
+            (_LOAD, 0, 0, _NUMBER),
+            (_IF_SET, 0, 2, mode_bit) if architecture == _X32 else (_IF_SET, 2, 0, mode_bit),
+            (_IF_ABOVE, 0, 1 + len(code), last),
+            (_RETURN, 0, 0, _ERRNO | errno.ENOSYS),
+            *code,
+        ]
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in code)
+
+
+def _add_rule(context: ctypes.c_void_p, rule: _Rule) -> None:
+    library, arguments, action = _library(), rule.args or [], ctypes.c_uint32(rule.verdict)
     if unknown := {argument.op for argument in arguments} - set(_OPERATORS):
         raise ValueError(f"the operator {min(unknown)!r} is not one of {', '.join(_OPERATORS)}")
     tests = [_Comparison(a.index, _OPERATORS[a.op], a.value, a.value_two) for a in arguments]
@@ -174,7 +252,7 @@ def _add_rule(context: ctypes.c_void_p, rule: _Rule, action: ctypes.c_uint32) ->
     repeats = len({argument.index for argument in arguments}) < len(arguments)
     for name in rule.calls:
         # A profile names the calls of every architecture, and of later kernels.
-        if (number := library.seccomp_syscall_resolve_name(name.encode())) == -1:
+        if (number := _number(name)) == -1:
             continue
         for each in [[test] for test in tests] if repeats else [tests]:
             array = (_Comparison * len(each))(*each)
@@ -184,21 +262,25 @@ def _add_rule(context: ctypes.c_void_p, rule: _Rule, action: ctypes.c_uint32) ->
 
 def _compile(profile: _Profile) -> bytes:
     library = _library()
-    usual = _action(profile.default_action, profile.default_errno_ret, profile.default_errno)
-    context = ctypes.c_void_p(library.seccomp_init(usual))
+    if unknown := set(profile.flags or ()) - set(_FLAGS):
+        raise ValueError(f"the flag {min(unknown)!r} is not one of {', '.join(_FLAGS)}")
+    context = ctypes.c_void_p(library.seccomp_init(ctypes.c_uint32(profile.default)))
     if not context:
         raise ValueError(f"libseccomp refused its default action, {profile.default_action}")
     try:
-        _add_architectures(context, profile)
-        for rule in profile.syscalls or ():
-            action = _action(rule.action, rule.errno_ret, rule.errno)
-            if rule.applies and action.value != usual.value:
-                _add_rule(context, rule, action)
+        for architecture in _architectures(profile)[1:]:
+            library.seccomp_arch_add(context, ctypes.c_uint32(architecture))
+        # Some releases of libseccomp mishandle a tree of no rules. Before 2.5 it has only lists.
+        has_rules = any(_number(name) >= 0 for rule in profile.exceptions for name in rule.calls)
+        if len(profile.calls) > _MOST_IN_A_LIST and has_rules:
+            library.seccomp_attr_set(context, _OPTIMIZE, _BINARY_TREE)
+        for rule in profile.exceptions:
+            _add_rule(context, rule)
         with tempfile.TemporaryFile() as file:
             if failure := library.seccomp_export_bpf(context, file.fileno()):
                 raise ValueError(f"libseccomp could not compile it: {os.strerror(-failure)}")
             file.seek(0)
-            program = file.read()
+            program = _enosys_stub(profile) + file.read()
     finally:
         library.seccomp_release(context)
     if len(program) > _MOST_INSTRUCTIONS * INSTRUCTION_BYTES:
@@ -226,16 +308,23 @@ def compile_profile(path: PathLike) -> bytes:
     return _read(path)[1]
 
 
+def forced_mitigations(path: PathLike, host: Host) -> list[Mitigation]:
+    """Returns the mitigations that the host's kernel would switch on along with this filter.
+
+    runc prevents that with SPEC_ALLOW, unless the profile has flags and that is not among them.
+    """
+    flags = _read(path)[0].flags or [_SPEC_ALLOW]
+    return [] if _SPEC_ALLOW in flags else [m for m in active(host) if m.payer is Payer.FILTERED]
+
+
 def forbidden_calls(path: PathLike, names: Iterable[str]) -> list[str]:
-    """Returns those that the profile does not allow whatever their arguments. It passes over a
-    name that is no syscall's."""
+    """Returns the named syscalls that the profile may refuse. Other names are passed over."""
     profile = _read(path)[0]
 
     def is_allowed(name: str) -> bool:
-        own = [r for r in profile.syscalls or () if r.applies and name in r.calls]
+        own = [rule for rule in profile.exceptions if name in rule.calls]
         if any(rule.action not in _ALLOWING for rule in own):
             return False
         return profile.default_action in _ALLOWING or any(not rule.args for rule in own)
 
-    calls = (n for n in names if _library().seccomp_syscall_resolve_name(n.encode()) >= 0)
-    return [name for name in dict.fromkeys(calls) if not is_allowed(name)]
+    return [name for name in dict.fromkeys(names) if _number(name) >= 0 and not is_allowed(name)]

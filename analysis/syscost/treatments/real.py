@@ -4,7 +4,12 @@ from syscost.host.description import Host
 from syscost.run import Params
 from syscost.sampling.declaration import Unavailable
 from syscost.sampling.plan import Args
-from syscost.treatments.profiles import compile_profile, forbidden_calls, why_no_profiles
+from syscost.treatments.profiles import (
+    compile_profile,
+    forbidden_calls,
+    forced_mitigations,
+    why_no_profiles,
+)
 from syscost.treatments.treatment import Loop, Treatment
 
 PROFILE_PREFIX = "seccomp:"
@@ -15,7 +20,7 @@ _SAMPLERS_CALLS = (
 )
 
 
-def _profile_arms(params: Params, _host: Host, _added_to: Loop) -> dict[str, Args]:
+def _profile_arms(params: Params, host: Host, _added_to: Loop) -> dict[str, Args]:
     path, call = params["treatment"].removeprefix(PROFILE_PREFIX), params["call"]
     if reason := why_no_profiles():
         raise Unavailable(reason)
@@ -25,6 +30,11 @@ def _profile_arms(params: Params, _host: Host, _added_to: Loop) -> dict[str, Arg
         raise Unavailable(
             f"The profile does not simply allow {', '.join(forbidden)}, which the loop needs. "
             "Try it on your own program, with syscost trial."
+        )
+    if forced := [mitigation.name for mitigation in forced_mitigations(path, host)]:
+        raise Unavailable(
+            f"The profile's flags lack SPEC_ALLOW, so this kernel would add {' and '.join(forced)} "
+            "to it, which the loop cannot do. Try it on your own program, with syscost trial."
         )
     return {
         "treated": {"setting": "thread", "filter": compile_profile(path).hex()},

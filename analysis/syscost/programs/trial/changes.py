@@ -3,7 +3,6 @@
 import contextlib
 import difflib
 import os
-import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,13 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from syscost.errors import SyscostError, unknown_name
-from syscost.host.procfs import read_choice, read_text
+from syscost.host.description import INDIRECT_BRANCH, STORE_BYPASS, describe_host
+from syscost.host.mitigations import STIBP, active, is_switched_on
+from syscost.host.procfs import read_choice
 from syscost.programs.launch import procfs
 from syscost.programs.launch.command import parse_command
 from syscost.programs.launch.run import Setup
 from syscost.programs.launch.secrets import MASK, mask, mask_variable, mask_words
 from syscost.programs.trial.collapse import Part
-from syscost.treatments.profiles import INSTRUCTION_BYTES, compile_profile
+from syscost.treatments.profiles import INSTRUCTION_BYTES, compile_profile, forced_mitigations
 from syscost.units import MIB, counted, format_size
 
 MOST_CHANGES = 16
@@ -27,10 +28,9 @@ _LEAST_SHARE = 0.1
 _LEAST_ANONYMOUS_BYTES = 4 * MIB
 # With less than this on huge pages, its allocator has not been reached.
 _REACHED_SHARE = 0.5
-# The lines of /proc/PID/status that a change may alter.
-STORE_BYPASS, INDIRECT_BRANCH = "Speculation_Store_Bypass", "SpeculationIndirectBranch"
+# The lines of /proc/PID/status that a change may alter, and the starter's flag that alters each.
 THP_ENABLED = "THP_enabled"
-_MITIGATED = re.compile("mitigated|disabled")
+_SPECULATION_FLAGS = {STORE_BYPASS: "-s", INDIRECT_BRANCH: "-b"}
 
 
 @dataclass
@@ -176,21 +176,23 @@ def _verify_code(plain: Seen, changed: Seen) -> Evidence:
     )
 
 
-def _speculation(name: str, flag: str, line: str) -> Change:
+def _speculation(name: str, line: str) -> Change:
+    """Returns the change that asks for the mitigation which that line of its status shows."""
+
     def verify(plain: Seen, changed: Seen) -> Evidence:
         before, after = (sorted(s.states.get(line, ["not shown"])) for s in (plain, changed))
         words = f'{line} was "{" and ".join(after)}", against "{" and ".join(before)}"'
-        spectre = read_text(Path("/sys/devices/system/cpu/vulnerabilities/spectre_v2")) or ""
-        if not all(map(_MITIGATED.search, after)) or any(map(_MITIGATED.search, before)):
+        if not all(map(is_switched_on, after)) or any(map(is_switched_on, before)):
             return Evidence(False, words)
-        if name == "stibp" and "STIBP: conditional" not in spectre:
+        on_request = [each.name for each in active(describe_host(0)) if each.opt_in]
+        if name == "stibp" and STIBP.name not in on_request:
             why = (
                 "this kernel does not switch STIBP for a process, as where it sees no hyperthreads"
             )
             return Evidence(False, f"{words}, but {why}")
         return Evidence(True, words)
 
-    return Change(name, Setup(flags=(flag,)), verify)
+    return Change(name, Setup(flags=(_SPECULATION_FLAGS[line],)), verify)
 
 
 def filtered(name: str, program: bytes) -> Change:
@@ -204,6 +206,14 @@ def filtered(name: str, program: bytes) -> Change:
         )
 
     return Change(name, Setup(filter=program), verify)
+
+
+def _profile(name: str, path: str) -> Change:
+    """Returns the change that applies a profile, and what the kernel would switch on with it."""
+    change = filtered(name, compile_profile(path))
+    lines = {mitigation.status_line for mitigation in forced_mitigations(path, describe_host(0))}
+    flags = tuple(flag for line, flag in _SPECULATION_FLAGS.items() if line in lines)
+    return replace(change, setup=replace(change.setup, flags=flags))
 
 
 def _unloaded(preloads: Iterable[str], seen: Seen) -> Evidence | None:
@@ -262,11 +272,11 @@ _PLAIN: dict[str, Callable[[], Change]] = {
     "thp": _thp,
     "no-thp": lambda: Change("no-thp", Setup(flags=("-n",)), _verify_no_thp),
     "thp-code": lambda: Change("thp-code", verify=_verify_code, collapse="code"),
-    "ssbd": lambda: _speculation("ssbd", "-s", STORE_BYPASS),
-    "stibp": lambda: _speculation("stibp", "-b", INDIRECT_BRANCH),
+    "ssbd": lambda: _speculation("ssbd", STORE_BYPASS),
+    "stibp": lambda: _speculation("stibp", INDIRECT_BRANCH),
 }
 _WITH_ARGUMENT: dict[str, Callable[[str, str], Change]] = {
-    "seccomp": lambda name, path: filtered(name, compile_profile(path)),
+    "seccomp": _profile,
     "env": _environment,
     "under": _wrapped,
     "command": _other,
