@@ -23,7 +23,7 @@ def gregg_model() -> Iterator[Result]:
         yield Result(f"Gregg's {boot} points within tolerance, held out", figure, "30", right >= 30)
 
     found = syscost("explain", "published:gregg-nopcid", *_BASELINE)[0]["anomalies"]
-    step = max(found, key=lambda anomaly: anomaly["after_ns"] - anomaly["before_ns"])
+    step = max(found, key=lambda anomaly: anomaly["end"]["ns"] - anomaly["start"]["ns"])
     figure = (
         f"{format_size(step['low_bytes'])} to {format_size(step['high_bytes'])}, {step['cause']}"
     )

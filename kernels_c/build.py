@@ -29,6 +29,7 @@ ffi.cdef("""
     const char *sc_compiler(void);
     const char *sc_compiler_flags(void);
     const char *sc_hypervisor(void);
+    void sc_cpuid(unsigned leaf, unsigned subleaf, unsigned registers[4]);
     double sc_ns_per_tick(void);
     int64_t sc_clock_step_ns(void);
     uint64_t sc_ticks(void);

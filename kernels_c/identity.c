@@ -38,3 +38,13 @@ const char *sc_hypervisor(void)
 #endif
     return signature;
 }
+
+/* EAX, EBX, ECX and EDX of one leaf. They are left alone where the CPU has no such leaf. */
+void sc_cpuid(unsigned leaf, unsigned subleaf, unsigned registers[4])
+{
+#ifdef __x86_64__
+    __get_cpuid_count(leaf, subleaf, &registers[0], &registers[1], &registers[2], &registers[3]);
+#else
+    (void)leaf, (void)subleaf, (void)registers;
+#endif
+}

@@ -36,6 +36,7 @@ int64_t sc_threads_sharing_cpu(void);
 const char *sc_compiler(void);
 const char *sc_compiler_flags(void);
 const char *sc_hypervisor(void);
+void sc_cpuid(unsigned leaf, unsigned subleaf, unsigned registers[4]);
 
 /* plan.c: a plan line is a verb followed by key=value words. A word of a watched line that
  * nothing reads ends the round. sc_has does not count as reading. */

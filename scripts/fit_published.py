@@ -43,7 +43,7 @@ def with_published_facts(fitted: AdditiveModel, name: str) -> AdditiveModel:
     return replace(
         fitted,
         terms=fitted.terms | _background(fitted, name),
-        shape=replace(fitted.shape, reach=fitted.host["tlb_entries"]),
+        shape=replace(fitted.shape, reach=fitted.host["tlb_entries"] or fitted.shape.reach),
         costs={"syscall": Term(cost, "ns per syscall", "fitted", "his loop with no reads")},
     )
 

@@ -164,3 +164,6 @@ def test_a_study_warns_once_and_only_of_the_runs_at_risk(measure):
     assert verdict.startswith("2 of the 4 runs passed every check. Read the warnings before")
     assert "you rely on first, second." in verdict
     assert "first (2 of 2 points), second (2 of 2 points)" in warning
+
+    verdict, _ = judge_study({name: run._summary for name, run in runs.items()}, others=3)
+    assert verdict.startswith("2 of the 4 main runs passed") and "has 7 runs in all" in verdict

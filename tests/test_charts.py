@@ -81,7 +81,7 @@ def sweep_of(host=HOST, **settings):
 def test_a_tlb_is_marked_only_where_its_size_is_known():
     assert not any("TLB" in label for label in marked(sweep_of().chart(x=BYTES), BYTES))
     known = HOST | {"tlb_entries": 1536}
-    label = "TLB: 1,536 × 4 KiB"
+    label = "TLB size: 1,536 × 4 KiB"
     assert marked(sweep_of(known).chart(x=BYTES), BYTES)[label] == 6 << 20
     # With a page for each read, the TLB is full after one cache line from each.
     assert marked(sweep_of(known, stride=4096).chart(x=BYTES), BYTES)[label] == 1536 * 64

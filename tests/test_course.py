@@ -1,8 +1,10 @@
 """The course's shape, its sentences, and the checks of its exercises."""
 
 import ast
+import itertools
 import os
 import re
+from types import SimpleNamespace
 
 import nbformat
 import psutil
@@ -14,8 +16,10 @@ from syscost.api.measurement import Measurement
 from syscost.course import (
     against,
     beside_a_neighbour,
+    bullets,
     c_source,
     check,
+    flushed_already,
     literal,
     ratio,
     styled,
@@ -155,3 +159,56 @@ def test_the_neighbour_competes_for_the_cpu_and_then_goes():
     run = beside_a_neighbour("syscall", budget=1, rounds=3, progress=False)
     assert run.samples["preemptions"].sum() > 0
     assert set(psutil.Process(os.getpid()).children()) <= before
+
+
+def test_a_lesson_that_may_be_a_replay_does_not_speak_of_this_machine():
+    live_only = ("00", "14")
+    for path in BOOK:
+        text = " ".join(cell.source for cell in nbformat.read(path, 4).cells).lower()
+        assert path.name.startswith(live_only) or not re.search("this (machine|host|cpu)", text)
+
+
+def test_pti_is_offered_as_a_reason_only_where_it_is_on_and_pcid_is_not():
+    def reason(pti, pcid):
+        return flushed_already(SimpleNamespace(host={"pti": pti, "pcid": pcid}))
+
+    assert "PTI without PCID" in reason(True, False)
+    assert not any([reason(False, False), reason(True, True), reason(None, None)])
+
+
+def said_by(lesson, marker, **names):
+    """Runs the one cell of a lesson that holds `marker`, on made-up results."""
+    cells = nbformat.read(next(path for path in BOOK if path.name.startswith(lesson)), 4).cells
+    (source,) = (cell.source for cell in cells if marker in cell.source)
+    said = []
+    helpers = {"itertools": itertools, "bullets": bullets, "flushed_already": flushed_already}
+    exec(source, helpers | names | {"say": lambda *paragraphs: said.extend(paragraphs)})
+    return " ".join(said)
+
+
+@pytest.mark.parametrize(
+    ("added_ns", "words"),
+    [
+        ((0, 10, 40, 160, 640), "grows with the pages that"),
+        ((0, 10, 400, 900, 0), "both rises and falls"),
+        ((5, 0, 5, 0, 5), "does not clearly grow"),
+    ],
+)
+def test_lesson_10_judges_every_point_and_blames_no_pti_that_is_off(added_ns, words):
+    line = dict(zip((1, 4, 16, 64, 256), added_ns, strict=True))
+    pages = SimpleNamespace(
+        table={"touched": list(line)},
+        host={"pti": False, "pcid": False},
+        estimate=lambda *_, touched, **__: sc.Estimate(*(line[touched] + d for d in (0, -9, 9))),
+    )
+    said = said_by("10", "def shape(", pages=pages)
+    assert words in said and "PTI" not in said
+
+
+@pytest.mark.parametrize(
+    ("tried", "words"),
+    [((14.0, 12.5, 15.5), "too low"), ((5, 4, 6), "too high"), ((10, 8, 12), "cannot tell them")],
+)
+def test_lesson_15_calls_no_miss_a_fit(tried, words):
+    percents = {"dd: predicted": sc.Estimate(8.2, 8.0, 8.7), "dd: tried": sc.Estimate(*tried)}
+    assert words in said_by("15", "def judged(", percents=percents, cases=["dd"])

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import time
@@ -17,11 +19,13 @@ from pytest import approx
 
 import syscost as sc
 from support import FIXTURES, HOST, SYSCOST, built, cli_here, timed, timing, wait_until, without
+from syscost.host.tlb import TlbSize
 from syscost.programs.launch.procfs import Usage
 from syscost.programs.probe import memory, runs, schedule
 from syscost.programs.probe.calibration import LoopCosts, Loops
 from syscost.programs.probe.memory import Footprint
 from syscost.programs.probe.shim import Tally
+from syscost.resources import REFERENCE_RUNS
 from syscost.run import save_run
 
 ONCE = {"seconds": 0.2, "rounds": 1, "treatment": "none", "progress": False}
@@ -29,7 +33,7 @@ LOOPS = Loops(
     chase=LoopCosts([0, 1000, 2000, 4000], [0, 20_000, 20_000, 0]),
     dependent_ns=20,
     overlapped_ns=2,
-    tlb_entries=2000,
+    tlb=TlbSize(2000),
 )
 
 
@@ -114,7 +118,10 @@ def test_the_steady_phase_is_found_and_a_roaming_program_is_sent_to_a_trial():
         assert probe.to_json()["warm_up_s"] > 0.3
         assert probe.values["page_faults_per_s"] < 1000
         assert probe.values["wss"] == approx(64 << 20, rel=0.1)
-        assert probe.memory.tlb_bound == "likely" and probe.memory.huge_share == 0
+        assert probe.memory.miss_share.high > 0.005 and probe.memory.huge_share == 0
+    # The shortest window that could be seen decides how many of its misses are certain.
+    is_much = probe.memory.miss_share.value >= 0.05
+    assert probe.memory.tlb_bound == ("likely" if is_much else "possibly")
     assert "syscost trial --set change=thp -- " in repr(probe).partition("settles it:")[2]
 
 
@@ -135,6 +142,8 @@ def test_start_up_ends_when_both_memory_and_calls_have_settled():
     [
         ([500] * 5, 0, "unlikely", "thp"),
         ([500, 600, 900, 1500, 2500], 0, "unlikely", "thp"),
+        # From 0.4% of its time to 4%.
+        ([4000, 5000, 6000, 7000, 8000], 0, "possibly", "thp"),
         ([9000, 20_000, 30_000, 30_000, 30_000], 0, "likely", "thp"),
         ([9000, 20_000, 30_000, 30_000, 30_000], 1, "unknown", "no-thp"),
     ],
@@ -145,6 +154,19 @@ def test_the_tlb_is_blamed_only_for_misses_that_must_happen(pages, huge_share, v
     found = memory.diagnose([footprint] * 6, HOST, LOOPS, busy=1)
     assert (found.tlb_bound, found.change, found.huge_share) == (verdict, change, huge_share)
     assert [window.wss.low for window in found.windows] == sizes
+
+
+def test_the_trial_that_a_card_suggests_keeps_the_lines_of_a_script():
+    probe = sc.load(next(REFERENCE_RUNS.glob("cells/probe-248f*")))
+    printed = str(probe).partition("settles it:")[2].partition("Warning:")[0]
+    assert "\n" in (script := probe._found.command[-1]) and shlex.split(printed)[-1] == script
+
+
+def test_a_stored_likely_that_went_by_the_dearest_walks_is_only_possibly():
+    (stored,) = REFERENCE_RUNS.glob("cells/probe-eb44*")
+    probe = sc.load(stored)
+    assert probe._run.plan["probe"]["memory"]["tlb_bound"] == "likely"
+    assert probe.memory.tlb_bound == "possibly"
 
 
 @timed
@@ -254,7 +276,8 @@ def test_without_trace_a_running_process_is_only_looked_at(program, tmp_path):
         words = ("probe", "--json", "--pid", str(process.pid), "--rounds=1", "--seconds=0.1")
         strace = [program("strace"), "-y", "-fo", log, "--seccomp-bpf", "-e", calls]
         found = json.loads(subprocess.check_output([*strace, *SYSCOST, *words]))
-    touching = [line for line in log.read_text().split("\n") if f"{process.pid}" in line[8:]]
+    names_it = re.compile(rf"(/proc/|ptrace\(\w+, |kill\(){process.pid}\b")
+    touching = [line for line in log.read_text().split("\n") if names_it.search(line[8:])]
     touching = [line for line in touching if "write(1<" not in line and "write(2<" not in line]
     assert touching and all('/clear_refs>, "1"' in line for line in touching)
     assert found["values"]["page_faults_per_s"] == 0

@@ -1,5 +1,7 @@
 """Steps in made-up sweeps and in Gregg's, and their causes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,6 +55,37 @@ def test_a_step_that_the_placebo_shares_is_not_blamed_on_the_treatment():
     ]
     flush, _ = sc.explain(made_up_sweep(grid, per_page((0, 15), (2 * MIB, 35)))).anomalies
     assert flush.cause == "unknown"
+
+
+@pytest.mark.parametrize(("moves_to", "side"), [(1, "for"), (5, "against"), (-5, "against")])
+def test_an_a_a_that_moves_is_no_evidence_for_a_step(moves_to, side):
+    costs = {
+        "flush": per_page((0, 15), (2 * MIB, 35)),
+        "none": per_page((0, 0), (2 * MIB, moves_to)),
+    }
+    grid = [point | {"treatment": treatment} for treatment in costs for point in GRID]
+    step = sc.explain(made_up_sweep(grid, lambda p: costs[p["treatment"]](p))).anomalies[0]
+    (said,) = (text for text in step.evidence[side] if "A/A" in text)
+    assert step.cause == "l2" and f"from 0 to {64 * moves_to} ns" in said
+
+
+def test_a_slope_is_quoted_from_end_to_end_and_placed_between_two_neighbours():
+    levels = [(0, 15), (512 * KIB, 19), (MIB, 30), (2 * MIB, 35)]
+    (step,) = sc.explain(made_up_sweep(GRID, per_page(*levels))).anomalies
+    assert (step.before_ns, step.after_ns) == (64 * 19, 64 * 30)
+    ends = [(end["bytes"], end["ns"]) for end in (step.start, step.end)]
+    assert ends == [(256 * KIB, 64 * 15), (2 * MIB, 64 * 35)]
+
+
+@pytest.mark.parametrize(("at", "cache"), [(256 * KIB, "l2"), (12 * KIB, "l1")])
+def test_a_shared_core_brings_a_step_forward_and_is_named_for_it(at, cache):
+    grid = [{"reads": reads} for reads in sorted([16, 32, 96, 192, *READS])]
+    quiet = made_up_sweep(grid, per_page((0, 15), (at, 35)))
+    shared = sc.Measurement(replace(quiet._run, plan=quiet._run.plan | {"canary_floor": 1500}))
+    assert set(shared.table["conditions"]) == {"contended"}
+    assert sc.explain(quiet).anomalies[0].cause == "unknown"
+    (step,) = sc.explain(shared).anomalies
+    assert step.cause == cache and "shared the core" in step.evidence["for"][0]
 
 
 def test_one_wild_point_is_no_step():

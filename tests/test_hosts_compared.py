@@ -57,6 +57,7 @@ def test_a_repeat_counts_only_if_the_first_run_did(counters):
     run = sc.measure("syscall", call="getpid", rounds=1, budget=0.05, counters=counters)._run
     assert run.plan["counters"]["wanted"] == counters
     older = {name: value for name, value in run.plan["counters"].items() if name != "wanted"}
+    older |= {"scope": "user" if counters else None}
     for plan in (run.plan, run.plan | {"counters": older}):
         assert (repeat_request(replace(run, plan=plan), None).events is not None) == counters
 

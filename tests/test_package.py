@@ -3,6 +3,7 @@
 import ast
 import graphlib
 import importlib.util
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -126,3 +127,18 @@ except sc.SyscostError as error:
     print(error)
 """)
     assert printed.startswith("fitted LayerChart\nFalse\nThe C kernels are not built")
+
+
+def test_no_code_decides_by_matching_a_phrase():
+    """Those that read another program's words, such as the kernel's, are the exception."""
+    of_others = ("readers/", "host/", "guests/link.py", "publishing/citation.py")
+    matched = []
+    for path in PACKAGE.rglob("*.py"):
+        name = path.relative_to(PACKAGE).as_posix()
+        for node in () if name.startswith(of_others) else ast.walk(ast.parse(path.read_text())):
+            operands = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+            if isinstance(node, ast.Call) and getattr(node.func, "attr", "").endswith("swith"):
+                operands = node.args
+            texts = (each.value for each in operands if isinstance(each, ast.Constant))
+            matched += [(name, text) for text in texts if re.search(r"\w:? \w", str(text))]
+    assert not matched

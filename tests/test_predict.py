@@ -13,6 +13,7 @@ from syscost.charts.renderer import VEGA_LITE
 from syscost.model.additive import Term
 from syscost.model.storage import load_model
 from syscost.model.terms import Shape
+from syscost.resources import REFERENCE_RUNS
 
 GREGG = "published:gregg"
 RATE = {"syscalls_per_s": 100_000}
@@ -235,3 +236,30 @@ def test_cpu_s_turns_counts_into_rates():
 def test_settings_that_do_not_go_together(settings, cause):
     with pytest.raises(sc.SyscostError, match=cause):
         sc.predict(GREGG, **settings)
+
+
+@pytest.mark.parametrize(
+    ("stored", "says"),
+    [
+        ("248f", None),
+        ("d840", "measured that a TLB flush after every call adds 28.5%, while"),
+        ("eb44", "adds 4.3%, while the tlb and cache terms here come to 0.0%"),
+    ],
+)
+def test_a_prediction_agrees_with_its_probe_or_says_why_not(stored, says, tmp_path):
+    model = sc.fit(*sc.Study("reference").runs("flush", "seccomp", "hot-pages", "mixed", "reach"))
+    probe = sc.load(next(REFERENCE_RUNS.glob(f"cells/probe-{stored}*")))
+    (tmp_path / "probe.json").write_text(json.dumps(probe.to_json()))
+
+    def about_the_probe(source, **settings):
+        prediction = model.predict(source, treatment="flush", **settings)
+        return prediction, [text for text in prediction.warnings if text.startswith("The probe")]
+
+    for source in (probe, tmp_path / "probe.json"):
+        prediction, said = about_the_probe(source)
+        if says:
+            assert len(said) == 1 and says in said[0]
+        else:
+            assert prediction.overhead.value == pytest.approx(probe.flush.value, rel=0.1)
+            assert not said
+    assert not about_the_probe(probe, syscalls_per_s=1000)[1]

@@ -183,3 +183,20 @@ def test_rounds_too_close_together_are_doubted_beside_the_intervals():
     hurried = tuple(log | {"started_s": log["started_s"] / 3} for log in run.rounds)
     assert "too short to space" in Measurement(replace(run, rounds=hurried))._repr_html_()
     assert "too short to space" not in Measurement(run)._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("numbers", "spec", "text"),
+    [
+        ((0.0004, 0.0003, 0.00052), "", "0.0004 (0.0003 to 0.00052)"),
+        ((3e-5, 2e-5, 4e-5), ".2%", "0.003% (0.002% to 0.004%)"),
+        ((0.03, -0.02, 0.04), "z.1f", "0.03 (-0.02 to 0.04)"),
+        ((6e-5,), "", "0.00006"),
+        ((0.003,), ".0%", "0.3%"),
+        ((0.03, -0.02, 0.4), "z.1f", "0.0 (0.0 to 0.4)"),
+        ((0, 0, 0), ".1%", "0.0% (0.0% to 0.0%)"),
+        ((-1e-17,), "", "0"),
+    ],
+)
+def test_a_small_estimate_is_not_written_as_none(numbers, spec, text):
+    assert format(Estimate(*numbers), spec) == text

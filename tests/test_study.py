@@ -32,6 +32,13 @@ def test_a_study_ends_in_a_verdict_and_its_notebooks_obey_its_options(study):
         assert not sc.load(path).plan.get("counters", {}).get("wanted")
 
 
+def test_the_front_page_counts_the_runs_that_are_listed_and_marks_a_prediction(study):
+    listed = (study["folder"] / "reproduce.html").read_text().count('.parquet" download>')
+    assert f"The site has {listed} runs in all" in study["verdict"]
+    tags = {line["page"][:2]: line["provenance"] for line in study["headlines"]}
+    assert tags["03"].startswith("predicted, from runs that were") and "predicted" not in tags["01"]
+
+
 def test_a_study_leaves_runs_executed_notebooks_and_a_site(study):
     folder = study["folder"]
     assert sc.Study(folder)["calls"].host["kernel"] == os.uname().release

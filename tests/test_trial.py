@@ -363,7 +363,7 @@ def test_a_load_whose_requests_fail_is_an_error():
         requests_in(output + "Requests/sec: 9.00\n", ["wrk"])
 
 
-def made_up(treated, twin=1.0, noise=0.002, rounds=12, elapsed=None, drift=0.0):
+def made_up(treated, twin=1.0, noise=0.002, rounds=12, elapsed=None, drift=0.0, peaks=(100, 101)):
     """A trial with these CPU times over the baseline's. With an `elapsed` time, it has no twins."""
     chance, blocks = np.random.default_rng(1), []
     for number in range(rounds):
@@ -375,7 +375,7 @@ def made_up(treated, twin=1.0, noise=0.002, rounds=12, elapsed=None, drift=0.0):
                 {"point": 0, "round": number, "set": 0, "arm": arm, "iterations": 1}
                 | {"elapsed_ns": ns, "user_ns": ns, "running_ns": wall_ns}
                 | dict.fromkeys(("system_ns", "collapsing_ns", "faults", "switches"), 0)
-                | {"peak_bytes": 101 if arm == "treated" else 100, "reads_and_writes": 0}
+                | {"peak_bytes": peaks[arm == "treated"] * MIB, "reads_and_writes": 0}
                 | {"huge_share": 0, "turn_ms": (5, 20)[number % 2], "applied": 1}
             )
     finding = {"applied": True, "method": "sequential" if elapsed else "twins"}
@@ -419,8 +419,32 @@ def test_a_cards_times_differ_by_what_its_verdict_says():
     run = sc.Trial(made_up([0.9, 0.6, 0.9], noise=0, drift=0.5))
     before, after = (float(row["elapsed"].split()[0]) for row in run._card().tables[1])
     change = float(run.estimate("elapsed_change"))
-    apart = float(run.estimate("treated_wall_ns")) / float(run.estimate("wall_ns")) - 1
-    assert after / before - 1 == pytest.approx(change, abs=0.005) != apart
+    in_table = float(run.estimate("treated_wall_ns")) / float(run.estimate("wall_ns")) - 1
+    assert after / before - 1 == pytest.approx(change, abs=0.005) == in_table
+
+
+@pytest.mark.parametrize(
+    ("peaks", "words"),
+    [((2, 2.26), None), ((1000, 1004), None), ((20, 22.6), "for 13% more memory")],
+)
+def test_memory_is_mentioned_only_where_its_change_matters(peaks, words):
+    found = sc.Trial(made_up(0.9, peaks=peaks))
+    verdict = rows(found)["thp"]["verdict"]
+    assert verdict.endswith(words) if words else "memory" not in verdict
+    assert str(found).count("no clear change") == (1 if words else 2)
+
+
+def test_the_changed_rate_agrees_with_the_change_in_throughput_however_the_machine_drifts():
+    # Alone, the changed runs' median would show a gain: its few wins came in the slowest rounds.
+    slowness = np.array([0.8, 0.8, 0.8, 1, 1, 3, 3, 3, 3])
+    run = made_up([1.075] * 6 + [0.2] * 3, noise=0, rounds=9)
+    run.plan["trial"] |= {"per_request": True, "is_server": True}
+    for name in ("elapsed_ns", "running_ns"):
+        run.samples[name] *= slowness[run.samples["round"]]
+    row = sc.Trial(run).table.iloc[0]
+    assert row["throughput_change"] == pytest.approx(-0.07, abs=0.001)
+    assert row["treated_requests_per_s"] / row["requests_per_s"] == pytest.approx(0.93, abs=0.001)
+    assert row["treated_wall_ns"] / row["wall_ns"] - 1 == pytest.approx(row["elapsed_change"])
 
 
 def test_a_released_trial_opens_and_is_judged_by_its_elapsed_time():

@@ -118,13 +118,13 @@ def test_along_hot_pages_it_is_the_cost_of_each_that_steps():
     assert steps(run, tlb_entries=2048) == [(4096 * 4096, "down", "tlb-reach")]
 
 
-def with_tables(reread_after, decoy_after, tables=("cold", "reread")):
+def with_tables(reread_after, decoy_after, tables=("cold", "reread"), at=2 * MIB, **options):
     """Each walk costs 15 ns within L2. Beyond it, cold tables make that 35."""
     points = []
     for kind, reads in ((kind, reads) for kind in tables for reads in READS):
 
         def arm(after, reads=reads):
-            refill = after and 64 * level(reads * 64, (0, 15), (2 * MIB, after))
+            refill = after and 64 * level(reads * 64, (0, 15), (at, after))
             return {"elapsed_ns": 200 + 5 * reads + refill, "hot_ns": 100 + refill}
 
         arms = {"plain": arm(0), "control": arm(0), "treated": arm(35)}
@@ -133,14 +133,14 @@ def with_tables(reread_after, decoy_after, tables=("cold", "reread")):
             arms["decoy_control"] = arm(0)
         points.append((sweep_params(tables=kind, reads=reads), arms))
     grid = [*points, *((p | {"reads": 98304}, a) for p, a in points if p["reads"] == READS[-1])]
-    return Measurement(made_up_run(grid, noise=0.0005))
+    return Measurement(made_up_run(grid, noise=0.0005, **options))
 
 
 @pytest.mark.parametrize(
     ("reread", "decoy", "side", "words"),
     [
         (15, 35, "for", "are its cause"),
-        (35, 35, "against", "are not its cause"),
+        (35, 35, "against", "not the page-table lines"),
         (25, 35, "against", "only a part"),
         (15, 15, "against", "shows nothing"),
     ],
@@ -150,6 +150,17 @@ def test_the_intervention_can_come_out_either_way(reread, decoy, side, words):
     assert (found.line["tables"], found.cause) == ("cold", "l2")
     assert any(words in text for text in found.evidence[side])
     assert found.evidence["intervention"]["left"] == pytest.approx((reread - 15) / 20, abs=0.02)
+
+
+def test_a_step_that_rereading_removes_has_one_cause_wherever_it_lies():
+    early = sc.explain(with_tables(15, 35, at=256 * KIB))
+    assert early.anomalies[0].cause == "l2"
+    assert "factor of 4.0 below the size of L2" in early.anomalies[0].evidence["against"][0]
+    nowhere = sc.explain(with_tables(15, 35, host=HOST | {"caches": []}))
+    for found, cache in ((early, "L2"), (nowhere, "a cache of unknown size")):
+        assert f"Cause: page-table lines evicted from {cache}." in " ".join(str(found).split())
+        assert "Cause: unknown" not in str(found)
+    assert sc.explain(with_tables(35, 35, at=256 * KIB)).anomalies[0].cause == "unknown"
 
 
 def test_with_no_cold_line_the_decoys_show_the_step():
@@ -191,6 +202,12 @@ def test_an_overshoot_is_said_before_it_happens(capsys, monkeypatch):
         with pytest.raises(KeyboardInterrupt):
             sc.measure("sweep", wss=wss, reads=16, budget=2)
         assert ("on a budget of 2 s" in capsys.readouterr().err) == said
+
+
+def test_an_overshoot_speaks_of_memory_only_where_there_is_some(capsys):
+    sc.measure("syscall", call="getpid", rounds=3, budget=0.01)
+    said = capsys.readouterr().err
+    assert "every round starts a fresh process and times" in said and "0 B" not in said
 
 
 def test_a_study_that_is_older_than_a_run_has_it_as_unavailable(tmp_path):

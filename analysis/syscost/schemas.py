@@ -58,7 +58,8 @@ class Host(TypedDict, total=False):
     cpus: Count | None
     cpu_quota: Amount | None
     caches: list[Cache]
-    tlb_entries: Count
+    # Of the last-level data TLB, as CPUID or the machine's makers state them.
+    tlb_entries: Count | None
     memory_bytes: Count | None
     page_bytes: Size
     kernel: str | None

@@ -18,6 +18,8 @@ SIZE_SETTINGS = (
 
 # The relative error that a float may gather in arithmetic, as in np.geomspace(1, 1024, 11).
 _ROUNDING = 1e-13
+# What lies beyond this many decimals is such an error, and no figure.
+_DECIMALS = 9
 _MARK = re.compile(r"(?<=\d)[,'’\s](?=\d{3}(?!\d)|\d\d,\d{3})")
 _PREFIXES = "kmgt"
 _SIZE = re.compile(
@@ -93,10 +95,12 @@ def format_size(size: float) -> str:
 
 
 def format_number(number: float) -> str:
-    """Three significant figures, or every figure before the point."""
+    """Returns three significant figures, or two below 0.1, or every figure before the point."""
     if abs(number) >= 100:
         return f"{number:,.0f}"
-    return f"{number:.3g}" if abs(number) >= 0.1 else f"{round(number, 3) + 0.0:g}"
+    if abs(number) >= 0.1 or math.isnan(number):
+        return f"{number:.3g}"
+    return f"{Decimal(f'{round(number, _DECIMALS):z.2g}'):f}"
 
 
 def counted(count: int, noun: str) -> str:

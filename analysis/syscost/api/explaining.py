@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from syscost.api.comparing import against
 from syscost.api.results import RunLike, summary_of
 from syscost.display.card import Card, Shown
-from syscost.display.cards import findings_card
+from syscost.display.cards import findings_card, step_sentence
 from syscost.errors import SyscostError
 from syscost.experiments.reach import analyse_reach
 from syscost.experiments.wss import WSS
-from syscost.model.anomalies import Anomaly, Cache, Findings, find_anomalies
+from syscost.model.anomalies import Anomaly, Cache, Findings, find_anomalies, landmarks_of
 from syscost.model.hierarchy import find_levels
 from syscost.stats.summary import Summary
 
@@ -35,6 +35,18 @@ class Explanation(Shown):
     def anomalies(self) -> list[Anomaly]:
         """Each step, with its `low_bytes`, `high_bytes`, `direction`, `cause` and `evidence`."""
         return copy.deepcopy(self._findings.anomalies)
+
+    def sentence(self, step: Anomaly) -> str:
+        """Returns what one of the steps does, in the figures that its chart has at its two ends.
+
+        Args:
+            step: One of the `anomalies`.
+
+        Example:
+            >>> found = sc.explain(sc.Study("reference")["jump"])
+            >>> words = found.sentence(found.anomalies[0])
+        """
+        return step_sentence(self._summary, step)
 
     @property
     def caches(self) -> list[Cache]:
@@ -103,7 +115,7 @@ def explain(
     Args:
         run: A sweep or a wss run, or its path, with six or more points along one setting.
         baseline: The untreated side where it was measured apart, as with two boots.
-        reach: A reach run of the same machine, which gives the TLB's size.
+        reach: A reach run of the same machine, which gives the knee at which TLB misses begin.
         sizes: `l1`, `l2`, `llc` and `tlb_entries` supply or replace the sizes that come from
             the run's host and from `reach`.
 
@@ -113,7 +125,6 @@ def explain(
         ['l1', 'l2']
     """
     summary = against(baseline, run)
-    if reach is not None and (level := analyse_reach(reach_summary(reach)).last_level):
-        sizes = {"tlb_entries": level.entries} | sizes
+    knee = None if reach is None else analyse_reach(reach_summary(reach)).size.knee
     find = find_levels if summary.experiment == WSS.name else find_anomalies
-    return Explanation(summary, find(summary, sizes))
+    return Explanation(summary, find(summary, landmarks_of(summary, sizes, knee)))

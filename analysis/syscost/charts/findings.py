@@ -10,7 +10,7 @@ from syscost.charts.panels import panels_chart, usual_panels
 from syscost.display.words import CAUSE_NAMES
 from syscost.errors import unknown_name
 from syscost.host.facts import base_page_bytes
-from syscost.model.anomalies import Anomaly, Findings
+from syscost.model.anomalies import Anomaly, Findings, tlb_among
 from syscost.stats.summary import Summary
 from syscost.units import CACHES
 
@@ -46,11 +46,12 @@ def findings_chart(summary: Summary, findings: Findings, x: str | None) -> style
         shaded = bands.agg({"start": "min", "end": "max"}).drop(columns="apart")
     table, quantities = summary.table, _quantities(summary, findings)
     # The sizes that the steps were placed against, which the user may have supplied.
-    sizes = findings.landmarks
+    sizes, tlb = findings.landmarks, tlb_among(findings.landmarks)
     landmarks = replace(
         landmarks_of(summary),
         caches={name: sizes[name] for name in CACHES if name in sizes},
-        tlbs={"TLB": sizes["tlb_entries"]} if "tlb_entries" in sizes else {},
+        tlb_entries=tlb.stated,
+        knees={"TLB knee": tlb.knee} if tlb.knee else {},
     )
     title = "The steps, shaded and named by cause"
     return panels_chart(summary, table, x, quantities, landmarks, shaded=shaded, title=title)

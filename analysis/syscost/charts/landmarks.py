@@ -18,12 +18,12 @@ from syscost.units import CACHES, format_size
 
 _PAGE_AXES = ("hot_pages", "entries", "invalidated", "pages")
 _LABEL_HEIGHT = 13
-_DASHES = {"caches": [4, 3], "tlbs": [1, 3]}
+_DASHES = {"caches": [4, 3], "tlb": [4, 3], "knees": [1, 3]}
 
 
 @dataclass(frozen=True)
 class Placed:
-    """Labels and their places on the axis `x`, in a row of caches and a row of TLBs."""
+    """Labels and their places on the axis `x`, in a row for each kind."""
 
     x: str
     rows: Mapping[str, Mapping[str, float]]
@@ -51,14 +51,21 @@ class Landmarks:
 
     # Bytes, by `l1`, `l2` and `llc`.
     caches: Mapping[str, int]
-    # Entries, by the name to show.
-    tlbs: Mapping[str, int]
+    # The last-level TLB's stated entries.
+    tlb_entries: int | None
+    # The pages beyond which timing finds that TLB misses begin, by the name to show.
+    knees: Mapping[str, int]
     page_bytes: int
 
     def place(self, table: pd.DataFrame, x: str) -> Placed:
         """The sizes that lie among the table's values of `x`."""
         values = table[x][table[x] > 0]
-        known = {"caches": self._caches_on(table, x), "tlbs": self._tlbs_on(table, x)}
+        stated = {"TLB size": self.tlb_entries} if self.tlb_entries else {}
+        known = {
+            "caches": self._caches_on(table, x),
+            "knees": self._pages_on(table, x, self.knees),
+            "tlb": self._pages_on(table, x, stated),
+        }
         rows = {
             kind: {label: at for label, at in sizes.items() if values.min() <= at <= values.max()}
             for kind, sizes in known.items()
@@ -74,15 +81,15 @@ class Landmarks:
             sizes[name] = table[name].iloc[0] if table[name].nunique() == 1 else 0
         return {f"{name.upper()} {format_size(size)}": size for name, size in sizes.items() if size}
 
-    def _tlbs_on(self, table: pd.DataFrame, x: str) -> dict[str, float]:
+    def _pages_on(self, table: pd.DataFrame, x: str, counts: Mapping[str, int]) -> dict[str, float]:
         if "pages" in table and table["pages"].isin(["thp", "hugetlb"]).all():
             return {}
         if x in _PAGE_AXES:
-            return {f"{name}: {entries:,} pages": entries for name, entries in self.tlbs.items()}
+            return {f"{name}: {entries:,} pages": entries for name, entries in counts.items()}
         page = format_size(self.page_bytes)
         return {
             f"{name}: {entries:,} × {page}": sizes.pop()
-            for name, entries in self.tlbs.items()
+            for name, entries in counts.items()
             if len(sizes := self._bytes_to_fill(table, x, entries)) == 1
         }
 
@@ -112,15 +119,14 @@ def _bytes_spanning(pages: int, page: int, wss: int, stride: int, pattern: str) 
 
 
 def landmarks_of(summary: Summary, reach: Summary | None = None) -> Landmarks:
-    """The TLB is that of `reach`, of the run itself if it is one, or of a simulated machine."""
+    """Returns the host's sizes, and the knees of `reach`, or of the run itself if it has any."""
     host = summary.host
     # This refuses a run of any other experiment.
     levels = analyse_reach(reach).levels if reach and not reach.is_comparison else []
     if reach and cpu_name(reach.host) != cpu_name(host):
         raise SyscostError(f"The reach run is from another CPU: {host_line(reach.host)}.")
     entries = [level.entries for level in levels] if reach else summary.derived.tlb_entries
-    tlbs = {f"TLB {level}": size for level, size in enumerate(entries, 1)}
-    if not tlbs and host.get("tlb_entries"):
-        tlbs = {"TLB": host["tlb_entries"]}
-    known = tlbs if summary.analysis.uses_data_tlb else {}
-    return Landmarks(cache_bytes(host), known, base_page_bytes(host))
+    if not summary.analysis.uses_data_tlb:
+        return Landmarks(cache_bytes(host), None, {}, base_page_bytes(host))
+    knees = {f"TLB knee {level}": size for level, size in enumerate(entries, 1)}
+    return Landmarks(cache_bytes(host), host.get("tlb_entries"), knees, base_page_bytes(host))

@@ -12,6 +12,7 @@ from syscost.course.neighbour import beside_a_neighbour
 from syscost.course.sentences import (
     against,
     bullets,
+    flushed_already,
     literal,
     notes,
     ratio,
@@ -20,6 +21,7 @@ from syscost.course.sentences import (
 )
 from syscost.model import invpcid
 from syscost.notebook import shorten_tracebacks
+from syscost.units import format_size
 
 shorten_tracebacks()
 
@@ -36,6 +38,8 @@ __all__ = [
     "finding",
     "fit_or_borrow",
     "flush_cost_chart",
+    "flushed_already",
+    "format_size",
     "intervals_chart",
     "invpcid",
     "literal",

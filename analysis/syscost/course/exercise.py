@@ -18,6 +18,7 @@ from syscost.extension import build_remedy, find_extension, why_no_compiling
 from syscost.stats.estimate import Estimate
 
 _TOLERANCE = 1e-3
+_USE_VALUE = " To calculate with an estimate, use its .value."
 _UNANSWERED = "Replace the dots, return your answer, and run the cell again."
 _PRINTED = "print only shows a value. Write return in its place, to hand the value back."
 
@@ -77,7 +78,8 @@ class Function:
                 with redirect_stdout(printed):
                     got = answer(*copies)
             except Exception as error:
-                tip = " Use an estimate's .value." if "Estimate" in str(error) else ""
+                has_estimates = any(isinstance(arg, Results | Estimate) for arg in args)
+                tip = _USE_VALUE if has_estimates and isinstance(error, TypeError) else ""
                 return Mark(False, f"{call} raised {type(error).__name__}: {error}.{tip}")
             finally:
                 print(printed.getvalue(), end="")

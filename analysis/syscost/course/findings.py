@@ -11,12 +11,13 @@ from syscost.host.facts import host_line
 FINDING = "syscost_finding"
 
 
-def finding(text: str, source: Results, *others: Results) -> Markdown:
+def finding(text: str, source: Results, *others: Results, predicted: bool = False) -> Markdown:
     """Shows a notebook's main result, and marks it for the site's front page and the terminal.
 
     Args:
         text: A sentence or two of Markdown that can stand alone, computed from the runs.
         source, others: The runs behind it, which give it its provenance.
+        predicted: Whether its figures are a model's, which was only fitted to those runs.
 
     Example:
         >>> calls = sc.Study("reference")["calls"]
@@ -28,6 +29,7 @@ def finding(text: str, source: Results, *others: Results) -> Markdown:
     timed = [run for run in runs if isinstance(run, Measurement) and run._run.sampled]
     about = {
         "provenance": sorted({row.provenance for run in runs for row in run._summary.rows}),
+        "predicted": predicted,
         "credits": sorted({run._summary.credit or "" for run in runs} - {""}),
         # A site knows its own runs by when they were made.
         "hosts": {str(run._run.created): host_line(run.host) for run in timed},

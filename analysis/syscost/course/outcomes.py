@@ -11,12 +11,14 @@ from syscost.api.measurement import Measurement
 from syscost.course.sentences import bullets, literal, say
 from syscost.errors import SyscostError
 from syscost.host.facts import base_page_bytes
-from syscost.model.anomalies import Anomaly
+from syscost.model.anomalies import Anomaly, tlb_among
 from syscost.stats.estimate import Estimate, unpaired_difference
 
 _REFILL, _BYTES = "refill_ns_per_page", "bytes_between_calls"
 # A change of less than this share of a cost is no step.
 _SMALLEST_STEP = 0.25
+# On a shared core, the step can lie at a size this many times smaller than L2.
+_EARLIEST = 8
 # Gregg's hit ratio fell by five points. Less than two is within the method's own error.
 _HIS_FALL, _SMALLEST_MOVE = 0.05, 0.02
 
@@ -125,8 +127,36 @@ def rise_at_l2(run: Measurement, reach: Measurement, **line: str) -> Outcome:
         return Outcome.SEEN
     if points.empty or "l2" not in sizes:
         return Outcome.UNTRIED
+    # A thread that shared the core unseen may have brought the step this far forward.
+    early = (s for s in steps if sizes["l2"] / _EARLIEST <= s.high_bytes <= sizes["l2"])
+    if any((step.cause, step.direction) == ("unknown", "up") for step in early):
+        return Outcome.NOISY
     within, outside = (_refill_near(points, _BYTES, sizes["l2"] * times) for times in (0.25, 2))
     return _unless_ruled_out(unpaired_difference(outside, within), within)
+
+
+def the_jump(run: Measurement, reach: Measurement) -> str:
+    """Returns a sentence that gives the step at L2 in its chart's figures, or says it is missing.
+
+    Args:
+        run: A sweep over the reads between calls.
+        reach: A reach run of the same machine.
+
+    Example:
+        >>> words = outcomes.the_jump(*sc.Study("reference").runs("jump", "reach"))
+    """
+    where = "where the reads between calls outgrow L2"
+    if isinstance(found := explained(run, reach), Explanation):
+        flushed = (s for s in found.anomalies if s.line.get("treatment", "flush") == "flush")
+        for step in flushed:
+            if (step.cause, step.direction, step.quantity) == ("l2", "up", "refill_ns"):
+                return f"A TLB flush gets dearer {where}. {found.sentence(step)}"
+    return {
+        Outcome.SEEN: f"A TLB flush gets dearer {where}, though not clearly in the hot pages.",
+        Outcome.NOT_SEEN: f"A TLB flush gets no dearer {where}.",
+        Outcome.NOISY: f"The run is too noisy to say whether a TLB flush gets dearer {where}.",
+        Outcome.UNTRIED: f"The study did not measure whether a TLB flush gets dearer {where}.",
+    }[rise_at_l2(run, reach)]
 
 
 def fall_at_reach(run: Measurement, reach: Measurement, along: str = _BYTES) -> Outcome:
@@ -144,9 +174,9 @@ def fall_at_reach(run: Measurement, reach: Measurement, along: str = _BYTES) -> 
     points, steps, sizes = _line(run, reach, {"treatment": "flush"})
     if any((step.cause, step.direction) == ("tlb-reach", "down") for step in steps):
         return Outcome.SEEN
-    if points.empty or "tlb_entries" not in sizes:
+    if points.empty or not (entries := tlb_among(sizes).entries):
         return Outcome.UNTRIED
-    full = sizes["tlb_entries"] * (base_page_bytes(run.host) if along == _BYTES else 1)
+    full = entries * (base_page_bytes(run.host) if along == _BYTES else 1)
     if (last := points[along].max()) < 1.5 * full:
         return Outcome.UNTRIED
     inside = points[along][points[along] <= full / 2].max()

@@ -108,6 +108,21 @@ def verdict(
     return above if estimate.value > mark else below
 
 
+def flushed_already(run: Results) -> str:
+    """Returns why a flush may add nothing, if the run's machine has that reason, or else "".
+
+    Args:
+        run: A run with a flush.
+
+    Example:
+        >>> flushed_already(sc.Study("reference")["jump"])
+        ''
+    """
+    if run.host.get("pti") and run.host.get("pcid") is False:
+        return "That machine runs PTI without PCID, so every call has emptied the TLB already."
+    return ""
+
+
 def _guessed(guess: object) -> float:
     """NaN if it is no number. Python reads 1,000 as (1, 0), and 0,25 as (0, 25)."""
     text = str(guess).strip()

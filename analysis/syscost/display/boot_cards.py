@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from syscost.display.card import INDENT, Card
+from syscost.display.card import Card, Command
 from syscost.display.words import setting_value, source_line
 from syscost.host.boot_state import state_of
 from syscost.host.description import Host
@@ -86,10 +86,10 @@ def reboots_card(host: Host, configurations: Mapping[str, str], warnings: Sequen
         "Boot once with each line of the table on the kernel's command line. In GRUB's menu, "
         "press e and add it to the linux line, which lasts for one boot. syscost edits nothing.",
         "In the first boot:",
-        f"{INDENT}syscost measure sweep --set treatment=none --out base.parquet",
+        Command("syscost measure sweep --set treatment=none --out base.parquet"),
         "In each of the others:",
-        f"{INDENT}syscost repeat base.parquet --out treated.parquet",
-        f"{INDENT}syscost compare base.parquet treated.parquet",
+        Command("syscost repeat base.parquet --out treated.parquet"),
+        Command("syscost compare base.parquet treated.parquet"),
     ]
     table = [{"boot parameters": words, "gives": why} for words, why in configurations.items()]
     return Card(f"Real reboots of {host_line(host | {'pti': None})}", lines, [table], warnings)

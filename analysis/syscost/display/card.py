@@ -14,10 +14,15 @@ from syscost.files import PathLike, as_path, write_atomically
 # A longer table folds away in a notebook.
 _OPEN_ROWS = 24
 
-# A line that starts with this belongs under the line before it.
 INDENT = "   "
-# A line that starts with this is a command to copy, and is never folded.
-PROMPT = "$ "
+
+
+class Detail(str):
+    """A line of a card that belongs under the line before it."""
+
+
+class Command(str):
+    """A line of a card that is a command to copy, and so is never folded."""
 
 
 def escape(text: str) -> str:
@@ -65,16 +70,17 @@ def wrap(text: str, indent: int = 0) -> str:
 
 
 def _text_line(line: str) -> str:
-    if line.startswith(PROMPT):
-        return INDENT + one_line(line.removeprefix(PROMPT))
-    return INDENT + wrap(line.strip(), len(INDENT)) if line.startswith(INDENT) else wrap(line)
+    if isinstance(line, Command):
+        # A line break may be inside a quoted script, which would not run without it.
+        return INDENT + "\n".join(map(one_line, line.split("\n")))
+    return INDENT + wrap(line, len(INDENT)) if isinstance(line, Detail) else wrap(line)
 
 
 def _html_line(line: str) -> str:
-    if line.startswith(PROMPT):
-        return f"<p><code>{html.escape(line.removeprefix(PROMPT))}</code></p>"
-    margin = "0 0 0 2em" if line.startswith(INDENT) else ".4em 0 .2em"
-    return f'<p style="margin:{margin}">{escape(line.strip())}</p>'
+    if isinstance(line, Command):
+        return f'<p><code style="white-space:pre-wrap">{html.escape(line)}</code></p>'
+    margin = "0 0 0 2em" if isinstance(line, Detail) else ".4em 0 .2em"
+    return f'<p style="margin:{margin}">{escape(line)}</p>'
 
 
 def _text_table(table: Table) -> str:

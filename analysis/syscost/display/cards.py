@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from syscost.counter_names import COUNTS
-from syscost.display.card import INDENT, Card, Table
+from syscost.display.card import Card, Detail, Table
 from syscost.display.words import CAUSE_NAMES, percent, setting_label, setting_value, source_line
 from syscost.host.capabilities import Capability
 from syscost.host.description import Host
-from syscost.host.facts import cache_bytes, host_line
+from syscost.host.facts import base_page_bytes, cache_bytes, host_line
 from syscost.model.additive import (
     NOTABLE_OVERHEAD,
     OVERHEAD_TOLERANCE,
@@ -18,12 +18,12 @@ from syscost.model.additive import (
     AdditiveModel,
     Term,
 )
-from syscost.model.anomalies import Anomaly, Cache, Findings
+from syscost.model.anomalies import Anomaly, Cache, Findings, StepEnd
 from syscost.notices import Kind, of_kind
 from syscost.quantities import Quantity
 from syscost.stats.estimate import Estimate
 from syscost.stats.summary import Summary
-from syscost.units import counted, format_number, format_size
+from syscost.units import CACHES, counted, format_number, format_size
 
 _INTERVALS = "Brackets hold 95% intervals."
 # Any experiment has these once it is treated or compared.
@@ -31,7 +31,7 @@ _EFFECTS = ("added_ns", "overhead")
 _ALONG = {
     "bytes_between_calls": "read between calls",
     "wss": "of working set",
-    "hot_pages": "of hot pages",
+    "hot_pages": "hot pages",
     "stride": "between reads",
 }
 
@@ -133,23 +133,44 @@ def model_card(model: AdditiveModel) -> Card:
     )
 
 
-def _anomaly_lines(number: int, anomaly: Anomaly) -> list[str]:
-    line = ", ".join(setting_label(k, v) for k, v in anomaly.line.items() if v is not None)
-    levels = (anomaly.before_ns, anomaly.after_ns)
-    spec = "z,.0f" if anomaly.along == "bytes_between_calls" else "z,.1f"
-    before, after = (format(level, spec) for level in levels)
-    rates = " to ".join(f"{rate:,.0f}" for rate in anomaly.syscalls_per_s or ())
-    return [
-        f"{number}. Cause: {CAUSE_NAMES[anomaly.cause]}. {f'With {line}, ' if line else ''}"
-        f"{anomaly.quantity} steps {anomaly.direction} from {before} to {after} between "
-        f"{format_size(anomaly.low_bytes)} and {format_size(anomaly.high_bytes)} "
-        f"{_ALONG[anomaly.along]}{f' ({rates} calls/s)' if rates else ''}.",
-        *(
-            f"{INDENT}{side.capitalize()}: {text}"
-            for side in ("for", "against", "observed")
-            for text in anomaly.evidence[side]
-        ),
-    ]
+def _place(summary: Summary, step: Anomaly, size: int) -> str:
+    """Returns a place along a step's line, in the unit of its chart's axis."""
+    if step.along == "hot_pages":
+        return f"{size // base_page_bytes(summary.host):,}"
+    return format_size(size)
+
+
+def step_sentence(summary: Summary, step: Anomaly) -> str:
+    """Returns what a step does, in the figures that its chart has at the step's two ends."""
+
+    def at(end: StepEnd, axis: str = "") -> str:
+        rate = f" ({end['syscalls_per_s']:,.0f} calls/s)" if end["syscalls_per_s"] else ""
+        return f"{format_number(end['ns'])} ns at {_place(summary, step, end['bytes'])}{axis}{rate}"
+
+    line = ", ".join(setting_label(k, v) for k, v in step.line.items() if v is not None)
+    what = summary.analysis.quantity(step.quantity).in_a_sentence
+    return (
+        f"{f'With {line}, the' if line else 'The'} {what} "
+        f"{'rises' if step.direction == 'up' else 'falls'} from "
+        f"{at(step.start, f' {_ALONG[step.along]}')} to {at(step.end)}."
+    )
+
+
+def _anomaly_lines(number: int, summary: Summary, step: Anomaly) -> list[str]:
+    words = f"{number}. Cause: {cause_words(step)}. {step_sentence(summary, step)}"
+    if (step.start["bytes"], step.end["bytes"]) != (step.low_bytes, step.high_bytes):
+        low, high = (_place(summary, step, size) for size in (step.low_bytes, step.high_bytes))
+        words += f" The step is placed between {low} and {high}."
+    sides = ("for", "against", "observed")
+    return [words, *(Detail(f"{s.capitalize()}: {t}") for s in sides for t in step.evidence[s])]
+
+
+def cause_words(step: Anomaly) -> str:
+    """Returns a step's one cause, which includes what an intervention showed."""
+    if not step.is_of_page_tables:
+        return CAUSE_NAMES[step.cause]
+    cache = step.cause.upper() if step.cause in CACHES else "a cache of unknown size"
+    return f"page-table lines evicted from {cache}"
 
 
 def _cache_row(cache: Cache) -> dict[str, str]:
@@ -170,7 +191,7 @@ def findings_card(summary: Summary, findings: Findings) -> Card:
     if not findings.caches and (reason := summary.counters.unknown.get("dtlb_walks")):
         lines.append(f"Walks were not counted: {reason}.")
     for number, anomaly in enumerate(findings.anomalies, 1):
-        lines += _anomaly_lines(number, anomaly)
+        lines += _anomaly_lines(number, summary, anomaly)
     title = f"{counted(len(findings.anomalies), 'step')} that noise cannot account for"
     tables = [list(map(_cache_row, findings.caches))] if findings.caches else []
     return Card(title, lines, tables, findings.warnings)
@@ -208,5 +229,9 @@ def doctor_card(host: Host, capabilities: dict[str, Capability], warnings: Seque
         }
         for name, c in capabilities.items()
     ]
-    lines = [f"Caches: {caches or 'unknown'}. Base pages: {format_size(host['page_bytes'])}."]
+    tlb = f"{entries:,} entries" if (entries := host.get("tlb_entries")) else "not stated"
+    lines = [
+        f"Caches: {caches or 'unknown'}. Last-level TLB, by CPUID: {tlb}. "
+        f"Base pages: {format_size(host['page_bytes'])}."
+    ]
     return Card(host_line(host), lines, [table], warnings)

@@ -150,8 +150,8 @@ def repeat_request(
                 "Or pass your own Kernel, as in sc.repeat(run, kernel=...)."
             )
     counters = plan.get("counters", {})
-    # Older runs record that only in the reason that they give for each count.
-    counted = counters.get("wanted", "switched off" not in str(counters))
+    # An older run does not say whether they were wanted, only whether anything was counted.
+    counted = counters.get("wanted", bool(counters.get("scope")))
     asked = make_request(
         kernel or run.experiment, plan["settings"], plan["budget_s"], plan["rounds"], cpu, counted
     )

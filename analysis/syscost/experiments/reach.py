@@ -10,6 +10,7 @@ import pandas as pd
 from syscost.errors import SyscostError
 from syscost.host.description import Host
 from syscost.host.facts import base_page_bytes
+from syscost.host.tlb import TlbSize
 from syscost.parameters import Parameter, between
 from syscost.run import Params
 from syscost.sampling.declaration import Experiment
@@ -53,7 +54,7 @@ def translation(timed: Timed, _common: Quantities) -> Quantities:
 
 @dataclass(frozen=True)
 class Level:
-    """A TLB level holds `entries` pages, and fewer than `below_entries`."""
+    """A knee: reads of `entries` pages mostly hit a TLB level, and of `below_entries` do not."""
 
     level: int
     entries: int
@@ -79,6 +80,13 @@ class Tlb:
     levels: list[Level]
     huge_pages: list[HugeVerdict]
     warnings: list[str]
+    # The last level's entries as the CPU states them, if the run recorded that.
+    stated_entries: int | None = None
+
+    @property
+    def size(self) -> TlbSize:
+        """The last level's stated size, and its timed knee."""
+        return TlbSize(self.stated_entries, self.last_level.entries if self.last_level else None)
 
     @property
     def last_level(self) -> Level | None:
@@ -87,12 +95,23 @@ class Tlb:
         return found[-1] if found else None
 
     def sentences(self) -> list[str]:
-        """Returns a sentence for each level, and for each kind of huge page."""
+        """Returns a sentence for each level, the stated size, and each kind of huge page."""
         levels = [
-            f"TLB level {level.level} holds about {level.entries:,} entries, a reach of "
-            f"{format_size(level.reach_bytes)}; a miss adds {level.miss_ns} ns."
+            f"Misses in TLB level {level.level} begin beyond {level.entries:,} pages, which span "
+            f"{format_size(level.reach_bytes)}. At {level.measured_at_entries:,} pages, "
+            f"translation adds {level.miss_ns} ns to a read."
             for level in self.levels
         ]
+        if self.stated_entries:
+            levels.append(
+                f"The CPU states that its last level has {self.stated_entries:,} entries. Misses "
+                "can begin sooner, since its sets fill unevenly and a thread that shares the core "
+                "takes entries too."
+            )
+        elif levels:
+            levels.append(
+                "A TLB usually has more entries than that. The run has no size from CPUID to say."
+            )
         return levels + [verdict.evidence for verdict in self.huge_pages]
 
     def to_json(self) -> dict[str, Any]:
@@ -100,6 +119,7 @@ class Tlb:
         return {
             "levels": [vars(level) | {"miss_ns": level.miss_ns.to_json()} for level in self.levels],
             "huge_pages": [vars(verdict) for verdict in self.huge_pages],
+            "stated_entries": self.stated_entries,
         }
 
 
@@ -155,7 +175,7 @@ def _verdict(summary: Summary, pages: str, last: Level | None) -> HugeVerdict:
     own = _estimate(at[at["pages"] == pages].iloc[-1])
     share = (own.value or 0) / (last.miss_ns.value or math.nan)
     costs = (
-        f"over {last.measured_at_entries:,} base pages' worth, translation adds "
+        f"at {last.measured_at_entries:,} base pages' worth, translation adds "
         f"{own} ns a read, against {last.miss_ns} ns on base pages"
     )
     if share <= _EXTENDS:
@@ -177,7 +197,7 @@ def analyse_reach(summary: Summary) -> Tlb:
     if summary.experiment != REACH.name:
         raise SyscostError(f"This must be a reach run, and it is {summary.experiment}.")
     if not summary.rows:
-        return Tlb([], [], [])
+        return Tlb([], [], [], summary.host.get("tlb_entries"))
     table = summary.table
     base = table[table["pages"] == "base"].sort_values("entries")
     levels = _levels(base, base_page_bytes(summary.host)) if len(base) else []
@@ -191,7 +211,7 @@ def analyse_reach(summary: Summary) -> Tlb:
             "No TLB level was found. That takes base pages, with entries from below the first "
             "level's size (8 is safe) to well beyond it."
         )
-    return Tlb(levels, verdicts, warnings)
+    return Tlb(levels, verdicts, warnings, summary.host.get("tlb_entries"))
 
 
 def _derive(summary: Summary) -> Derived:

@@ -18,6 +18,7 @@ from syscost.host.procfs import (
     read_integer,
     read_text,
 )
+from syscost.host.tlb import stated_entries
 from syscost.schemas import Cache
 from syscost.schemas import Host as Host
 from syscost.units import parse_size
@@ -82,14 +83,17 @@ def describe_host(cpu: int, root: Path = ROOT) -> Host:
     thp = root / "sys/kernel/mm/transparent_hugepage"
     vulnerabilities = root / "sys/devices/system/cpu/vulnerabilities"
     clocksource = root / "sys/devices/system/clocksource/clocksource0/current_clocksource"
+    kind = core_kind(cpu, root)
     return {
         "machine": _machine_tag(root),
         "cpu": _identity(info),
-        "core_kind": core_kind(cpu, root),
+        "core_kind": kind,
         "architecture": platform.machine(),
         "cpus": os.cpu_count(),
         "cpu_quota": cpu_quota(root),
         "caches": data_caches(cpu, root),
+        # A guest's files are a copy, and its CPU is not this one.
+        "tlb_entries": stated_entries(cpu if kind else None) if root == ROOT else None,
         "memory_bytes": meminfo_bytes("MemTotal", root),
         "page_bytes": mmap.PAGESIZE,
         "kernel": platform.release(),

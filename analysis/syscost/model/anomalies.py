@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,8 @@ import pandas as pd
 from syscost.errors import SyscostError
 from syscost.footprint import pages_between_calls, varying_axis
 from syscost.host.facts import base_page_bytes, cache_bytes
-from syscost.model.causes import Change, Clues, Intervention, diagnose
+from syscost.host.tlb import TlbSize
+from syscost.model.causes import Change, Clues, Intervention, diagnose, echoes
 from syscost.model.steps import Errors, FoundStep, find_steps
 from syscost.model.terms import LINES_PER_HOT_PAGE, Floats
 from syscost.parameters import Parser, between, parse_single_settings
@@ -42,26 +43,38 @@ _SLOPE, _GRAIN_NS, _GRAIN_PER_PAGE_NS = 0.03, 5.0, 0.3
 _DRIFT = 0.0005
 # The points at which a cost per call is least, so that a share of all the time shows best.
 _SLOWEST_POINTS = 4
-# Counter figures are taken from this many points on each side of a step.
+# An intervention is judged on this many points on each side of a step.
 _NEIGHBOURS = 2
 # A step in the whole added time is the refill's if a step in that, this near, makes up this much.
 _SAME_PLACE, _MOSTLY = 2.0, 0.5
 
 
+class StepEnd(TypedDict):
+    """A point at one end of a step, as the run's table has it."""
+
+    bytes: int
+    ns: float
+    # None where the loop makes no calls.
+    syscalls_per_s: float | None
+
+
 @dataclass(frozen=True)
 class Anomaly:
-    """A step between two neighbouring points of one line of a sweep."""
+    """A step in one line of a sweep, placed between two neighbouring points."""
 
     low_bytes: int
     high_bytes: int
     direction: str
     cause: str
-    # The quantity that steps, and its level on each side.
+    # The quantity that steps, and its values at `low_bytes` and at `high_bytes`.
     quantity: str
     before_ns: float
     after_ns: float
     # The syscall rates at `low_bytes` and at `high_bytes`, where the loop makes calls.
     syscalls_per_s: tuple[float, float] | None
+    # The ends of the whole rise or fall, which may take several points.
+    start: StepEnd
+    end: StepEnd
     # The settings that tell this line from the sweep's others.
     line: dict[str, Any]
     # Sentences `for` and `against` the cause, or just `observed` where it is unknown, and the
@@ -70,6 +83,45 @@ class Anomaly:
     # What `low_bytes` and `high_bytes` measure: `bytes_between_calls`, `wss`, `stride`, or
     # `hot_pages` times the size of a page.
     along: str = _BYTES
+
+    @classmethod
+    def of(
+        cls,
+        points: pd.DataFrame,
+        step: FoundStep,
+        quantity: str,
+        cause: str,
+        line: dict[str, Any],
+        evidence: dict[str, Any],
+        along: str,
+    ) -> "Anomaly":
+        """Returns the anomaly of a step, with every figure taken from one of the line's points."""
+        rows = points.iloc[[step.start, step.crossing - 1, step.crossing, step.end]]
+        start, low, high, end = (
+            StepEnd(bytes=int(r[_PLACE]), ns=r[quantity], syscalls_per_s=r.get("syscalls_per_s"))
+            for r in rows.to_dict("records")
+        )
+        faster, slower = low["syscalls_per_s"], high["syscalls_per_s"]
+        return cls(
+            low_bytes=low["bytes"],
+            high_bytes=high["bytes"],
+            direction="up" if step.size > 0 else "down",
+            cause=cause,
+            quantity=quantity,
+            before_ns=low["ns"],
+            after_ns=high["ns"],
+            syscalls_per_s=(faster, slower) if faster and slower else None,
+            start=start,
+            end=end,
+            line=line,
+            evidence=evidence,
+            along=along,
+        )
+
+    @property
+    def is_of_page_tables(self) -> bool:
+        """Whether re-reading the page tables showed that their eviction is the cause."""
+        return bool(self.evidence.get("intervention", {}).get("shows") == "cause")
 
 
 @dataclass(frozen=True)
@@ -92,7 +144,7 @@ class Cache:
 @dataclass(frozen=True)
 class Findings:
     anomalies: list[Anomaly]
-    # The cache sizes and TLB entries that the steps were placed against.
+    # What the steps were placed against: `l1`, `l2`, `llc`, `tlb_entries` and `tlb_knee_pages`.
     landmarks: dict[str, int]
     warnings: list[str]
     along: str = _BYTES
@@ -162,7 +214,9 @@ def _steps_in(line: pd.DataFrame, name: str) -> list[FoundStep]:
         curves += [values - share * ns for share in slow]
         floor = np.maximum(floor, np.median(np.abs(slow - np.median(slow))) / 2 * ns)
     unseen = np.sqrt((_SLOPE * values) ** 2 + floor**2 + grain**2)
-    return find_steps(line[_PLACE].to_numpy(float), curves, errors_of(line, name, unseen))
+    found = find_steps(line[_PLACE].to_numpy(float), curves, errors_of(line, name, unseen))
+    # A step that shows only once a share is taken off is none that a reader could see.
+    return [step for step in found if across(line, step, name).size * step.size > 0]
 
 
 def _is_timed(line: pd.DataFrame, name: str) -> bool:
@@ -193,17 +247,23 @@ def _steps(line: pd.DataFrame, axis: str, has_cold: bool) -> list[tuple[str, Fou
     return sorted(found, key=lambda pair: pair[1].crossing)
 
 
-def _across(line: pd.DataFrame, step: FoundStep, name: str) -> Change:
-    before = line[name].iloc[: step.before.stop].tail(_NEIGHBOURS)
-    after = line[name].iloc[step.after.start :].head(_NEIGHBOURS)
-    return Change(float(before.mean()), float(after.mean()))
+def across(line: pd.DataFrame, step: FoundStep, name: str, points: int = 1) -> Change:
+    """Returns a column at each end of a step, or its mean over that many points outwards."""
+    before, after = line[name].iloc[: step.start + 1], line[name].iloc[step.end :]
+    return Change(float(before.tail(points).mean()), float(after.head(points).mean()))
+
+
+def on_shared_core(line: pd.DataFrame, step: FoundStep) -> bool:
+    """Returns whether any point of a step had to use rounds in which the core was shared."""
+    points = line.iloc[step.start : step.end + 1]
+    return bool(points["conditions"].eq("contended").any())
 
 
 def _counters(line: pd.DataFrame, step: FoundStep) -> dict[str, Change]:
     if "added_dtlb_walk_cycles" in line and "cpu_cycles" in line:
         cycles = line["added_dtlb_walk_cycles"] + line.get("added_itlb_walk_cycles", 0)
         line = line.assign(added_walk_ns=cycles * line["ns"] / line["cpu_cycles"])
-    changes = {name: _across(line, step, name) for name in _COUNTERS if name in line}
+    changes = {name: across(line, step, name) for name in _COUNTERS if name in line}
     return {name: change for name, change in changes.items() if np.isfinite(change).all()}
 
 
@@ -219,15 +279,15 @@ def _aligned(other: pd.DataFrame, line: pd.DataFrame) -> pd.DataFrame:
 
 def _moved(
     line: pd.DataFrame, step: FoundStep, quantity: str, controls: _Controls
-) -> dict[str, float]:
-    """Returns how far the same loop moved under each control, between the same points."""
+) -> dict[str, Change]:
+    """Returns the same loop's values under each control, at the same points."""
     if line["treatment"].iloc[0] in _CONTROLS:
         return {}
     moved = {
-        treatment: _across(_aligned(other, line), step, quantity).size
+        treatment: across(_aligned(other, line), step, quantity)
         for treatment, other in controls.items()
     }
-    return {name: size for name, size in moved.items() if np.isfinite(size)}
+    return {name: change for name, change in moved.items() if np.isfinite(change).all()}
 
 
 def _intervention(
@@ -237,10 +297,10 @@ def _intervention(
     rising = step.size > 0 and quantity in ("refill_ns", _DECOYS)
     if reread is None or not rising or (reread is line and quantity != _DECOYS):
         return None
-    whole, other = _across(line, step, quantity).size, _aligned(reread, line)
+    whole, other = across(line, step, quantity, _NEIGHBOURS).size, _aligned(reread, line)
     other["error"] = (other["refill_ns_high"] - other["refill_ns_low"]) / 2
-    error = math.hypot(*_across(other, step, "error")) / math.sqrt(_NEIGHBOURS)
-    sizes = [_across(other, step, "refill_ns").size, _across(other, step, _DECOYS).size, error]
+    error = math.hypot(*across(other, step, "error", _NEIGHBOURS)) / math.sqrt(_NEIGHBOURS)
+    sizes = [*(across(other, step, n, _NEIGHBOURS).size for n in ("refill_ns", _DECOYS)), error]
     return (
         Intervention(*(s / whole for s in sizes))
         if whole > 0 and np.isfinite(sizes).all()
@@ -277,45 +337,43 @@ def _anomalies(
         in_play = (_in_play(side, axis, base_page_bytes(summary.host)) for side in sides)
         in_caches, in_tlb, between = (Change(*pair) for pair in zip(*in_play, strict=True))
         clues = Clues(
-            added_ns=Change(step.before.value, step.after.value),
+            added_ns=across(points, step, quantity),
             bytes_in_play=in_caches,
             pages_in_play=in_tlb,
             caches={name: sizes[name] for name in CACHES if sizes.get(name)},
-            tlb_entries=sizes.get("tlb_entries"),
+            tlb=tlb_among(sizes),
             counters=_counters(points, step),
             controls=_moved(points, step, quantity, controls),
+            shared_core=on_shared_core(points, step),
             intervention=_intervention(points, step, quantity, tables.get("reread")),
             of_working_set=axis == "wss",
             refilled=between if axis != "reads" and quantity == "added_ns" else None,
         )
         diagnosis = diagnose(clues)
         counters = {name: change._asdict() for name, change in clues.counters.items()}
-        tried = {"intervention": clues.intervention.to_json()} if clues.intervention else {}
-        yield Anomaly(
-            low_bytes=int(sides[0][_PLACE]),
-            high_bytes=int(sides[1][_PLACE]),
-            direction="up" if clues.added_ns.size > 0 else "down",
-            cause=diagnosis.cause,
-            quantity=quantity,
-            before_ns=step.before.value,
-            after_ns=step.after.value,
-            syscalls_per_s=(sides[0]["syscalls_per_s"], sides[1]["syscalls_per_s"]),
-            line=settings,
-            evidence=diagnosis.to_json() | {"counters": counters} | tried,
-            along=_BYTES if axis == "reads" else axis,
-        )
+        evidence: dict[str, Any] = {**diagnosis.to_json(), "counters": counters}
+        # A step that a control shares is not the flush's, whatever removes it.
+        if clues.intervention and not echoes(clues):
+            evidence["intervention"] = clues.intervention.to_json()
+        along = _BYTES if axis == "reads" else axis
+        yield Anomaly.of(points, step, quantity, diagnosis.cause, settings, evidence, along)
 
 
-def landmarks_of(summary: Summary, settings: Mapping[str, object]) -> dict[str, int]:
+def tlb_among(landmarks: Mapping[str, int]) -> TlbSize:
+    return TlbSize(landmarks.get("tlb_entries"), landmarks.get("tlb_knee_pages"))
+
+
+def landmarks_of(
+    summary: Summary, settings: Mapping[str, object], knee: int | None = None
+) -> dict[str, int]:
     """Returns the sizes of the caches and the TLB: the user's, or else the host's."""
-    landmarks = cache_bytes(summary.host)
-    if entries := summary.host.get("tlb_entries"):
-        landmarks["tlb_entries"] = entries
-    return landmarks | parse_single_settings(SETTINGS, settings)
+    given = parse_single_settings(SETTINGS, settings)
+    tlb = {"tlb_entries": summary.host.get("tlb_entries"), "tlb_knee_pages": knee}
+    known = {name: size for name, size in tlb.items() if size and "tlb_entries" not in given}
+    return cache_bytes(summary.host) | known | given
 
 
-def find_anomalies(summary: Summary, settings: Mapping[str, object]) -> Findings:
-    landmarks = landmarks_of(summary, settings)
+def find_anomalies(summary: Summary, landmarks: dict[str, int]) -> Findings:
     if summary.experiment != "sweep":
         raise SyscostError(
             f"Only sweep and wss runs can be explained, and this run is {summary.experiment}."

@@ -5,12 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from syscost.host.tlb import TlbSize
 from syscost.units import format_number, format_size
 
 # A boundary within this factor of a step may be its cause: no cache fills evenly.
 NEAR = 2.0
 # Where a second-level TLB's size may lie, when it has not been measured.
 ANY_TLB_ENTRIES = (512, 4096)
+# The core's own caches. A thread that shares it has been seen to leave a loop a quarter of one.
+_PRIVATE, _LEFT_WHEN_SHARED = ("l1", "l2"), 0.25
+# A control that moves by less than this share of a step has stayed level.
+_LEVEL = 0.1
 _VANISHED = 0.25
 _DEARER = 1.15
 _STEADY_HIT_RATIO = 0.01
@@ -19,7 +24,7 @@ _MOST = 0.5
 
 
 class Change(NamedTuple):
-    """A figure just before a step and just after it."""
+    """A figure at two points, one on each side of a step."""
 
     before: float
     after: float
@@ -31,6 +36,11 @@ class Change(NamedTuple):
     def __format__(self, spec: str) -> str:
         before, after = (format(value, spec) if spec else format_number(value) for value in self)
         return f"from {before} to {after}"
+
+    def in_words(self, spec: str) -> str:
+        """Returns `goes from 10% to 40%`, or `stays at 10%` where the two would read alike."""
+        before, after = (format(value, spec) for value in self)
+        return f"stays at {before}" if before == after else f"goes {self:{spec}}"
 
 
 class Intervention(NamedTuple):
@@ -67,11 +77,13 @@ class Clues:
     bytes_in_play: Change
     pages_in_play: Change
     caches: dict[str, int]
-    tlb_entries: int | None
+    tlb: TlbSize
     # Counter figures, by quantity, where the run has them.
     counters: dict[str, Change]
-    # How far each control moved over the same points, in ns.
-    controls: dict[str, float]
+    # Each control's ns at the same two points.
+    controls: dict[str, Change]
+    # Whether another thread shared the physical core while those points were timed.
+    shared_core: bool = False
     intervention: Intervention | None = None
     # Whether the bytes and pages are the whole working set's, and not those between two calls.
     of_working_set: bool = False
@@ -104,15 +116,51 @@ def distance(span: Change, landmark: float) -> float:
     return max(span.before / landmark, landmark / max(span.after, 1), 1)
 
 
+def cache_distance(span: Change, name: str, size: int, shared_core: bool) -> float:
+    """Returns a cache's `distance`, allowing for the part that a neighbour may have taken."""
+    least = size * _LEFT_WHEN_SHARED if shared_core and name in _PRIVATE else size
+    return max(span.before / size, least / max(span.after, 1), 1)
+
+
+def is_near_reach(pages: Change, tlb: TlbSize) -> bool:
+    """Returns whether a span of pages is near the TLB's stated size, or near its timed knee."""
+    return any(distance(pages, entries) <= NEAR for entries in tlb if entries)
+
+
+def place_argument(span: Change, name: str, size: int, shared_core: bool) -> Argument:
+    """Returns what a step's place says for or against a cache as its cause."""
+    cache, factor = f"the size of {name.upper()}, {format_size(size)}", distance(span, size)
+    if factor <= NEAR:
+        where = "at" if factor == 1 else f"within a factor of {NEAR:g} of"
+        return Argument(True, f"It lies {where} {cache}.")
+    side = "below" if span.after < size else "above"
+    apart = f"It lies a factor of {factor:.1f} {side} {cache}."
+    if cache_distance(span, name, size, shared_core) <= NEAR:
+        return Argument(
+            True,
+            f"{apart} Another thread shared the core and took part of that cache, which brings "
+            "the step earlier than on a quiet core.",
+        )
+    if side == "below" and name in _PRIVATE and not shared_core:
+        apart += " A thread that shares the core can do that, though none was seen to."
+    return Argument(False, apart)
+
+
 def _candidates(clues: Clues) -> list[str]:
-    """The boundaries near the step, the likeliest first."""
-    distances = {name: distance(clues.bytes_in_play, size) for name, size in clues.caches.items()}
+    """Returns the boundaries near the step, the likeliest first."""
+    span, pages, falls = clues.bytes_in_play, clues.pages_in_play, clues.added_ns.size < 0
+    distances = {
+        name: cache_distance(span, name, size, clues.shared_core and not falls)
+        for name, size in clues.caches.items()
+    }
     # In a tie the larger wins, since a cache starts to miss before it is full.
     ranked = sorted(distances, key=lambda name: (distances[name], -clues.caches[name]))
     near = [name for name in ranked if distances[name] <= NEAR]
-    pages, falls = clues.pages_in_play, clues.added_ns.size < 0
-    if clues.tlb_entries:
-        at_reach = distance(pages, clues.tlb_entries) <= NEAR
+    if clues.intervention and clues.intervention.shows == "cause":
+        # Some cache has lost the page tables, wherever the step lies.
+        near = near or ranked[:1]
+    if clues.tlb.entries:
+        at_reach = is_near_reach(pages, clues.tlb)
     else:
         plausible = pages.after >= ANY_TLB_ENTRIES[0] and pages.before <= ANY_TLB_ENTRIES[1]
         at_reach = plausible and (_vanishes(clues) or (falls and clues.of_working_set))
@@ -128,25 +176,21 @@ def _vanishes(clues: Clues) -> bool:
 
 def _of_place(cause: str, clues: Clues) -> Iterator[Argument]:
     if cause != "tlb-reach":
-        size = clues.caches[cause]
-        where = (
-            "at" if distance(clues.bytes_in_play, size) == 1 else f"within a factor of {NEAR:g} of"
-        )
-        yield Argument(True, f"It lies {where} the size of {cause.upper()}, {format_size(size)}.")
+        yield place_argument(clues.bytes_in_play, cause, clues.caches[cause], clues.shared_core)
         if clues.added_ns.size < 0:
             yield Argument(
                 False, "The cost falls, so evicted page-table lines cannot be the mechanism."
             )
         return
     which = "in the working set" if clues.of_working_set else "touched between calls"
-    pages = f"The pages {which} go {clues.pages_in_play:,.0f}"
-    if clues.tlb_entries:
-        yield Argument(True, f"{pages}, and the TLB holds {clues.tlb_entries:,}.")
+    pages = f"The pages {which} go {clues.pages_in_play:,.0f} there"
+    if clues.tlb.entries:
+        yield Argument(True, f"{pages}; {clues.tlb}.")
     else:
         yield Argument(True, f"{pages}, which is about what second-level TLBs hold.")
         yield Argument(False, "This TLB's size is not known; give a reach run or tlb_entries.")
     if _vanishes(clues):
-        yield Argument(True, "The cost vanishes, as it must once the baseline misses as well.")
+        yield Argument(True, "Little of the cost is left, since the baseline now misses as well.")
     elif clues.of_working_set and clues.added_ns.size < 0:
         yield Argument(True, "The cost falls, since the baseline now misses the working set too.")
     else:
@@ -156,7 +200,7 @@ def _of_place(cause: str, clues: Clues) -> Iterator[Argument]:
 def _of_counters(cause: str, clues: Clues) -> Iterator[Argument]:
     figures = clues.counters
     if walks := figures.get("added_dtlb_walks"):
-        text = f"Extra dTLB walks per call go {walks:z.0f}"
+        text = f"The number of extra dTLB walks per call {walks.in_words('z.0f')}"
         if cause == "tlb-reach":
             yield Argument(abs(walks.size) >= _FEW_WALKS, f"{text}.")
         elif max(walks) < _FEW_WALKS:
@@ -164,7 +208,7 @@ def _of_counters(cause: str, clues: Clues) -> Iterator[Argument]:
         else:
             steady = abs(walks.size) < max(_FEW_WALKS, (_DEARER - 1) * walks.before)
             yield Argument(
-                steady, f"{text}, so it is {'not' if steady else 'partly'} their number."
+                steady, f"{text}, so that is {'not' if steady else 'part of'} what changes."
             )
     per_walk = figures.get("treated_cycles_per_walk")
     if per_walk and cause != "tlb-reach" and clues.added_ns.size > 0:
@@ -176,26 +220,24 @@ def _of_counters(cause: str, clues: Clues) -> Iterator[Argument]:
         moves = abs(hits.size) >= _STEADY_HIT_RATIO
         meaning = "the LLC has a part in it" if moves else "the LLC is not the cause"
         yield Argument(
-            moves == (cause == "llc"), f"The LLC hit ratio goes {hits:.1%}, so {meaning}."
+            moves == (cause == "llc"), f"The LLC hit ratio {hits.in_words('.1%')}, so {meaning}."
         )
     if (walking := figures.get("added_walk_ns")) and math.isfinite(walking.size):
         share = walking.size / clues.added_ns.size
-        only = "" if share >= _MOST else "only "
-        yield Argument(
-            share >= _MOST, f"Added time in walks covers {only}{max(share, 0):.0%} of the step."
-        )
+        part = "all" if share >= 1 else f"{'' if share >= _MOST else 'only '}{max(share, 0):.0%}"
+        yield Argument(share >= _MOST, f"Added time in walks covers {part} of the step.")
 
 
-def _echoes(clues: Clues) -> list[str]:
-    return [name for name, moved in clues.controls.items() if moved / clues.added_ns.size >= _MOST]
+def echoes(clues: Clues) -> bool:
+    return any(moved.size / clues.added_ns.size >= _MOST for moved in clues.controls.values())
 
 
 def _of_controls(clues: Clues) -> Iterator[Argument]:
     for name, moved in clues.controls.items():
+        is_level = abs(moved.size / clues.added_ns.size) < _LEVEL
         label = "The A/A test" if name == "none" else f"The {name}"
-        yield Argument(
-            name not in _echoes(clues), f"{label} moves by {moved:+z,.0f} ns at the same points."
-        )
+        does = "does not step with it" if is_level else "moves too, so part of the step is in doubt"
+        yield Argument(is_level, f"{label} {does}: at the same points it goes {moved} ns.")
 
 
 def _of_intervention(tried: Intervention | None) -> Iterator[Argument]:
@@ -209,9 +251,9 @@ def _of_intervention(tried: Intervention | None) -> Iterator[Argument]:
     meaning = {
         "nothing": "The decoys remove it too, so this shows nothing.",
         "cause": "So evicted page-table lines are its cause.",
-        "part": "So evicted page-table lines are only a part of its cause.",
-        "no cause": "So evicted page-table lines are not its cause.",
-        "noise": "That is too noisy to show the cause.",
+        "part": "So evicted page-table lines make only a part of it.",
+        "no cause": "So it is not the page-table lines that were evicted.",
+        "noise": "That is too noisy to show what was evicted.",
     }
     yield Argument(tried.shows == "cause", f"{found}. {meaning[tried.shows]}")
 
@@ -226,12 +268,14 @@ def _boundary(cause: str) -> str:
 
 
 def diagnose(clues: Clues) -> Diagnosis:
+    """Returns the one boundary that best explains a step, or `unknown`, with the evidence."""
+    if echoes(clues):
+        why = "A control steps too, so the treatment is not what causes it."
+        return Diagnosis("unknown", [], [], [why, *(a.text for a in _of_controls(clues))])
     candidates = _candidates(clues)
     tested = [*_of_intervention(clues.intervention), *_of_controls(clues)]
-    if not candidates or _echoes(clues) or _has_more_to_refill(clues):
-        if _echoes(clues):
-            why = "A control steps too, so the treatment is not what causes it."
-        elif _has_more_to_refill(clues):
+    if not candidates or _has_more_to_refill(clues):
+        if _has_more_to_refill(clues):
             why = f"The pages to refill go {clues.refilled:,.0f}, so it may be just a slope."
         elif clues.caches:
             why = f"No cache or TLB of known size lies within a factor of {NEAR:g}."
@@ -242,8 +286,5 @@ def diagnose(clues: Clues) -> Diagnosis:
 
     cause, *rivals = candidates
     arguments = [*_of_place(cause, clues), *tested, *_of_counters(cause, clues)]
-    arguments += [
-        Argument(False, f"It is also within a factor of {NEAR:g} of {_boundary(rival)}.")
-        for rival in rivals
-    ]
+    arguments += [Argument(False, f"It also lies near {_boundary(rival)}.") for rival in rivals]
     return Diagnosis.of(cause, arguments)

@@ -1,6 +1,6 @@
 """Names the steps of a wss run, and finds how much of each cache the loop had the use of."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,16 +11,27 @@ from syscost.model.anomalies import (
     Anomaly,
     Cache,
     Findings,
+    across,
     errors_of,
-    landmarks_of,
     lines_along,
     long_enough,
+    on_shared_core,
+    tlb_among,
 )
-from syscost.model.causes import ANY_TLB_ENTRIES, NEAR, Argument, Change, Diagnosis, distance
+from syscost.model.causes import (
+    ANY_TLB_ENTRIES,
+    NEAR,
+    Argument,
+    Change,
+    Diagnosis,
+    cache_distance,
+    is_near_reach,
+    place_argument,
+)
 from syscost.model.steps import FoundStep, find_steps
 from syscost.stats.estimate import Estimate, across_rounds
 from syscost.stats.summary import Summary
-from syscost.units import CACHES, format_size
+from syscost.units import CACHES
 
 _SHARE = "cached_share"
 # A plateau climbs by about this much, as the level above it goes from few hits to none.
@@ -31,7 +42,7 @@ _DRIFT, _GRAIN_NS = 0.01, 0.1
 _FALLS, _STEADY = 0.25, 0.1
 # A cost within this share of its greatest has not begun to fall.
 _PEAK = 0.85
-_FITS_NOTHING = "It fits no cache or TLB of known size."
+_FITS_NOTHING = "No cache or TLB of known size accounts for it."
 
 
 class _Curve:
@@ -52,19 +63,19 @@ class _Curve:
         return Change(*self.sizes[step.crossing - 1 : step.crossing + 1])
 
     def shares(self, step: FoundStep) -> Change | None:
-        """Returns the usual cached share on each plateau."""
-        if not self.has_shares:
-            return None
-        sides = (self.points[_SHARE].iloc[p.start : p.stop] for p in (step.before, step.after))
-        return Change(*(float(side.median()) for side in sides))
+        """Returns the cached share at each end of a step."""
+        return across(self.points, step, _SHARE) if self.has_shares else None
+
+    def is_near(self, step: FoundStep, cache: str) -> bool:
+        size, shared = self.landmarks.get(cache), on_shared_core(self.points, step)
+        return bool(size and cache_distance(self.span(step), cache, size, shared) <= NEAR)
 
     def reach(self, step: FoundStep) -> Argument | None:
         """Returns why the TLB's reach may lie at a step. Huge pages may be split, and so count."""
         pages = Change(*(size / self._page for size in self.span(step)))
-        spans = f"The working set goes {pages:,.0f} base pages"
-        if entries := self.landmarks.get("tlb_entries"):
-            near = distance(pages, entries) <= NEAR
-            return Argument(True, f"{spans}, and the TLB holds {entries:,}.") if near else None
+        spans = f"The working set goes {pages:,.0f} base pages there"
+        if (tlb := tlb_among(self.landmarks)).entries:
+            return Argument(True, f"{spans}; {tlb}.") if is_near_reach(pages, tlb) else None
         if pages.after < ANY_TLB_ENTRIES[0] or pages.before > ANY_TLB_ENTRIES[1]:
             return None
         unknown = "This TLB's size is not known; give a reach run or tlb_entries."
@@ -113,10 +124,7 @@ def _named(curve: _Curve, steps: list[FoundStep]) -> dict[FoundStep, str]:
     has_l3 = "llc" in curve.landmarks or "l2" not in curve.landmarks
     names = {last: "llc" if has_l3 else "l2"} if last else {}
     for name in ("l1", "l2"):
-        size = curve.landmarks.get(name)
-        near = [
-            s for s in rises if size and s not in names and distance(curve.span(s), size) <= NEAR
-        ]
+        near = [step for step in rises if step not in names and curve.is_near(step, name)]
         if near and name not in names.values():
             names[max(near, key=lambda step: step.size)] = name
     return names
@@ -127,12 +135,12 @@ def _diagnose(curve: _Curve, step: FoundStep, cache: str | None) -> Diagnosis:
     # A share of the LLC that comes and goes can make several steps of it.
     if not cache and shares and -shares.size >= _FALLS and "llc" in curve.landmarks:
         cache = "llc"
-    seen = f"The cached share goes {shares:.0%}" if shares else None
+    seen = f"The cached share {shares.in_words('.0%')}" if shares else None
     arguments = []
     if cache:
-        if (size := curve.landmarks.get(cache)) and distance(curve.span(step), size) <= NEAR:
-            near = f"It lies within a factor of {NEAR:g} of {cache.upper()}, {format_size(size)}."
-            arguments.append(Argument(True, near))
+        if curve.is_near(step, cache):
+            size, shared = curve.landmarks[cache], on_shared_core(curve.points, step)
+            arguments.append(place_argument(curve.span(step), cache, size, shared))
         if shares and -shares.size >= _FALLS:
             arguments.append(Argument(True, f"{seen}, so reads have begun to go to memory."))
         elif shares:
@@ -165,9 +173,8 @@ def _added_steps(curve: _Curve) -> Iterator[tuple[FoundStep, Diagnosis]]:
             continue
         if flushes:
             values = points["added_ns"].to_numpy(float)[: step.crossing]
-            step = step._replace(
-                crossing=int(np.flatnonzero(values >= _PEAK * values.max())[-1]) + 1
-            )
+            peak = int(np.flatnonzero(values >= _PEAK * values.max())[-1])
+            step = step._replace(start=peak, crossing=peak + 1)
         if flushes and (reach := curve.reach(step)):
             lost = Argument(True, "The flush's cost falls, as the untreated loop now misses too.")
             yield step, Diagnosis.of("tlb-reach", [reach, lost])
@@ -178,13 +185,8 @@ def _added_steps(curve: _Curve) -> Iterator[tuple[FoundStep, Diagnosis]]:
 def _anomaly(
     curve: _Curve, step: FoundStep, quantity: str, found: Diagnosis, line: dict[str, Any]
 ) -> Anomaly:
-    low, high = map(int, curve.span(step))
-    direction = "up" if step.size > 0 else "down"
-    levels = (step.before.value, step.after.value)
     evidence: dict[str, Any] = {**found.to_json(), "counters": {}}
-    return Anomaly(
-        low, high, direction, found.cause, quantity, *levels, None, line, evidence, "wss"
-    )
+    return Anomaly.of(curve.points, step, quantity, found.cause, line, evidence, "wss")
 
 
 def _effective(curve: _Curve, name: str, step: FoundStep | None) -> tuple[Estimate, str]:
@@ -208,8 +210,8 @@ def _caches(curve: _Curve, names: dict[FoundStep, str], line: dict[str, Any]) ->
         yield Cache(name, curve.landmarks.get(name), size.map(round), note, line)
 
 
-def find_levels(summary: Summary, settings: Mapping[str, object]) -> Findings:
-    landmarks, warnings = landmarks_of(summary, settings), list(summary.warnings)
+def find_levels(summary: Summary, landmarks: dict[str, int]) -> Findings:
+    warnings = list(summary.warnings)
     lines = lines_along(summary, "wss", "ns") if summary.rows else []
     anomalies, caches, untreated = [], list[Cache](), []
     for line, points in long_enough(lines, "wss", warnings):

@@ -1,7 +1,8 @@
 """Everything that a prediction says: its inputs, its overhead, the scenarios and the advice."""
 
 import itertools
-from collections.abc import Container, Mapping
+import math
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -23,12 +24,17 @@ from syscost.model.scenarios import (
 from syscost.model.storage import BOOTS, published_model
 from syscost.model.workload import GIVEN, Workload, gather
 from syscost.readers.combined import Combined
+from syscost.readers.report import Values
 
 _SCENARIO_KEYS = ("overhead", "throughput_loss", "is_bound", "lacks_refills", "terms", "provenance")
 # The grid around a workload, for charts that have no kernel to ask.
 _RATES = [step * 10**power for power in range(3, 6) for step in (1, 2, 3, 5, 7)] + [10**6]
 _HOT_PAGES = [0, 16, 32, 64, 128, 256, 512, 1024]
 _USUAL_HOT_PAGES = 64
+# The settings that say nothing of the program.
+_OF_THE_HOST = {"pti", "pcid", "treatment", "batch"}
+# Two figures for one overhead agree if they are within the larger of these.
+_SAME_SHARE, _SAME_POINTS = 0.1, 0.001
 
 
 class Assumption(NamedTuple):
@@ -109,6 +115,30 @@ def _pcid_is_dearer(options: dict[str, Scenario]) -> bool:
     return with_it > without > 0
 
 
+def _against_probe(model: AdditiveModel, headline: Scenario, probed: Values) -> Iterator[str]:
+    """Yields why the refills differ from a probe's own figure for a flush, if they do."""
+    parts = [headline.terms[n].estimate.value for n in ("tlb", "cache") if n in headline.terms]
+    theirs = probed.get("measured_flush", probed.get("predicted_flush"))
+    if theirs is None or not parts or parts[0] is None or headline.workload.pcid:
+        return
+    ours = sum(part or 0 for part in parts)
+    if math.isclose(ours, theirs, rel_tol=_SAME_SHARE, abs_tol=_SAME_POINTS):
+        return
+    how = "predicted that a TLB flush after every call adds"
+    why = "The probe priced a page from loops that it timed there and then"
+    if "measured_flush" in probed:
+        how = "measured that a TLB flush after every call adds"
+        why = "The probe's figure is from the program itself, and so is the better one"
+    reach, pages = model.value_of("reach"), headline.workload.hot_pages or 0
+    sweeps = "the model's own sweeps" + (", of another machine" if model.credit else "")
+    if reach and pages > reach:
+        sweeps += f", in which a flush costs nothing beyond {reach:,.0f} pages"
+    yield (
+        f"The probe {how} {theirs:.1%}, while the tlb and cache terms here come to {ours:.1%}. "
+        f"{why}. These terms are from {sweeps}."
+    )
+
+
 def predict_workload(
     model: AdditiveModel,
     either_boot: bool,
@@ -132,6 +162,10 @@ def predict_workload(
         headline = predict_overhead(model, replace(workload, pcid=None))
     else:
         headline = predict_overhead(model, workload)
+    # A setting that describes another program leaves nothing to compare.
+    changed = {name for name, source in sources.items() if source == GIVEN} - _OF_THE_HOST
+    if evidence and not changed:
+        warnings += _against_probe(model, headline, evidence.values)
     if not workload.pti and sources["pti"] != GIVEN:
         warnings.append(
             "The host does not run PTI, so nothing is added for it; `syscost bill` lists the "

@@ -142,19 +142,19 @@ def learn_reach(
         if measured and abs(math.log(shape.reach / measured.entries, _AGREE_WITHIN_FACTOR)) > 1:
             warnings.append(
                 f"The sweeps' cost ends at {shape.reach:,.0f} pages, which the model follows, but "
-                f"the reach run finds {measured.entries:,} entries in the TLB."
+                f"the reach run finds that TLB misses begin beyond {measured.entries:,}."
             )
         return shape, Reach(Term(estimate, unit, "fitted", meaning), _ANY_REACH, warnings)
 
     if measured:
         if low > measured.below_entries:
             warnings.append(
-                f"The reach run finds {measured.entries:,} entries in the TLB, yet the treatment "
-                "still cost time at points with more pages than that. The model leaves that cost "
-                "out, so it is too low for such workloads."
+                f"The reach run finds that TLB misses begin beyond {measured.entries:,} pages, yet "
+                "the treatment still cost time at points with more than that. The model leaves "
+                "that cost out, so it is too low for such workloads."
             )
         estimate = Estimate.of(measured.entries, measured.entries, measured.below_entries)
-        term = Term(estimate, unit, "fitted", "the TLB's entries, as the reach run measured them")
+        term = Term(estimate, unit, "fitted", "the reach run's knee, beyond which misses begin")
         only = [float(measured.entries)]
         return learn_shape(data, start, only), Reach(term, only, warnings)
 

@@ -18,6 +18,8 @@ _POINTS_PER_PLATEAU = 2
 _LEAST_CHANGE = 0.15
 # A plateau narrower than this, between two steps the same way, is part of one slope.
 _NARROWEST_PLATEAU = 2.5
+# A point within this share of a step from one of its plateaus is on that plateau.
+_ON_A_PLATEAU = 0.15
 # Plateaus end at no more than this many places, so that the time grows only as the points do.
 _MOST_EDGES = 64
 
@@ -42,6 +44,9 @@ class FoundStep(NamedTuple):
     after: Plateau
     # The first point that belongs with the second plateau more than with the first.
     crossing: int
+    # The points nearest to the crossing at which the step has hardly begun, and is nearly over.
+    start: int
+    end: int
 
     @property
     def size(self) -> float:
@@ -94,11 +99,25 @@ def _without_slopes(plateaus: list[Plateau], sizes: Floats) -> list[Plateau]:
     return [plateau for index, plateau in enumerate(plateaus) if not on_a_slope(index)]
 
 
-def _crossing(values: Floats, before: Plateau, after: Plateau, edges: list[int]) -> int:
+def _crossing(done: Floats, before: Plateau, after: Plateau, edges: list[int]) -> int:
     """Returns the split that leaves the fewest points on the wrong side of halfway."""
     first, last = edges[edges.index(before.stop) - 1] + 1, edges[edges.index(after.start) + 1] - 1
-    past = (values[first:last] - (before.value + after.value) / 2) * (after.value - before.value)
-    return first + int(np.argmin(np.cumsum([0, *np.sign(past)])))
+    crossing = first + int(np.argmin(np.cumsum([0, *np.sign(done[first:last] - 0.5)])))
+    # A point with a wide interval can belong to the plateau that it lies further from.
+    while done[crossing] < 0.5 and crossing + 1 < after.stop:
+        crossing += 1
+    while done[crossing - 1] > 0.5 and crossing - 1 > before.start:
+        crossing -= 1
+    return crossing
+
+
+def _located(values: Floats, before: Plateau, after: Plateau, edges: list[int]) -> FoundStep:
+    done = (values - before.value) / (after.value - before.value)
+    crossing = _crossing(done, before, after, edges)
+    earlier, later = range(crossing - 1, before.start - 1, -1), range(crossing, after.stop)
+    start = next((point for point in earlier if done[point] <= _ON_A_PLATEAU), earlier[-1])
+    end = next((point for point in later if done[point] >= 1 - _ON_A_PLATEAU), later[-1])
+    return FoundStep(before, after, crossing, start, end)
 
 
 def _rests_on_one_point(values: Floats, before: Plateau, after: Plateau) -> bool:
@@ -117,7 +136,7 @@ def find_steps(sizes: Floats, curves: Sequence[Floats], errors: Errors) -> list[
     fits = [_best_plateaus(curve, errors, edges) for curve in curves]
     best = int(np.argmin([loss for loss, _ in fits]))
     return [
-        FoundStep(before, after, _crossing(curves[best], before, after, edges))
+        _located(curves[best], before, after, edges)
         for before, after in pairwise(_without_slopes(fits[best][1], sizes))
         if abs(after.value - before.value)
         >= _LEAST_CHANGE * max(abs(before.value), abs(after.value))

@@ -51,7 +51,9 @@ _FIXED_KINDS = {
     "per_walk_huge": Kind("tlb", "ns per page", "refilling a hot page, on huge pages", True),
     "per_chased_page": Kind("tlb", "ns per page", "refilling a working-set page, read at random"),
     "per_streamed_page": Kind("tlb", "ns per page", "refilling a working-set page, read in order"),
-    "reach": Kind("tlb", "entries", "pages between calls at which no entry survives anyway"),
+    "reach": Kind(
+        "tlb", "pages", "between calls, at which a flush stops costing; this is not the TLB's size"
+    ),
 }
 _STEP_KINDS = {
     None: Kind("cache", "ns per crossing", "added to each crossing"),

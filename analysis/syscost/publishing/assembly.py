@@ -82,6 +82,8 @@ def _provenance(finding: Finding, runs: Mapping[str, Measurement], host: Host) -
     """A finding from another study or another machine must not pass for this one's."""
     hosts, about = {run._run.created: run.host for run in runs.values()}, finding.about
     words = [" and ".join(about["provenance"]) or "not measured"]
+    if about.get("predicted"):
+        words[0] = f"predicted, from runs that were {words[0]}"
     words += [f"by {credit}" for credit in about["credits"]]
     for made, line in about["hosts"].items():
         if made not in hosts:
@@ -219,7 +221,7 @@ class Assembly:
         if strangers := [name for name, run in timed.items() if host_differences(host, run.host)]:
             self.warnings.append(f"These runs are from another machine: {', '.join(strangers)}.")
         named = {Path(name).stem: run._summary for name, run in runs.items() if "/" not in name}
-        trust = judge_study(named)
+        trust = judge_study(named, others=len(runs) + len(published) - len(named))
         self.warnings[:0] = trust.warnings
         notebooks = [self._place(entry, destination) for entry in edition.entries]
         attached = (f"{f}/{name}" for f in _NOTEBOOK_FOLDERS for name in edition.attachments)

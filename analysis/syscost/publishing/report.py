@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from syscost.api.explaining import explain
+from syscost.api.explaining import Explanation, explain
 from syscost.api.measurement import Measurement
 from syscost.course.drawing import intervals_chart
 from syscost.display.words import CAUSE_NAMES
@@ -13,9 +13,8 @@ from syscost.model.anomalies import Anomaly
 from syscost.publishing.chapters import chart_html
 from syscost.publishing.citation import listed
 from syscost.stats.estimate import Estimate
-from syscost.units import format_size
 
-_BYTES = "bytes_between_calls"
+_REFILL, _BYTES = "refill_ns", "bytes_between_calls"
 _PLAIN_FAULT = {"pages": "base", "order": "sequential", "touch_every": 1, "batch": 1}
 _PLAIN_SWITCH = {"cores": 1, "between": "threads", "wss": 0}
 
@@ -45,35 +44,30 @@ def _costs(runs: Mapping[str, Measurement]) -> Headline:
     return Headline("The main costs", " ".join(sentences), calls.provenance, drawn)
 
 
-def _step(step: Anomaly) -> str:
-    what = "refill of its hot pages" if step.quantity.startswith("refill") else "whole added time"
+def _step(found: Explanation, step: Anomaly) -> str:
     cause = (
-        "which matches no size that is known here"
+        "No cache or TLB of known size accounts for that."
         if step.cause == "unknown"
-        else f"which points to {CAUSE_NAMES[step.cause]}"
+        else f"That points to {CAUSE_NAMES[step.cause]}."
     )
-    after = f"{step.after_ns:z,.0f} ns" if step.after_ns > 0 else "nothing"
-    return (
-        f"Between {format_size(step.low_bytes)} and {format_size(step.high_bytes)}, {cause}, the "
-        f"{what} {'jumps' if step.direction == 'up' else 'falls'} from {step.before_ns:z,.0f} ns "
-        f"to {after}."
-    )
+    return f"{found.sentence(step)} {cause}"
 
 
 def _jump(runs: Mapping[str, Measurement]) -> Headline:
     jump, reach = runs["jump"], runs["reach"]
     try:
-        found = explain(jump, reach=reach).anomalies
-        chart = jump.chart("refill_ns", _BYTES, reach=reach)
+        found = explain(jump, reach=reach)
+        chart = jump.chart(_REFILL, _BYTES, reach=reach)
     except SyscostError as error:
         return Headline("The jump", f"This study cannot look for it. {error}", jump.provenance)
-    steps = [step for step in found if step.line.get("treatment") == "flush"]
+    drawn = (step for step in found.anomalies if step.quantity == _REFILL)
+    steps = [step for step in drawn if step.line.get("treatment") == "flush"]
     sentences = [
         "A TLB flush stands in for KPTI, while a loop reads more and more between its calls.",
-        *map(_step, steps),
+        *(_step(found, step) for step in steps),
     ]
     if not any(step.direction == "up" for step in steps):
-        sentences.append("This run shows no jump that noise cannot account for.")
+        sentences.append("The chart shows no jump that noise cannot account for.")
     return Headline("The jump", " ".join(sentences), "emulated", chart_html(chart.to_dict()))
 
 

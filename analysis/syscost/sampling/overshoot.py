@@ -8,7 +8,7 @@ from tqdm import tqdm
 from syscost.sampling.job import Job
 from syscost.sampling.plan import regions_of
 from syscost.sampling.request import declare
-from syscost.units import format_number, format_size
+from syscost.units import MIB, format_number, format_size
 
 # Well short of half as long again, since the forecast is rough.
 _NOTABLE = 1.2
@@ -41,10 +41,11 @@ class Overshoot:
         if self._said or expected_s <= _NOTABLE * budget_s:
             return
         self._said = True
-        memory = format_size(max(map(_memory_bytes, self._jobs)))
+        memory = max(map(_memory_bytes, self._jobs))
+        fills = f", fills up to {format_size(memory)}" if memory >= MIB else ""
         tqdm.write(
             f"Expect this to take {format_number(round(expected_s, 1))} s or more, on a budget of "
-            f"{format_number(budget_s)} s: every round starts a fresh process, fills up to "
-            f"{memory} and times each point. Fewer points or rounds would be quicker.",
+            f"{format_number(budget_s)} s: every round starts a fresh process{fills} and times "
+            "each point. Fewer points or rounds would be quicker.",
             file=sys.stderr,
         )

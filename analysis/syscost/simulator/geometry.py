@@ -77,7 +77,7 @@ PRESETS = {
 
 
 def geometry_of(host: Host, tlb_entries: Sequence[int] = ()) -> Geometry:
-    """A host's caches, and its TLBs where they were measured. The rest is the c5's."""
+    """Returns a host's caches and TLBs, where they are stated or timed. The rest is the c5's."""
     known = {found["level"]: found for found in host.get("caches", [])}
     if not known:
         raise SyscostError(
@@ -90,7 +90,10 @@ def geometry_of(host: Host, tlb_entries: Sequence[int] = ()) -> Geometry:
         else c.resized(0)
         for n, c in enumerate(usual.caches, 1)
     )
-    tlbs = usual.tlbs
-    if len(tlb_entries) == len(tlbs):
-        tlbs = (tlbs[0].resized(tlb_entries[0]), tlbs[1]._replace(ways=8).resized(tlb_entries[1]))
+    timed = tlb_entries if len(tlb_entries) == len(usual.tlbs) else (None, None)
+    first, last = timed[0], host.get("tlb_entries") or timed[1]
+    tlbs = (
+        usual.tlbs[0].resized(first) if first else usual.tlbs[0],
+        usual.tlbs[1]._replace(ways=8).resized(last) if last else usual.tlbs[1],
+    )
     return replace(usual, name=host_line(host).partition(",")[0], caches=caches, tlbs=tlbs)

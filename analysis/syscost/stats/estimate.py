@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -102,16 +103,20 @@ class Estimate:
         return float(self.value)
 
     def __format__(self, spec: str) -> str:
-        """`344 (343 to 346)`; a format spec applies to all three numbers."""
+        """Returns text such as `344 (343 to 346)`. A format spec applies to all three numbers.
+
+        One that would round them all to 0 gives way, so that a small estimate is not read as none.
+        """
         if self.value is None:
             return "unknown"
-
-        def show(number: float) -> str:
-            return format(number, spec) if spec else format_number(number)
-
-        if self.low is None or self.high is None:
-            return show(self.value)
-        return f"{show(self.value)} ({show(self.low)} to {show(self.high)})"
+        numbers = [self.value]
+        if self.low is not None and self.high is not None:
+            numbers += [self.low, self.high]
+        shown = [format(number, spec) if spec else format_number(number) for number in numbers]
+        if any(numbers) and not re.search("[1-9]", "".join(shown)):
+            scale, sign = (100, "%") if spec.endswith("%") else (1, "")
+            shown = [format_number(scale * number) + sign for number in numbers]
+        return "{} ({} to {})".format(*shown) if shown[1:] else shown[0]
 
     def __str__(self) -> str:
         return format(self)

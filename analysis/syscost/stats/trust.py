@@ -53,7 +53,8 @@ def _warnings(risks: Mapping[str, list[str]], runs: Mapping[str, Summary]) -> It
         )
 
 
-def judge_study(runs: Mapping[str, Summary]) -> Trust:
+def judge_study(runs: Mapping[str, Summary], others: int = 0) -> Trust:
+    """Returns the verdict on a study's main runs, which also counts the `others` beside them."""
     if not runs:
         return Trust(None, [])
     risks = {name: _risks(summary) for name, summary in runs.items()}
@@ -64,16 +65,19 @@ def judge_study(runs: Mapping[str, Summary]) -> Trust:
         for name, warnings in risks.items()
         if name not in empty and len(warnings) > len(of_kind(Kind.UNAVAILABLE, warnings))
     ]
-    sound = len(runs) - len(empty) - len(doubtful)
-    sentences = [f"{sound} of the {len(runs)} runs passed every check."]
+    sound, kind = len(runs) - len(empty) - len(doubtful), "main run" if others else "run"
+    sentences = [f"{sound} of the {len(runs)} {kind}s passed every check."]
     if sound == len(runs):
-        sentences = ["Every run passed its checks."]
+        sentences = [f"Every {kind} passed its checks."]
     elif not sound:
-        sentences = ["Every run has a warning to read before you rely on it."]
+        sentences = [f"Every {kind} has a warning to read before you rely on it."]
     elif doubtful:
         sentences.append(f"Read the warnings before you rely on {', '.join(doubtful)}.")
     if empty:
         sentences.append(f"There are no results for {', '.join(empty)}.")
+    if others:
+        total = len(runs) + others
+        sentences.append(f"The site has {total} runs in all, and this judges only the main ones.")
     if (sharing := _typical_sharing(list(runs.values()))) and sharing.notable:
         sentences += [
             str(sharing),

@@ -248,7 +248,9 @@ def gather_results(probing: Probing) -> ProbeResults:
     its_memory = memory.diagnose(probing.footprints, probing.host, loops, busy)
     flush = predict_in_program(flush_ns, rate.per_cpu_s)
     if unsettled := _unsettled(rounds):
-        its_memory = replace(its_memory, tlb_bound=memory.UNKNOWN, reason=unsettled.reason)
+        its_memory = replace(
+            its_memory, tlb_bound=memory.UNKNOWN, reason=unsettled.reason, miss_share=Estimate()
+        )
         flush, verdict = Estimate(), unsettled
     tally = sum((done.tally for done in rounds), Tally())
     calls = rank_calls(

@@ -13,6 +13,7 @@ from syscost.experiments.catalog import make_request, summarise
 from syscost.experiments.reach import analyse_reach
 from syscost.host.description import Host
 from syscost.host.facts import base_page_bytes
+from syscost.host.tlb import TlbSize
 from syscost.run import Run
 from syscost.sampling.declaration import Bench
 from syscost.sampling.job import Job
@@ -49,7 +50,7 @@ _ENTRIES = [8, 32, 128, 256, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192]
 # Probes that follow each other within this long share their loops.
 _FRESH_S = 60.0
 
-Wanted = Mapping[str, tuple[str, Mapping[str, object], float]]
+Wanted = dict[str, tuple[str, Mapping[str, object], float]]
 
 
 class LoopCosts(NamedTuple):
@@ -87,7 +88,7 @@ class Loops:
     # A walk in such a chase, and among independent reads.
     dependent_ns: float | None = None
     overlapped_ns: float | None = None
-    tlb_entries: int | None = None
+    tlb: TlbSize = field(default_factory=TlbSize)
     ghz: float | None = None
     # By the names of the `syscall` experiment.
     call_ns: dict[str, float] = field(default_factory=dict)
@@ -129,13 +130,13 @@ def _machine_loops(host: Host, cpu: int, counters: bool, tick: Callable[[], None
         "chase": ("sweep", flush | {"reads": 0, "hot_pages": _HOT_PAGES}, 0.6),
         "apart": ("sweep", flush | apart | {"reads": [0, _STREAMED_PAGES]}, 0.2),
         "calls": ("syscall", {"call": [EMPTY_LOOP, *LOOPS]}, 0.2),
-        "reach": ("reach", {"entries": _ENTRIES, "pages": "base"}, 0.3),
     }
+    if not (stated := host.get("tlb_entries")):
+        wanted["reach"] = "reach", {"entries": _ENTRIES, "pages": "base"}, 0.3
     found = {name: summarise(run) for name, run in _measure(wanted, cpu, counters, tick).items()}
     ns, cycles = (_figures(found["calls"], quantity, "call") for quantity in ("ns", "cycles"))
-    level = analyse_reach(found["reach"]).last_level if found["reach"].rows else None
     loops = Loops(
-        tlb_entries=level.entries if level else None,
+        tlb=TlbSize(stated) if stated else analyse_reach(found["reach"]).size,
         call_ns=ns,
         any_filter_ns=filter_ns(_ALLOW_ALL, host, cpu),
         ghz=cycles[EMPTY_LOOP] / ns[EMPTY_LOOP] if EMPTY_LOOP in cycles else None,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from syscost.display.card import PROMPT, Card, Table
+from syscost.display.card import Card, Command, Table
 from syscost.display.words import CAUSE_NAMES, percent
 from syscost.host.facts import host_line
 from syscost.programs.probe.findings import Findings, Memory, ProbeResults
@@ -36,11 +36,11 @@ def _size(estimate: Estimate) -> str:
 
 
 def _counts_table(found: Findings) -> Table:
-    counts = {words: found.counts[name] for name, words in _COUNT_NAMES.items()}
+    counts = {name: found.counts[name] for name in _COUNT_NAMES}
     return [
-        {"count": words, "value": f"{count.estimate:,.0f}", "how": count.method}
-        for words, count in counts.items()
-        if words != "hot pages" or found.treatment == "flush"
+        {"count": _COUNT_NAMES[name], "value": f"{count.estimate:,.0f}", "how": count.method}
+        for name, count in counts.items()
+        if name != "hot_pages" or found.treatment == "flush"
     ]
 
 
@@ -157,7 +157,7 @@ def _memory_lines(found: Findings) -> list[str]:
     return [
         " ".join([*lines, f"{_TLB_WORDS[memory.tlb_bound]}: {memory.reason}."]),
         "If you give it a set amount of work, this trial settles it:",
-        PROMPT + trial_command(found),
+        Command(trial_command(found)),
     ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -88,6 +88,8 @@ class Memory:
     reason: str
     # The change for a trial to try.
     change: str = "thp"
+    # Of its CPU time, what the misses that it must have take: from overlapped to dependent walks.
+    miss_share: Estimate = field(default_factory=Estimate)
 
 
 @dataclass(frozen=True)
@@ -184,10 +186,14 @@ def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
 
 
 def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """Adds the trial's arguments to a probe that has only its command and its load."""
+    """Returns an older probe's findings with the trial's arguments, and today's TLB verdict."""
     load = ["--load", shlex.join(stored["load"])] if stored.get("load") else []
     command = ["COMMAND"] if stored["pid"] else stored["command"]
-    return {"trial_arguments": shlex.join([*load, "--", *command])} | stored
+    memory = dict(stored["memory"])
+    # Its "likely" went by the dearest walks alone, which now show only a possibility.
+    if "miss_share" not in memory and memory.get("tlb_bound") == "likely":
+        memory["tlb_bound"] = "possibly"
+    return {"trial_arguments": shlex.join([*load, "--", *command])} | stored | {"memory": memory}
 
 
 def from_run(run: Run) -> ProbeResults:
@@ -195,7 +201,7 @@ def from_run(run: Run) -> ProbeResults:
     figures = figures.rename(columns=lambda name: name.removeprefix(_PREFIX)).astype(float)
     try:
         found = msgspec.convert(_migrated(run.plan["probe"]), Findings)
-    except (msgspec.ValidationError, KeyError, TypeError) as error:
+    except (ValueError, msgspec.ValidationError, KeyError, TypeError) as error:
         raise SyscostError(f"That probe's file is damaged: {error}.") from None
     is_whole = set(found.counts) == set(COUNTS) and set(EFFECTS) <= set(figures)
     if not (is_whole and found.command and found.treatment in TREATMENTS):

@@ -23,8 +23,9 @@ from syscost.units import format_size
 
 WINDOWS_S = (0.001, 0.003, 0.01, 0.03, 0.1)
 LIKELY, POSSIBLY, UNLIKELY, UNKNOWN = "likely", "possibly", "unlikely", "unknown"
-# The shares of its CPU time that walks must be able to take, for each of the first two.
-_MUCH, _LITTLE = 0.02, 0.005
+# The share of its CPU time that walks must take at their usual price to make it likely, and
+# at their dearest to make it possible.
+_MUCH, _LITTLE = 0.05, 0.005
 # A window is believed for a length that is this many times shorter or longer than it was.
 _NEAR = 1.5
 _MOSTLY_HUGE = 0.8
@@ -139,34 +140,49 @@ def take_footprints(
     return [footprint for footprint in found if footprint]
 
 
-def _judge(windows: list[Window], loops: Loops, page: int, busy: float) -> tuple[str, str]:
-    """Returns the verdict and its reason. All but a TLB's worth of a window's pages must miss."""
-    if not (loops.tlb_entries and loops.dependent_ns and loops.overlapped_ns is not None):
-        return UNKNOWN, "this machine's TLB could not be timed"
-    reach = format_size(loops.tlb_entries * page)
-    excess = [(w.wss.value or 0) / page - loops.tlb_entries for w in windows]
+def _judge(
+    windows: list[Window], loops: Loops, page: int, busy: float
+) -> tuple[str, str, Estimate]:
+    """Returns the verdict, its reason, and the share of the CPU time that misses take.
+
+    All but a TLB's worth of a window's pages must miss.
+    """
+    entries, overlapped, dependent = loops.tlb.entries, loops.overlapped_ns, loops.dependent_ns
+    if not busy:
+        return UNKNOWN, "it did not run", Estimate()
+    if not (entries and dependent and overlapped is not None):
+        return UNKNOWN, "this machine's TLB could not be timed", Estimate()
+    source = f"{entries:,} entries by CPUID" if loops.tlb.stated else "where timed misses begin"
+    reach = f"the TLB's reach of {format_size(entries * page)} ({source})"
+    excess = [(w.wss.value or 0) / page - entries for w in windows]
     if max(excess) <= 0:
         longest = f"{windows[-1].seconds * 1000:g} ms"
-        return UNLIKELY, f"all that it uses in {longest} fits the TLB's reach of {reach}"
+        return UNLIKELY, f"all that it uses in {longest} fits {reach}", Estimate()
     misses = max(more / (w.seconds * busy) for more, w in zip(excess, windows, strict=True))
-    least, most = (min(misses * ns / 1e9, 1) for ns in (loops.overlapped_ns, loops.dependent_ns))
+    prices = sorted([overlapped, _usual_ns(overlapped, dependent), dependent])
+    least, usual, most = (min(misses * ns / 1e9, 1) for ns in prices)
     first = next(w for more, w in zip(excess, windows, strict=True) if more > 0)
     reason = (
-        f"it outgrows the TLB's reach of {reach} within {first.seconds * 1000:g} ms, so it misses "
-        f"at least {float(f'{misses:.2g}'):,.0f} times a CPU-second. Those misses take {least:.1%} "
-        f"of its time if their walks overlap, and {most:.1%} if not"
+        f"it outgrows {reach} within {first.seconds * 1000:g} ms, so it misses at least "
+        f"{float(f'{misses:.2g}'):,.0f} times a CPU-second. Those misses take about {usual:.1%} of "
+        f"its time: {least:.1%} if all their walks overlap, and {most:.1%} if none do"
     )
     if first is windows[0]:
-        reason += "; there may be many more, since no shorter window could be seen"
-    if most >= _MUCH:
-        return LIKELY, reason
-    return POSSIBLY if most >= _LITTLE or first is windows[0] else UNLIKELY, reason
+        reason += ". There may be many more, since no shorter window could be seen"
+    is_possible = most >= _LITTLE or first is windows[0]
+    verdict = LIKELY if usual >= _MUCH else POSSIBLY if is_possible else UNLIKELY
+    return verdict, reason, Estimate(usual, least, most)
+
+
+def _usual_ns(overlapped: float, dependent: float) -> float:
+    """Returns what walks cost a real program, given their cost at the two extremes."""
+    return max(dependent * (WALKS_IN_A_PROGRAM.value or 1), overlapped)
 
 
 def diagnose(footprints: Sequence[Footprint], host: Host, loops: Loops, busy: float) -> Memory:
     """Judges whether the TLB holds back a program that takes `busy` CPU-seconds a second."""
     page, sizes = base_page_bytes(host), cache_bytes(host)
-    sizes |= {"tlb-reach": loops.tlb_entries * page} if loops.tlb_entries else {}
+    sizes |= {"tlb-reach": loops.tlb.entries * page} if loops.tlb.entries else {}
     windows = []
     for place, seconds in enumerate(WINDOWS_S):
         wss = across_rounds(footprint.referenced_bytes[place] for footprint in footprints)
@@ -177,12 +193,12 @@ def diagnose(footprints: Sequence[Footprint], host: Host, loops: Loops, busy: fl
         return Memory([], None, None, sizes, UNKNOWN, why)
     resident = float(np.median([footprint.resident_bytes for footprint in footprints]))
     huge = float(np.median([each.huge_bytes / each.resident_bytes for each in footprints]))
-    verdict, reason = _judge(windows, loops, page, busy) if busy else (UNKNOWN, "it did not run")
+    verdict, reason, share = _judge(windows, loops, page, busy)
     if verdict in (LIKELY, POSSIBLY) and huge * resident > (windows[0].wss.value or 0) / 2:
-        verdict = UNKNOWN
+        verdict, share = UNKNOWN, Estimate()
         reason = f"{huge:.0%} of its memory is on huge pages, which count whole if used at all"
     change = "no-thp" if huge >= _MOSTLY_HUGE else "thp"
-    return Memory(windows, resident, huge, sizes, verdict, reason, change)
+    return Memory(windows, resident, huge, sizes, verdict, reason, change, share)
 
 
 class Touched(NamedTuple):
@@ -225,6 +241,6 @@ def flush_cost(loops: Loops, touched: Touched) -> Estimate:
         return Estimate()
     dependent = float(np.mean([max(chase.at(pages), 0) for pages in touched.each]))
     overlapped = dependent * min(loops.overlapped_ns / loops.dependent_ns, 1)
-    usual = max(dependent * (WALKS_IN_A_PROGRAM.value or 1), overlapped)
+    usual = _usual_ns(overlapped, dependent)
     mean, low, high = (bound or 0 for bound in vars(touched.pages).values())
     return Estimate(usual, overlapped * low / mean, dependent * high / mean)

@@ -33,7 +33,8 @@ class Probe(Measurement, Evidence):
         super().__init__(run, notes)
         self._results = from_run(run)
         self._found = self._results.found
-        self._reports = [probe_report(self.values, self.methods)]
+        measured = self.measured.value if self._found.treatment == "flush" else None
+        self._reports = [probe_report(self.values, self.methods, self.flush.value, measured)]
         self._ghz = self._found.ghz
 
     @property

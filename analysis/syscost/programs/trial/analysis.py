@@ -22,7 +22,7 @@ from syscost.run import Run
 from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds, welch_interval
 from syscost.stats.figures import curves_along
 from syscost.stats.summary import Analysis, Estimates, Row, Summary
-from syscost.units import counted
+from syscost.units import MIB, counted
 
 TWINS, SEQUENTIAL = "twins", "sequential"
 UNRESOLVED, NOT_APPLIED, NOT_TRIED = "cannot resolve", "not applied", "could not be tried"
@@ -43,8 +43,19 @@ _UNLIKE_TWINS = 0.25
 _SAME_TIME = 0.05
 # The verdict gives CPU time too if its change is further than this from that of the elapsed time.
 _APART = 0.01
+# The kernel counts a program's pages in batches, so a smaller change of its peak may be none.
+_NOTABLE_BYTES, _NOTABLE_MEMORY = MIB, 0.01
 # A look may miss a change now and then, as at a brief peak of memory.
 _USUALLY = 0.75
+# Each amount of a changed run, with the change that gives it, and what that change is a share of.
+_PAIRED = {
+    "wall_ns": ("elapsed_change", "wall_ns"),
+    "ns": ("overhead", "ns"),
+    "user_ns": ("user_overhead", "ns"),
+    "system_ns": ("system_overhead", "ns"),
+    "peak_bytes": ("memory_overhead", "peak_bytes"),
+    "requests_per_s": ("throughput_change", "requests_per_s"),
+}
 
 
 class Finding(msgspec.Struct):
@@ -156,13 +167,14 @@ def round_figures(blocks: pd.DataFrame) -> pd.DataFrame:
     totals = ["elapsed_ns", "user_ns", "system_ns", "collapsing_ns", "faults", "switches"]
     each[totals] = each[totals].div(each["iterations"], axis=0)
     each["wall_ns"] = each["running_ns"] / each["iterations"]
-    each["requests_per_s"] = 1e9 / each["wall_ns"]
     each = each.rename(columns={"elapsed_ns": "ns"})
     plain, twin, treated = (
         each[each["arm"] == arm].drop(columns="arm").astype(float)
         for arm in ("plain", "twin", "treated")
     )
     base = (plain + twin) / 2
+    for side in (base, treated):
+        side["requests_per_s"] = 1e9 / side["wall_ns"]
     added = treated - base
     figures = {
         "elapsed_change": added["wall_ns"] / base["wall_ns"],
@@ -254,7 +266,7 @@ def _cpu_words(figures: pd.DataFrame, elapsed: Estimate, cpu: Estimate) -> str:
     """Returns a clause about the CPU time, if that changed otherwise than the elapsed time did."""
     gap = across_rounds(figures["elapsed_change"] - figures["overhead"])
     is_apart = not gap.contains(0) and abs(float(gap)) > _APART
-    if not cpu.contains(0) and (is_apart or elapsed.contains(0)):
+    if not cpu.contains(0) and (is_apart or (elapsed.contains(0) and abs(float(cpu)) > _APART)):
         return f", with {_size(cpu, 'more CPU time', 'less CPU time')}"
     return ", with no clear change in CPU time" if is_apart and not elapsed.contains(0) else ""
 
@@ -285,10 +297,31 @@ def _answer(run: Run, figures: pd.DataFrame, estimates: Estimates) -> tuple[bool
     return True, _size(change, *words) + in_cpu
 
 
-def _memory_words(memory: Estimate) -> str:
-    if memory.value is None or memory.contains(0) or abs(memory.value) < 0.005:
+def changes_memory(estimates: Estimates) -> bool:
+    """Returns whether the change in peak memory is resolved, and large enough to matter."""
+    change = estimates["memory_overhead"]
+    share = abs(change.value or 0)
+    is_large = share * (estimates["peak_bytes"].value or 0) >= _NOTABLE_BYTES
+    return is_large and share >= _NOTABLE_MEMORY and not change.contains(0)
+
+
+def _memory_words(estimates: Estimates) -> str:
+    if not changes_memory(estimates):
         return ""
-    return f", for {abs(memory.value):.0%} {'more' if memory.value > 0 else 'less'} memory"
+    share = float(estimates["memory_overhead"])
+    return f", for {abs(share):.0%} {'more' if share > 0 else 'less'} memory"
+
+
+def _paired(estimates: Estimates) -> Iterator[tuple[str, Estimate]]:
+    """Yields each changed amount as the baseline's median, moved by the median change.
+
+    Its own median would also hold the machine's drift, and could contradict the change.
+    """
+    for name, (change, whole) in _PAIRED.items():
+        base, share, of = (estimates[each].value for each in (name, change, whole))
+        if base is not None and share is not None and of is not None:
+            value = max(base + share * of, 0)
+            yield f"treated_{name}", estimates[f"treated_{name}"].centred_on(value, value)
 
 
 def _verdict(
@@ -305,7 +338,7 @@ def _verdict(
     is_resolved, words = _answer(run, figures, estimates)
     if not is_resolved:
         return UNRESOLVED, f"{UNRESOLVED}: {words}"
-    return "", words + _memory_words(estimates["memory_overhead"])
+    return "", words + _memory_words(estimates)
 
 
 def _notices(run: Run, findings: Findings, rows: list[TrialRow]) -> Iterator[Notice]:
@@ -346,6 +379,7 @@ def summarise_trial(run: Run) -> Summary:
         estimates = {
             name: across_rounds(figures[name]) for name in ANALYSIS.quantities if name in figures
         }
+        estimates |= dict(_paired(estimates))
         no_answer, verdict = _verdict(run, finding, findings, figures, estimates)
         for doubt in _doubts(figures, finding, findings) if len(figures) else ():
             verdict += f"; but {doubt}"

@@ -1,19 +1,19 @@
 """What a trial shows of itself: a verdict for each change, and the figures behind it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from syscost.display.card import INDENT, Card
+from syscost.display.card import Card, Detail
 from syscost.display.timings_card import time_unit
 from syscost.display.words import percent, source_line
 from syscost.notices import Kind, of_kind
-from syscost.programs.trial.analysis import TWINS, TrialRow
+from syscost.programs.trial.analysis import TWINS, TrialRow, changes_memory
 from syscost.stats.summary import Summary
 from syscost.units import counted, format_number, format_size
 
 _LABEL_LENGTH = 28
 _PAIRED = (
-    "A changed time or memory is the baseline's median, moved by the median change within a round. "
-    "Separate medians would also hold the machine's drift."
+    "A changed time, rate or memory is the baseline's median, moved by the median change within a "
+    "round. Separate medians would also hold the machine's drift."
 )
 _OF_TWINS = "A twin never waits, so its CPU time stands for its elapsed time."
 
@@ -36,7 +36,7 @@ def _lines(row: TrialRow) -> list[str]:
     if row.rounds:
         how = "as twins that shared a CPU" if finding.method == TWINS else "one run after the other"
         rounds = counted(row.rounds, "round")
-        lines.append(f"{INDENT}{rounds}, {how}. Seen from outside: {finding.evidence}.")
+        lines.append(Detail(f"{rounds}, {how}. Seen from outside: {finding.evidence}."))
     return lines
 
 
@@ -52,27 +52,29 @@ def _effects(row: TrialRow, per_request: bool) -> dict[str, str]:
 
 
 def _amounts(row: TrialRow, changed: bool, per_request: bool) -> dict[str, str]:
-    value = {name: estimate.value for name, estimate in row.estimates.items()}
-
-    def paired(name: str, change: str, of: str | None = None) -> float | None:
-        base, whole, share = value[name], value[of or name], value[change] if changed else 0
-        return (
-            None if base is None or whole is None or share is None else max(base + whole * share, 0)
-        )
-
-    side = "treated_" if changed else ""
-    amounts = {
-        "elapsed": (paired("wall_ns", "elapsed_change"), _time),
-        "CPU time": (paired("ns", "overhead"), _time),
-        "of it, system": (paired("system_ns", "system_overhead", of="ns"), _time),
-        "faults": (value[f"{side}faults"], format_number),
-        "switches": (value[f"{side}switches"], format_number),
-        "peak memory": (paired("peak_bytes", "memory_overhead"), format_size),
+    amounts: dict[str, tuple[str, Callable[[float], str]]] = {
+        "elapsed": ("wall_ns", _time),
+        "CPU time": ("ns", _time),
+        "of it, system": ("system_ns", _time),
+        "faults": ("faults", format_number),
+        "switches": ("switches", format_number),
+        "peak memory": ("peak_bytes", format_size),
     }
     if per_request:
-        amounts["requests/s"] = paired("requests_per_s", "throughput_change"), format_number
+        amounts["requests/s"] = "requests_per_s", format_number
+    # No interval is shown for these two, so a difference would pass for an effect.
+    has_changed = {
+        "peak_bytes": changes_memory(row.estimates),
+        "system_ns": not row.estimates["system_overhead"].contains(0),
+    }
+
+    def cell(name: str, write: Callable[[float], str]) -> str:
+        if (value := row.estimates[f"treated_{name}" if changed else name].value) is None:
+            return "-"
+        return "no clear change" if changed and not has_changed.get(name, True) else write(value)
+
     label = short_label(row.params["change"]) if changed else "baseline"
-    written = {name: "-" if n is None else write(n) for name, (n, write) in amounts.items()}
+    written = {title: cell(*how) for title, how in amounts.items()}
     return {f"for one {'request' if per_request else 'run'}": label} | written
 
 
