@@ -162,12 +162,14 @@ def zen_3_guest(monkeypatch):
     ("timed", "provenance"),
     [(sc.Estimate(3174, 2800, 3500), "measured"), (sc.Estimate(), "unknown")],
 )
-def test_doctor_and_every_bill_of_this_machine_agree_on_ibpb(
+def test_doctor_and_the_bill_agree_on_ibpb_and_a_runs_bill_times_nothing(
     zen_3_guest, monkeypatch, timed, provenance
 ):
     monkeypatch.setattr(billing, "barrier_ns", lambda: timed)
-    for bill in (sc.doctor(progress=False).bill, sc.bill(), sc.bill(boot(500, **zen_3_guest))):
+    for bill in (sc.doctor(progress=False).bill, sc.bill()):
         assert (by_name(bill)["IBPB"].ns, by_name(bill)["IBPB"].provenance) == (timed, provenance)
+    recorded = by_name(sc.bill(boot(500, **zen_3_guest)))["IBPB"]
+    assert recorded.ns.value is None and "doctor" in recorded.note
 
 
 @pytest.mark.parametrize(("hypervisor", "ns"), [("KVM", None), ("none", approx(808 / 3))])

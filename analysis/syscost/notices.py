@@ -40,5 +40,17 @@ class Notice(str):
         return notice
 
 
+class Obstacle(str):
+    """Why a point cannot be measured, and what to do about it. Users see one ordinary string."""
+
+    reason: str
+    remedy: str | None
+
+    def __new__(cls, reason: str, remedy: str | None = None) -> Self:
+        obstacle = super().__new__(cls, f"{reason} {remedy}" if remedy else reason)
+        obstacle.reason, obstacle.remedy = reason, remedy
+        return obstacle
+
+
 def of_kind(kind: Kind, warnings: Iterable[str]) -> list[Notice]:
     return [warning for warning in warnings if isinstance(warning, Notice) and warning.kind is kind]

@@ -22,7 +22,6 @@ from syscost.experiments.catalog import make_request
 from syscost.experiments.opting_in import barrier_ns
 from syscost.extension import find_extension
 from syscost.host.description import Host, describe_host
-from syscost.host.facts import differences
 from syscost.host.limits import choose_cpu
 from syscost.host.mitigations import IBPB, active
 from syscost.model.bill import BillResults, Charge, Prices, empty_call, make_bill
@@ -92,13 +91,8 @@ def _ghz(run: Measurement) -> float | None:
 def _switched_here(host: Host) -> dict[str, Estimate]:
     """Times the mitigations that this process can switch on and off, and returns them by name."""
     can_ask = any(each.name == IBPB.name and each.opt_in for each in active(host))
-    ns = barrier_ns() if can_ask and find_extension() else None
+    ns = barrier_ns() if can_ask else None
     return {} if ns is None else {IBPB.name: ns}
-
-
-def _is_same_machine(recorded: Host, here: Host) -> bool:
-    same_place = all(recorded.get(key) == here.get(key) for key in ("machine", "hypervisor"))
-    return same_place and not differences(recorded, here)
 
 
 def prices_here(host: Host) -> Prices:
@@ -121,7 +115,7 @@ def _boot_runs(boots: Boots | Sequence[RunLike]) -> list[Summary]:
 def bill(*sources: Measurement | ReadingLike, boots: Boots | Sequence[RunLike] = ()) -> Bill:
     """Lists the mitigations that are on, with the event that each taxes and its cost.
 
-    A cost is measured where `boots` differ in it, or the host is this machine and can switch it.
+    A cost is measured where `boots` differ in it or, with no run given, this machine can switch it.
     It is published where the CPU is in the published table, and otherwise unknown.
 
     Args:
@@ -139,12 +133,11 @@ def bill(*sources: Measurement | ReadingLike, boots: Boots | Sequence[RunLike] =
     told = [s for s in opened if isinstance(s, Evidence) or not isinstance(s, Measurement)]
     values, booted = combine(reports_of(told)).values if told else {}, _boot_runs(boots)
     rates = {event: values.get(f"{event}_per_cpu_s") for event in EVENTS} if told else None
-    here = describe_host(choose_cpu() if sys.platform == "linux" else 0)
+    # A run's bill times nothing, so that it is the same wherever and whenever it is replayed.
     if runs:
-        switched = _switched_here(here) if _is_same_machine(runs[0].host, here) else {}
-        prices = Prices(runs[0].host, _ghz(runs[0]), switched)
+        prices = Prices(runs[0].host, _ghz(runs[0]))
     else:
-        prices = prices_here(here)
+        prices = prices_here(describe_host(choose_cpu() if sys.platform == "linux" else 0))
     # Pasted rates are those of some other process than the one that described the host.
     is_pasted = told and not (runs and isinstance(runs[0], Evidence))
     results = make_bill(replace(prices, boots=booted), rates, {} if is_pasted else prices.host)

@@ -22,6 +22,7 @@ from syscost.host.capabilities import Capability, described_capabilities
 from syscost.host.description import Host, describe_host
 from syscost.host.limits import choose_cpu
 from syscost.model.bill import make_bill
+from syscost.notices import Obstacle
 from syscost.sampling.job import Job
 
 _TRIAL_BUDGET_S, _TRIAL_ROUNDS = 0.4, 3
@@ -145,8 +146,9 @@ def _counting(counters: Counters) -> Capability:
 
 def _judge(name: str, job: Job) -> Capability:
     if job.obstacles or not job.run:
-        reason, _, advice = job.obstacles[0].partition(". ")
-        return Capability(False, reason.rstrip(".") + ".", advice or None)
+        first = job.obstacles[0]
+        obstacle = first if isinstance(first, Obstacle) else Obstacle(first)
+        return Capability(False, obstacle.reason, obstacle.remedy)
     run = Measurement(job.run)
     if name == "counters":
         return _counting(run.counters)

@@ -28,7 +28,7 @@ def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> li
 def _groups(params: Params, host: Host) -> list[Group]:
     page = page_bytes(host, params["pages"])
     if params["size"] < page:
-        raise Unavailable(f"One such page is {format_size(page)} here. Use a larger size.")
+        raise Unavailable(f"One such page is {format_size(page)} here.", "Use a larger size.")
     mapped = params["size"] // page * page
     args: Args = {key: params[key] for key in ("pages", "order", "touch_every", "batch")}
     touched = -(-mapped // base_page_bytes(host) // params["touch_every"])

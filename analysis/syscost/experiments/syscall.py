@@ -51,7 +51,8 @@ def check_call(call: str, host: Host) -> None:
     if call == "invalid" and host["seccomp"]:
         raise Unavailable(
             "A seccomp filter, probably a container's, would answer or punish an invalid syscall "
-            "before the kernel saw it. Use call=getpid as the empty syscall."
+            "before the kernel saw it.",
+            "Use call=getpid as the empty syscall.",
         )
 
 

@@ -57,7 +57,8 @@ def _on_request(mitigation: Mitigation, payer: Payer = Payer.ASKING) -> Mitigati
 
 
 PTI = Mitigation("PTI", ENTRY, "cr3_swap", 2)
-IBPB = Mitigation("IBPB", SWITCH, "ibpb", why_unpriced="it cannot be switched on and off here")
+_TIMED_BY_DOCTOR = "`syscost doctor` times it on a machine where a process can switch it on"
+IBPB = Mitigation("IBPB", SWITCH, "ibpb", why_unpriced=_TIMED_BY_DOCTOR)
 _PER_PROGRAM = "it depends on the program"
 SSBD = Mitigation("SSBD", OWN_CODE, why_unpriced=_PER_PROGRAM)
 STIBP = Mitigation("STIBP", OWN_CODE, why_unpriced=_PER_PROGRAM)

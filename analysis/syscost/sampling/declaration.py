@@ -13,7 +13,7 @@ from syscost.stats.summary import Analysis
 
 
 class Unavailable(Exception):
-    """This machine cannot run one point. The message has the reason and the remedy."""
+    """This machine cannot run one point. It takes the reason, and then any remedy."""
 
 
 class Bench(NamedTuple):

@@ -151,7 +151,7 @@ class Job:
     def obstacles(self) -> list[str]:
         """Why none of the points asked for can run; empty if some can."""
         reasons = [point.unavailable for point in self.run.results.values()] if self.run else []
-        return list(dict.fromkeys(map(str, reasons))) if all(reasons) else []
+        return list(dict.fromkeys(filter(None, reasons))) if all(reasons) else []
 
     def check_measurable(self) -> None:
         if self.obstacles:

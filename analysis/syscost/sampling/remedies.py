@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from syscost.host.description import Host
+from syscost.notices import Obstacle
 from syscost.sampling import pages
 from syscost.sampling.plan import Group, regions_of
 from syscost.sampling.wire import Refusal
@@ -29,16 +30,16 @@ _REMEDIES = {
 }
 
 
-def explain_refusal(refusal: Refusal, group: Group, groups: Sequence[Group], host: Host) -> str:
-    """The worker's reason as a sentence, with the remedy."""
+def explain_refusal(
+    refusal: Refusal, group: Group, groups: Sequence[Group], host: Host
+) -> Obstacle:
+    """Returns the worker's reason as a sentence, with the remedy."""
     reason, cause = refusal
     # A name from code keeps its spelling.
     sentence = f"{reason if '_' in reason.split()[0] else reason[0].upper() + reason[1:]}."
-    if cause in _REMEDIES:
-        return f"{sentence} {_REMEDIES[cause]}"
     if cause != "pages":
-        return sentence
+        return Obstacle(sentence, _REMEDIES.get(cause))
     memory = [*regions_of([group]), *pages.own_memory([group])]
     kind = next((region.pages for region in memory if region.pages != "base"), "base")
     wanted = [*regions_of(groups), *pages.own_memory(groups)]
-    return f"{sentence} {pages.remedy(kind, wanted, host)}"
+    return Obstacle(sentence, pages.remedy(kind, wanted, host))

@@ -6,6 +6,7 @@ from typing import Any
 
 from syscost.errors import SyscostError
 from syscost.host.description import SOFTWARE_EMULATOR, Host
+from syscost.notices import Obstacle
 from syscost.parameters import between, parse_named
 from syscost.run import Params, Point
 from syscost.sampling.declaration import Experiment, Unavailable
@@ -94,8 +95,8 @@ def declare(request: Request, grid: list[Params]) -> tuple[list[Point], list[Gro
             continue
         try:
             add(params, "result", experiment.groups(params, host))
-        except Unavailable as reason:
-            add(params, "result", [], str(reason))
+        except Unavailable as error:
+            add(params, "result", [], Obstacle(*error.args))
     for check in experiment.checks(grid, host):
         add(check.params, check.role, check.groups)
     return points, groups
