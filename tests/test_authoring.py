@@ -135,7 +135,7 @@ def test_the_report_gives_the_runs_own_figures_and_says_what_is_missing():
     costs, jump = headlines(runs)
     assert f"a system call {runs['calls'].estimate('ns', call='getpid')} ns" in costs.text
     step = sc.explain(runs["jump"], reach=runs["reach"]).anomalies[0]
-    assert f"from {step.before_ns:,.0f} ns to {step.after_ns:,.0f} ns" in jump.text
+    assert f"from {step.start['ns']:,.0f} ns at 192 KiB" in jump.text
     for name in ("faults", "jump"):
         runs[name] = sc.Measurement(study_plan.not_recorded(name, runs["calls"].host))
     costs, jump = headlines(runs)

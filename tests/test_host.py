@@ -80,8 +80,8 @@ def test_only_boot_parameters_that_change_these_costs_are_kept(machine):
 def test_the_files_that_a_guest_sends_are_enough_to_describe_it(machine):
     paths = (path for pattern in DESCRIBED_FILES for path in ROOT.glob(pattern))
     copy = machine({str(path.relative_to(ROOT)): read_text(path) for path in paths})
-    # A guest has no cgroups, and takes its host's tag.
-    not_sent = {"cpu_quota": None, "machine": None}
+    # A guest has no cgroups, and takes its host's tag. No file holds what CPUID says.
+    not_sent = {"cpu_quota": None, "machine": None, "tlb_entries": None}
     assert describe_host(0, copy) == describe_host(0) | not_sent
 
 

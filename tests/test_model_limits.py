@@ -153,7 +153,9 @@ def test_a_reach_that_no_point_shows_is_not_invented(beyond_reach):
 def test_a_measured_reach_is_used_and_points_that_contradict_it_are_named(beyond_reach, tmp_path):
     model = sc.fit(beyond_reach, reach_run(8192))
     assert model.terms["reach"].estimate.value == model.to_json()["shape"]["reach"] == 2048
-    assert any("2,048 entries" in warning and "too low" in warning for warning in model.warnings)
+    assert any(
+        "beyond 2,048 pages" in warning and "too low" in warning for warning in model.warnings
+    )
     assert model.predict(syscalls_per_s=1e3, hot_pages=64).terms["tlb"].status == "fitted"
     beyond = model.predict(syscalls_per_s=1e3, hot_pages=4096).terms["tlb"]
     assert (beyond.status, "one point beyond it measured" in beyond.note) == ("assumed", True)

@@ -203,10 +203,10 @@ def test_hovering_and_brushing_one_panel_marks_them_all(study, page):
 
 def test_sliders_move_the_jump_with_no_kernel(study, page):
     chart = chart_titled(study, page, "Simulated on a model")
-    overhead = chart.locator(".mark-line[class*=brush_view_of_overhead] path")
+    added = chart.locator(".mark-line[class*=brush_view_of_added_ns] path")
     for name in ("l2", "pages", "pcid"):
-        drawn = overhead.get_attribute("d")
+        drawn = added.get_attribute("d")
         slider_steps(chart, name).nth(1).click()
-        expect(overhead).not_to_have_attribute("d", drawn)
+        expect(added).not_to_have_attribute("d", drawn)
     for label in ("L2 512 KiB", "PCID on", "huge pages"):
         expect(chart.locator("svg.marks")).to_contain_text(label)

@@ -526,7 +526,7 @@ def test_a_sample_that_is_not_a_number_is_left_out():
 )
 def test_each_time_is_shown_under_its_own_name(text, name):
     reading = sc.read(text)
-    assert (reading.format, reading.tool) == (name, "GNU time")
+    assert reading.tool == name
     for own in (reading, sc.read(json.dumps(reading.to_json()))):
         assert f"Read from {name}" in repr(own)
         assert "GNU" not in repr(own) + "".join(own.unknown.values())

@@ -87,6 +87,15 @@ def parse_switch(value: object) -> bool:
 
 
 def format_size(size: float) -> str:
+    """Returns a size as a chart's axis writes it.
+
+    Args:
+        size: A number of bytes.
+
+    Example:
+        >>> format_size(1536 * 1024)
+        '1.5 MiB'
+    """
     for unit in ("B", "KiB", "MiB", "GiB"):
         if size < KIB:
             return f"{format_number(size)} {unit}"

@@ -8,16 +8,12 @@ from syscost.display.card import Card, Shown
 from syscost.display.reading_card import reading_card
 from syscost.errors import SyscostError
 from syscost.files import PathLike
-from syscost.readers import time_command
 from syscost.readers.combined import USUAL_VALUES, combine
 from syscost.readers.detect import is_run_file, read_run
 from syscost.readers.report import Report
 from syscost.readers.text import open_text
 from syscost.readers.tools import read_reports
 from syscost.result_kinds import result_class
-
-# `tool` names a family of layouts, and programs match on it.
-_FAMILIES = dict.fromkeys(time_command.REAL_LAYOUTS, "GNU time") | {"wrk2": "wrk"}
 
 
 class Evidence(Shown):
@@ -37,13 +33,7 @@ class Reading(Evidence):
 
     @property
     def tool(self) -> str:
-        """The tools whose output was recognised. Any `time` that prints `real` is "GNU time"."""
-        names = self.format.split(" and ")
-        return " and ".join(dict.fromkeys(_FAMILIES.get(name, name) for name in names))
-
-    @property
-    def format(self) -> str:
-        """Whose layout the output has, such as "bash time". It is more exact than `tool`."""
+        """The tools whose output was recognised, such as "strace -c and bash time"."""
         return " and ".join(self._combined.tools)
 
     @property
@@ -54,7 +44,7 @@ class Reading(Evidence):
     @property
     def unknown(self) -> dict[str, str]:
         """Why each unknown value is unknown."""
-        reasons, usual = self._combined.unknown, f"it is not in the output of {self.format}"
+        reasons, usual = self._combined.unknown, f"it is not in the output of {self.tool}"
         return {name: reasons.get(name, usual) for name, v in self.values.items() if v is None}
 
     @property
@@ -74,7 +64,7 @@ class Reading(Evidence):
 
     def to_json(self) -> dict[str, Any]:
         """What `syscost read --json` prints."""
-        names = ("tool", "format", "values", "unknown", "groups", "calls", "warnings")
+        names = ("tool", "values", "unknown", "groups", "calls", "warnings")
         sources = dict(self._combined.sources)
         return {name: getattr(self, name) for name in names} | {
             "sources": sources,

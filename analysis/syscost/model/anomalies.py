@@ -84,40 +84,6 @@ class Anomaly:
     # `hot_pages` times the size of a page.
     along: str = _BYTES
 
-    @classmethod
-    def of(
-        cls,
-        points: pd.DataFrame,
-        step: FoundStep,
-        quantity: str,
-        cause: str,
-        line: dict[str, Any],
-        evidence: dict[str, Any],
-        along: str,
-    ) -> "Anomaly":
-        """Returns the anomaly of a step, with every figure taken from one of the line's points."""
-        rows = points.iloc[[step.start, step.crossing - 1, step.crossing, step.end]]
-        start, low, high, end = (
-            StepEnd(bytes=int(r[_PLACE]), ns=r[quantity], syscalls_per_s=r.get("syscalls_per_s"))
-            for r in rows.to_dict("records")
-        )
-        faster, slower = low["syscalls_per_s"], high["syscalls_per_s"]
-        return cls(
-            low_bytes=low["bytes"],
-            high_bytes=high["bytes"],
-            direction="up" if step.size > 0 else "down",
-            cause=cause,
-            quantity=quantity,
-            before_ns=low["ns"],
-            after_ns=high["ns"],
-            syscalls_per_s=(faster, slower) if faster and slower else None,
-            start=start,
-            end=end,
-            line=line,
-            evidence=evidence,
-            along=along,
-        )
-
     @property
     def is_of_page_tables(self) -> bool:
         """Whether re-reading the page tables showed that their eviction is the cause."""
@@ -319,6 +285,39 @@ def _in_play(side: Mapping[Any, Any], axis: str, page: int) -> tuple[float, floa
     return side[_BYTES] + hot_lines, between, between
 
 
+def anomaly_of(
+    points: pd.DataFrame,
+    step: FoundStep,
+    quantity: str,
+    cause: str,
+    line: dict[str, Any],
+    evidence: dict[str, Any],
+    along: str,
+) -> Anomaly:
+    """Returns the anomaly of a step, with every figure taken from one of the line's points."""
+    rows = points.iloc[[step.start, step.crossing - 1, step.crossing, step.end]]
+    start, low, high, end = (
+        StepEnd(bytes=int(r[_PLACE]), ns=r[quantity], syscalls_per_s=r.get("syscalls_per_s"))
+        for r in rows.to_dict("records")
+    )
+    faster, slower = low["syscalls_per_s"], high["syscalls_per_s"]
+    return Anomaly(
+        low_bytes=low["bytes"],
+        high_bytes=high["bytes"],
+        direction="up" if step.size > 0 else "down",
+        cause=cause,
+        quantity=quantity,
+        before_ns=low["ns"],
+        after_ns=high["ns"],
+        syscalls_per_s=(faster, slower) if faster and slower else None,
+        start=start,
+        end=end,
+        line=line,
+        evidence=evidence,
+        along=along,
+    )
+
+
 def _anomalies(
     summary: Summary, line: Line, others: list[Line], axis: str, landmarks: dict[str, int]
 ) -> Iterator[Anomaly]:
@@ -356,7 +355,7 @@ def _anomalies(
         if clues.intervention and not echoes(clues):
             evidence["intervention"] = clues.intervention.to_json()
         along = _BYTES if axis == "reads" else axis
-        yield Anomaly.of(points, step, quantity, diagnosis.cause, settings, evidence, along)
+        yield anomaly_of(points, step, quantity, diagnosis.cause, settings, evidence, along)
 
 
 def tlb_among(landmarks: Mapping[str, int]) -> TlbSize:

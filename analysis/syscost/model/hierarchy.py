@@ -12,6 +12,7 @@ from syscost.model.anomalies import (
     Cache,
     Findings,
     across,
+    anomaly_of,
     errors_of,
     lines_along,
     long_enough,
@@ -186,7 +187,7 @@ def _anomaly(
     curve: _Curve, step: FoundStep, quantity: str, found: Diagnosis, line: dict[str, Any]
 ) -> Anomaly:
     evidence: dict[str, Any] = {**found.to_json(), "counters": {}}
-    return Anomaly.of(curve.points, step, quantity, found.cause, line, evidence, "wss")
+    return anomaly_of(curve.points, step, quantity, found.cause, line, evidence, "wss")
 
 
 def _effective(curve: _Curve, name: str, step: FoundStep | None) -> tuple[Estimate, str]:

@@ -64,7 +64,7 @@ def _reading_report(saved: dict[str, Any]) -> Report:
         if event in values and time in values
     )
     return Report(
-        _checked(saved.get("format", saved.get("tool")), str, "tool"),
+        _checked(saved.get("tool"), str, "tool"),
         values,
         unknown,
         [_checked(w, str, "warning") for w in _checked(saved.get("warnings"), list, "warnings")],

@@ -37,7 +37,7 @@ _PORTABLE = re.compile(
     r"(?=$| <-| [#(]|[,;]? (?:real|user|sys) )"
 )
 # Who prints `real` in each way. GNU's time -p and every shell's print the last.
-REAL_LAYOUTS = {
+_REAL_LAYOUTS = {
     "BusyBox time": re.compile(r"[0-9]m [0-9]"),
     "bash time": re.compile(r"m[0-9]++[.,][0-9]{3}"),
     "ksh time": re.compile(r"m[0-9]++[.,][0-9]{2}s"),
@@ -150,7 +150,7 @@ def _runs(text: Text) -> list[_Run]:
             runs.append(_Run(command, command=command))
         elif key in _FIELDS and len(key) > len("Executed in"):
             add(key, word)
-            if REAL_LAYOUTS["BusyBox time"].search(word):
+            if _REAL_LAYOUTS["BusyBox time"].search(word):
                 runs[-1].tool = "BusyBox time"
         elif verbose := _NUMBER_IN_VERBOSE.fullmatch(line):
             if key != "Exit status":
@@ -165,7 +165,9 @@ def _runs(text: Text) -> list[_Run]:
         else:
             for key, word in _portable_fields(line, lines[number - 1], lines[number + 1]):
                 add(key, word)
-                runs[-1].tool = next(tool for tool, way in REAL_LAYOUTS.items() if way.search(word))
+                runs[-1].tool = next(
+                    tool for tool, way in _REAL_LAYOUTS.items() if way.search(word)
+                )
         if "major+" in line and (faults := _FAULTS.search(line)):
             runs[-1].add("major_faults", faults[1])
             runs[-1].add("minor_faults", faults[2])

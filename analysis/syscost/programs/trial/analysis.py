@@ -190,6 +190,12 @@ def round_figures(blocks: pd.DataFrame) -> pd.DataFrame:
         "added_calls": added["reads_and_writes"] / (base["reads_and_writes"] + 100),
         "unlike_calls": (twin - plain)["reads_and_writes"].abs() / (base["reads_and_writes"] + 100),
     }
+    # Each changed amount is the baseline's median, moved by that round's change. A median of the
+    # amounts as they were would also hold the machine's drift, and could contradict the change.
+    usual = base.median()
+    for name, (change, whole) in _PAIRED.items():
+        moved = (usual[name] + figures[change] * usual[whole]).clip(lower=0)
+        treated[name] = moved.fillna(treated[name])
     return pd.concat([base, treated.add_prefix("treated_"), pd.DataFrame(figures)], axis=1)
 
 
@@ -312,18 +318,6 @@ def _memory_words(estimates: Estimates) -> str:
     return f", for {abs(share):.0%} {'more' if share > 0 else 'less'} memory"
 
 
-def _paired(estimates: Estimates) -> Iterator[tuple[str, Estimate]]:
-    """Yields each changed amount as the baseline's median, moved by the median change.
-
-    Its own median would also hold the machine's drift, and could contradict the change.
-    """
-    for name, (change, whole) in _PAIRED.items():
-        base, share, of = (estimates[each].value for each in (name, change, whole))
-        if base is not None and share is not None and of is not None:
-            value = max(base + share * of, 0)
-            yield f"treated_{name}", estimates[f"treated_{name}"].centred_on(value, value)
-
-
 def _verdict(
     run: Run, finding: Finding, findings: Findings, figures: pd.DataFrame, estimates: Estimates
 ) -> tuple[str, str]:
@@ -379,7 +373,6 @@ def summarise_trial(run: Run) -> Summary:
         estimates = {
             name: across_rounds(figures[name]) for name in ANALYSIS.quantities if name in figures
         }
-        estimates |= dict(_paired(estimates))
         no_answer, verdict = _verdict(run, finding, findings, figures, estimates)
         for doubt in _doubts(figures, finding, findings) if len(figures) else ():
             verdict += f"; but {doubt}"
