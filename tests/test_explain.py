@@ -77,15 +77,18 @@ def test_a_slope_is_quoted_from_end_to_end_and_placed_between_two_neighbours():
     assert ends == [(256 * KIB, 64 * 15), (2 * MIB, 64 * 35)]
 
 
-@pytest.mark.parametrize(("at", "cache"), [(256 * KIB, "l2"), (12 * KIB, "l1")])
-def test_a_shared_core_brings_a_step_forward_and_is_named_for_it(at, cache):
+@pytest.mark.parametrize(
+    ("at", "to_ns", "cause"),
+    [(256 * KIB, 35, "l2"), (12 * KIB, 35, "l1"), (8 * MIB, 5, "tlb-reach")],
+)
+def test_a_shared_core_brings_a_step_forward_and_is_named_for_it(at, to_ns, cause):
     grid = [{"reads": reads} for reads in sorted([16, 32, 96, 192, *READS])]
-    quiet = made_up_sweep(grid, per_page((0, 15), (at, 35)))
+    quiet = made_up_sweep(grid, per_page((0, 15), (at, to_ns)), host=HOST | {"tlb_entries": 8192})
     shared = sc.Measurement(replace(quiet._run, plan=quiet._run.plan | {"canary_floor": 1500}))
     assert set(shared.table["conditions"]) == {"contended"}
     assert sc.explain(quiet).anomalies[0].cause == "unknown"
     (step,) = sc.explain(shared).anomalies
-    assert step.cause == cache and "shared the core" in step.evidence["for"][0]
+    assert step.cause == cause and "shared the core" in " ".join(step.evidence["for"])
 
 
 def test_one_wild_point_is_no_step():

@@ -12,7 +12,7 @@ from syscost.units import format_number, format_size
 NEAR = 2.0
 # Where a second-level TLB's size may lie, when it has not been measured.
 ANY_TLB_ENTRIES = (512, 4096)
-# The core's own caches. A thread that shares it has been seen to leave a loop a quarter of one.
+# The core's own caches. A thread that shares it can leave a loop a quarter of one, or of the TLB.
 _PRIVATE, _LEFT_WHEN_SHARED = ("l1", "l2"), 0.25
 # A control that moves by less than this share of a step has stayed level.
 _LEVEL = 0.1
@@ -21,6 +21,8 @@ _DEARER = 1.15
 _STEADY_HIT_RATIO = 0.01
 _FEW_WALKS = 5
 _MOST = 0.5
+_NEIGHBOUR = "Another thread shared the core and took part of"
+_SOONER = "which brings the step earlier than on a quiet core."
 
 
 class Change(NamedTuple):
@@ -136,11 +138,7 @@ def place_argument(span: Change, name: str, size: int, shared_core: bool) -> Arg
     side = "below" if span.after < size else "above"
     apart = f"It lies a factor of {factor:.1f} {side} {cache}."
     if cache_distance(span, name, size, shared_core) <= NEAR:
-        return Argument(
-            True,
-            f"{apart} Another thread shared the core and took part of that cache, which brings "
-            "the step earlier than on a quiet core.",
-        )
+        return Argument(True, f"{apart} {_NEIGHBOUR} that cache, {_SOONER}")
     if side == "below" and name in _PRIVATE and not shared_core:
         apart += " A thread that shares the core can do that, though none was seen to."
     return Argument(False, apart)
@@ -160,7 +158,7 @@ def _candidates(clues: Clues) -> list[str]:
         # Some cache has lost the page tables, wherever the step lies.
         near = near or ranked[:1]
     if clues.tlb.entries:
-        at_reach = is_near_reach(pages, clues.tlb)
+        at_reach = is_near_reach(pages, clues.tlb) or _is_at_a_shared_tlb(clues)
     else:
         plausible = pages.after >= ANY_TLB_ENTRIES[0] and pages.before <= ANY_TLB_ENTRIES[1]
         at_reach = plausible and (_vanishes(clues) or (falls and clues.of_working_set))
@@ -168,6 +166,13 @@ def _candidates(clues: Clues) -> list[str]:
         return near
     # Outgrowing a cache makes walks dearer. Outgrowing the TLB leaves a flush nothing to take.
     return ["tlb-reach", *near] if falls else [*near, "tlb-reach"]
+
+
+def _is_at_a_shared_tlb(clues: Clues) -> bool:
+    """Returns whether a fall lies below the TLB's size by what a neighbour could have taken."""
+    entries, pages = clues.tlb.entries or 0, clues.pages_in_play
+    is_early = entries * _LEFT_WHEN_SHARED <= pages.after < entries / NEAR
+    return clues.shared_core and clues.added_ns.size < 0 and is_early
 
 
 def _vanishes(clues: Clues) -> bool:
@@ -186,6 +191,8 @@ def _of_place(cause: str, clues: Clues) -> Iterator[Argument]:
     pages = f"The pages {which} go {clues.pages_in_play:,.0f} there"
     if clues.tlb.entries:
         yield Argument(True, f"{pages}; {clues.tlb}.")
+        if _is_at_a_shared_tlb(clues):
+            yield Argument(True, f"{_NEIGHBOUR} the TLB, {_SOONER}")
     else:
         yield Argument(True, f"{pages}, which is about what second-level TLBs hold.")
         yield Argument(False, "This TLB's size is not known; give a reach run or tlb_entries.")

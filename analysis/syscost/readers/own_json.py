@@ -43,8 +43,8 @@ def _values(found: object, name: str) -> Values:
     return values
 
 
-def _value_of(estimate: object) -> float | None:
-    value = estimate.get("value") if isinstance(estimate, dict) else None
+def _figure(estimate: object, name: str) -> float | None:
+    value = estimate.get(name) if isinstance(estimate, dict) else None
     return value if isinstance(value, float) and math.isfinite(value) else None
 
 
@@ -84,6 +84,10 @@ def read(text: Text) -> Report | None:
         return _reading_report(saved)
     known = _values(saved["values"], "values")
     values = dict.fromkeys(saved["values"]) | {n: known[n] for n in known if n not in _NOT_NUMBERS}
-    measured = saved.get("measured") if saved.get("treatment") == "flush" else None
-    flushes = (_value_of(estimate) for estimate in (saved.get("flush"), measured))
+    measured = saved.get("measured")
+    is_resolved = saved.get("treatment") == "flush" and (_figure(measured, "low") or 0) > 0
+    flushes = (
+        _figure(saved.get("flush"), "value"),
+        _figure(measured, "value") if is_resolved else None,
+    )
     return probe_report(values, _sentences(saved["methods"], "methods"), *flushes)
