@@ -179,7 +179,8 @@ def test_the_intervention_is_never_fitted():
 
 @timed
 def test_rereading_is_untimed_and_still_leaves_a_flush_its_walks():
-    run = sc.measure("sweep", tables="cold,reread", reads=0, hot_pages=512, rounds=1, budget=0.5)
+    # Too many for any L1, which the re-read lines would otherwise push the hot ones out of.
+    run = sc.measure("sweep", tables="cold,reread", reads=0, hot_pages=1024, rounds=1, budget=0.5)
     cold, reread = run.table.to_dict("records")
     with timing():
         assert reread["ns"] < 1.5 * cold["ns"]
