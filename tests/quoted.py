@@ -95,7 +95,9 @@ class Chart:
             elif name == "series":
                 # A legend leaves out a setting that follows from the others.
                 settings = {"", *wanted.split(", ")}
-                rows = rows[[set(s.split(", ")) <= settings for s in rows[name].fillna("")]]
+                rows = rows[
+                    [set(s.split(", ")) <= settings for s in rows[name].astype(object).fillna("")]
+                ]
             else:
                 rows = rows[rows[name] == wanted]
         return rows
