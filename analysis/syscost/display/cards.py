@@ -157,7 +157,7 @@ def step_sentence(summary: Summary, step: Anomaly) -> str:
 
 
 def _anomaly_lines(number: int, summary: Summary, step: Anomaly) -> list[str]:
-    words = f"{number}. Cause: {cause_words(step)}. {step_sentence(summary, step)}"
+    words = f"{number}. Cause: {_cause_words(step)}. {step_sentence(summary, step)}"
     if (step.start["bytes"], step.end["bytes"]) != (step.low_bytes, step.high_bytes):
         low, high = (_place(summary, step, size) for size in (step.low_bytes, step.high_bytes))
         words += f" The step is placed between {low} and {high}."
@@ -165,7 +165,7 @@ def _anomaly_lines(number: int, summary: Summary, step: Anomaly) -> list[str]:
     return [words, *(Detail(f"{s.capitalize()}: {t}") for s in sides for t in step.evidence[s])]
 
 
-def cause_words(step: Anomaly) -> str:
+def _cause_words(step: Anomaly) -> str:
     """Returns a step's one cause, which includes what an intervention showed."""
     if not step.is_of_page_tables:
         return CAUSE_NAMES[step.cause]

@@ -113,25 +113,27 @@ class Diagnosis(NamedTuple):
         return cls(cause, next(sides), next(sides), [])
 
 
-def distance(span: Change, landmark: float) -> float:
-    """The factor by which a landmark lies outside a span; 1 inside it."""
-    return max(span.before / landmark, landmark / max(span.after, 1), 1)
+def _distance(span: Change, landmark: float, usable: float = 1.0) -> float:
+    """Returns the factor by which a landmark lies outside a span, or 1 if it lies inside.
+
+    The landmark reaches down to the share of itself that may be all that is `usable`.
+    """
+    return max(span.before / landmark, usable * landmark / max(span.after, 1), 1)
 
 
 def cache_distance(span: Change, name: str, size: int, shared_core: bool) -> float:
-    """Returns a cache's `distance`, allowing for the part that a neighbour may have taken."""
-    least = size * _LEFT_WHEN_SHARED if shared_core and name in _PRIVATE else size
-    return max(span.before / size, least / max(span.after, 1), 1)
+    """Returns a cache's distance, allowing for the part that a neighbour may have taken."""
+    return _distance(span, size, _LEFT_WHEN_SHARED if shared_core and name in _PRIVATE else 1.0)
 
 
 def is_near_reach(pages: Change, tlb: TlbSize) -> bool:
     """Returns whether a span of pages is near the TLB's stated size, or near its timed knee."""
-    return any(distance(pages, entries) <= NEAR for entries in tlb if entries)
+    return any(_distance(pages, entries) <= NEAR for entries in tlb if entries)
 
 
 def place_argument(span: Change, name: str, size: int, shared_core: bool) -> Argument:
     """Returns what a step's place says for or against a cache as its cause."""
-    cache, factor = f"the size of {name.upper()}, {format_size(size)}", distance(span, size)
+    cache, factor = f"the size of {name.upper()}, {format_size(size)}", _distance(span, size)
     if factor <= NEAR:
         where = "at" if factor == 1 else f"within a factor of {NEAR:g} of"
         return Argument(True, f"It lies {where} {cache}.")

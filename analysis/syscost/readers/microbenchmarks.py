@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 
-from syscost.readers.failures import Failure
 from syscost.readers.numbers import FIGURE, last_place, read_figure, read_grouped, read_number
 from syscost.readers.report import Group, Report, Timing, group_of
 from syscost.readers.text import Text
@@ -52,9 +51,8 @@ def read_lmbench(text: Text) -> Report | None:
 def _check(run: ToolRun) -> None:
     """Checks a run's count, rate and times against each other."""
     count, rate, each_ns = (run.values.get(n, run.values.get(_AS_CALLS[n])) for n in _AS_CALLS)
-    if 0 in (count, rate):
-        run.failure = Failure("did no work, since it completed 0 operations")
-    elif each_ns:
+    run.check_work("operations", count, rate)
+    if each_ns and not run.failure:
         if rate:
             run.check_close("rate", rate, "its usecs/op", 1e9 / each_ns, 1)
         if count and "elapsed_s" in run.values:

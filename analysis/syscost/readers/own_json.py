@@ -1,12 +1,12 @@
 """What `syscost probe --json` and `syscost read --json` print."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from syscost.readers.numbers import quoted, read_number
 from syscost.readers.report import EVENTS, Group, Report, Values
 from syscost.readers.text import Text
+from syscost.stats.estimate import Estimate
 
 _Kind = TypeVar("_Kind")
 _NOT_NUMBERS = {"arch": str, "pages": str, "pti": bool, "pcid": bool, "invpcid": bool}
@@ -15,14 +15,20 @@ _NOT_NUMBERS = {"arch": str, "pages": str, "pti": bool, "pcid": bool, "invpcid":
 def probe_report(
     values: Mapping[str, float | None],
     methods: Mapping[str, str],
-    predicted_flush: float | None = None,
-    measured_flush: float | None = None,
+    treatment: object,
+    flush: Estimate,
+    measured: Estimate,
 ) -> Report:
-    """Returns a probe's figures. Its rates are named as a prediction's, and are per CPU-second."""
+    """Returns a probe's figures. Its rates are named as a prediction's, and are per CPU-second.
+
+    `flush` is what it predicted for a flush, and `measured` what its own treatment added.
+    """
     names = {name: name.replace("_per_s", "_per_cpu_s") for name in values}
     known: Values = {names[n]: round(value) for n, value in values.items() if value is not None}
-    flushes = {"predicted_flush": predicted_flush, "measured_flush": measured_flush}
-    known |= {name: overhead for name, overhead in flushes.items() if overhead is not None}
+    if flush.value is not None:
+        known["predicted_flush"] = flush.value
+    if treatment == "flush" and measured.value is not None and not measured.contains(0):
+        known["measured_flush"] = measured.value
     unknown = {names[n]: why for n, why in methods.items() if n in values and values[n] is None}
     return Report("probe", known, unknown)
 
@@ -43,9 +49,11 @@ def _values(found: object, name: str) -> Values:
     return values
 
 
-def _figure(estimate: object, name: str) -> float | None:
-    value = estimate.get(name) if isinstance(estimate, dict) else None
-    return value if isinstance(value, float) and math.isfinite(value) else None
+def _estimate(found: object) -> Estimate:
+    """Returns a saved estimate, in which anything but a number is unknown."""
+    saved = found if isinstance(found, dict) else {}
+    figures = (saved.get(name) for name in ("value", "low", "high"))
+    return Estimate.of(*(figure if isinstance(figure, float) else None for figure in figures))
 
 
 def _sentences(found: object, name: str) -> dict[str, str]:
@@ -84,10 +92,6 @@ def read(text: Text) -> Report | None:
         return _reading_report(saved)
     known = _values(saved["values"], "values")
     values = dict.fromkeys(saved["values"]) | {n: known[n] for n in known if n not in _NOT_NUMBERS}
-    measured = saved.get("measured")
-    is_resolved = saved.get("treatment") == "flush" and (_figure(measured, "low") or 0) > 0
-    flushes = (
-        _figure(saved.get("flush"), "value"),
-        _figure(measured, "value") if is_resolved else None,
-    )
-    return probe_report(values, _sentences(saved["methods"], "methods"), *flushes)
+    flush, measured = _estimate(saved.get("flush")), _estimate(saved.get("measured"))
+    methods = _sentences(saved["methods"], "methods")
+    return probe_report(values, methods, saved.get("treatment"), flush, measured)

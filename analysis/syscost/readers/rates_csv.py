@@ -99,8 +99,7 @@ def _run(table: Table, row: Row, label: str, parting: list[str]) -> ToolRun:
     run = ToolRun(row.texts.get(label, "") if label else "", values := _values(table, row))
     run.parameters = {name: folded(row.setting(name)) for name in parting if row.texts.get(name)}
     run.failure = next(filter(None, (_failure(row.cells.get(n, "")) for n in _ENDINGS)), None)
-    if values.get("requests") == 0 or values.get("requests_per_s") == 0:
-        run.failure = run.failure or Failure("did no work, since it completed 0 requests")
+    run.check_work("requests", values.get("requests"), values.get("requests_per_s"))
     check_rate(run, 0.01)
     if values.keys() >= {"user_s", "system_s"}:
         parts = values["user_s"] + values["system_s"]

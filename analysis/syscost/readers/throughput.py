@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from syscost.readers.failures import Cause, Failure
+from syscost.readers.failures import Cause
 from syscost.readers.report import Group, Report, Timing, Values, group_of
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import ToolRun, note_failures, report_of_runs
@@ -38,8 +38,7 @@ def throughput_report(
         return None
     warnings = note_failures(text.lines, runs, [Cause.BENCHMARK])
     for run in runs:
-        if 0 in (run.values.get("requests"), run.values.get("requests_per_s")):
-            run.failure = run.failure or Failure(f"did no work, since it completed 0 {unit}")
+        run.check_work(unit, run.values.get("requests"), run.values.get("requests_per_s"))
         if run.parameters.get(HELD_RATE) == "0":
             del run.parameters[HELD_RATE]
         run.is_held |= HELD_RATE in run.parameters

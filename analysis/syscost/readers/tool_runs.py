@@ -51,6 +51,11 @@ class ToolRun:
             if figures[low] > figures[high] * _IN_ORDER + rounding:
                 self._contradict(f"{low}, {figures[low]:g}, is above its {high}, {figures[high]:g}")
 
+    def check_work(self, unit: str, *amounts: float | None) -> None:
+        """Fails the run if its count of `unit`, or its rate of them, is 0."""
+        if 0 in amounts:
+            self.failure = self.failure or Failure(f"did no work, since it completed 0 {unit}")
+
     def _contradict(self, how: str) -> None:
         self.warnings.append(
             f"A run's figures contradict each other: its {how}. The text may have been edited, or "

@@ -33,9 +33,11 @@ class Probe(Measurement, Evidence):
         super().__init__(run, notes)
         self._results = from_run(run)
         self._found = self._results.found
-        is_resolved = self._found.treatment == "flush" and not self.measured.contains(0)
-        measured = self.measured.value if is_resolved else None
-        self._reports = [probe_report(self.values, self.methods, self.flush.value, measured)]
+        self._reports = [
+            probe_report(
+                self.values, self.methods, self._found.treatment, self.flush, self.measured
+            )
+        ]
         self._ghz = self._found.ghz
 
     @property

@@ -178,14 +178,17 @@ def _verify_code(plain: Seen, changed: Seen) -> Evidence:
 
 def _speculation(name: str, line: str) -> Change:
     """Returns the change that asks for the mitigation which that line of its status shows."""
+    # That line also shows IBPB, so it can change where STIBP does not.
+    is_inert = name == "stibp" and not any(
+        each.name == STIBP.name and each.opt_in for each in active(describe_host(0))
+    )
 
     def verify(plain: Seen, changed: Seen) -> Evidence:
         before, after = (sorted(s.states.get(line, ["not shown"])) for s in (plain, changed))
         words = f'{line} was "{" and ".join(after)}", against "{" and ".join(before)}"'
         if not all(map(is_switched_on, after)) or any(map(is_switched_on, before)):
             return Evidence(False, words)
-        on_request = [each.name for each in active(describe_host(0)) if each.opt_in]
-        if name == "stibp" and STIBP.name not in on_request:
+        if is_inert:
             why = (
                 "this kernel does not switch STIBP for a process, as where it sees no hyperthreads"
             )
