@@ -110,7 +110,8 @@ class Tlb:
             )
         elif levels:
             levels.append(
-                "A TLB usually has more entries than that. The run has no size from CPUID to say."
+                "A TLB usually has more entries than that. This run did not record how many the "
+                "CPU says it has."
             )
         return levels + [verdict.evidence for verdict in self.huge_pages]
 

@@ -36,7 +36,7 @@ _RATES = {
 _IN_A_CALL = (ENTRY, SYSCALL, BRANCH, RETURN, UNKNOWN_EVENT)
 _BARRIER_ALONE = (
     "that is the barrier alone; with the mispredictions after it and a hypervisor's work, "
-    "`syscost doctor` can measure ten times as much"
+    "`syscost doctor` can measure far more"
 )
 
 
