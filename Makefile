@@ -24,7 +24,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet $(WANTED)
 	@$(BIN)/python -c "import syscost._kernels" 2>/dev/null || { \
 		echo "The C kernels did not build. They need Linux, a C compiler and Python's headers."; \
-		$(BIN)/python -c "import syscost.extension as e; print(e.why_no_compiling() or \
+		$(BIN)/python -c "import syscost.core.installation as e; print(e.why_no_compiling() or \
 			'For the cause: $(BIN)/python -m pip install -v -e .')"; exit 1; }
 	$(BIN)/python -m compileall -q analysis/syscost
 	touch .venv/installed $@

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from common import GREGG_READS, Result, listed, sets, syscost
-from syscost.host.facts import cache_bytes
-from syscost.units import MIB, format_size
+from syscost.core.units import MIB, format_size
+from syscost.host.description import cache_bytes
 
 _BASELINE = ("--baseline", "published:gregg-nopti")
 

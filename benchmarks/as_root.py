@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from common import Result
-from syscost.guests.qemu import Machine, find_qemu, running
 from syscost.host.limits import choose_cpu
+from syscost.machines.boots.qemu import Machine, find_qemu, running
 
 _INSIDE = Path(__file__).with_name("as_root_guest.py")
 _LOADER = "/lib64/ld-linux-x86-64.so.2"

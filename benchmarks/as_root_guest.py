@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from syscost import Measurement, SyscostError
-from syscost.api.measuring import measure_request
 from syscost.experiments.catalog import make_request
+from syscost.results.measure import measure_request
 from syscost.sampling.request import Request
 
 MIB = 1 << 20

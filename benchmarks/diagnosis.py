@@ -13,9 +13,9 @@ from typing import Any
 import syscost as sc
 from common import SPINNER, Result, beside, listed, syscost
 from programs import Program, eight_programs, kinds_of_program, other_programs
-from syscost.stats.allowance import WALKS_IN_A_PROGRAM
+from syscost.stats.estimate import WALKS_IN_A_PROGRAM
 
-_SUBJECT = Path(__file__).parents[1] / "tests" / "probe_subject.c"
+_SUBJECT = Path(__file__).parents[1] / "tests" / "subjects" / "probe_subject.c"
 _MOST_SECONDS, _FACTOR, _RATE_ERROR = 15, 1.5, 0.15
 
 

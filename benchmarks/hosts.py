@@ -1,6 +1,6 @@
 """Does a quick study complete on a restricted host, and say what it left out?
 
-tests/sandbox.c restricts the study's own processes, and changes nothing else.
+tests/subjects/sandbox.c restricts the study's own processes, and changes nothing else.
 """
 
 import json
@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from common import SYSCOST, Result
 
-_SANDBOX = Path(__file__).parents[1] / "tests" / "sandbox.c"
+_SANDBOX = Path(__file__).parents[1] / "tests" / "subjects" / "sandbox.c"
 _NOBODY = 65534
 _GIB = 1 << 30
 

@@ -7,11 +7,11 @@ from statistics import median
 
 import syscost as sc
 from common import GREGG_READS, Result
-from syscost.api.measuring import measure_request
+from syscost.core.run import Params
+from syscost.core.schemas import Host
 from syscost.experiments.catalog import make_request
 from syscost.experiments.sweep import SWEEP, sweep_groups
-from syscost.host.description import Host
-from syscost.run import Params
+from syscost.results.measure import measure_request
 from syscost.sampling.plan import Group
 from syscost.treatments.loops import loop
 

@@ -18,9 +18,9 @@ import pandas as pd
 
 import syscost as sc
 from common import Result
+from syscost.core.installation import REFERENCE_RUNS
+from syscost.core.run import load_run, save_run
 from syscost.host.procfs import parse_fields
-from syscost.resources import REFERENCE_RUNS
-from syscost.run import load_run, save_run
 
 _FACTOR = 10
 # Work that is exactly linear takes 10 times as long, give or take noise. Quadratic work takes 100.

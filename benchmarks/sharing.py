@@ -11,10 +11,10 @@ from statistics import median
 from typing import Any
 
 from common import SYSCOST, Result, listed, sets
-from syscost.api.studies import measure_together
+from syscost.core.schemas import Host
 from syscost.experiments.catalog import make_request
-from syscost.sampling.events import choose_events
-from syscost.schemas import Host
+from syscost.sampling.counting import choose_events
+from syscost.study.runs import measure_together
 
 _SOFTWARE, _TASK_CLOCK = 1, 1
 _SKYLAKE: Host = {

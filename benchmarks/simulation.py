@@ -12,8 +12,8 @@ import pandas as pd
 
 import syscost as sc
 from common import Result, listed
-from syscost.publishing.execution import notebook_paths
-from syscost.units import KIB, MIB
+from syscost.core.units import KIB, MIB
+from syscost.study.execution import notebook_paths
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from cachegrind import build_subject, with_cachegrind, with_simulator

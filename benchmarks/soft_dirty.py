@@ -82,7 +82,7 @@ def soft_dirty() -> Iterator[Result]:
             (copy := root / os.path.normpath(file)[1:]).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file, copy)
         shutil.copy(shutil.which("busybox") or "busybox", root)
-        source = Path(__file__).parents[1] / "tests" / "awkward.c"
+        source = Path(__file__).parents[1] / "tests" / "subjects" / "awkward.c"
         subprocess.run(["cc", "-O1", "-pthread", source, "-o", root / "awkward"], check=True)
         (root / "guest.py").write_text(_IN_THE_GUEST)
         (root / "init").write_text(_INIT.format(python=sys.executable))

@@ -7,8 +7,8 @@ from typing import Any
 
 from anomalies import finds_l2
 from common import Result, listed, sets, syscost
-from syscost.host.facts import cache_bytes
-from syscost.units import MIB
+from syscost.core.units import MIB
+from syscost.host.description import cache_bytes
 
 _RUNS = 10
 

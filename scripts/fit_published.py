@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from syscost.api.comparing import against
 from syscost.model.additive import AdditiveModel, Term
 from syscost.model.fitting import fit_model
 from syscost.model.storage import BOOTS, model_file, published_model, save_model
 from syscost.readers.published import PREFIX, published_table
+from syscost.results.comparison import against
 from syscost.stats.estimate import Estimate
 
 BASELINE = "gregg-nopti"

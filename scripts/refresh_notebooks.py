@@ -10,12 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from syscost import Study, SyscostError
-from syscost.api.recording import CELL_RUNS, Recording
-from syscost.api.studies import measure_study
 from syscost.charts.renderer import small_png
-from syscost.experiments.study_plan import STUDY
-from syscost.files import write_atomically
-from syscost.publishing.execution import (
+from syscost.core.files import write_atomically
+from syscost.core.installation import REFERENCE_RUNS
+from syscost.results.recording import CELL_RUNS, Recording
+from syscost.study.execution import (
     Executed,
     Task,
     execute_notebooks,
@@ -23,10 +22,10 @@ from syscost.publishing.execution import (
     reference_replay,
     solution_paths,
 )
-from syscost.publishing.notebooks import measures, notebook_bytes, with_source
-from syscost.publishing.pictures import add_pictures
-from syscost.publishing.privacy import Scrubber
-from syscost.resources import REFERENCE_RUNS
+from syscost.study.notebooks import add_pictures, measures, notebook_bytes, with_source
+from syscost.study.plan import STUDY
+from syscost.study.privacy import Scrubber
+from syscost.study.runs import measure_study
 
 
 def record_missing(tasks: Sequence[Task]) -> None:

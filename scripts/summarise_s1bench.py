@@ -6,8 +6,8 @@ Usage: summarise_s1bench.py NOPTI_LOG PCID_LOG NOPCID_LOG
 import sys
 
 import syscost as sc
-from syscost.counter_names import COUNTS
-from syscost.resources import DATA
+from syscost.core.installation import DATA
+from syscost.stats.counters import COUNTS
 
 NAMES = ("gregg-nopti", "gregg-pcid", "gregg-nopcid")
 COLUMNS = ["wss", "stride", "reads", "rounds", "ns", "ns_low", "ns_high", *COUNTS]

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from syscost.simulator.core import Simulator
-from syscost.simulator.geometry import Geometry, Level, cache
+from syscost.simulator.machine import Geometry, Level, Simulator, cache
 
 
 def build_subject(folder: Path) -> Path:
-    source = Path(__file__).with_name("cachegrind_subject.c")
+    source = Path(__file__).parent / "subjects" / "cachegrind_subject.c"
     flags = ["-O2", "-g", "-Wall", "-Wextra", "-Werror"]
     subprocess.run(["cc", *flags, source, "-o", folder / "subject"], check=True)
     return folder / "subject"

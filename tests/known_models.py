@@ -8,8 +8,9 @@ import pandas as pd
 
 from support import sweep_params
 from syscost.experiments.sweep import SWEEP
-from syscost.model import fitting, formula_model
-from syscost.stats.comparison import compare_summaries
+from syscost.model import fitting
+from syscost.model.formula import fitting as formula_model
+from syscost.results.differences import compare_summaries
 from syscost.stats.estimate import across_rounds
 from syscost.stats.summary import Row, Summary
 

@@ -3,7 +3,7 @@
 import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from syscost.publishing.notebooks import chart_outputs, read_notebook
+from syscost.study.notebooks import chart_outputs, read_notebook
 
 FADED = ".role-mark [opacity='0.12']"
 

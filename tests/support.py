@@ -20,18 +20,20 @@ import pandas as pd
 import psutil
 import pytest
 
-from syscost.api.measurement import Measurement
 from syscost.cli import main
+from syscost.core.run import Point, Run
 from syscost.experiments.catalog import make_request
 from syscost.host.limits import choose_cpu
-from syscost.run import Point, Run
+from syscost.results.measurement import Measurement
 from syscost.sampling.plan import Visit
 from syscost.sampling.request import declare
-from syscost.sampling.wire import decode_records, encode_plan
-from syscost.sampling.worker import run_worker, worker_command
+from syscost.sampling.worker import decode_records, encode_plan, run_worker, worker_command
 
 SYSCOST = [sys.executable, "-m", "syscost"]
-FIXTURES = Path(__file__).parent / "fixtures"
+CHECKOUT = Path(__file__).parents[1]
+FIXTURES = CHECKOUT / "tests" / "fixtures"
+# C programs that tests compile and run.
+SUBJECTS = CHECKOUT / "tests" / "subjects"
 KIB, MIB = 1 << 10, 1 << 20
 HOST = {
     "page_bytes": 4096,
@@ -105,7 +107,7 @@ def built(name, *flags):
     """One of the tests' C programs, compiled into a folder whose name has a space."""
     folder = Path(tempfile.mkdtemp(prefix="syscost tests "))
     atexit.register(shutil.rmtree, folder)
-    source = Path(__file__).with_name(f"{name}.c")
+    source = SUBJECTS / f"{name}.c"
     subprocess.run(["cc", "-O1", "-pthread", source, *flags, "-o", folder / name], check=True)
     return folder / name
 

@@ -60,8 +60,16 @@ CONSTRUCTED = (sc.Estimate, sc.Kernel, sc.Study)
 
 def test_the_search_finds_inherited_returned_and_course_members():
     assert set(PUBLIC) >= {
-        *("api.measuring.measure", "api.results.Results.chart", "api.results.Results.host"),
-        *("explorer.app.Explorer.wait", "course.sentences.say", "model.invpcid.FlushCost.cycles"),
+        *(
+            "results.measure.measure",
+            "results.measurement.Results.chart",
+            "cards.card.Shown.save_table",
+        ),
+        *(
+            "notebook.explorer.Explorer.wait",
+            "course.sentences.say",
+            "course.invpcid.FlushCost.cycles",
+        ),
     }
 
 

@@ -11,39 +11,11 @@ from pathlib import Path
 import syscost as sc
 
 PACKAGE = Path(sc.__file__).parent
-# A part imports only from its own line's left, or from the lines above.
+# A folder imports only from those before it.
 LAYERS = [
-    *(
-        "version",
-        "errors",
-        "notebook",
-        "resources",
-        "units",
-        "files",
-        "extension",
-        "footprint",
-        "counter_names",
-        "schemas",
-        "run",
-        "result_kinds",
-        "notices",
-        "quantities",
-    ),
-    *("parameters", "host", "stats", "sampling", "treatments", "experiments"),
-    *(
-        "guests",
-        "readers",
-        "simulator",
-        "model",
-        "display",
-        "charts",
-        "api",
-        "programs",
-        "explorer",
-        "course",
-        "magic",
-    ),
-    *("publishing", "cli", "__main__"),
+    *("core", "host", "stats", "cards", "sampling", "treatments", "experiments", "charts"),
+    *("readers", "results", "model", "simulator", "kpti", "programs", "machines", "study"),
+    *("notebook", "course", "cli", "__main__"),
 ]
 
 
@@ -91,14 +63,14 @@ def imports_by_module():
 
 
 def layer_of(module):
-    """The package itself offers the public names, and so lies just above `explorer`."""
+    """The package itself offers the public names, and so lies just above `notebook`."""
     part = module.partition(".")[2].partition(".")[0]
-    return LAYERS.index(part) if part else LAYERS.index("explorer") + 0.5
+    return LAYERS.index(part) if part else LAYERS.index("notebook") + 0.5
 
 
 def test_imports_point_one_way():
     imports = imports_by_module()
-    assert "syscost.cli.booting" in imports["syscost.cli"]
+    assert "syscost.cli.measuring" in imports["syscost.cli"]
     del imports["syscost"]  # It loads each name on first use, from wherever that lives.
     upwards = [(m, i) for m in imports for i in imports[m] if layer_of(i) > layer_of(m)]
     assert upwards == []
@@ -131,7 +103,7 @@ except sc.SyscostError as error:
 
 def test_no_code_decides_by_matching_a_phrase():
     """Those that read another program's words, such as the kernel's, are the exception."""
-    of_others = ("readers/", "host/", "guests/link.py", "publishing/citation.py")
+    of_others = ("readers/", "host/", "machines/boots/qemu.py", "study/pages/citation.py")
     matched = []
     for path in PACKAGE.rglob("*.py"):
         name = path.relative_to(PACKAGE).as_posix()

@@ -5,114 +5,85 @@ Names load on first use, so importing syscost is instant and has no side effects
 
 import importlib
 
-from syscost.version import VERSION as __version__
-
 # Importing typing would take most of this module's time.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from syscost.api.billing import Bill, bill
-    from syscost.api.booting import Boots, boots, load_boots
-    from syscost.api.checkup import doctor
-    from syscost.api.comparing import Comparison, compare
-    from syscost.api.explaining import Explanation, explain
-    from syscost.api.fleets import Fleet, fleet
-    from syscost.api.formulas import FormulaModel, FormulaPrediction
-    from syscost.api.kpti import KptiCurves, kpti_curves
-    from syscost.api.loading import load
-    from syscost.api.measurement import Measurement, published
-    from syscost.api.measuring import measure
-    from syscost.api.modelling import Model, fit, load_model, predict
-    from syscost.api.predicting import Prediction
-    from syscost.api.reading import Reading, read
-    from syscost.api.repeating import repeat
-    from syscost.api.simulating import simulate
-    from syscost.api.studies import Study
-    from syscost.errors import SyscostError
-    from syscost.experiments.kernel import Kernel
-    from syscost.explorer.app import explore
-    from syscost.programs.probe.function import probe
-    from syscost.programs.probe.result import Probe
-    from syscost.programs.trial.function import trial
-    from syscost.programs.trial.result import Trial
-    from syscost.stats.estimate import Estimate
+    from syscost.core.errors import SyscostError as SyscostError
+    from syscost.core.installation import __version__ as __version__
+    from syscost.experiments.kernel import Kernel as Kernel
+    from syscost.kpti.result import KptiCurves as KptiCurves, kpti_curves as kpti_curves
+    from syscost.machines.bill import Bill as Bill, bill as bill
+    from syscost.machines.boots.function import boots as boots
+    from syscost.machines.boots.result import Boots as Boots, load_boots as load_boots
+    from syscost.machines.doctor import doctor as doctor
+    from syscost.machines.fleet import Fleet as Fleet, fleet as fleet
+    from syscost.machines.repeat import repeat as repeat
+    from syscost.model.explain.function import explain as explain
+    from syscost.model.explain.result import Explanation as Explanation
+    from syscost.model.formula.result import (
+        FormulaModel as FormulaModel,
+        FormulaPrediction as FormulaPrediction,
+    )
+    from syscost.model.models import (
+        Model as Model,
+        fit as fit,
+        load_model as load_model,
+        predict as predict,
+    )
+    from syscost.model.predict.result import Prediction as Prediction
+    from syscost.notebook.explorer import explore as explore
+    from syscost.programs.probe.function import probe as probe
+    from syscost.programs.probe.result import Probe as Probe
+    from syscost.programs.trial.function import trial as trial
+    from syscost.programs.trial.result import Trial as Trial
+    from syscost.readers.published import published as published
+    from syscost.readers.reading import Reading as Reading, read as read
+    from syscost.results.comparison import Comparison as Comparison, compare as compare
+    from syscost.results.measure import measure as measure
+    from syscost.results.measurement import Measurement as Measurement, load as load
+    from syscost.simulator.sweeps import simulate as simulate
+    from syscost.stats.estimate import Estimate as Estimate
+    from syscost.study.runs import Study as Study
 
 _HOMES = {
-    "api.billing": ["Bill", "bill"],
-    "api.booting": ["Boots", "boots", "load_boots"],
-    "api.checkup": ["doctor"],
-    "api.comparing": ["Comparison", "compare"],
-    "api.explaining": ["Explanation", "explain"],
-    "api.fleets": ["Fleet", "fleet"],
-    "api.formulas": ["FormulaModel", "FormulaPrediction"],
-    "api.kpti": ["KptiCurves", "kpti_curves"],
-    "api.loading": ["load"],
-    "api.measurement": ["Measurement", "published"],
-    "api.measuring": ["measure"],
-    "api.modelling": ["Model", "fit", "load_model", "predict"],
-    "api.predicting": ["Prediction"],
-    "api.reading": ["Reading", "read"],
-    "api.repeating": ["repeat"],
-    "api.simulating": ["simulate"],
-    "api.studies": ["Study"],
-    "errors": ["SyscostError"],
+    "core.errors": ["SyscostError"],
+    "core.installation": ["__version__"],
     "experiments.kernel": ["Kernel"],
-    "explorer.app": ["explore"],
+    "kpti.result": ["KptiCurves", "kpti_curves"],
+    "machines.bill": ["Bill", "bill"],
+    "machines.boots.function": ["boots"],
+    "machines.boots.result": ["Boots", "load_boots"],
+    "machines.doctor": ["doctor"],
+    "machines.fleet": ["Fleet", "fleet"],
+    "machines.repeat": ["repeat"],
+    "model.explain.function": ["explain"],
+    "model.explain.result": ["Explanation"],
+    "model.formula.result": ["FormulaModel", "FormulaPrediction"],
+    "model.models": ["Model", "fit", "load_model", "predict"],
+    "model.predict.result": ["Prediction"],
+    "notebook.explorer": ["explore"],
     "programs.probe.function": ["probe"],
     "programs.probe.result": ["Probe"],
     "programs.trial.function": ["trial"],
     "programs.trial.result": ["Trial"],
+    "readers.published": ["published"],
+    "readers.reading": ["Reading", "read"],
+    "results.comparison": ["Comparison", "compare"],
+    "results.measure": ["measure"],
+    "results.measurement": ["Measurement", "load"],
+    "simulator.sweeps": ["simulate"],
     "stats.estimate": ["Estimate"],
+    "study.runs": ["Study"],
 }
-
-__all__ = [
-    "Bill",
-    "Boots",
-    "Comparison",
-    "Estimate",
-    "Explanation",
-    "Fleet",
-    "FormulaModel",
-    "FormulaPrediction",
-    "Kernel",
-    "KptiCurves",
-    "Measurement",
-    "Model",
-    "Prediction",
-    "Probe",
-    "Reading",
-    "Study",
-    "SyscostError",
-    "Trial",
-    "__version__",
-    "bill",
-    "boots",
-    "compare",
-    "doctor",
-    "explain",
-    "explore",
-    "fit",
-    "fleet",
-    "kpti_curves",
-    "load",
-    "load_boots",
-    "load_model",
-    "measure",
-    "predict",
-    "probe",
-    "published",
-    "read",
-    "repeat",
-    "simulate",
-    "trial",
-]
+__all__ = sorted(name for names in _HOMES.values() for name in names)
 
 
 def __getattr__(name: str) -> object:
     for module, names in _HOMES.items():
         if name in names:
-            from syscost.notebook import shorten_tracebacks
+            from syscost.core.ipython import shorten_tracebacks
 
             shorten_tracebacks()
             return getattr(importlib.import_module(f"syscost.{module}"), name)
@@ -124,9 +95,9 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: "Any") -> None:
-    """What `%load_ext syscost` calls."""
-    from syscost.magic import KernelMagic
-    from syscost.notebook import shorten_tracebacks
+    """Adds the `%%kernel` magic to a notebook. `%load_ext syscost` calls this."""
+    from syscost.core.ipython import shorten_tracebacks
+    from syscost.notebook.magic import KernelMagic
 
     shorten_tracebacks()
     shell.register_magics(KernelMagic)

@@ -1,1 +1,1 @@
-"""Altair charts of the tables. Presentation only."""
+"""What several features' charts share: the style, the marks, the controls and the renderer."""

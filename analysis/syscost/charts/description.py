@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import altair as alt
 import pandas as pd
 
-from syscost.units import format_number, format_size
+from syscost.core.units import format_number, format_size
 
 _MOST_LISTED = 12
 _NO_DATA = pd.DataFrame()

@@ -8,8 +8,8 @@ import altair as alt
 import pandas as pd
 
 from syscost.charts import style
-from syscost.quantities import Quantity
-from syscost.units import counted
+from syscost.core.quantities import Quantity
+from syscost.core.units import counted
 
 
 class Series(NamedTuple):
@@ -50,6 +50,10 @@ class Estimates:
     def bars(self, **mark: Any) -> alt.Chart:
         return self._tipped(self._placed("bar", **mark))
 
+    def bars_with_intervals(self, height: int, **mark: Any) -> list[alt.Chart]:
+        """Returns bars, and black intervals to lay over them."""
+        return [self.bars(height=height, **mark), self.intervals(color="black", strokeWidth=2)]
+
     def levels(self, **mark: Any) -> alt.Chart:
         """Draws each value right across the chart, where `base` has no other axis."""
         return self._tipped(self._placed("rule", **mark))
@@ -74,6 +78,31 @@ class Estimates:
 
     def _tipped(self, marks: alt.Chart) -> alt.Chart:
         return style.with_tooltip(marks, self.tooltip, self.ends and {self.field: self.ends})
+
+
+def in_rows(
+    data: pd.DataFrame,
+    label: str,
+    axis: Mapping[str, Any],
+    tooltip: Mapping[str, Quantity | str],
+    *,
+    field: str = "value",
+    ends: tuple[str, str] | None = ("low", "high"),
+    series: Series | None = None,
+    rows: Sequence[str] | None = None,
+    **label_axis: Any,
+) -> Estimates:
+    """Returns a builder that gives each value of the column `label` a row of the chart.
+
+    The rows are in the data's order. Give `rows` to fix them, so that one with no data stays.
+    """
+    order: dict[str, Any] = {"sort": None}
+    if rows is not None:
+        order = {"scale": alt.Scale(domain=list(rows))}
+    if label_axis:
+        order["axis"] = alt.Axis(**label_axis)
+    base = alt.Chart(style.rounded(data)).encode(y=alt.Y(f"{label}:N", title=None, **order))
+    return Estimates(base, field, axis, tooltip, series, "x", ends)
 
 
 def clamped(axis: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,29 +9,54 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
+from syscost.cards.words import source_line
 from syscost.charts.controls import make_legends_pick
 from syscost.charts.description import describe
-from syscost.charts.drawable import drawable
-from syscost.charts.quantities import QUANTITIES as QUANTITIES
-from syscost.charts.quantities import quantity_of as quantity_of
-from syscost.charts.quantities import written
-from syscost.charts.renderer import enable_renderer
-from syscost.display.words import source_line
-from syscost.quantities import Quantity as Quantity
-from syscost.stats.summary import Summary
+from syscost.charts.renderer import drawable, enable_renderer
+from syscost.core.quantities import COMMON_QUANTITIES, Quantity
+from syscost.experiments.catalog import EXPERIMENTS
+from syscost.stats.summary import Analysis, Summary
+
+QUANTITIES = COMMON_QUANTITIES | {
+    name: quantity
+    for experiment in EXPERIMENTS.values()
+    for name, quantity in experiment.quantities.items()
+    if name not in COMMON_QUANTITIES
+}
 
 WIDTH, HEIGHT = 560, 300
+
 # Okabe and Ito's palette, which stays distinct with any common colour blindness.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
+
 GUIDE, BAND = "#666666", "#e8e8e8"
+
 _SHAPES = [
     *("circle", "square", "triangle-up", "diamond"),
     *("cross", "triangle-down", "triangle-right", "triangle-left"),
 ]
+
 _DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3]]
+
 _SUBTITLE_CHARACTERS, _SHORT_LABEL = 115, 28
 
 Chart = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChart | alt.HConcatChart
+
+
+def quantity_of(name: str, experiment: str) -> Quantity:
+    """Returns a quantity in the words of the named experiment."""
+    return EXPERIMENTS.get(experiment, Analysis(quantities=QUANTITIES)).quantity(name)
+
+
+def written(value: str, layout: str) -> str:
+    """A Vega expression that writes `value` in a d3 format, or as a `size` such as 64 KiB."""
+    if layout != "size":
+        return f"format({value}, '{layout}')"
+    larger = (
+        f"{value} >= {1 << shift} ? format({value} / {1 << shift}, '.4~r') + ' {unit}' : "
+        for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB"))
+    )
+    return f"({''.join(larger)}{value} + ' B')"
 
 
 def log_axis(quantity: Quantity, values: "pd.Series[float]") -> dict[str, Any]:
@@ -160,8 +185,15 @@ def marks_at(positions: dict[str, float], field: str, on_left: bool = False) -> 
 
 
 def zero_line() -> alt.Chart:
+    """Returns a horizontal line at 0."""
     line: alt.Chart = alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=GUIDE)
     return line.encode(y=alt.datum(0))
+
+
+def upright_zero_line() -> alt.Chart:
+    """Returns a vertical line at 0, which also makes the x axis reach 0."""
+    line: alt.Chart = alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=GUIDE)
+    return line.encode(x="zero:Q")
 
 
 def source_of(summary: Summary, table: pd.DataFrame) -> str:
@@ -196,3 +228,8 @@ def finish(chart: Chart, title: str, source: str, *notes: str) -> Chart:
     finished = drawable(finished)
     make_legends_pick(finished)
     return finished
+
+
+def nothing_to_chart(reasons: Sequence[str]) -> Chart:
+    blank = alt.Chart(pd.DataFrame({"blank": []}), width=WIDTH, height=1).mark_point()
+    return finish(blank, "Nothing to chart", *reasons)

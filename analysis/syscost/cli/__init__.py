@@ -9,16 +9,18 @@ from typing import Any, TextIO
 import click
 
 import syscost
-from syscost.cli import booting, measuring, modelling, programs, studies, workloads
+from syscost.cli import measuring, modelling, programs, studies
+from syscost.cli.measuring import boots, fleet, reboots, repeat
+from syscost.cli.modelling import bill, compare, predict, read
 from syscost.cli.shared import BAD_INPUT, INTERRUPTED
-from syscost.errors import SyscostError
+from syscost.core.errors import SyscostError
 from syscost.sampling.stopping import signals_interrupt
 
 _COMMANDS = [
-    booting.boots,
-    booting.fleet,
-    booting.reboots,
-    booting.repeat,
+    boots,
+    fleet,
+    reboots,
+    repeat,
     measuring.doctor,
     measuring.measure,
     measuring.simulate,
@@ -30,10 +32,10 @@ _COMMANDS = [
     studies.study,
     studies.table,
     programs.trial,
-    workloads.bill,
-    workloads.compare,
-    workloads.predict,
-    workloads.read,
+    bill,
+    compare,
+    predict,
+    read,
 ]
 
 

@@ -8,7 +8,7 @@ import click
 
 import syscost
 from syscost.cli.shared import INTERRUPTED, PATH, json_option, set_option, settings_from, show
-from syscost.errors import unknown_name
+from syscost.core.errors import unknown_name
 
 _TRIAL_SETTINGS = ("change", "method")
 _UNREAD_PIPE = (
@@ -38,7 +38,7 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
 def _carry_out(
     make: Callable[..., Any], command: tuple[str, ...], options: dict[str, Any], as_json: bool
 ) -> None:
-    from syscost.display.progress import tell
+    from syscost.cards.progress import tell
     from syscost.programs.launch.stdin import OWN_INPUT, own_input
 
     given = {name: value for name, value in options.items() if value is not None}
@@ -77,7 +77,7 @@ def probe(command: tuple[str, ...], pairs: tuple[str, ...], as_json: bool, **opt
     ended when its time is up, unless it changes anything outside its own folder. In any command,
     {dir} stands for that folder and {port} for a free port.
     """
-    from syscost.parameters import parse_single_settings
+    from syscost.core.parameters import parse_single_settings
     from syscost.programs.probe.function import SETTINGS
 
     settings = parse_single_settings(SETTINGS, settings_from(pairs))

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import click
 
-from syscost.errors import SyscostError
-from syscost.files import as_path
+from syscost.core.errors import SyscostError
+from syscost.core.files import as_path
 
 if TYPE_CHECKING:
-    from syscost.display.card import Card
+    from syscost.cards.card import Card
 
 DIFFERENT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -24,7 +24,7 @@ class _Result(Protocol):
 
 
 def show(result: _Result, as_json: bool) -> None:
-    from syscost.display.card import wrap
+    from syscost.cards.card import wrap
 
     if as_json:
         click.echo(json.dumps(result.to_json(), allow_nan=False))

@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from syscost.cli.shared import DIFFERENT, PATH, json_option
-from syscost.errors import SyscostError
-from syscost.files import as_path
+from syscost.core.errors import SyscostError
+from syscost.core.files import as_path
 
 _STUDY, _LAB = "study", "syscost-notebooks"
 
@@ -19,7 +19,7 @@ def _say(text: str) -> None:
 
 
 def _report(outcome: dict[str, Any], as_json: bool) -> None:
-    from syscost.display.card import INDENT, wrap
+    from syscost.cards.card import INDENT, wrap
 
     for line in outcome["headlines"]:
         text = wrap(f"{line['text']} [{line['provenance']}]", len(INDENT))
@@ -52,7 +52,7 @@ def study(
     quick: bool, out: Path, resume: bool, cpu: int | None, counters: bool, as_json: bool
 ) -> None:
     """Measure this machine, run the notebooks, and write them as a site."""
-    from syscost.publishing.study import conduct_study
+    from syscost.study.make import conduct_study
 
     _report(conduct_study(out, quick, resume, _say, cpu, counters), as_json)
 
@@ -97,7 +97,7 @@ def publish(
     checked and replayed, which runs the code in its notebooks. With --no-course, your own
     notebooks need no study.
     """
-    from syscost.publishing import publish as publishing
+    from syscost.study import publish as publishing
 
     if source and source.endswith(".ipynb"):
         notebooks, source = (as_path(source), *notebooks), None
@@ -119,7 +119,7 @@ def publish(
 @json_option
 def table(source: str, out: Path | None, style: str, columns: tuple[str], as_json: bool) -> None:
     """Write a run's estimates and intervals as a table for a paper or a spreadsheet."""
-    from syscost.api.loading import load
+    from syscost.results.measurement import load
 
     run = load(source)
     if out and out.resolve() == as_path(source).resolve():
@@ -148,7 +148,7 @@ def lab(
 
     FOLDER is ./syscost-notebooks by default. A file that is there already is never replaced.
     """
-    from syscost.publishing.lab import check_jupyterlab, copy_course, start_jupyterlab
+    from syscost.notebook.lab import check_jupyterlab, copy_course, start_jupyterlab
 
     folder, *options = words if words and not words[0].startswith("-") else (_LAB, *words)
     if copy_only and options:

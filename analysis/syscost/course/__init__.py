@@ -1,17 +1,16 @@
 """What the course's notebooks use besides the API: sentences, C listings, checks and charts."""
 
-from syscost.charts.invpcid import break_even_chart, compile_chart, flush_cost_chart
 from syscost.charts.style import colours
-from syscost.course import outcomes
-from syscost.course.checks import check
-from syscost.course.drawing import blocks_chart, intervals_chart, styled
-from syscost.course.fallback import fit_or_borrow
-from syscost.course.findings import finding
-from syscost.course.listing import c_source
-from syscost.course.neighbour import beside_a_neighbour
+from syscost.core.ipython import shorten_tracebacks
+from syscost.core.units import format_size
+from syscost.course import invpcid, outcomes
+from syscost.course.exercises import check
+from syscost.course.invpcid import break_even_chart, compile_chart, flush_cost_chart
+from syscost.course.props import beside_a_neighbour, c_source, fit_or_borrow
 from syscost.course.sentences import (
     against,
     bullets,
+    finding,
     flushed_already,
     literal,
     notes,
@@ -19,9 +18,7 @@ from syscost.course.sentences import (
     say,
     verdict,
 )
-from syscost.model import invpcid
-from syscost.notebook import shorten_tracebacks
-from syscost.units import format_size
+from syscost.results.drawing import blocks_chart, intervals_chart, styled
 
 shorten_tracebacks()
 

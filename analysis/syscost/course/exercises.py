@@ -1,18 +1,27 @@
-"""Each exercise's cases and hints. The notebooks state the exercises."""
+"""Each exercise's cases and hints, and `check`, which marks an answer by them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from syscost.api.comparing import compare
-from syscost.api.results import Results
-from syscost.api.studies import Study
-from syscost.course.exercise import Case, Function, Kernel
+from syscost.cards.card import escape
+from syscost.core.errors import unknown_name
+from syscost.core.units import KIB, MIB
+from syscost.course.marking import Case, Function, Kernel
+from syscost.results.comparison import compare
+from syscost.results.measurement import Results
 from syscost.stats.estimate import Estimate
-from syscost.units import KIB, MIB
+from syscost.study.runs import Study
 
 _NS = "Mind the units: a second is 1e9 ns."
+
 _UPSIDE_DOWN = "That is upside down."
+
 _THE_REST = "That is the share of the rest."
+
+_WORDS = {True: "Right.", False: "Not yet.", None: "Not answered."}
+
+_COLOURS = {True: "#009E73", False: "#D55E00", None: "#999999"}
 
 
 def _value(run: Results, quantity: str, **where: object) -> float:
@@ -295,3 +304,42 @@ EXERCISES: dict[str, Function | Kernel] = {
         },
     ),
 }
+
+
+@dataclass(frozen=True, repr=False)
+class Checked:
+    """True for a right answer, so that a marking script can assert it."""
+
+    exercise: str
+    # None while there is no answer.
+    right: bool | None
+    message: str
+
+    def __bool__(self) -> bool:
+        return bool(self.right)
+
+    def __repr__(self) -> str:
+        return f"Exercise {self.exercise}: {_WORDS[self.right]} {self.message}"
+
+    def _repr_html_(self) -> str:
+        style = f"border-left:4px solid {_COLOURS[self.right]};padding-left:.6em"
+        words = f"<strong>{_WORDS[self.right]}</strong> {escape(self.message)}"
+        # A site leaves out the plea for an answer.
+        kind = ' class="jupyter-only"' if self.right is None else ""
+        return f'<p{kind} style="{style}">{words}</p>'
+
+
+def check(exercise: str, answer: object) -> Checked:
+    """Marks the answer to an exercise. A wrong one gets a hint, and raises nothing.
+
+    Args:
+        exercise: Its number.
+        answer: A function, or the run of a `%%kernel` cell.
+
+    Example:
+        >>> bool(check("7.1", lambda round_trip_ns, alone_ns: 0))
+        False
+    """
+    if str(exercise) not in EXERCISES:
+        raise unknown_name("exercise", exercise, EXERCISES)
+    return Checked(str(exercise), *EXERCISES[str(exercise)].mark(answer))

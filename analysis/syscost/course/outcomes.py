@@ -6,12 +6,13 @@ from enum import StrEnum
 import pandas as pd
 from IPython.display import Markdown
 
-from syscost.api.explaining import Explanation, explain
-from syscost.api.measurement import Measurement
+from syscost.core.errors import SyscostError
 from syscost.course.sentences import bullets, literal, say
-from syscost.errors import SyscostError
-from syscost.host.facts import base_page_bytes
-from syscost.model.anomalies import Anomaly, tlb_among
+from syscost.host.description import base_page_bytes
+from syscost.model.explain.anomalies import Anomaly, tlb_among
+from syscost.model.explain.function import explain
+from syscost.model.explain.result import Explanation
+from syscost.results.measurement import Measurement
 from syscost.stats.estimate import Estimate, unpaired_difference
 
 _REFILL, _BYTES = "refill_ns_per_page", "bytes_between_calls"

@@ -6,13 +6,17 @@ from collections.abc import Iterable
 
 from IPython.display import HTML, Markdown
 
-from syscost.api.results import Results
-from syscost.display.card import escape
-from syscost.display.words import source_line
+from syscost.cards.card import escape
+from syscost.cards.words import source_line
+from syscost.core.errors import SyscostError
+from syscost.core.units import counted, format_number
+from syscost.host.description import host_line
+from syscost.results.measurement import Measurement, Results
 from syscost.stats.estimate import Estimate
-from syscost.units import counted, format_number
+from syscost.study.notebooks import FINDING
 
 _UNKNOWN = "This run could not measure that; its warnings, above, say why."
+
 _CLOSE_GUESS = 1.5
 
 
@@ -180,3 +184,29 @@ def notes(*runs: Results) -> HTML:
     items = "".join(f"<li>{escape(warning)}</li>" for warning in dict.fromkeys(warnings))
     count = counted(len(set(warnings)), "warning")
     return HTML(f"<p>{heading}</p><details><summary>{count}</summary><ul>{items}</ul></details>")
+
+
+def finding(text: str, source: Results, *others: Results, predicted: bool = False) -> Markdown:
+    """Shows a notebook's main result, and marks it for the site's front page and the terminal.
+
+    Args:
+        text: A sentence or two of Markdown that can stand alone, computed from the runs.
+        source, others: The runs behind it, which give it its provenance.
+        predicted: Whether its figures are a model's, which was only fitted to those runs.
+
+    Example:
+        >>> calls = sc.Study("reference")["calls"]
+        >>> shown = finding(f"A call takes {calls.estimate('ns', call='getpid')} ns.", calls)
+    """
+    runs = (source, *others)
+    if not all(isinstance(run, Results) for run in runs):
+        raise SyscostError("finding takes one text, and then the runs that it comes from.")
+    timed = [run for run in runs if isinstance(run, Measurement) and run._run.sampled]
+    about = {
+        "provenance": sorted({row.provenance for run in runs for row in run._summary.rows}),
+        "predicted": predicted,
+        "credits": sorted({run._summary.credit or "" for run in runs} - {""}),
+        # A site knows its own runs by when they were made.
+        "hosts": {str(run._run.created): host_line(run.host) for run in timed},
+    }
+    return Markdown(f"**Finding.** {text}", metadata={FINDING: about | {"text": text}})

@@ -3,18 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.host.description import Host
-from syscost.parameters import Parameter, between, one_of
-from syscost.quantities import Quantity, size
-from syscost.run import Params
+from syscost.core.errors import SyscostError
+from syscost.core.parameters import Parameter, between, one_of
+from syscost.core.quantities import Quantity, size
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import KIB, parse_count, parse_size
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.plan import Args, Arm, Group
 from syscost.stats.estimate import Estimate
-from syscost.stats.figures import Derived, curves_along
 from syscost.stats.resampling import Figures, resampled
-from syscost.stats.summary import Quantities, Summary, Timed
-from syscost.units import KIB, parse_count, parse_size
+from syscost.stats.summary import Derived, Quantities, Summary, Timed, curves_along
 
 METHODS = ("single", "mmsg", "vectored", "io_uring")
 # The most that sendmmsg and writev take.

@@ -8,18 +8,18 @@ import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from syscost.footprint import IN_ORDER, REUSES
-from syscost.host.description import SOFTWARE_EMULATOR, Host
-from syscost.notices import Kind, Notice
-from syscost.quantities import fraction
-from syscost.run import Params
+from syscost.core.errors import Kind, Notice
+from syscost.core.quantities import fraction
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import LINE_BYTES
+from syscost.host.description import SOFTWARE_EMULATOR
 from syscost.sampling.plan import Args, Arm, Check, Group
 from syscost.stats.estimate import MIN_ROUNDS, Estimate
 from syscost.stats.rounds import Blocks
 from syscost.stats.summary import Calibrated, Timed
 from syscost.treatments.catalog import treatment_of
-from syscost.treatments.loops import CACHEABLE, largest_cache, loop
-from syscost.units import LINE_BYTES
+from syscost.treatments.loops import CACHEABLE, IN_ORDER, REUSES, largest_cache, loop
 
 KNOWN_PERCENTS = (0, 25, 50, 75, 100)
 _ROLE = "known-shares"

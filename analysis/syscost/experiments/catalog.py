@@ -2,17 +2,29 @@
 
 import functools
 import os
+import pkgutil
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
-from syscost.errors import SyscostError, unknown_name
-from syscost.experiments import own
+from syscost.core.errors import SyscostError, unknown_name
+from syscost.core.installation import require_extension
+from syscost.core.parameters import parse_named, parse_settings
+from syscost.core.run import Run
+from syscost.core.units import parse_count
 from syscost.experiments.batching import BATCHING
 from syscost.experiments.faults import FAULTS
 from syscost.experiments.invalidation import INVALIDATION
 from syscost.experiments.itlb import ITLB
-from syscost.experiments.kernel import Kernel
+from syscost.experiments.kernel import (
+    Kernel,
+    has_own_code,
+    own_experiment,
+    stored_experiment,
+    stored_kernel,
+    was_compiled_here,
+    with_compiled_code,
+)
 from syscost.experiments.mixed import MIXED
 from syscost.experiments.pollution import POLLUTION
 from syscost.experiments.reach import REACH
@@ -21,22 +33,32 @@ from syscost.experiments.sweep import SWEEP
 from syscost.experiments.switches import SWITCHES
 from syscost.experiments.syscall import SYSCALL, TREATED_SYSCALL
 from syscost.experiments.wss import WSS
-from syscost.extension import require_extension
 from syscost.host.description import describe_host
 from syscost.host.limits import CPU_VARIABLE, choose_cpu
-from syscost.parameters import parse_named, parse_settings
-from syscost.result_kinds import TRIAL, result_class, trial_analysis
-from syscost.run import Run
+from syscost.sampling.counting import choose_events, counters_allowed
 from syscost.sampling.declaration import Experiment
-from syscost.sampling.events import choose_events, counters_allowed
 from syscost.sampling.pages import beyond_memory, check_memory
-from syscost.sampling.repetition import repeating
-from syscost.sampling.request import DEFAULT_ROUNDS, Request, declare, parse_effort, to_precision
+from syscost.sampling.request import (
+    DEFAULT_ROUNDS,
+    Request,
+    declare,
+    parse_effort,
+    repeating,
+    to_precision,
+)
 from syscost.stats.summarising import summarise_as
 from syscost.stats.summary import Analysis, Summary
 from syscost.treatments.catalog import effect_on
 from syscost.treatments.treatment import Loop
-from syscost.units import parse_count
+
+TRIAL = "trial"
+
+# By the key that the feature adds to a run's plan. Each class is imported when it is first needed,
+# so that the code which opens runs depends on no feature.
+_CLASSES = {
+    "probe": "syscost.programs.probe.result:Probe",
+    TRIAL: "syscost.programs.trial.result:Trial",
+}
 
 _IN_ORDER = (
     SYSCALL,
@@ -52,11 +74,23 @@ _IN_ORDER = (
     SHOOTDOWN,
     WSS,
 )
+
 EXPERIMENTS = {experiment.name: experiment for experiment in _IN_ORDER}
 
 
 # For a run of an experiment that a later syscost has: its times, and what any treatment added.
 _UNKNOWN = Analysis(effect=functools.partial(effect_on, Loop(works_in_kernel=True)))
+
+
+def result_class(run: Run) -> Any:
+    """Returns the class that reads this run, or None if it is an ordinary one."""
+    name = _CLASSES.get(run.experiment) if run.experiment in run.plan else None
+    return name and pkgutil.resolve_name(name)
+
+
+def trial_analysis() -> Any:
+    """Returns the `Analysis` of a trial, for one that is read from its table."""
+    return pkgutil.resolve_name("syscost.programs.trial.analysis:ANALYSIS")
 
 
 def find_experiment(name: str | Experiment | Kernel, settings: Iterable[str] = ()) -> Experiment:
@@ -68,7 +102,7 @@ def find_experiment(name: str | Experiment | Kernel, settings: Iterable[str] = (
             raise SyscostError(
                 f"{name.name} is a built-in experiment. Give the kernel another name."
             )
-        return own.own_experiment(name, settings)
+        return own_experiment(name, settings)
     if not isinstance(name, str) or name not in EXPERIMENTS:
         raise unknown_name("experiment", name, EXPERIMENTS)
     return (
@@ -80,8 +114,8 @@ def summarise(run: Run) -> Summary:
     """Returns a run's estimates and warnings, as its own experiment defines them."""
     if own_summary := getattr(result_class(run), "_summarise", None):
         return cast(Summary, own_summary(run))
-    if run.experiment not in EXPERIMENTS and own.has_own_code(run):
-        return summarise_as(run, own.stored_experiment(run))
+    if run.experiment not in EXPERIMENTS and has_own_code(run):
+        return summarise_as(run, stored_experiment(run))
     if run.experiment not in EXPERIMENTS:
         return summarise_as(run, trial_analysis() if run.experiment == TRIAL else _UNKNOWN)
     return summarise_as(run, find_experiment(run.experiment, run.points[0].params))
@@ -118,7 +152,7 @@ def make_request(
     if what_fits:
         return replace(request, left_out=beyond_memory(groups, range(len(grid))))
     check_memory(groups)
-    return own.with_compiled_code(request, name) if isinstance(name, Kernel) else request
+    return with_compiled_code(request, name) if isinstance(name, Kernel) else request
 
 
 def repeat_request(
@@ -131,7 +165,7 @@ def repeat_request(
             f"A {run.experiment} cannot be repeated from its file, since syscost runs no command "
             f"that a file gives it. Run syscost {run.experiment} again instead."
         )
-    if not built_in and not own.has_own_code(run):
+    if not built_in and not has_own_code(run):
         raise unknown_name("experiment", run.experiment, EXPERIMENTS)
     if not {"groups", "settings", "seed"} <= set(plan):
         raise SyscostError(
@@ -142,8 +176,8 @@ def repeat_request(
             f"That run is of {run.experiment}, so it cannot be repeated with {kernel}."
         )
     if not built_in and kernel is None:
-        kernel = own.stored_kernel(run)
-        if trust_source is not True and not own.was_compiled_here(kernel):
+        kernel = stored_kernel(run)
+        if trust_source is not True and not was_compiled_here(kernel):
             raise SyscostError(
                 "That run holds C code, which would run with your permissions. Read it in "
                 "sc.load(path).plan['source'], and then give trust_source=True or --trust-source. "

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from syscost.errors import SyscostError
-from syscost.extension import why_no_compiling
+from syscost.core.errors import SyscostError
+from syscost.core.installation import why_no_compiling
 
 # A metric's total for each block is recorded under its name with this before it.
 METRIC_PREFIX = "metric_"

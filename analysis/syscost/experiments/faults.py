@@ -3,18 +3,17 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from syscost.host.description import Host
-from syscost.host.facts import base_page_bytes, page_bytes
-from syscost.notices import Kind, Notice
-from syscost.parameters import Parameter, between, make_grid, one_of
-from syscost.quantities import Quantity, count, size
-from syscost.run import Params, Run
+from syscost.core.errors import Kind, Notice
+from syscost.core.parameters import Parameter, between, make_grid, one_of
+from syscost.core.quantities import Quantity, count, size
+from syscost.core.run import Params, Run
+from syscost.core.schemas import Host
+from syscost.core.units import GIB, MIB, format_size, parse_count, parse_size
+from syscost.host.description import base_page_bytes, page_bytes
 from syscost.sampling.declaration import Experiment, Unavailable
 from syscost.sampling.pages import pages_parameter
 from syscost.sampling.plan import Args, Arm, Group
-from syscost.stats.figures import curves_along
-from syscost.stats.summary import FlushCheck, Quantities, Row, Timed
-from syscost.units import GIB, MIB, format_size, parse_count, parse_size
+from syscost.stats.summary import FlushCheck, Quantities, Row, Timed, curves_along
 
 _MISCOUNTED = 0.02
 

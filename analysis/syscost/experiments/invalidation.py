@@ -3,19 +3,27 @@
 import numpy as np
 import pandas as pd
 
-from syscost.host.description import Host
-from syscost.parameters import Parameter, between
-from syscost.quantities import Quantity, count
-from syscost.run import Params
+from syscost.core.parameters import Parameter, between
+from syscost.core.quantities import Quantity, count
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import parse_count
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.plan import Group
 from syscost.stats.estimate import Estimate
-from syscost.stats.figures import ChartChoice, ChartRequest, Curves, Derived
 from syscost.stats.resampling import Figures, resampled
-from syscost.stats.summary import LEAST_WALK_NS, Quantities, Summary, Timed
+from syscost.stats.summary import (
+    LEAST_WALK_NS,
+    ChartChoice,
+    ChartRequest,
+    Curves,
+    Derived,
+    Quantities,
+    Summary,
+    Timed,
+)
 from syscost.treatments.flush import invalidating
 from syscost.treatments.loops import bare_loop, compared_loops, refill_per_page
-from syscost.units import parse_count
 
 # Single steps about x86's usual ceiling, so that timing can place it exactly.
 _PAGES = [1, 2, 4, 8, 12, 16, 20, 24, 28, *range(31, 37), 40, 48, 64]

@@ -3,21 +3,29 @@
 import numpy as np
 import pandas as pd
 
+from syscost.core.parameters import Parameter, between
+from syscost.core.quantities import Quantity, count
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import LINE_BYTES, parse_count
 from syscost.experiments.reach import translation
-from syscost.host.description import Host
-from syscost.host.facts import base_page_bytes
-from syscost.parameters import Parameter, between
-from syscost.quantities import Quantity, count
-from syscost.run import Params
+from syscost.host.description import base_page_bytes
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.pages import pages_parameter, region
 from syscost.sampling.plan import Args, Arm, Group
 from syscost.stats.estimate import Estimate
-from syscost.stats.figures import ChartChoice, ChartRequest, Curves, Derived
 from syscost.stats.resampling import resampled
-from syscost.stats.summary import LEAST_WALK_NS, Quantities, Summary, Timed
+from syscost.stats.summary import (
+    LEAST_WALK_NS,
+    ChartChoice,
+    ChartRequest,
+    Curves,
+    Derived,
+    Quantities,
+    Summary,
+    Timed,
+)
 from syscost.treatments.flush import check_flushes, flush_check, flush_notices, toggles
-from syscost.units import LINE_BYTES, parse_count
 
 _ENTRIES = sorted(base << shift for base in (8, 12) for shift in range(9))
 _FEWEST_POINTS = 3

@@ -1,18 +1,48 @@
-"""`Kernel`: a user's own C, and the names that it may use."""
+"""`Kernel`: a user's own C, and the experiment that it makes."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
-from syscost.errors import SyscostError
-from syscost.experiments.compiler import METRIC_PREFIX, Source
-from syscost.parameters import between, parse_named
-from syscost.run import BLOCK_COLUMNS
+import pandas as pd
+
+from syscost.core.errors import Notice, SyscostError
+from syscost.core.parameters import OneOf, Parameter, between, make_grid, parse_named
+from syscost.core.quantities import Quantity, count, size
+from syscost.core.run import BLOCK_COLUMNS, Params, Run
+from syscost.core.schemas import Host, Plan
+from syscost.core.units import SIZE_SETTINGS, counted, parse_count, parse_size
+from syscost.experiments.compiler import FLAGS, METRIC_PREFIX, Source, compile_kernel
+from syscost.experiments.shootdown import HELPERS, choose_cores, helper_args, recall_cores
+from syscost.sampling.declaration import Experiment
+from syscost.sampling.plan import Args, Arm, Group
+from syscost.sampling.request import Request
+from syscost.sampling.worker import Records, WorkerError, run_worker
 from syscost.stats.counters import COUNTER_QUANTITIES
-from syscost.units import parse_count
+from syscost.stats.rounds import PerRound
+from syscost.stats.summarising import stated_quantities
+from syscost.stats.summary import (
+    Bars,
+    ChartChoice,
+    ChartRequest,
+    Curves,
+    Derived,
+    Quantities,
+    Row,
+    Summary,
+    Timed,
+)
+from syscost.treatments.catalog import treated_arms, treatment_of, with_treatments
+from syscost.treatments.treatment import Loop
 
 DEFAULT_TIME_LIMIT_S = 5
+
 # Of settings, and of metrics: the limits of kernels_c/own.c.
 _MOST_VARIABLES = 16
+
 # A setting or a metric becomes a column of the run's tables and charts, beside these.
 _TAKEN = re.compile(
     "|".join(BLOCK_COLUMNS)
@@ -23,6 +53,22 @@ _TAKEN = re.compile(
     + "|helper(_cpu|_span)?_ns"
     + rf"|(sc_|{METRIC_PREFIX})\w*|\w+_(low|high)"
 )
+
+# What the run of a kernel is called if it was given no name.
+DEFAULT_NAME = "own"
+
+_LOOP = Loop(works_in_kernel=True)
+
+_OF_TREATMENTS = ("treatment", "tax_ns")
+
+# A run's file must have numbers under these names.
+_NEVER_WORDS = (*SIZE_SETTINGS, "rate", "hot_pages", "helpers")
+
+# A step that is timed alone is off by some tens of cycles, which matters below this.
+_SHORT_STEP_NS = 200
+
+# The sources that this process was asked to compile, which its user has therefore chosen to run.
+_compiled: set[str] = set()
 
 
 def why_unusable(kind: str, name: object) -> str | None:
@@ -115,3 +161,234 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}: {len(self.source.strip().splitlines())} lines of C>"
+
+
+@dataclass(frozen=True)
+class _Variant(OneOf):
+    """Accepts only the words that the code tests for, so that a misspelt one measures nothing."""
+
+    setting: str
+
+    def __call__(self, value: object) -> str:
+        if (word := str(value).strip()) not in self.choices:
+            raise SyscostError(
+                f"the code never tests IS({self.setting}, {word}). Add that test, or choose from: "
+                + ", ".join(self.choices)
+            )
+        return word
+
+
+def _names_of(kernel: Kernel, given: Iterable[str]) -> list[str]:
+    """Returns the settings that become C variables: those given, and any the code implies."""
+    source = kernel._source
+    implied = [*source.variants, *(["helpers"] if source.helps else [])]
+    names = [name for name in dict.fromkeys([*given, *implied]) if name not in _OF_TREATMENTS]
+    check_names("setting", names)
+    if both := set(names) & set(kernel.metrics):
+        raise SyscostError(f"{min(both)} cannot be both a setting and a metric.")
+    if worded := set(source.variants) & {*_NEVER_WORDS, *_OF_TREATMENTS}:
+        raise SyscostError(f"IS cannot test {min(worded)}. Call that setting something else.")
+    if "helpers" in names and not source.helps and not source.mentions("helpers"):
+        raise SyscostError(
+            "helpers needs a function for the threads to call, which the code does not call "
+            "itself: void helper(long index) { ... }"
+        )
+    return names
+
+
+def _parameter(kernel: Kernel, name: str) -> Parameter:
+    def parse_number(value: object) -> float:
+        if isinstance(value, str) and re.fullmatch(r"[A-Za-z_]\w*", value):
+            raise SyscostError(
+                f"{value!r} is not a number, and the code never tests IS({name}, {value})"
+            )
+        return parse_size(value)
+
+    if words := kernel._source.variants.get(name):
+        return Parameter(name, _Variant(tuple(words), name), words, ", ".join(words))
+    if name == "helpers" and kernel._source.helps:
+        return HELPERS
+    return Parameter(name, between(parse_number, 0, 1 << 53), [], "your own")
+
+
+def _ratio(timed: Timed, ns: PerRound, total: str, per: str) -> PerRound:
+    """Divides two sums over each round's plain blocks. A median would miss whatever is rare."""
+    samples = timed.run.samples
+    columns = ["point", "round", "preemptions", total, per]
+    blocks = samples[samples["arm"] == "plain"].reindex(columns=columns).dropna(subset=[total, per])
+    preempted = blocks["preemptions"] > 0
+    unavoidable = preempted.groupby([blocks["point"], blocks["round"]]).transform("all")
+    sums = blocks[~preempted | unavoidable].groupby(["point", "round"]).sum()
+    values = sums[total] / sums[per].where(sums[per] > 0)
+    return PerRound(pd.DataFrame({"value": values}).join(ns.table["grade"], how="inner"))
+
+
+def _doubts(kernel: Kernel, run: Run, rows: Sequence[Row]) -> Iterator[str]:
+    source = kernel._source
+    if "threads_sharing_cpu" in run.samples:
+        usual = run.samples.groupby("point")["threads_sharing_cpu"].median()
+        if usual.max() >= 1:
+            yield (
+                f"The code started {counted(int(usual.max()), 'thread')} that inherited the "
+                "worker's one CPU. Such a thread takes turns with the step and never runs beside "
+                "it, so the cost of other cores, such as a TLB shootdown, is missing. Put its work "
+                "in void helper(long index), and give helpers=1 or more."
+            )
+    if source.defines("prepare") and not source.prepares:
+        yield "The code calls prepare itself, so syscost did not call it before each step."
+    if source.defines_helper and not source.helps and "helpers" in run.points[0].params:
+        yield "The code refers to helper itself, so syscost started no threads to call it."
+    short = sum((row.estimates["ns"].value or _SHORT_STEP_NS) < _SHORT_STEP_NS for row in rows)
+    if source.prepares and short:
+        yield (
+            "With prepare each step is timed alone, which can be off by about 10 ns, and at "
+            f"{counted(short, 'point')} a step takes under {_SHORT_STEP_NS} ns. For a truer "
+            "figure, do more work in each step."
+        )
+
+
+def _chart(asked: ChartRequest) -> ChartChoice:
+    """A curve needs a setting whose values all fit on a log axis."""
+    table = asked.table
+    positive = [name for name in table.select_dtypes("number") if table[name].gt(0).all()]
+    x = asked.across(*(n for n in asked.settings if n in positive and n not in _OF_TREATMENTS))
+    y = asked.height("added_ns" if table["treatment"].isin(["flush", "seccomp"]).any() else "ns")
+    return Curves(x, y) if x and x in positive else Bars(y, settings=asked.settings)
+
+
+def _quantities(kernel: Kernel, names: Sequence[str]) -> dict[str, Quantity]:
+    """A user's setting has no meaning but its name, even where a built-in one shares that."""
+    found = {
+        "added_ns": Quantity("Added time per step (ns)"),
+        "helper_ns": Quantity(
+            "Time per call of helper (ns)", why_unknown="no helper finished a call"
+        ),
+    }
+    for name in names:
+        legend = "{}" if name in kernel._source.variants else f"{name} {{}}"
+        found[name] = (size if name in SIZE_SETTINGS else count)(name)._replace(legend=legend)
+    for name, unit in kernel.metrics.items():
+        title = f"{name} per step" + (f" ({unit})" if unit else "")
+        found |= {name: Quantity(title), f"added_{name}": Quantity(f"Added {title}")}
+    return found
+
+
+def _declare(kernel: Kernel, names: Sequence[str]) -> Experiment:
+    source, metrics = kernel._source, kernel.metrics
+    variants, helps = source.variants, source.helps
+
+    def grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> list[Params]:
+        if "seccomp" in settings.get("treatment", []) and not source.calls_syscall():
+            raise SyscostError(
+                "seccomp can tax only the calls made through syscall(), and this code has none. "
+                "Write syscall(SYS_getppid) for getppid()."
+            )
+        if blank := [p.name for p in parameters if not settings.get(p.name, p.default)]:
+            raise SyscostError(f"Give {blank[0]} at least one value.")
+        return make_grid(parameters, settings)
+
+    def groups(params: Params, host: Host) -> list[Group]:
+        """The plain loop has a group of its own, so that it runs before any seccomp filter."""
+        values = (variants[n].index(params[n]) if n in variants else params[n] for n in names)
+        args: Args = {f"setting{number}": value for number, value in enumerate(values)}
+        args |= {"time_limit_s": kernel.time_limit, **(helper_args(params) if helps else {})}
+        treated = treated_arms(params, host, _LOOP)
+        return [
+            Group((Arm("plain", "own", args),)),
+            Group(
+                tuple(Arm(name, "own", args | extra) for name, extra in treated.items()),
+                stage=treatment_of(params).stage,
+            ),
+        ]
+
+    def measure(timed: Timed, common: Quantities) -> Quantities:
+        ns = common["ns"]
+        found = {name: _ratio(timed, ns, METRIC_PREFIX + name, "iterations") for name in metrics}
+        if "helper_calls" in timed.run.samples:
+            threads = {n: point.params.get("helpers", 1) for n, point in timed.run.results.items()}
+            found["helper_ns"] = _ratio(timed, ns, "helper_span_ns", "helper_calls").times(threads)
+        return found
+
+    def state_units(_summary: Summary) -> Derived:
+        said = [f"{name} is in {unit} per step." for name, unit in metrics.items() if unit]
+        return Derived(sentences=said, details={"metrics": dict(metrics)})
+
+    untreated = Experiment(
+        name=kernel.name,
+        summary="your own C",
+        parameters=[_parameter(kernel, name) for name in names],
+        groups=groups,
+        grid=grid,
+        calibrate=choose_cores,
+        recall=recall_cores,
+        seconds_per_round=1.2,
+        item="step",
+        quantities=_quantities(kernel, names),
+        measure=measure,
+        notices=lambda run, rows, _checks: map(Notice, _doubts(kernel, run, rows)),
+        compared=list(metrics),
+        derive=state_units if metrics else None,
+        columns=["ns", "cycles", *metrics, "helper_ns"],
+        chart=_chart,
+    )
+    return with_treatments(untreated, _LOOP, "none")
+
+
+def own_experiment(kernel: Kernel, settings: Iterable[str]) -> Experiment:
+    """Returns the kernel's experiment, which has a parameter for each of the named settings."""
+    return _declare(kernel, _names_of(kernel, settings))
+
+
+def has_own_code(run: Run) -> bool:
+    """A run that was read from a table has lost its source, and its name too."""
+    return "source" in run.plan or run.experiment == DEFAULT_NAME
+
+
+def stored_kernel(run: Run) -> Kernel:
+    arms = (arm for group in run.plan.get("groups", []) for arm in group["arms"])
+    limit = next((arm["args"].get("time_limit_s") for arm in arms), None) or DEFAULT_TIME_LIMIT_S
+    # A table names its metrics only in its columns, and has lost their units.
+    stated = [name for name in stated_quantities(run.samples) if not why_unusable("metric", name)]
+    source, metrics = run.plan.get("source", ""), run.plan.get("metrics") or stated
+    return Kernel(run.experiment, source, metrics=metrics, time_limit=limit)
+
+
+def was_compiled_here(kernel: Kernel) -> bool:
+    return kernel.source in _compiled
+
+
+def stored_experiment(run: Run) -> Experiment:
+    """Returns what it takes to analyse a stored run of a user's code, which it does not compile."""
+    names = [name for name in run.points[0].params if name not in _OF_TREATMENTS]
+    return _declare(stored_kernel(run), names)
+
+
+def with_compiled_code(request: Request, kernel: Kernel) -> Request:
+    """Compiles the kernel, and returns a request whose workers load it. It runs nowhere else."""
+    names = [p.name for p in request.experiment.parameters if p.name not in _OF_TREATMENTS]
+    built = compile_kernel(kernel._source, names, list(kernel.metrics))
+    _compiled.add(kernel.source)
+
+    def worker(*args: Any, **options: Any) -> Records:
+        with tempfile.TemporaryDirectory(prefix="syscost-") as folder:
+            library = Path(folder) / "own_kernel.so"
+            library.write_bytes(built.library)
+            options["own_kernel"] = library
+            try:
+                return run_worker(*args, **options)
+            except WorkerError as error:
+                if built.warnings:
+                    error.args = (f"{error}\nThe compiler had warned:\n{built.warnings}\n",)
+                raise
+
+    recorded: Plan = {
+        "source": kernel.source,
+        "source_flags": " ".join(FLAGS),
+        "metrics": kernel.metrics,
+        "assembly": built.assembly,
+        "compiler_warnings": built.warnings,
+    }
+    # Counters would count the preparation too, or share a column with a setting such as branches.
+    uncounted = kernel._source.prepares or any(name in COUNTER_QUANTITIES for name in names)
+    events = None if uncounted else request.events
+    return replace(request, worker=worker, recorded=recorded, events=events)

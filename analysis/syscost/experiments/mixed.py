@@ -7,33 +7,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from syscost.errors import SyscostError
+from syscost.core.errors import SyscostError
+from syscost.core.parameters import Parameter, between, distinct, make_grid
+from syscost.core.quantities import Quantity
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import counted, parse_count
 from syscost.experiments.switches import BETWEEN_PARAMETER, PIPES_ALONE
-from syscost.footprint import EVENT_KINDS, PURE_LOOPS
-from syscost.host.description import Host
-from syscost.parameters import Parameter, between, distinct, make_grid
-from syscost.quantities import Quantity
-from syscost.run import Params
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.plan import Args, Arm, Group
 from syscost.stats.estimate import Estimate
-from syscost.stats.figures import (
+from syscost.stats.resampling import Figures, resampled
+from syscost.stats.summary import (
     Bars,
     ChartChoice,
     ChartRequest,
     Derived,
     Misses,
-)
-from syscost.stats.resampling import Figures, resampled
-from syscost.stats.summary import (
     Quantities,
     Summary,
     Timed,
 )
 from syscost.treatments.catalog import treated_arms, with_treatments
-from syscost.treatments.loops import hot_pages_of
+from syscost.treatments.loops import EVENT_KINDS, PURE_LOOPS, hot_pages_of
 from syscost.treatments.treatment import Loop
-from syscost.units import counted, parse_count
 
 _COUNT = between(parse_count, 0, 256)
 _LOOP = Loop(works_in_kernel=True, applications=lambda p: sum(p[kind] for kind in EVENT_KINDS))

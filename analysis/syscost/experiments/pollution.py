@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from syscost.host.description import Host
-from syscost.parameters import Parameter, between, distinct, make_grid, one_of
-from syscost.quantities import Quantity, fraction, size
-from syscost.run import Params
+from syscost.core.parameters import Parameter, between, distinct, make_grid, one_of
+from syscost.core.quantities import Quantity, fraction, size
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import KIB, LINE_BYTES, MIB, parse_size
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.pages import region
 from syscost.sampling.plan import Args, Arm, Group
-from syscost.stats.figures import ChartChoice, ChartRequest, Curves, curves_along
 from syscost.stats.rounds import PerRound
-from syscost.stats.summary import Quantities, Timed
-from syscost.units import KIB, LINE_BYTES, MIB, parse_size
+from syscost.stats.summary import ChartChoice, ChartRequest, Curves, Quantities, Timed, curves_along
 
 # The loop times its chase in stretches, which end after this many laps.
 _STRETCH_ENDS = [2**power / 16 for power in range(7)]

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.host.description import Host
-from syscost.host.facts import base_page_bytes
-from syscost.host.tlb import TlbSize
-from syscost.parameters import Parameter, between
-from syscost.run import Params
+from syscost.core.errors import SyscostError
+from syscost.core.parameters import Parameter, between
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import LINE_BYTES, format_size, parse_count
+from syscost.host.cpu import TlbSize
+from syscost.host.description import base_page_bytes
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.pages import pages_parameter, region
 from syscost.sampling.plan import Arm, Group
 from syscost.stats.estimate import Estimate
-from syscost.stats.figures import Curves, Derived
-from syscost.stats.summary import Quantities, Summary, Timed
-from syscost.units import LINE_BYTES, format_size, parse_count
+from syscost.stats.summary import Curves, Derived, Quantities, Summary, Timed
 
 # Powers of two and the points halfway between, which is where TLB sizes fall.
 ENTRIES = sorted(base << shift for base in (8, 12) for shift in range(11))

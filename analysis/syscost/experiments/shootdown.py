@@ -1,21 +1,50 @@
 """`shootdown`: what taking pages away costs when the process has threads on other cores."""
 
-from syscost.experiments.helpers import HELPERS, choose_cores, helper_args, recall_cores
-from syscost.host.description import Host
-from syscost.parameters import Parameter, between, one_of
-from syscost.quantities import Quantity, count
-from syscost.run import Params
-from syscost.sampling.declaration import Experiment
+import re
+from collections.abc import Sequence
+
+from syscost.core.parameters import Parameter, between, one_of
+from syscost.core.quantities import Quantity, count
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import counted, parse_count
+from syscost.host.limits import other_cores
+from syscost.sampling.declaration import Bench, Experiment, Unavailable
 from syscost.sampling.plan import Args, Arm, Group
-from syscost.stats.figures import Derived, curves_along
 from syscost.stats.resampling import resampled
-from syscost.stats.summary import Quantities, Summary, Timed
-from syscost.units import counted, parse_count
+from syscost.stats.summary import Derived, Quantities, Summary, Timed, curves_along
+
+HELPERS = Parameter("helpers", between(parse_count, 0, 1024), [0, 1], "threads on other cores")
+
+# With a space, so that it is never the name of a user's setting.
+_CORES = "other cores"
 
 # The last takes nothing away, so helpers should make no difference to it.
 _METHODS = ("munmap", "mprotect", "dontneed", "none")
+
 # Either side of x86's ceiling of 33, beyond which a whole TLB is flushed at once.
 _PAGES = [1, 4, 16, 32, 64, 256]
+
+
+def choose_cores(grid: list[Params], bench: Bench) -> list[Params]:
+    cores = other_cores(bench.cpu)
+    return [params | {_CORES: cores} for params in grid]
+
+
+def recall_cores(arms: Sequence[Arm]) -> Params:
+    listed = str(arms[0].args.get("helper_cpus", "")) if arms else ""
+    return {_CORES: list(map(int, re.findall("[0-9]{1,6}", listed)))}
+
+
+def helper_args(params: Params) -> Args:
+    wanted, cores = params["helpers"], params.get(_CORES, [])
+    if wanted > len(cores):
+        raise Unavailable(
+            f"helpers={wanted} needs {wanted + 1} cores, one for the timed loop and one for each "
+            f"helper, but this process may use {counted(len(cores) + 1, 'core')}. "
+            "Use fewer helpers, or allow it more cores."
+        )
+    return {"helper_cpus": ",".join(map(str, cores[:wanted]))} if wanted else {}
 
 
 def _groups(params: Params, _host: Host) -> list[Group]:

@@ -6,24 +6,43 @@ from typing import Any
 
 import pandas as pd
 
-from syscost.errors import SyscostError
+from syscost.core.errors import Kind, Notice, SyscostError
+from syscost.core.parameters import Parameter, between, distinct, make_grid, one_of
+from syscost.core.quantities import Quantity, count, fraction, size
+from syscost.core.run import Params, Run
+from syscost.core.schemas import Host
+from syscost.core.units import GIB, MIB, format_size, parse_count, parse_number, parse_size
 from syscost.experiments import cached_share
 from syscost.experiments.syscall import USER_MODE_CALLS, call_parameter, check_call
-from syscost.footprint import PATTERNS, bytes_between_calls, reads_for, reads_or_rate, varying_axis
-from syscost.host.description import Host
-from syscost.notices import Kind, Notice
-from syscost.parameters import Parameter, between, distinct, make_grid, one_of
-from syscost.quantities import Quantity, count, fraction, size
-from syscost.run import Params, Run
 from syscost.sampling.declaration import Bench, Experiment
 from syscost.sampling.pages import pages_parameter
 from syscost.sampling.plan import Args, Arm, Group
-from syscost.stats.figures import ChartChoice, ChartRequest, Curves, Derived
-from syscost.stats.summary import Estimates, FlushCheck, Quantities, Row, Summary, Timed
+from syscost.stats.summary import (
+    ChartChoice,
+    ChartRequest,
+    Curves,
+    Derived,
+    Estimates,
+    FlushCheck,
+    Quantities,
+    Row,
+    Summary,
+    Timed,
+)
 from syscost.treatments.catalog import TREATMENTS, treated_arms, treatment_of, with_treatments
-from syscost.treatments.loops import compared_loops, loop, quiet_ns, refill_per_page, sample_briefly
+from syscost.treatments.loops import (
+    PATTERNS,
+    bytes_between_calls,
+    compared_loops,
+    loop,
+    quiet_ns,
+    reads_for,
+    reads_or_rate,
+    refill_per_page,
+    sample_briefly,
+    varying_axis,
+)
 from syscost.treatments.treatment import Loop
-from syscost.units import GIB, MIB, format_size, parse_count, parse_number, parse_size
 
 # Half steps from 256 KiB to 8 MiB, where a large L2 and the TLB's reach lie close together.
 _READS = sorted([0, *(16 << shift for shift in range(15)), *(6144 << shift for shift in range(5))])

@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 
-from syscost.host.description import Host
+from syscost.core.parameters import Parameter, between, one_of
+from syscost.core.quantities import Quantity
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import GIB, KIB, LINE_BYTES, parse_count, parse_size
 from syscost.host.limits import second_core
-from syscost.parameters import Parameter, between, one_of
-from syscost.quantities import Quantity
-from syscost.run import Params
 from syscost.sampling.declaration import Bench, Experiment, Unavailable
 from syscost.sampling.pages import region
 from syscost.sampling.plan import Args, Arm, Group
-from syscost.stats.figures import curves_along
-from syscost.stats.summary import Quantities, Timed
-from syscost.units import GIB, KIB, LINE_BYTES, parse_count, parse_size
+from syscost.stats.summary import Quantities, Timed, curves_along
 
 _PARTNERS = ("threads", "processes")
 BETWEEN_PARAMETER = Parameter("between", one_of(*_PARTNERS), _PARTNERS, ", ".join(_PARTNERS))

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from syscost.host.description import Host
-from syscost.notices import Kind, Notice
-from syscost.parameters import Parameter, one_of
-from syscost.run import Params, Run
+from syscost.core.errors import Kind, Notice
+from syscost.core.parameters import Parameter, one_of
+from syscost.core.run import Params, Run
+from syscost.core.schemas import Host
 from syscost.sampling.declaration import Experiment, Unavailable
 from syscost.sampling.plan import Arm, Group
-from syscost.stats.figures import Bars, ChartChoice, ChartRequest
-from syscost.stats.summary import FlushCheck, Row
+from syscost.stats.summary import Bars, ChartChoice, ChartRequest, FlushCheck, Row
 from syscost.treatments.catalog import REAL, treated_arms, with_treatments
 from syscost.treatments.treatment import Loop
 

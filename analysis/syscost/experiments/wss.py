@@ -1,20 +1,19 @@
 """`wss`: the time of one read against the size of the working set, and how many are cached."""
 
+from syscost.core.parameters import Parameter, between
+from syscost.core.quantities import Quantity, count
+from syscost.core.run import Params
+from syscost.core.schemas import Host
+from syscost.core.units import GIB, KIB, LINE_BYTES, MIB, parse_count, parse_size
 from syscost.experiments import cached_share
 from syscost.experiments.sweep import pattern_parameter
-from syscost.footprint import REUSES
-from syscost.host.description import Host
-from syscost.parameters import Parameter, between
-from syscost.quantities import Quantity, count
-from syscost.run import Params
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.pages import pages_parameter
 from syscost.sampling.plan import Group
-from syscost.stats.figures import curves_along
+from syscost.stats.summary import curves_along
 from syscost.treatments.catalog import treated_arms, with_treatments
-from syscost.treatments.loops import loop
+from syscost.treatments.loops import REUSES, loop
 from syscost.treatments.treatment import Loop
-from syscost.units import GIB, KIB, LINE_BYTES, MIB, parse_count, parse_size
 
 # Half steps as far as any cache that a guest is likely to have to itself, then whole ones.
 SIZES = sorted(

@@ -13,9 +13,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from syscost.host.cpu import core_kind
 from syscost.host.description import data_caches
 from syscost.host.limits import core_of, other_cores
-from syscost.host.pmu import core_kind
 from syscost.host.procfs import ROOT
 
 # A holder that was suspended would never let go.

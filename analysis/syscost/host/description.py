@@ -1,15 +1,22 @@
-"""The host that a run records. Runs get published, so it holds no host name, user or path."""
+"""Describes a machine, and answers questions from a description.
+
+Runs get published, so a description holds no host name, user or path. One that was recorded
+elsewhere or published may be partial.
+"""
 
 import hmac
 import mmap
 import os
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
-from syscost.extension import find_extension
+from syscost.core.installation import __version__, find_extension
+from syscost.core.schemas import Cache, Host
+from syscost.core.units import MIB, parse_size
+from syscost.host.cpu import OPTIONAL_EVENTS, core_kind, cpu_name, describe_pmu, stated_entries
 from syscost.host.limits import cpu_quota
-from syscost.host.pmu import OPTIONAL_EVENTS, core_kind, describe_pmu
 from syscost.host.procfs import (
     ROOT,
     meminfo_bytes,
@@ -18,18 +25,17 @@ from syscost.host.procfs import (
     read_integer,
     read_text,
 )
-from syscost.host.tlb import stated_entries
-from syscost.schemas import Cache
-from syscost.schemas import Host as Host
-from syscost.units import parse_size
-from syscost.version import VERSION
 
 SOFTWARE_EMULATOR = "QEMU TCG"
+
 # These answer syscalls in Linux's place, and make up what /proc says.
 GVISOR, WSL_1 = NOT_LINUX = "gVisor", "WSL 1"
+
 WSL_2 = "WSL 2"
+
 # The lines of /proc/PID/status that show the mitigations which can be on for one process.
 STORE_BYPASS, INDIRECT_BRANCH = "Speculation_Store_Bypass", "SpeculationIndirectBranch"
+
 # What each has in /proc/version. gVisor always claims the same moment for its build.
 _RUNTIMES = {
     "#1 SMP Sun Jan 10 15:06:54 PST 2016": GVISOR,
@@ -37,6 +43,7 @@ _RUNTIMES = {
     "-Microsoft ": WSL_1,
     "-microsoft-standard": WSL_2,
 }
+
 _HYPERVISORS = {
     "KVMKVMKVM": "KVM",
     "TCGTCGTCGTCG": SOFTWARE_EMULATOR,
@@ -45,12 +52,14 @@ _HYPERVISORS = {
     "XenVMMXenVMM": "Xen",
     "VBoxVBoxVBox": "VirtualBox",
 }
+
 # The rest of the kernel's command line may name disks, addresses and hosts.
 _BOOT_PARAMETERS = (
     *("mitigations", "pti", "nopti", "kpti", "nopcid", "noinvpcid", "spectre", "nospectre"),
     *("spec_", "nospec_", "retbleed", "mds", "l1tf", "tsx", "tsa", "mmio_stale_data", "nosmt"),
     *("transparent_hugepage", "hugepages", "default_hugepagesz", "nohz", "isolcpus", "preempt"),
 )
+
 # What `describe_host` reads of /proc and /sys, and so what a guest must send of itself.
 DESCRIBED_FILES = (
     *("proc/cpuinfo", "proc/meminfo", "proc/cmdline", "proc/self/status", "proc/version"),
@@ -69,6 +78,11 @@ DESCRIBED_FILES = (
         for name in ("enabled", "defrag", "hpage_pmd_size")
     ),
     "sys/hypervisor/type",
+)
+
+_SAME_MACHINE = (
+    *("cpu", "core_kind", "architecture", "caches"),
+    *("kernel", "runtime", "mitigations", "pti", "pcid"),
 )
 
 
@@ -116,7 +130,7 @@ def describe_host(cpu: int, root: Path = ROOT) -> Host:
         "compiler": _compiled_text("sc_compiler"),
         "compiler_flags": _compiled_text("sc_compiler_flags"),
         "python": platform.python_version(),
-        "syscost": VERSION,
+        "syscost": __version__,
         **describe_process("self", root),
     }
 
@@ -204,3 +218,51 @@ def _compiled_text(function: str) -> str | None:
     if extension is None:
         return None
     return str(extension.ffi.string(getattr(extension.lib, function)()).decode(errors="replace"))
+
+
+def cache_bytes(host: Host) -> dict[str, int]:
+    """The data caches that are known, named `l1`, `l2` and `llc`."""
+    sizes = {cache["level"]: cache["bytes"] for cache in host.get("caches", [])}
+    named = {f"l{level}": sizes[level] for level in (1, 2) if level in sizes}
+    return named | ({"llc": sizes[3]} if 3 in sizes else {})
+
+
+def base_page_bytes(host: Host) -> int:
+    return int(host.get("page_bytes") or 4096)
+
+
+def page_bytes(host: Host, pages: str) -> int:
+    if pages == "base":
+        return base_page_bytes(host)
+    known = host.get("thp", {}).get("page_bytes") if pages == "thp" else None
+    return int(known or host.get("hugetlb_page_bytes") or 2 * MIB)
+
+
+def differences(first: Host, second: Host) -> list[str]:
+    """What tells two hosts apart, among the things that change these costs."""
+    return [key for key in _SAME_MACHINE if first.get(key) != second.get(key)]
+
+
+def shared_facts(hosts: Sequence[Host]) -> Host:
+    """Returns what all the hosts agree on."""
+    facts = hosts[0].items()
+    return cast(Host, {k: v for k, v in facts if all(host.get(k) == v for host in hosts)})
+
+
+def machines_among(hosts: Iterable[Host]) -> set[str]:
+    """The tags of the machines that can be told apart, however alike they are."""
+    return {tag for host in hosts if (tag := host.get("machine"))}
+
+
+def host_line(host: Host) -> str:
+    """A host in one line, such as `AMD EPYC (Zen 3), Linux 6.12, KVM guest, PTI off`."""
+    parts = [cpu_name(host) or host.get("architecture") or "unknown CPU"]
+    if (runtime := host.get("runtime")) in NOT_LINUX:
+        parts.append(f"{runtime} in place of Linux")
+    elif host.get("kernel"):
+        parts.append(f"Linux {host['kernel']}{f' under {runtime}' if runtime else ''}")
+    if host.get("hypervisor") not in (None, "none"):
+        parts.append(f"{host['hypervisor']} guest")
+    if host.get("pti") is not None:
+        parts.append(f"PTI {'on' if host['pti'] else 'off'}")
+    return ", ".join(parts)

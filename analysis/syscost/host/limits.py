@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from syscost.errors import SyscostError
-from syscost.host.pmu import SLOW_KINDS, core_kind
+from syscost.core.errors import SyscostError
+from syscost.core.units import GIB, KIB, format_size
+from syscost.host.cpu import SLOW_KINDS, core_kind
 from syscost.host.procfs import ROOT, meminfo_bytes, parse_fields, read_integer, read_text
-from syscost.units import GIB, KIB, format_size
 
 # Names the CPU to measure on where no argument does, as for the notebooks of a study.
 CPU_VARIABLE = "SYSCOST_CPU"

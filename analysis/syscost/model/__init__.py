@@ -1,1 +1,1 @@
-"""Fits, validates, predicts and explains. Pure functions of tables."""
+"""`fit`: the additive model of overhead. Its folders hold `predict`, `explain` and formulas."""

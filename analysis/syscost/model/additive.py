@@ -5,7 +5,7 @@ import functools
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypedDict
 
-from syscost.host.description import Host
+from syscost.core.schemas import Host
 from syscost.model.terms import WHOLE_TREATMENTS, Floats, Loads, Shape, columns
 from syscost.stats.estimate import Estimate
 

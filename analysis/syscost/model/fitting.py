@@ -8,33 +8,100 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from syscost.host.facts import base_page_bytes, page_bytes
+from syscost.core.units import format_size
+from syscost.experiments.mixed import refill_ratio
+from syscost.host.description import base_page_bytes, page_bytes
 from syscost.model.additive import AdditiveModel, FittedPoint, Status, Term, Validation
-from syscost.model.events import event_costs, event_terms
 from syscost.model.observations import observe, pooling_warnings, sort_runs, usable_points
 from syscost.model.shapes import TYPICAL_REACH, learn_reach
 from syscost.model.solver import absorbed_terms, added_by_term
 from syscost.model.terms import KINDS, Factor, Floats, Shape, columns
-from syscost.model.uncertainty import coefficient_estimates
-from syscost.model.validation import held_out_added_ns, validate
+from syscost.model.validation import coefficient_estimates, held_out_added_ns, validate
 from syscost.stats.estimate import Estimate
-from syscost.stats.summary import Summary
-from syscost.units import format_size
+from syscost.stats.summary import Row, Summary
+from syscost.treatments.loops import PURE_LOOPS
+
+_EVENTS = {"syscalls": "syscall", "switches": "switch", "faults": "fault"}
+
+_COST_NOTES = {
+    "syscall": "close, of a bad descriptor",
+    "switch": "on one core, less the pipe's calls",
+    "fault": "the first write to a base page",
+}
 
 _FACTORS = get_args(Factor)
+
 _POOR_ERROR = 0.25
+
 _ABSENT = {
     "direct": "a flush is compared with a control, which cancels it; add a seccomp sweep",
     "background": "medians of short blocks leave out interrupts; it takes two boots",
     "per_walk": "no sweep flushed hot pages on base pages, or varied their number",
 }
+
 _LIKE_DIRECT = "taken as equal to direct; mixed runs of two boots would measure it"
+
 # Enough to fit the model again from its own table.
 _KEPT_COLUMNS = [
     *("treatment", "pages", "wss", "pattern", "hot_pages", "reads", "bytes_between_calls"),
     *("syscalls_per_s", "overhead", "overhead_low", "overhead_high", "stride", "provenance"),
     *(name + end for name in ("ns", "added_ns", "refill_ns") for end in ("", "_low", "_high")),
 ]
+
+
+def _pure_rows(summaries: Sequence[Summary]) -> Iterator[tuple[str, Summary, Row]]:
+    """Each kind's pure loops. Switches between threads come last, and so are the ones kept:
+    they keep the TLB, which leaves a flush the most to take."""
+    found = [
+        (kind, summary, row)
+        for summary in summaries
+        for kind in _EVENTS
+        for row in summary.rows
+        if PURE_LOOPS[kind].items() <= row.params.items()
+    ]
+    yield from sorted(found, key=lambda entry: entry[2].params["between"] == "threads")
+
+
+def _partner(row: Row) -> str:
+    return f", between {row.params['between']}" if row.params["between"] else ""
+
+
+def event_costs(summaries: Sequence[Summary]) -> dict[str, Term]:
+    costs = {
+        _EVENTS[kind]: Term(
+            row.estimates["event_ns"],
+            f"ns per {_EVENTS[kind]}",
+            "fitted",
+            _COST_NOTES[_EVENTS[kind]] + _partner(row),
+        )
+        for kind, _, row in _pure_rows(summaries)
+        if row.estimates["event_ns"].value is not None
+    }
+    return {event: costs[event] for event in _EVENTS.values() if event in costs}
+
+
+def _not_negative(estimate: Estimate) -> Estimate:
+    return estimate.map(lambda value: max(value, 0.0))
+
+
+def event_terms(summaries: Sequence[Summary]) -> dict[str, Term]:
+    """A flush shows whether an event's refill is a syscall's; two boots show its direct cost."""
+    terms = {}
+    for kind, summary, row in _pure_rows(summaries):
+        event = _EVENTS[kind]
+        if event == "syscall":
+            continue
+        if (added := row.estimates.get("added_event_ns", Estimate())).value is not None:
+            note = f"added to a {event} between the two runs{_partner(row)}"
+            terms[f"per_{event}"] = Term(_not_negative(added), f"ns per {event}", "fitted", note)
+        if row.params["treatment"] != "flush":
+            continue
+        lines = summary.lines("between", *_EVENTS)
+        loops = next(loops for _, loops in lines if row.point in loops.index)
+        if (ratio := refill_ratio(summary, loops, kind, row.point)).value is not None:
+            note = f"the refill after a {event}{_partner(row)}"
+            terms[f"{event}_refill"] = Term(_not_negative(ratio), "of a syscall's", "fitted", note)
+    return terms
 
 
 def fit_model(

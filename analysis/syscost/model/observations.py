@@ -6,21 +6,27 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.host.description import Host
-from syscost.host.facts import base_page_bytes, differences, machines_among
+from syscost.core.errors import SyscostError
+from syscost.core.schemas import Host
+from syscost.core.units import CACHES
+from syscost.host.description import base_page_bytes, differences, machines_among
 from syscost.model.terms import DIRECT_TREATMENTS, WHOLE_TREATMENTS, Flags, Floats, Loads
+from syscost.results.measurement import RunLike, summary_of
 from syscost.stats.summary import Summary
 from syscost.treatments.real import PROFILE_PREFIX
-from syscost.units import CACHES
 
 MIN_POINTS = 4
+
 _EFFECTS = ("flush", *DIRECT_TREATMENTS, *WHOLE_TREATMENTS)
+
 # A model is of one treatment on one machine, so none of these may vary.
 _FIXED = ("tax_ns", "label", "pcid", *CACHES, "policy", "prefetch", "kernel_pages", "direct_ns")
+
 # The model is not expected to do better than this, so no point may weigh more than it implies.
 _RELATIVE_ERROR = 0.05
+
 _OVERHEAD_ERROR = 0.0007
+
 _ERROR_PER_HOT_PAGE_NS = 1.0
 
 
@@ -163,3 +169,9 @@ def observe(table: pd.DataFrame, host: Host) -> Observations:
             table, "refill_ns", _ERROR_PER_HOT_PAGE_NS * (loads.hot_pages + 10)
         ),
     )
+
+
+def reach_summary(reach: RunLike) -> Summary:
+    if (measured := summary_of(reach)).experiment != "reach":
+        raise SyscostError(f"reach must be a reach run, and this one is {measured.experiment}.")
+    return measured

@@ -17,12 +17,17 @@ from syscost.model.terms import KINDS, Flags, Floats
 
 # Residuals beyond this many errors count linearly, so a few misfits cannot drag the rest.
 _ROBUST_BEYOND = 2.0
+
 _REWEIGHTINGS = 2
+
 _SCREEN_CLIP = 10.0
+
 # A column this close to a mix of the earlier ones says nothing that they do not.
 COLLINEAR = 0.02
+
 # A term takes up the cost of one that was left out if it makes this share of that one's column.
 _ABSORBING = 0.1
+
 # A direction that the points fix this weakly is rounding error.
 _SINGULAR = 1e-10
 

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from syscost.errors import SyscostError, unknown_name
-from syscost.files import read_start, write_atomically
+from syscost.core.errors import SyscostError, unknown_name
+from syscost.core.files import read_start, write_atomically
+from syscost.core.installation import DATA
+from syscost.core.schemas import check_model, parse_json, take_version
+from syscost.core.units import LINE_BYTES
 from syscost.model.additive import AdditiveModel, Term
-from syscost.model.formula_model import FittedFormula
+from syscost.model.formula.fitting import FittedFormula
 from syscost.model.terms import MAX_STEPS, Shape, Step
-from syscost.resources import DATA
-from syscost.schemas import check_model, parse_json, take_version
-from syscost.units import LINE_BYTES
 
 _ADDITIVE, _ADDITIVE_VERSION = "syscost-model", 2
 _FORMULA, _FORMULA_VERSION = "syscost-formula-model", 1
@@ -64,7 +64,7 @@ def _fitted_formula(stored: dict[str, Any], path: Path) -> FittedFormula:
     return model
 
 
-def load_model(path: Path) -> AdditiveModel | FittedFormula:
+def read_model(path: Path) -> AdditiveModel | FittedFormula:
     try:
         stored = parse_json(read_start(path, _MAX_FILE_BYTES))
     except (ValueError, RecursionError):
@@ -87,6 +87,6 @@ def published_model(name: str) -> AdditiveModel:
     """Opens a model of Gregg's PTI boots, which ship fitted. `EITHER_BOOT` gives the dearer."""
     if name not in (names := [EITHER_BOOT, *BOOTS.values()]):
         raise unknown_name("published model", name, names)
-    model = load_model(model_file(BOOTS[False] if name == EITHER_BOOT else name))
+    model = read_model(model_file(BOOTS[False] if name == EITHER_BOOT else name))
     assert isinstance(model, AdditiveModel)
     return model

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from syscost.footprint import HOT_PAGE_SPACING, IN_ORDER, pages_between_calls
-from syscost.run import SIMULATED_PTI, TWO_RUNS
-from syscost.units import LINE_BYTES
+from syscost.core.run import SIMULATED_PTI, TWO_RUNS
+from syscost.core.units import LINE_BYTES
+from syscost.treatments.loops import HOT_PAGE_SPACING, IN_ORDER, pages_between_calls
 
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]

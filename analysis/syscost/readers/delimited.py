@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from syscost.errors import SyscostError
+from syscost.core.errors import SyscostError
+from syscost.core.units import parse_size
 from syscost.readers.numbers import (
     could_be_either,
     decimal_marks,
@@ -17,7 +18,6 @@ from syscost.readers.numbers import (
     read_grouped,
 )
 from syscost.readers.text import Text
-from syscost.units import parse_size
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES, _LONGEST_HEADER = 50, 10_000

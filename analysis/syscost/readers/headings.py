@@ -7,10 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from syscost.readers.failures import failure_in
-from syscost.readers.labels import folded, usual_spellings
 from syscost.readers.prompts import Prompt, read_prompt
-from syscost.readers.report import Label
+from syscost.readers.report import Label, failure_in, folded, usual_spellings
 from syscost.readers.text import Text
 
 _LONGEST_HEADING, _DEEPEST = 200, 4

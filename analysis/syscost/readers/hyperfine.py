@@ -9,9 +9,16 @@ from typing import Any
 
 from syscost.readers import prompts
 from syscost.readers.delimited import column_name, find_table
-from syscost.readers.failures import Cause, Failure, exit_failure
 from syscost.readers.numbers import FIGURE, last_place, read_figure, read_seconds
-from syscost.readers.report import Group, Report, Timing, with_cpu_time
+from syscost.readers.report import (
+    Cause,
+    Failure,
+    Group,
+    Report,
+    Timing,
+    exit_failure,
+    with_cpu_time,
+)
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import ToolRun, gravest, note_failures, report_of_runs
 

@@ -1,12 +1,15 @@
 """`perf stat`: adds its counts up over intervals, CPUs and PMUs, and averages repeated runs."""
 
+import itertools
+import math
 import re
 import statistics
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from syscost.readers import perf_intervals, prompts
-from syscost.readers.failures import Cause
+from syscost.readers import prompts
 from syscost.readers.numbers import last_place, read_number
 from syscost.readers.perf_rows import (
     EVENT_NAMES,
@@ -19,6 +22,7 @@ from syscost.readers.perf_rows import (
 from syscost.readers.report import (
     MIXED_SCOPES,
     TIMES,
+    Cause,
     Group,
     Report,
     Timing,
@@ -28,17 +32,30 @@ from syscost.readers.report import (
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import ToolRun, note_failures, report_of_runs
 
+# A gap of nearly two intervals means that rows were left out.
+_SKIPPED = 1.9
+
+_SURELY_FIRST_S = 1.5
+
 MARK = re.compile(
     rf"seconds time elapsed|^[^#$]{{0,80}}[0-9>].{{1,60}}?{NAMED_EVENT.pattern}", re.I
 )
+
 _HEADER = "Performance counter stats for "
+
 _RUNS = re.compile(r" \(([0-9]{1,9}) runs\):?$")
+
 _FOOTER = re.compile(r"([0-9.,]++)(?: (?:\+-|±) ([0-9.,]++))? seconds (time elapsed|user|sys)\b")
+
 _OBJECT = re.compile(r'\{(?:"[^"\n]{0,200}+"|[^{}])*+\}')
+
 _UTILIZED = re.compile(r"# ([0-9]++[.,][0-9]++) CPUs utilized")
+
 _FOOTER_NAMES = {"time elapsed": "elapsed_s", "user": "user_s", "sys": "system_s"}
+
 # These happen in the kernel, so a counter that leaves the kernel out opens and stays at zero.
 _KERNEL_ONLY = ("syscalls", "context_switches")
+
 _TO_ADD = {
     "syscalls": "raw_syscalls:sys_enter",
     "context_switches": "context-switches",
@@ -46,17 +63,73 @@ _TO_ADD = {
     "cpu_s": "task-clock",
     "elapsed_s": "duration_time",
 }
+
 _INTERVAL = re.compile(r"(?:^| )(?:-[aA]{0,2}I ?|--interval-print[ =])([0-9]{1,9})\b")
+
 _GENERIC_CACHE = (
     "perf's cache-references and cache-misses are read as the last-level cache's. That holds on "
     "Intel, but on AMD they count the L2 cache, and on Arm the L1."
 )
+
 _ONE_INTERVAL = (
     "one interval's timestamp does not show how long the interval was; "
     "include the next one, or the command with its -I"
 )
+
 # For each event, and for each time in the footer, a number or the reason for having none.
 Totals = dict[str, float | str]
+
+
+class Span(NamedTuple):
+    # None where the rows do not show it.
+    seconds: float | None
+    is_excerpt: bool
+
+
+def whole_intervals(counts: list[Count]) -> list[Count]:
+    """Leaves out a first or a last interval that lacks some events, because it was cut."""
+    events = {count.event.name for count in counts}
+    cut = {
+        time
+        for time in (counts[0].time, counts[-1].time)
+        if {count.event.name for count in counts if count.time == time} != events
+    }
+    return [count for count in counts if count.time not in cut] or counts
+
+
+def _ends_with_a_full_interval(counts: Sequence[Count], times: list[float], other: float) -> bool:
+    """Or else the run ended early, part of the way through an interval of `other` seconds.
+
+    A full interval is a round number of seconds, and its count is like that of the row before.
+    """
+    gap = times[-1] - times[-2]
+    is_round = any(math.isclose(gap, r, rel_tol=0.02) for r in (float(f"{gap:.1g}"), 0.25, 15))
+    own = [c for c in counts if c.event == counts[0].event and not isinstance(c.value, str)]
+    before, last = (sum(float(c.value) for c in own if c.time == time) for time in times[-2:])
+    return gap < other and is_round and before <= last * math.sqrt(other / gap)
+
+
+def _interval(counts: Sequence[Count], times: list[float], lengths: list[float]) -> float | None:
+    if len(times) == 1:
+        return times[0] if times[0] < _SURELY_FIRST_S else None
+    interval = min(lengths[0] or math.inf, statistics.median_low(lengths[1:-1] or [math.inf]))
+    is_confirmed = sum(math.isclose(length, interval, rel_tol=0.1) for length in lengths) > 1
+    if not is_confirmed and _ends_with_a_full_interval(counts, times, interval):
+        return lengths[-1]
+    return interval
+
+
+def span_of(counts: Sequence[Count], stated: float | None) -> Span:
+    """`stated` is the interval that the command gave, if the text shows it."""
+    times = sorted({count.time or 0.0 for count in counts})
+    lengths = [end - start for start, end in itertools.pairwise([0.0, *times])]
+    if not (interval := stated or _interval(counts, times, lengths)):
+        return Span(None, True)
+    seen = [length for length in lengths if length < _SKIPPED * interval]
+    if len(seen) == len(lengths):
+        return Span(times[-1], False)
+    usual = statistics.median([length for length in seen if length > 0.9 * interval] or [interval])
+    return Span(sum(seen) + usual * (len(lengths) - len(seen)), True)
 
 
 @dataclass
@@ -189,7 +262,7 @@ def _total(counts: list[Count], whole_host: bool) -> float | str:
 
 def _totals(run: _Run, interval: float | None) -> Totals:
     warnings = run.warnings
-    counts = perf_intervals.whole_intervals(run.counts) if run.has_intervals else run.counts
+    counts = whole_intervals(run.counts) if run.has_intervals else run.counts
     by_event, on_every_cpu = defaultdict(list), run.on_every_cpu
     for count in counts:
         by_event[count.event.name].append(count)
@@ -203,7 +276,7 @@ def _totals(run: _Run, interval: float | None) -> Totals:
 
     times: Totals = {name: timing.mean for name, timing in run.footer.items()}
     if run.has_intervals:
-        span = perf_intervals.span(counts, interval)
+        span = span_of(counts, interval)
         if len(counts) < len(run.counts):
             warnings.append("Some intervals lack an event's row, and are left out.")
         if len({len({count.time for count in own}) for own in by_event.values()}) > 1:

@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from syscost.counter_names import COUNTS
-from syscost.errors import SyscostError, unknown_name
+from syscost.core.errors import SyscostError, unknown_name
+from syscost.core.installation import DATA
+from syscost.core.run import Point, Run
 from syscost.readers.s1bench import s1bench_params
-from syscost.resources import DATA
-from syscost.run import Point, Run
+from syscost.stats.counters import COUNTS
 
 PREFIX = "published:"
 
@@ -45,3 +45,16 @@ def published_run(name: str) -> Run:
     samples = table[[*names, *COUNTS]].rename(columns=names)
     samples = samples.assign(point=range(len(table)), round=0, set=0, arm="plain", iterations=1)
     return Run("sweep", points, samples, entry["host"], credit=entry["credit"])
+
+
+def published(name: str) -> pd.DataFrame:
+    """Returns a table of published figures, with its credit in every row.
+
+    Args:
+        name: The table's name. A wrong one gets the list.
+
+    Example:
+        >>> len(sc.published("invpcid-compiles"))
+        24
+    """
+    return published_table(name)

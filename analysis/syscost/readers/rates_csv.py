@@ -3,15 +3,25 @@
 import re
 from http import HTTPStatus
 
-from syscost.errors import SyscostError
+from syscost.core.errors import SyscostError
+from syscost.core.units import parse_switch
 from syscost.readers.delimited import LABEL_COLUMNS, Row, Table, column_name, find_table
-from syscost.readers.failures import Failure, exit_failure, failure_in
-from syscost.readers.labels import NAMED_BASELINE, folded
-from syscost.readers.report import EVENTS, TIMES, Group, Report, Values, group_of, with_cpu_time
+from syscost.readers.report import (
+    EVENTS,
+    NAMED_BASELINE,
+    TIMES,
+    Failure,
+    Group,
+    Report,
+    Values,
+    exit_failure,
+    failure_in,
+    folded,
+    group_of,
+    with_cpu_time,
+)
 from syscost.readers.text import Text
-from syscost.readers.throughput import check_rate, request_timings
-from syscost.readers.tool_runs import ToolRun, report_of_runs
-from syscost.units import parse_switch
+from syscost.readers.tool_runs import ToolRun, check_rate, report_of_runs, request_timings
 
 MARK = re.compile(r"^(?=[^0-9]*+$).*(?:_s\b|/s\b|per second|\bvalue\b)", re.IGNORECASE)
 _RATES = [f"{event}_per_s" for event in EVENTS]

@@ -1,23 +1,136 @@
-"""The log of Brendan Gregg's series_s1bench.sh: a sweep of one boot, with its counter tables."""
+"""Reads Brendan Gregg's s1bench: its totals, its series logs, and tlbstat and pmcarch tables."""
 
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.host.description import Host
-from syscost.readers.counter_tables import steady_rows
+from syscost.core.errors import SyscostError
+from syscost.core.run import Params, Point, Run
+from syscost.core.schemas import Host
 from syscost.readers.numbers import read_number
+from syscost.readers.report import IN_A_SWEEP, Group, Report, Timing, Values, with_cpu_time
 from syscost.readers.text import Text
-from syscost.run import Params, Point, Run
+from syscost.stats.counters import TOOL_COUNTS
+
+COUNTERS_MARK = re.compile(r"K_CYCLES", re.IGNORECASE)
+
+Counts = dict[str, float]
+
+# Below this share of the busiest row's cycles, the benchmark was not running.
+_IDLE = 0.05
+
+
+def _counter_tables(lines: Sequence[list[str]]) -> list[list[Counts]]:
+    tables: list[list[Counts]] = []
+    header: list[str] = []
+    for words in lines:
+        if words[:1] == ["K_CYCLES"]:
+            if words != header:  # The tools repeat their header every few rows.
+                tables.append([])
+            header = words
+        elif header and len(words) == len(header) and words[0].isdigit():
+            cells = zip(header, map(read_number, words), strict=True)
+            known = [
+                (TOOL_COUNTS[column], value) for column, value in cells if column in TOOL_COUNTS
+            ]
+            tables[-1].append({metric: value * scale for (metric, scale), value in known})
+        elif words:
+            header = []
+    return tables
+
+
+def steady_rows(lines: Sequence[list[str]]) -> list[list[Counts]]:
+    """Each table's rows, without the first and last busy ones, which hold start-up and exit."""
+    steady = []
+    for table in _counter_tables(lines):
+        busiest = max((row["cpu_cycles"] for row in table), default=0)
+        steady.append([row for row in table if row["cpu_cycles"] > _IDLE * busiest][1:-1])
+    return steady
+
+
+def _without_prefix(words: list[str]) -> list[str]:
+    """series_s1bench.sh puts `DEBUGn: reads` before each line."""
+    return [word.upper() for word in words[2 if words[0].startswith("DEBUG") else 0 :]]
+
+
+def _read_counters(tool: str, own_count: str, text: Text) -> Report | None:
+    if not text.has("K_CYCLES", "k_cycles", "K_Cycles"):
+        return None
+    tables = _counter_tables([_without_prefix(words) for words in text.words])
+    if not (rows := [row for table in tables for row in table if own_count in row]):
+        return None
+    totals = {name: sum(row.get(name, 0) for row in rows) for name in rows[0]}
+    values = {"cycles": totals.pop("cpu_cycles"), **totals, "samples": len(rows)}
+    return Report(tool, values, {"elapsed_s": f"{tool} does not print its interval"}, scope=None)
+
+
+def read_tlbstat(text: Text) -> Report | None:
+    return _read_counters("tlbstat", "dtlb_walks", text)
+
+
+def read_pmcarch(text: Text) -> Report | None:
+    return _read_counters("pmcarch", "llc_references", text)
+
+
+TOTALS_MARK = re.compile(r"^RUN: [0-9]")
+
+_RUN_FIELDS = ("syscalls", "elapsed_s", "user_s", "system_s")
+
+
+def _figures(words: list[str], label: str, count: int) -> list[float] | None:
+    """What follows a label, which the series script puts after `RAW: reads run`."""
+    own = words[3:] if words[0] == "RAW:" else words
+    if own[:1] != [label] or not "".join(own[1:2]).isdigit():
+        return None
+    if len(own) != count + 1:
+        raise ValueError(f"a {label} line has {len(own) - 1} figures, and not {count}")
+    return [read_number(word) for word in own[1:]]
+
+
+def read_totals(text: Text) -> Report | None:
+    if not text.has("RUN:", "OUT:"):
+        return None
+    runs: list[Values] = []
+    rates, settings, swept = [], set(), 0
+    parameters: dict[str, str] = {}
+    for words in text.words:
+        if figures := _figures(words, "RUN:", 5):
+            runs.append(with_cpu_time(dict(zip(_RUN_FIELDS, figures, strict=False))))
+        elif figures := _figures(words, "RATES:", 3):
+            rates.append(figures[2])
+        elif figures := _figures(words, "INPUT:", 5):
+            settings.add(tuple(figures[1:4]))
+            parameters |= dict(zip(("wss", "reads", "stride"), words[-4:-1], strict=True))
+        elif words[0] == "OUT:" and len(words) > 5 and words[1].isdigit():
+            swept += len(words) - 5
+        if words[0] == "RAW:" and len(words) > 1 and words[1].isdigit():
+            settings.add((read_number(words[1]),))
+            parameters["reads"] = words[1]
+    if not runs and not swept:
+        return None
+    if not runs or len(settings) > 1:
+        unknown = dict.fromkeys((*_RUN_FIELDS, "syscalls_per_s"), IN_A_SWEEP)
+        return Report("s1bench", {"runs": swept or len(runs)}, unknown)
+    values = {name: sum(run[name] for run in runs) for name in runs[0]} | {"runs": len(runs)}
+    if rates:
+        values["syscalls_per_s"] = statistics.fmean(rates)
+    # Each run lasts a set time, so the time that can differ is that of one call.
+    each = [run["elapsed_s"] / run["syscalls"] for run in runs if run["syscalls"]]
+    timings = {"call_s": Timing.of(each)} if each else {}
+    group = Group(values, timings, ("",), parameters=parameters)
+    return Report("s1bench", values, groups={"": group})
+
 
 # s1bench prints rates to a tenth, which is coarse at a hundred calls a second.
 _RATE_RESOLUTION = 0.1
+
 _DEBUG = re.compile(r"DEBUG\d+:")
+
 _LONGEST_BANNER = 300
+
 # mpstat's banner. The host name between the two is left behind.
 _BANNER = re.compile(
     r"Linux (?P<kernel>\S+) \(.*?\).*_(?P<architecture>[a-z]\w+?)_ \((?P<cpus>\d+) CPU\)"

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from syscost.errors import SyscostError
-from syscost.experiments import own
+from syscost.core.errors import SyscostError
+from syscost.core.parameters import Parameter
+from syscost.core.run import Run, load_run
+from syscost.core.schemas import Amount, Positive, Scalar, check_type
 from syscost.experiments.catalog import EXPERIMENTS
-from syscost.parameters import Parameter
-from syscost.run import Run, load_run
-from syscost.schemas import Amount, Positive, Scalar, check_type
+from syscost.experiments.kernel import has_own_code, stored_experiment
 from syscost.treatments.catalog import TREATMENTS
 
 # Only the points with that treatment have these.
@@ -31,8 +31,8 @@ def _type_of(parameter: Parameter, is_optional: bool) -> Any:
 
 def check_settings(run: Run) -> None:
     """Raises a ValueError if a point lacks a setting, or has one that cannot be analysed."""
-    is_own = run.experiment not in EXPERIMENTS and own.has_own_code(run)
-    experiment = own.stored_experiment(run) if is_own else EXPERIMENTS.get(run.experiment)
+    is_own = run.experiment not in EXPERIMENTS and has_own_code(run)
+    experiment = stored_experiment(run) if is_own else EXPERIMENTS.get(run.experiment)
     if experiment is None:
         return
     optional = {**_OF_TREATMENTS, **experiment.optional_settings}

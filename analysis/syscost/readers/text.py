@@ -10,9 +10,9 @@ from typing import Any
 
 import charset_normalizer
 
-from syscost.errors import SyscostError
-from syscost.files import PathLike, as_path, read_start
-from syscost.units import MIB, format_size
+from syscost.core.errors import SyscostError
+from syscost.core.files import PathLike, as_path, read_start
+from syscost.core.units import MIB, format_size
 
 MAX_LOG_BYTES, MAX_OUTPUT_BYTES = 64 * MIB, 16 * MIB
 MAX_LINES = 250_000

@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass, field, replace
 
 from syscost.readers import prompts
-from syscost.readers.failures import Cause, exit_failure
 from syscost.readers.numbers import last_place, read_clock, read_number
-from syscost.readers.report import Group, Report, group_of, with_cpu_time
+from syscost.readers.report import Cause, Group, Report, exit_failure, group_of, with_cpu_time
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import ToolRun, note_failures, report_of_runs
 

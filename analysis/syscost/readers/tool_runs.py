@@ -7,16 +7,33 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from syscost.readers.failures import Cause, Failure, failure_in
-from syscost.readers.labels import folded, usual_spellings
 from syscost.readers.prompts import read_prompt
-from syscost.readers.report import Group, Report, Values, report_of_groups
+from syscost.readers.report import (
+    Cause,
+    Failure,
+    Group,
+    Report,
+    Timing,
+    Values,
+    failure_in,
+    folded,
+    group_of,
+    report_of_groups,
+    usual_spellings,
+)
+from syscost.readers.text import Text
 
 _UNLIKE_RUNS = 1.5
+
 # Tools round, bin their latencies, and start their clocks at slightly different moments.
 _CLOSE, _IN_ORDER = 0.1, 1.05
+
 _BANNER = re.compile(r"sysbench [0-9]|pgbench \([0-9]|Running \S++ test @")
+
 _NOT_FINITE = "the tool printed it as infinite or as not a number"
+
+# The parameter that holds the rate at which a tool was told to send requests.
+HELD_RATE = "held rate"
 
 
 @dataclass
@@ -169,3 +186,39 @@ def report_of_runs(
         )
     report = report_of_groups(tool, groups, said)
     return replace(report, unknown=unknown | report.unknown, runs=[run.values for run in runs])
+
+
+def request_timings(runs: Sequence[Values]) -> dict[str, Timing]:
+    """Such a tool may run for a set time, so the time that can differ is that of one request."""
+    rates = [run.get("requests_per_s", 0) for run in runs]
+    return {"request_s": Timing.of([1 / rate for rate in rates])} if all(rates) else {}
+
+
+def check_rate(run: ToolRun, rounding_s: float) -> None:
+    """Warns if a run's count, rate and duration do not fit together."""
+    values = run.values
+    if values.keys() >= {"requests", "elapsed_s"} and values.get("requests_per_s"):
+        implied = values["requests"] / values["requests_per_s"]
+        run.check_close("duration", values["elapsed_s"], "its count and rate", implied, rounding_s)
+
+
+def _group(runs: list[ToolRun]) -> Group:
+    each = [run.values for run in runs]
+    return Group(group_of(each).values, request_timings(each))
+
+
+def throughput_report(
+    tool: str, text: Text, runs: Sequence[ToolRun], unit: str = "requests"
+) -> Report | None:
+    """Returns the report of a load generator's runs. `unit` is its own word for requests."""
+    if not runs:
+        return None
+    warnings = note_failures(text.lines, runs, [Cause.BENCHMARK])
+    for run in runs:
+        run.check_work(unit, run.values.get("requests"), run.values.get("requests_per_s"))
+        if run.parameters.get(HELD_RATE) == "0":
+            del run.parameters[HELD_RATE]
+        run.is_held |= HELD_RATE in run.parameters
+    if any(run.is_held for run in runs):
+        warnings.append(f"{tool} was held to a fixed rate, so its rate cannot show an overhead.")
+    return report_of_runs(tool, runs, _group, warnings, headline="requests_per_s")

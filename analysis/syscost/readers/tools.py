@@ -4,37 +4,48 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from syscost.errors import SyscostError
+from syscost.core.errors import SyscostError
 from syscost.readers import (
-    counter_tables,
-    cpuinfo,
     hyperfine,
-    lscpu,
     microbenchmarks,
     own_json,
     perf_stat,
-    perf_trace,
-    pgbench,
-    pidstat,
     rates_csv,
-    redis_benchmark,
-    s1bench_totals,
-    sar,
-    strace,
-    sysbench,
-    syscount,
     sysstat,
     time_command,
-    vmstat,
-    vulnerabilities,
-    wrk,
 )
+from syscost.readers.cpu_flags import read_cpuinfo, read_lscpu, read_vulnerabilities
 from syscost.readers.delimited import run_table
-from syscost.readers.failures import failure_in
 from syscost.readers.headings import Outline, names_a_case
+from syscost.readers.load_generators import (
+    PGBENCH_MARK,
+    REDIS_BENCHMARK_MARK,
+    SYSBENCH_MARK,
+    WRK_MARK,
+    read_pgbench,
+    read_redis_benchmark,
+    read_sysbench,
+    read_wrk,
+)
 from syscost.readers.numbers import is_number
-from syscost.readers.report import IN_A_SWEEP, TIMES, Label, Report, report_of_cases
+from syscost.readers.report import IN_A_SWEEP, TIMES, Label, Report, failure_in, report_of_cases
+from syscost.readers.s1bench import (
+    COUNTERS_MARK,
+    TOTALS_MARK,
+    read_pmcarch,
+    read_tlbstat,
+    read_totals,
+)
+from syscost.readers.sysstat import VMSTAT_MARK, read_pidstat, read_sar, read_vmstat
 from syscost.readers.text import MAX_LINES, Text
+from syscost.readers.tracers import (
+    PERF_TRACE_MARK,
+    STRACE_MARK,
+    SYSCOUNT_MARK,
+    read_perf_trace,
+    read_strace,
+    read_syscount,
+)
 
 
 class _Tool(NamedTuple):
@@ -48,30 +59,30 @@ class _Tool(NamedTuple):
 
 _TOOLS = {
     "perf stat": _Tool(perf_stat.read, perf_stat.MARK, counts_in_turns=True),
-    "strace -c": _Tool(strace.read, strace.MARK),
-    "perf trace -s": _Tool(perf_trace.read, perf_trace.MARK),
-    "syscount": _Tool(syscount.read, syscount.MARK),
+    "strace -c": _Tool(read_strace, STRACE_MARK),
+    "perf trace -s": _Tool(read_perf_trace, PERF_TRACE_MARK),
+    "syscount": _Tool(read_syscount, SYSCOUNT_MARK),
     "time": _Tool(time_command.read, time_command.MARK),
     # Each layout has its own cases, since a paste may show the same results in several.
     "hyperfine's JSON": _Tool(hyperfine.read_json, hyperfine.JSON_MARK),
     "hyperfine": _Tool(hyperfine.read_terminal, hyperfine.TERMINAL_MARK),
     "hyperfine's CSV": _Tool(hyperfine.read_csv, hyperfine.CSV_MARK),
     "hyperfine's Markdown": _Tool(hyperfine.read_table, hyperfine.TABLE_MARK),
-    "wrk": _Tool(wrk.read, wrk.MARK),
-    "pgbench": _Tool(pgbench.read, pgbench.MARK),
-    "sysbench": _Tool(sysbench.read, sysbench.MARK),
-    "redis-benchmark": _Tool(redis_benchmark.read, redis_benchmark.MARK),
+    "wrk": _Tool(read_wrk, WRK_MARK),
+    "pgbench": _Tool(read_pgbench, PGBENCH_MARK),
+    "sysbench": _Tool(read_sysbench, SYSBENCH_MARK),
+    "redis-benchmark": _Tool(read_redis_benchmark, REDIS_BENCHMARK_MARK),
     "perf bench": _Tool(microbenchmarks.read_perf_bench, microbenchmarks.PERF_BENCH_MARK),
     "lmbench": _Tool(microbenchmarks.read_lmbench, microbenchmarks.LMBENCH_MARK),
-    "pidstat": _Tool(pidstat.read, sysstat.MARK, counts_in_turns=True),
-    "sar or mpstat": _Tool(sar.read, sysstat.MARK, counts_in_turns=True),
-    "vmstat": _Tool(vmstat.read, vmstat.MARK),
-    "tlbstat": _Tool(counter_tables.read_tlbstat, counter_tables.MARK),
-    "pmcarch": _Tool(counter_tables.read_pmcarch, counter_tables.MARK),
-    "lscpu": _Tool(lscpu.read, re.compile(r"^Architecture ?: ")),
-    "/proc/cpuinfo": _Tool(cpuinfo.read, re.compile(r"^flags ?: ")),
+    "pidstat": _Tool(read_pidstat, sysstat.SYSSTAT_MARK, counts_in_turns=True),
+    "sar or mpstat": _Tool(read_sar, sysstat.SYSSTAT_MARK, counts_in_turns=True),
+    "vmstat": _Tool(read_vmstat, VMSTAT_MARK),
+    "tlbstat": _Tool(read_tlbstat, COUNTERS_MARK),
+    "pmcarch": _Tool(read_pmcarch, COUNTERS_MARK),
+    "lscpu": _Tool(read_lscpu, re.compile(r"^Architecture ?: ")),
+    "/proc/cpuinfo": _Tool(read_cpuinfo, re.compile(r"^flags ?: ")),
     "vulnerabilities": _Tool(
-        vulnerabilities.read, re.compile(r"meltdown ?:|^Mitigation: PTI$|^Vulnerable$")
+        read_vulnerabilities, re.compile(r"meltdown ?:|^Mitigation: PTI$|^Vulnerable$")
     ),
 }
 # What any run may give, whatever it was asked to count.
@@ -154,7 +165,7 @@ def read_reports(text: Text) -> list[Report]:
     # Our own JSON and an s1bench log quote other tools, whose words are not reports of their own.
     for tools in (
         [("syscost's JSON", _Tool(own_json.read))],
-        [("s1bench output", _Tool(s1bench_totals.read, s1bench_totals.MARK))],
+        [("s1bench output", _Tool(read_totals, TOTALS_MARK))],
         [("a CSV of a run", _Tool(_read_sweep))],
         [(f"{name} output", tool) for name, tool in _TOOLS.items()],
         [("a CSV of rates", _Tool(rates_csv.read, rates_csv.MARK))],

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from syscost.sampling.plan import Group, Visit
-from syscost.sampling.wire import Records, set_count
-from syscost.stats.blocks import MIN_SETS
+from syscost.sampling.worker import Records, set_count
+from syscost.stats.rounds import MIN_SETS
 
 # A neighbour on the host's core comes and goes over tenths of a second. Several visits give
 # each group a share of the quiet spells.

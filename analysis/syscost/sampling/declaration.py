@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from syscost.host.description import Host
-from syscost.parameters import Parameter, make_grid
-from syscost.run import Params
+from syscost.core.parameters import Parameter, make_grid
+from syscost.core.run import Params
+from syscost.core.schemas import Host
 from syscost.sampling.plan import Arm, Check, Group
-from syscost.sampling.wire import Records
+from syscost.sampling.worker import Records
 from syscost.stats.summary import Analysis
 
 

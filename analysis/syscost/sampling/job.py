@@ -11,11 +11,13 @@ from typing import Any, cast
 
 import pandas as pd
 
-from syscost.errors import SyscostError
+from syscost.core.errors import Obstacle, SyscostError
+from syscost.core.run import BLOCK_COLUMNS, Run
+from syscost.core.schemas import Host, Plan, PlannedGroup, RoundLog
 from syscost.host.claims import Turn, claim_cores
-from syscost.host.facts import differences, machines_among
+from syscost.host.description import differences, machines_among
 from syscost.host.limits import stolen_seconds, throttled_periods
-from syscost.run import BLOCK_COLUMNS, Run
+from syscost.sampling import pages
 from syscost.sampling.allocation import (
     Cost,
     costs_of,
@@ -23,25 +25,65 @@ from syscost.sampling.allocation import (
     plan_visits,
     quiet_canary_cycles,
 )
-from syscost.sampling.counting import COUNTING_SHARE, counting_visits, counts_only
+from syscost.sampling.counting import COUNTING_SHARE, counter_status, counting_visits, counts_only
 from syscost.sampling.declaration import Bench
-from syscost.sampling.events import counter_status
-from syscost.sampling.plan import Event, Group, Visit, Waiting, other_cpus
+from syscost.sampling.plan import Event, Group, Visit, Waiting, other_cpus, regions_of
 from syscost.sampling.quietness import Quietness
-from syscost.sampling.remedies import explain_refusal
-from syscost.sampling.repetition import resumed_groups
-from syscost.sampling.request import DEFAULT_BUDGET_S, DEFAULT_ROUNDS, MOST_ROUNDS, Request, declare
-from syscost.sampling.wire import Records, Refusal, tabulate
-from syscost.schemas import Plan, PlannedGroup, RoundLog
-from syscost.stats.blocks import MIN_SETS
+from syscost.sampling.request import (
+    DEFAULT_BUDGET_S,
+    DEFAULT_ROUNDS,
+    MOST_ROUNDS,
+    Request,
+    declare,
+    resumed_groups,
+)
+from syscost.sampling.worker import Records, Refusal, tabulate
 from syscost.stats.estimate import MIN_ROUNDS
 from syscost.stats.quality import imprecise_points
+from syscost.stats.rounds import MIN_SETS
 from syscost.stats.summarising import summarise_as
+
+# By the cause that the C code gives to sc_refuse_for.
+_REMEDIES = {
+    "seccomp": "Run outside the sandbox that forbids it, or use treatment=flush.",
+    "ssbd": "It takes a CPU that has it, and the boot parameter spec_store_bypass_disable=prctl.",
+    "io_uring-forbidden": (
+        "A container's filter or kernel.io_uring_disabled forbids it; the other methods need none."
+    ),
+    "io_uring-old": "It takes Linux 5.7 or later; the other methods need none.",
+    "io_uring-memory": "Raise the limit on locked memory (ulimit -l), or use another method.",
+    "charge": (
+        "They were mapped, so a cgroup's limit on them or on memory is in the way. "
+        "Raise it, or use a smaller working set."
+    ),
+    "jumps": "It can on x86-64 and arm64; there, use fewer entries.",
+    "io_uring-headers": "Rebuild syscost with the headers of Linux 5.7 or later.",
+    "populate": "It takes Linux 5.14 or later; batch=1 does without it.",
+    "socket-buffer": "Use a smaller batch or smaller messages, or raise net.core.wmem_max.",
+    "executable": "A security policy forbids generated code; run outside that sandbox.",
+    "processes": "Check the limit on processes: ulimit -u, or the cgroup's pids.max.",
+}
 
 # So that a tiny budget still measures.
 _MOST_STARTUP_SHARE = 0.4
+
 # To leave time for extra rounds, a round may be cut to this share of its even part of the budget.
 _SHORTEST_SLOT = 1 / 3
+
+
+def explain_refusal(
+    refusal: Refusal, group: Group, groups: Sequence[Group], host: Host
+) -> Obstacle:
+    """Returns the worker's reason as a sentence, with the remedy."""
+    reason, cause = refusal
+    # A name from code keeps its spelling.
+    sentence = f"{reason if '_' in reason.split()[0] else reason[0].upper() + reason[1:]}."
+    if cause != "pages":
+        return Obstacle(sentence, _REMEDIES.get(cause))
+    memory = [*regions_of([group]), *pages.own_memory([group])]
+    kind = next((region.pages for region in memory if region.pages != "base"), "base")
+    wanted = [*regions_of(groups), *pages.own_memory(groups)]
+    return Obstacle(sentence, pages.remedy(kind, wanted, host))
 
 
 class Job:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from syscost.errors import SyscostError
-from syscost.files import check_writable
-from syscost.run import Run, load_run, save_run
+from syscost.core.errors import SyscostError
+from syscost.core.files import check_writable
+from syscost.core.run import Run, load_run, save_run
 
 
 class Journal:

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from syscost.errors import SyscostError
-from syscost.host.description import Host
-from syscost.host.facts import page_bytes
+from syscost.core.errors import SyscostError
+from syscost.core.parameters import PAGE_KINDS, Parameter, one_of
+from syscost.core.schemas import Host
+from syscost.core.units import MIB, format_size
+from syscost.host.description import page_bytes
 from syscost.host.limits import memory_headroom
-from syscost.parameters import PAGE_KINDS, Parameter, one_of
 from syscost.sampling.plan import Group, Region, regions_of
-from syscost.units import MIB, format_size
 
 # The worker's interpreter, and the samples that the parent collects.
 _FIXED_BYTES = 64 * MIB

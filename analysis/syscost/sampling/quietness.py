@@ -1,22 +1,83 @@
-"""Keeps count, as a run goes on, of the quiet rounds that each point has had."""
+"""Judges which rounds had a quiet core, by this run's canary and by those of earlier runs."""
 
+import hashlib
+import json
 import math
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
 
+import msgspec
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from syscost.host.floors import known_floor, remember_floor
-from syscost.run import Run
-from syscost.stats.blocks import canary_cycles, canary_floor, floors_needed
+from syscost.core.errors import SyscostError
+from syscost.core.files import as_path, write_atomically
+from syscost.core.run import Run
+from syscost.core.schemas import Host
 from syscost.stats.estimate import MIN_ROUNDS
+from syscost.stats.rounds import canary_cycles, canary_floor, floors_needed
+
+# Names the folder. If it is empty, nothing is remembered.
+CACHE_VARIABLE = "SYSCOST_CACHE"
+
+# All that could change the canary's cycles, which include one reading of the clock.
+_KIND_OF_CORE = (
+    *("cpu", "core_kind", "architecture", "hypervisor", "runtime", "kernel", "clocksource"),
+    *("compiler", "compiler_flags", "syscost"),
+)
+
+_MOST_RUNS, _MOST_AGE_S = 512, 30 * 24 * 3600
+
+# The lowest floor of every so many is ignored, so that a freak cannot mark all runs as contended.
+_RUNS_PER_FREAK = 8
 
 # The cache is written again only if the run's floor has moved by more than this.
 _FLOOR_MOVED = 0.01
+
 # Counted before any is seen, so that a run begins by expecting a quiet core.
 _HOPED_FOR_ROUNDS = 2
+
 # A run warns only if more of its points than this lack quiet rounds.
 _UNLUCKY = 0.1
+
+
+class _Seen(msgspec.Struct, array_like=True):
+    run: int
+    time: float
+    cycles: Annotated[float, msgspec.Meta(ge=100, le=1e9)]
+
+
+def _floor_file(host: Host) -> Path | None:
+    usual = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "syscost"
+    if not (folder := os.environ.get(CACHE_VARIABLE, usual)):
+        return None
+    kind = json.dumps([host.get(key) for key in _KIND_OF_CORE], sort_keys=True)
+    return as_path(folder) / f"canary-{hashlib.sha256(kind.encode()).hexdigest()[:16]}.json"
+
+
+def _earlier_floors(path: Path | None, run: int) -> list[_Seen]:
+    with suppress(OSError, ValueError, msgspec.DecodeError):
+        if path and path.is_file():
+            seen = msgspec.json.decode(path.read_bytes(), type=list[_Seen])
+            return [s for s in seen if s.run != run and abs(time.time() - s.time) < _MOST_AGE_S]
+    return []
+
+
+def known_floor(host: Host, run: int) -> float | None:
+    """The canary's cycles on a quiet core of this kind, by the runs other than `run`."""
+    floors = sorted(seen.cycles for seen in _earlier_floors(_floor_file(host), run))
+    return floors[len(floors) // _RUNS_PER_FREAK] if floors else None
+
+
+def remember_floor(host: Host, run: int, cycles: float) -> None:
+    if path := _floor_file(host):
+        seen = [*_earlier_floors(path, run), _Seen(run, round(time.time()), round(cycles))]
+        with suppress(SyscostError):
+            write_atomically(path, msgspec.json.encode(seen[-_MOST_RUNS:]))
 
 
 class Quietness:

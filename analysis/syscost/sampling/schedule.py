@@ -1,18 +1,69 @@
 """The loop of rounds, and the schedule on which local jobs share the wait between rounds."""
 
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 
-from syscost.run import Run
+from tqdm import tqdm
+
+from syscost.cards.progress import progress_bar
+from syscost.core.files import claim
+from syscost.core.run import Run
+from syscost.core.units import MIB, format_number, format_size
 from syscost.sampling.job import Job
-from syscost.sampling.overshoot import Overshoot
+from syscost.sampling.journal import Journal
+from syscost.sampling.plan import regions_of
+from syscost.sampling.request import declare
+
+# Well short of half as long again, since the forecast is rough.
+_NOTABLE_OVERSHOOT = 1.2
+
+# About the least that a fresh worker takes to start, and to map and fill a byte.
+_START_S, _FILL_S = 0.02, 0.5e-9
 
 # Rounds that follow each other at once share the machine's mood, and agree too well.
 ROUND_SPACING_S = 1.0
+
 _TICK_S = 0.25
 
 # Called with the seconds spent and an estimate of the seconds left.
 Progress = Callable[[float, float], None]
+
+
+def _memory_bytes(job: Job) -> int:
+    groups = job.groups or declare(job.request, job.request.grid)[1]
+    return sum(region.bytes for region in regions_of(groups))
+
+
+def _expected_s(job: Job) -> float:
+    """Until the pilot has timed a round, this goes by the memory alone."""
+    least_s = job.least_round_s or _START_S + _FILL_S * _memory_bytes(job)
+    rounds = 0 if job.obstacles else job.rounds_left + (not job.least_round_s)
+    return job.spent_s + rounds * least_s
+
+
+class Overshoot:
+    """Watches some jobs, and speaks at most once."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self._jobs = jobs
+        self._said = all(job.request.is_incidental for job in jobs)
+
+    def check(self) -> None:
+        budget_s = sum(job.request.budget_s for job in self._jobs)
+        expected_s = sum(map(_expected_s, self._jobs))
+        if self._said or expected_s <= _NOTABLE_OVERSHOOT * budget_s:
+            return
+        self._said = True
+        memory = max(map(_memory_bytes, self._jobs))
+        fills = f", fills up to {format_size(memory)}" if memory >= MIB else ""
+        tqdm.write(
+            f"Expect this to take {format_number(round(expected_s, 1))} s or more, on a budget of "
+            f"{format_number(budget_s)} s: every round starts a fresh process{fills} and times "
+            "each point. Fewer points or rounds would be quicker.",
+            file=sys.stderr,
+        )
 
 
 class RoundLoop:
@@ -112,3 +163,19 @@ class Schedule:
             time.sleep(min(wait_s, _TICK_S))
         for job in active:
             job.spent_s += max(spacing_s - busy_s, 0) / len(active)
+
+
+def run_jobs(journals: Mapping[Job, Journal | None], label: str, progress: bool) -> None:
+    def record(job: Job, run: Run) -> None:
+        if journal := journals[job]:
+            journal.record(run)
+
+    def say(text: str) -> None:
+        if progress:
+            tqdm.write(text, file=sys.stderr)
+
+    with ExitStack() as claims:
+        for journal in filter(None, journals.values()):
+            claims.enter_context(claim(journal.destination))
+        with progress_bar(label, progress) as report:
+            Schedule(list(journals), report, record, say).run()

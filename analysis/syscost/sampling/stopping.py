@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from syscost.errors import SyscostError
+from syscost.core.errors import SyscostError
 
 _Result = TypeVar("_Result")
 _ENDINGS = [number.value for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]

@@ -1,4 +1,4 @@
-"""Simulates the sweep's loop with KPTI and without, and records it as an ordinary run."""
+"""`simulate`: runs the sweep's loop on a simulated machine, with KPTI and without."""
 
 import math
 import os
@@ -8,24 +8,37 @@ from dataclasses import replace
 
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.footprint import reads_for, reads_or_rate
-from syscost.parameters import Parameter, between, make_grid, one_of, parse_settings
-from syscost.run import SIMULATED_PTI, Params, Point, Run
-from syscost.simulator.core import PREFETCHERS, Loop, Simulator
-from syscost.simulator.geometry import Geometry
-from syscost.units import CACHES, GIB, MIB, parse_count, parse_number, parse_size, parse_switch
-from syscost.version import VERSION
+from syscost.core.errors import SyscostError, unknown_name
+from syscost.core.files import PathLike, as_path
+from syscost.core.installation import __version__, require_extension
+from syscost.core.parameters import Parameter, between, make_grid, one_of, parse_settings
+from syscost.core.run import SIMULATED_PTI, Params, Point, Run
+from syscost.core.units import CACHES, GIB, MIB, parse_count, parse_number, parse_size, parse_switch
+from syscost.host.description import describe_host
+from syscost.host.limits import choose_cpu
+from syscost.model.storage import BOOTS, published_model
+from syscost.results.measurement import Measurement, load
+from syscost.results.recording import recordable
+from syscost.simulator.machine import PREFETCHERS, PRESETS, Geometry, Loop, Simulator, geometry_of
+from syscost.treatments.loops import reads_for, reads_or_rate
 
 _READS = sorted([*(64 << n for n in range(12)), *(6144 << n for n in range(6))])
+
 _MOST_READS = 1 << 24
+
 _READS_LADDER = (0, 256, 4096, 32768)
+
 _HUGE_PAGE_BYTES = 2 * MIB
+
 _WARM_LAPS, _WARM_ITERATIONS = 2, 2
+
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 2, 2000
+
 # Enough that the pages and page-table lines which a stream crosses average out.
 _SAMPLE_READS = 1 << 15
+
 _MOST_SIMULATED_READS = 5e9
+
 _MOST_THREADS = 4
 
 # A point's settings, and whether KPTI is on.
@@ -182,6 +195,44 @@ def simulate_sweep(geometry: Geometry, settings: Mapping[str, object], direct_ns
         experiment="sweep",
         points=tuple(Point({"treatment": SIMULATED_PTI} | params, "simulated") for params in grid),
         samples=pd.DataFrame(blocks).astype({"arm": "category"}),
-        host=geometry.as_host() | {"syscost": VERSION},
+        host=geometry.as_host() | {"syscost": __version__},
         plan={"settings": parsed, "exact": True, "geometry": vars(geometry)},
     )
+
+
+def _geometry(machine: PathLike | Measurement) -> Geometry:
+    if (
+        isinstance(machine, str | os.PathLike)
+        and machine not in ("host", *PRESETS)
+        and as_path(machine).is_file()
+    ):
+        machine = load(as_path(machine))
+    if isinstance(machine, Measurement):
+        return geometry_of(machine.host, machine._summary.derived.tlb_entries)
+    if machine == "host":
+        return geometry_of(describe_host(choose_cpu()))
+    if not isinstance(machine, str) or machine not in PRESETS:
+        raise unknown_name("machine", machine, ["host", *PRESETS])
+    return PRESETS[machine]
+
+
+@recordable
+def simulate(machine: PathLike | Measurement = "host", /, **settings: object) -> Measurement:
+    """Simulates the sweep's loop with KPTI and without, for every combination of the settings.
+
+    Args:
+        machine: "host", a preset ("c5", "m4"), or a run whose host to model. A reach run also
+            gives the TLB's sizes.
+        settings: Each takes a value or a list. Of the machine: `pcid`, `pages`, `l1`, `l2`,
+            `llc`, `policy`, `prefetch` and `frames`. Of the loop: `wss`, `stride`, `pattern`,
+            `kernel_pages`, `hot_pages`, and `reads` or `rate`. `direct_ns` is what KPTI adds to
+            the call itself. It is an input, by default from Gregg's published logs with PCID.
+
+    Example:
+        >>> run = sc.simulate("c5", pcid=[False, True], rate=[1e4, 1e5])
+        >>> run.provenance
+        'simulated'
+    """
+    require_extension()
+    direct_ns = round(float(published_model(BOOTS[True]).terms["direct"].estimate))
+    return Measurement(simulate_sweep(_geometry(machine), settings, direct_ns))

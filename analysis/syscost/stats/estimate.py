@@ -5,15 +5,16 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from syscost.errors import SyscostError
-from syscost.units import format_number
+from syscost.core.errors import SyscostError
+from syscost.core.units import format_number
 
 # Six is the fewest rounds whose range holds their median with 95% confidence.
 MIN_ROUNDS = 6
+
 # What the 2nd to 8th of nine rounds give. The margin over 95% pays for interpolating.
 _COVERAGE = 0.96
 
@@ -177,3 +178,29 @@ def welch_interval(value: float, parts: Sequence[tuple[float, int]]) -> Estimate
 def throughput_loss(overhead: float) -> float:
     """Overhead is added time over the baseline's; this is the share of work no longer done."""
     return overhead / (1 + overhead) if overhead > -1 else math.nan
+
+
+class Allowance(NamedTuple):
+    """The shares of a loop's cost by which a program's may be lower, and higher."""
+
+    cheaper: float
+    dearer: float
+
+    def widen(self, low: float, high: float) -> tuple[float, float]:
+        return low * (1 - self.cheaper), high * (1 + self.dearer)
+
+
+# Under real PTI, LEBench's ten working calls paid 1.16 to 1.91 times what getpid did: see the
+# published table `lebench`. A kernel path has also been seen to cost up to a fifth less.
+IN_A_PROGRAM = Allowance(0.2, 0.91)
+# A filter only computes.
+IN_A_FILTER = Allowance(0.2, 0.2)
+# What a touched page costs to refill, over a page of a dependent chase. Independent reads give the
+# lower bound. The `overlap` benchmark gives the value, from programs that no target is tested on.
+WALKS_IN_A_PROGRAM = Estimate(0.55, 0.06, 1.0)
+
+
+def in_a_program(dependent_ns: Estimate) -> Estimate:
+    """Returns what a touched page costs, given what a page of a dependent chase does."""
+    pairs = zip(vars(dependent_ns).values(), vars(WALKS_IN_A_PROGRAM).values(), strict=True)
+    return Estimate(*(None if ns is None else ns * share for ns, share in pairs))

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from syscost.core.errors import NOISY, Kind, Notice
+from syscost.core.run import Point, Run
+from syscost.host.cpu import SLOW_KINDS
 from syscost.host.description import NOT_LINUX
-from syscost.host.pmu import SLOW_KINDS
-from syscost.notices import NOISY, Kind, Notice
-from syscost.run import Point, Run
 from syscost.stats.estimate import MIN_ROUNDS
 from syscost.stats.summary import Analysis, FlushCheck, Row
 

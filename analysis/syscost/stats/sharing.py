@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from syscost.host.boot_state import is_emulator
-from syscost.run import Run
-from syscost.stats.blocks import Grade
+from syscost.core.run import Run
+from syscost.host.mitigations import is_emulator
 from syscost.stats.estimate import Estimate
-from syscost.stats.rounds import Blocks, PerRound
+from syscost.stats.rounds import Blocks, Grade, PerRound
 
 # Interrupts alone slow the canary of a few blocks in a hundred.
 _NOTABLE_SHARE = 0.1

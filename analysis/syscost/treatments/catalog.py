@@ -6,11 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.host.description import Host
-from syscost.notices import Notice
-from syscost.parameters import OneOf, Parameter, distinct
-from syscost.run import Params, Run
+from syscost.core.errors import Notice, SyscostError
+from syscost.core.parameters import OneOf, Parameter, distinct
+from syscost.core.run import Params, Run
+from syscost.core.schemas import Host
 from syscost.sampling.declaration import Bench, Experiment
 from syscost.sampling.plan import Args, Arm, Check
 from syscost.stats.rounds import PerRound

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from syscost.host.description import NOT_LINUX, Host
-from syscost.notices import Kind, Notice
-from syscost.parameters import PAGE_KINDS
-from syscost.run import Params, Run
+from syscost.core.errors import Kind, Notice
+from syscost.core.parameters import PAGE_KINDS
+from syscost.core.run import Params, Run
+from syscost.core.schemas import Host
+from syscost.host.description import NOT_LINUX
 from syscost.sampling.declaration import Bench
 from syscost.sampling.plan import Args, Check, Group
 from syscost.stats.estimate import Estimate

@@ -17,9 +17,9 @@ from typing import Annotated
 
 import msgspec
 
-from syscost.errors import SyscostError
-from syscost.files import PathLike, as_path, read_start
-from syscost.host.description import Host
+from syscost.core.errors import SyscostError
+from syscost.core.files import PathLike, as_path, read_start
+from syscost.core.schemas import Host
 from syscost.host.mitigations import Mitigation, Payer, active
 
 _MOST_BYTES, _MOST_INSTRUCTIONS, INSTRUCTION_BYTES = 4 << 20, 4096, 8

@@ -1,7 +1,7 @@
 """Treatments that stand in for nothing: `ssbd`, and `seccomp:PROFILE.json`."""
 
-from syscost.host.description import Host
-from syscost.run import Params
+from syscost.core.run import Params
+from syscost.core.schemas import Host
 from syscost.sampling.declaration import Unavailable
 from syscost.sampling.plan import Args
 from syscost.treatments.profiles import (

@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from syscost.errors import SyscostError
-from syscost.host.description import Host
-from syscost.notices import Kind, Notice
-from syscost.parameters import Parameter, between
-from syscost.run import Params, Run
+from syscost.core.errors import Kind, Notice, SyscostError
+from syscost.core.parameters import Parameter, between
+from syscost.core.run import Params, Run
+from syscost.core.schemas import Host
+from syscost.core.units import parse_count
 from syscost.sampling.declaration import Bench
 from syscost.sampling.plan import Args, Arm
 from syscost.stats.summary import Row
 from syscost.treatments.loops import bare_loop, compared_loops, quiet_ns, sample_briefly
 from syscost.treatments.treatment import Loop, Treatment
-from syscost.units import parse_count
 
 TAX_PARAMETER = Parameter(
     "tax_ns", between(parse_count, 10, 100_000), [500], "the seccomp filter's work"

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from syscost.host.description import Host
-from syscost.notices import Notice
-from syscost.parameters import Parameter
-from syscost.run import Params, Run
+from syscost.core.errors import Notice
+from syscost.core.parameters import Parameter
+from syscost.core.run import Params, Run
+from syscost.core.schemas import Host
 from syscost.sampling.declaration import Bench
 from syscost.sampling.plan import Args, Arm, Check
 from syscost.stats.rounds import PerRound

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from syscost.errors import SyscostError
-from syscost.files import PathLike, as_path
+from syscost.core.errors import SyscostError
+from syscost.core.files import PathLike, as_path
 from syscost.programs.launch.secrets import mask, mask_words
 
 CommandLike = PathLike | Sequence[PathLike]

@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
-from syscost.api.measurement import Measurement
-from syscost.display.progress import tell
-from syscost.errors import SyscostError
-from syscost.files import PathLike, as_path, check_writable, claim
-from syscost.parameters import between, parse_named
+from syscost.cards.progress import tell
+from syscost.core.errors import SyscostError
+from syscost.core.files import PathLike, as_path, check_writable, claim
+from syscost.core.parameters import between, parse_named
+from syscost.core.units import counted, parse_count, parse_number
 from syscost.programs.launch.command import CommandLike, parse_command
 from syscost.programs.launch.run import Program, Run, Setup
 from syscost.programs.launch.starter import Effects, RunFailed, RunHung, starter_path
 from syscost.programs.launch.stdin import input_from
-from syscost.units import counted, parse_count, parse_number
+from syscost.results.measurement import Measurement
 
 PREPARE_ADVICE = (
     " If a run leaves something in the way of the next, undo that with --prepare "

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from syscost.display.progress import tell
+from syscost.cards.progress import tell
 from syscost.programs.launch import procfs, starter
 from syscost.programs.launch.command import PORT, Command, filled, uses_port
 from syscost.programs.launch.procfs import Usage

@@ -14,12 +14,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from syscost.errors import SyscostError
-from syscost.extension import build_remedy
+from syscost.core.errors import SyscostError
+from syscost.core.installation import build_remedy
+from syscost.core.units import KIB, counted
 from syscost.programs.launch import procfs
 from syscost.programs.launch.procfs import Usage
 from syscost.programs.launch.secrets import mask
-from syscost.units import KIB, counted
 
 # The orders of `obey` in starter.c.
 GO, SEAL, TREAT_AS_WRITER, TERMINATE, KILL, END, QUIT = "gswtkeq"

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from syscost.display.progress import tell
-from syscost.errors import SyscostError
-from syscost.files import PathLike, as_path
+from syscost.cards.progress import tell
+from syscost.core.errors import SyscostError
+from syscost.core.files import PathLike, as_path
 
 OWN_INPUT = "-"
 _MOST_SAVED_BYTES = 1 << 30

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from syscost.errors import SyscostError
+from syscost.core.errors import SyscostError
+from syscost.core.run import Run
+from syscost.core.schemas import Host
+from syscost.core.units import LINE_BYTES
 from syscost.experiments.catalog import make_request, summarise
 from syscost.experiments.reach import analyse_reach
-from syscost.host.description import Host
-from syscost.host.facts import base_page_bytes
-from syscost.host.tlb import TlbSize
-from syscost.run import Run
+from syscost.host.cpu import TlbSize
+from syscost.host.description import base_page_bytes
 from syscost.sampling.declaration import Bench
 from syscost.sampling.job import Job
 from syscost.sampling.plan import Args
@@ -23,7 +24,6 @@ from syscost.sampling.worker import run_worker
 from syscost.stats.summary import Summary
 from syscost.treatments.flush import toggles
 from syscost.treatments.loops import bare_loop, compared_loops, quiet_ns, sample_briefly
-from syscost.units import LINE_BYTES
 
 # The loop of the `syscall` experiment that is most like each call. The rest get the empty one.
 EMPTY_LOOP = "getpid"

@@ -3,14 +3,19 @@
 import altair as alt
 import pandas as pd
 
+from syscost.cards.words import CAUSE_NAMES, source_line
 from syscost.charts import style
-from syscost.charts.estimates import Estimates, Series
-from syscost.charts.runs import nothing_to_chart
-from syscost.display.words import CAUSE_NAMES, source_line
-from syscost.errors import SyscostError, unknown_name
-from syscost.programs.probe.card import MOST_CALLS, TREATMENT_WORDS, tax_lines
-from syscost.programs.probe.findings import UNRESOLVED, ProbeResults
-from syscost.quantities import Quantity, fraction, size
+from syscost.charts.estimates import Estimates, Series, in_rows
+from syscost.charts.style import nothing_to_chart
+from syscost.core.errors import SyscostError, unknown_name
+from syscost.core.quantities import Quantity, fraction, size
+from syscost.programs.probe.findings import (
+    MOST_CALLS,
+    TREATMENT_WORDS,
+    UNRESOLVED,
+    ProbeResults,
+    tax_lines,
+)
 
 _EFFECTS = {"overhead": "measured", "a_a": "A/A"}
 
@@ -34,21 +39,13 @@ def _overhead_chart(results: ProbeResults) -> style.Chart:
     rounds = results.rounds[list(_EFFECTS)].rename(columns=_EFFECTS).melt(var_name="what").dropna()
 
     overhead = style.QUANTITIES["overhead"]
-    down = alt.Y("what:N", scale=alt.Scale(domain=list(estimates)), title=None)
-    drawn = Estimates(
-        alt.Chart(style.rounded(bars)).encode(y=down),
-        "value",
-        style.linear_axis(overhead),
-        {"what": "Estimate", "value": overhead},
-        along="x",
-    )
-    circles = alt.Chart(style.rounded(rounds)).mark_point(color=style.PALETTE[1], size=40)
+    axis, rows = style.linear_axis(overhead), list(estimates)
+    means = in_rows(bars, "what", axis, {"what": "Estimate", "value": overhead}, rows=rows)
+    each = in_rows(rounds, "what", axis, {}, rows=rows).base
+    circles = each.mark_point(color=style.PALETTE[1], size=40).encode(x="value:Q")
     chart = alt.layer(
-        drawn.bars(color=style.PALETTE[5], height=20),
-        drawn.intervals(color="black", strokeWidth=2),
-        style.with_tooltip(
-            circles.encode(x="value:Q", y=down), {"what": "One round", "value": overhead}
-        ),
+        *means.bars_with_intervals(height=20, color=style.PALETTE[5]),
+        style.with_tooltip(circles, {"what": "One round", "value": overhead}),
     ).properties(width=style.WIDTH - 60, height=100)
     found = results.found
     return style.finish(
@@ -66,14 +63,14 @@ def _calls_chart(results: ProbeResults) -> style.Chart:
         why = results.found.counts["syscalls_per_s"].method
         raise SyscostError(f"There are no calls to chart: {why}.")
     table, share = pd.DataFrame(map(vars, calls)), fraction("Share of the program's CPU time")
-    drawn = Estimates(
-        alt.Chart(style.rounded(table)).encode(y=alt.Y("name:N", sort=None, title=None)),
-        "cpu_share",
+    drawn = in_rows(
+        table,
+        "name",
         style.linear_axis(share),
         {"name": "Call", "cpu_share": share, "ns": Quantity("Time per call (ns)"), "method": "How"},
-        Series("method", sorted(set(table["method"]))),
-        along="x",
+        field="cpu_share",
         ends=None,
+        series=Series("method", sorted(set(table["method"]))),
     )
     return style.finish(
         drawn.bars(height=18).properties(width=style.WIDTH - 60, height=26 * len(calls)),

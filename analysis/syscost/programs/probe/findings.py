@@ -10,21 +10,32 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.host.description import Host
-from syscost.run import Point, Run, reported
-from syscost.schemas import Plan, RoundLog
+from syscost.core.errors import SyscostError
+from syscost.core.run import Point, Run, reported
+from syscost.core.schemas import Host, Plan, RoundLog
 from syscost.stats.estimate import Estimate, across_rounds
 
 # Keeps each round's figures apart from the sampler's metrics.
 _PREFIX = "probe_"
+
 UNRESOLVED = "cannot resolve"
+
 TREATMENTS = ("none", "seccomp", "flush")
+
 EFFECTS = ["overhead", "throughput_loss", "a_a"]
+
 COUNTS = (
     *("syscalls_per_s", "context_switches_per_s", "page_faults_per_s"),
     *("wss", "touched_pages", "hot_pages"),
 )
+
+TREATMENT_WORDS = {
+    "none": "no treatment",
+    "seccomp": "a seccomp filter's work on each call",
+    "flush": "a TLB flush after each call",
+}
+
+MOST_CALLS = 8
 
 
 class Count(NamedTuple):
@@ -207,3 +218,16 @@ def from_run(run: Run) -> ProbeResults:
     if not (is_whole and found.command and found.treatment in TREATMENTS):
         raise SyscostError("That probe's file is damaged: it lacks some of its figures.")
     return ProbeResults(found, run.host, figures)
+
+
+def tax_lines(found: Findings) -> list[str]:
+    """A reader could otherwise take the overhead for a cost that this machine really has."""
+    if found.tax is None:
+        return []
+    added = f"The filter is set to add {found.tax.ns:,} ns to each call"
+    if not found.tax.is_default:
+        return [f"{added}, as you asked."]
+    return [
+        f"{added}. That figure is syscost's own example, and not the cost of any mitigation on "
+        "this machine; set tax_ns to try another."
+    ]

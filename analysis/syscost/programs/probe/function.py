@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any
 
-from syscost.api.recording import recordable
-from syscost.display.progress import progress_bar, tell
-from syscost.errors import SyscostError
-from syscost.extension import require_extension
-from syscost.files import PathLike
+from syscost.cards.progress import progress_bar, tell
+from syscost.core.errors import SyscostError
+from syscost.core.files import PathLike
+from syscost.core.installation import require_extension
+from syscost.core.parameters import Parser, between, one_of, parse_named, parse_single_settings
+from syscost.core.units import counted, parse_count, parse_number
 from syscost.host.claims import claim_cores
 from syscost.host.description import describe_host, describe_process
 from syscost.host.limits import choose_cpu
-from syscost.parameters import Parser, between, one_of, parse_named, parse_single_settings
 from syscost.programs.launch.command import CommandLike
 from syscost.programs.launch.launcher import checked_program, core_wait_notice, saving_to
 from syscost.programs.probe.analysis import gather_results
@@ -22,13 +22,13 @@ from syscost.programs.probe.findings import TREATMENTS, ProbeResults, Tax, as_ru
 from syscost.programs.probe.result import Probe
 from syscost.programs.probe.runs import Probing
 from syscost.programs.probe.schedule import CommandSchedule, RunningProcess
-from syscost.programs.probe.twins import affordable_rounds, check_with_twins
+from syscost.programs.probe.treatment import affordable_rounds, check_with_twins
 from syscost.programs.trial.schedule import most_runs
+from syscost.results.recording import recordable
 from syscost.sampling.request import DEFAULT_ROUNDS
 from syscost.sampling.schedule import RoundLoop
 from syscost.sampling.stopping import keeping_rounds
 from syscost.treatments.seccomp import TAX_PARAMETER
-from syscost.units import counted, parse_count, parse_number
 
 _DEFAULT_SECONDS = 0.65
 # Besides its rounds: a first run that may have to be repeated, a trace, and a look at its memory.

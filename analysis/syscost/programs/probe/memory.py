@@ -12,14 +12,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from syscost.host.description import Host
-from syscost.host.facts import base_page_bytes, cache_bytes
+from syscost.core.schemas import Host
+from syscost.core.units import format_size
+from syscost.host.description import base_page_bytes, cache_bytes
 from syscost.programs.launch import procfs
 from syscost.programs.probe.calibration import Loops
 from syscost.programs.probe.findings import Memory, Window
-from syscost.stats.allowance import WALKS_IN_A_PROGRAM
-from syscost.stats.estimate import Estimate, across_rounds
-from syscost.units import format_size
+from syscost.stats.estimate import WALKS_IN_A_PROGRAM, Estimate, across_rounds
 
 WINDOWS_S = (0.001, 0.003, 0.01, 0.03, 0.1)
 LIKELY, POSSIBLY, UNLIKELY, UNKNOWN = "likely", "possibly", "unlikely", "unknown"

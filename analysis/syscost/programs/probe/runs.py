@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.host.description import Host
+from syscost.core.errors import SyscostError
+from syscost.core.schemas import Host
 from syscost.programs.launch.procfs import Usage, resident_bytes
 from syscost.programs.launch.run import MOST_START_UP_S, Program, Run
 from syscost.programs.launch.starter import Effects, Life, RunHung

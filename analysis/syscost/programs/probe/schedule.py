@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import psutil
 
-from syscost.errors import SyscostError
+from syscost.core.errors import SyscostError
 from syscost.programs.launch import procfs
 from syscost.programs.launch.command import parse_command
 from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher

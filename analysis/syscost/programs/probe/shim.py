@@ -15,13 +15,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.extension import build_remedy, require_extension
+from syscost.core.errors import SyscostError
+from syscost.core.installation import build_remedy, require_extension
 from syscost.programs.launch.command import Command
 from syscost.programs.launch.procfs import memory_file
 from syscost.programs.probe.tracer import call_name
 from syscost.sampling.plan import Args
-from syscost.sampling.wire import plan_line
+from syscost.sampling.worker import plan_line
 
 # Long enough to hold many calls, and short enough that neighbours see the same machine.
 _SLICE_S = 0.002

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import system_calls
 
-from syscost.errors import SyscostError
+from syscost.core.errors import SyscostError
 from syscost.programs.launch import procfs
 from syscost.programs.launch.procfs import SYSCALLS, Usage
 from syscost.programs.probe import memory

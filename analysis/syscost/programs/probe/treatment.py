@@ -1,35 +1,62 @@
-"""What a treatment did in a program's slices, beside what its cost in a loop predicts."""
+"""Measures a treatment in a program's slices or with twins, and checks the prediction by it."""
 
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
 import pandas as pd
 
-from syscost.programs.probe.findings import UNRESOLVED, Verdict
-from syscost.programs.probe.runs import Round
-from syscost.stats.allowance import IN_A_FILTER
-from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds
+from syscost.cards.progress import progress_bar, tell
+from syscost.core.errors import Kind, SyscostError, of_kind
+from syscost.core.installation import require_extension
+from syscost.programs.launch.run import Program
+from syscost.programs.probe.calibration import filter_ns
+from syscost.programs.probe.findings import EFFECTS, UNRESOLVED, ProbeResults, Verdict
+from syscost.programs.probe.runs import Probing, Round
+from syscost.programs.trial.analysis import TWINS, findings_of, round_figures
+from syscost.programs.trial.changes import filtered
+from syscost.programs.trial.schedule import Schedule
+from syscost.stats.estimate import IN_A_FILTER, MIN_ROUNDS, Estimate, across_rounds
+from syscost.treatments.profiles import INSTRUCTION_BYTES
 
 AGREES, DISAGREES = "agrees", "disagrees"
+
 UNTREATED = "nothing to check"
+
 ADAPTS = "the program adapts"
+
 # The least change in each habit that counts: a share of its usual level, and an amount.
 _HABITS = {
     "sleeps": ("sleeps", 0.05, 0.002),
     "waits": ("calls that wait for work", 0.05, 0.002),
     "bytes": ("bytes moved", 0.05, 1.0),
 }
+
 _MORE_DATA = (
     "Give more --rounds and --seconds (rounds= and seconds= in Python), or a quieter machine"
 )
+
 # Each treatment's arm, and the arm that it is compared with.
 PAIRS = {"none": ("twin", "plain"), "seccomp": ("taxed", "plain"), "flush": ("flushed", "inert")}
+
 _MEASURES = ["own_ns", "wall_ns"]
+
 _FEWEST_SETS = 5
+
 _LEAST_UNTREATED_NS = 20e6
 
 Figures = dict[str, float]
+
+# A trial has this many runs before its rounds, and as many in each.
+_RUNS = 3
+
+# What each of those takes besides the command's own life.
+_RUN_EXTRA_S = 0.02
+
+_MOST_INSTRUCTIONS = 4096
+
+_ASK = "give --twins (twins=True in Python)."
 
 
 def _with_work(slices: pd.DataFrame) -> pd.DataFrame:
@@ -86,7 +113,7 @@ def without_treatment(done: Round, treatment: str, added_ns: float) -> Round:
     return replace(done, usage=usage._replace(cpu_s=max(usage.cpu_s - ours_s, 0)))
 
 
-def round_figures(done: Round, treatment: str) -> Figures:
+def effects_in_round(done: Round, treatment: str) -> Figures:
     """Returns a round's effects, and its rates per CPU-second. What it cannot tell is NaN."""
     slices, usage = _with_work(done.slices), done.usage
     seen = done.tally.calls.total()
@@ -171,3 +198,67 @@ def judge(rounds: pd.DataFrame, predicted: Estimate) -> Verdict:
     if measured.high - measured.low > 2 * predicted.value:
         return Verdict(UNRESOLVED, "the interval is too wide to test the prediction", _MORE_DATA)
     return Verdict(AGREES, "the two intervals overlap")
+
+
+def affordable_rounds(results: ProbeResults, probing: Probing, left_s: float) -> int:
+    """Returns the rounds of twins that are needed and fit in that time, and notes if too few do."""
+    found, count = results.found, len(probing.rounds)
+    if not (found.tax and found.predicted.value and of_kind(Kind.UNAVAILABLE, found.warnings)):
+        return 0
+    if any(done.life.stopped for done in probing.rounds):
+        found.warnings.append(
+            f"Twins under a filter can check the prediction if the command or its load ends: {_ASK}"
+        )
+        return 0
+    life_s = statistics.median(done.life.elapsed_s for done in probing.rounds)
+    round_s = _RUNS * (life_s + _RUN_EXTRA_S) + life_s * found.predicted.value
+    # A command that changes things is run no more often than the user was told.
+    rounds = 0 if probing.changes_things else min(max(math.floor(left_s / round_s) - 1, 0), count)
+    if rounds < MIN_ROUNDS:
+        found.warnings.append(
+            f"Twins under a filter would check the prediction in about {round_s * (count + 1):.0f} "
+            f"s more: {_ASK}"
+        )
+    return rounds
+
+
+def check_with_twins(
+    results: ProbeResults, program: Program, steps: int, cpu: int, rounds: int, progress: bool
+) -> ProbeResults:
+    """Returns the results with the twins' effects in place of the shim's, or with a warning."""
+    extension, room = require_extension(), bytearray(_MOST_INSTRUCTIONS * INSTRUCTION_BYTES)
+    length = extension.lib.sc_write_tax(extension.ffi.from_buffer(room), steps)
+    found, tax = results.found, bytes(room[: length * INSTRUCTION_BYTES])
+    whole_life = replace(program, warm_up_s=program.warm_up_s if program.load else 0)
+    trial = Schedule(whole_life, [filtered("tax", tax)], rounds=rounds)
+    try:
+        if (ns := filter_ns(tax, results.host, cpu)) is None:
+            raise SyscostError("A filter could not be installed.")
+        if progress:
+            tell(f"{found.name} will now run about {_RUNS * (rounds + 1)} times more, as a trial.")
+        with progress_bar("Checking with twins", progress) as report:
+            trial.conduct(report)
+        (finding,) = findings_of(trial.run).changes
+        if trial.run.samples.empty:
+            raise SyscostError(finding.evidence)
+    except SyscostError as error:
+        cause = getattr(error, "cause", error)
+        found.warnings.append(f"Twins could not check the prediction. {cause}")
+        return results
+    predicted = predict_in_program(taxed(ns), found.counts["syscalls_per_s"].estimate)
+    effects, table = round_figures(trial.run.samples).reset_index(drop=True), results.rounds.copy()
+    table[[*EFFECTS, *table.filter(like="_change").columns]] = math.nan
+    table[["overhead", "a_a"]] = effects[["overhead", "a_a"]]
+    how = "twins that shared a CPU" if finding.method == TWINS else "runs one after the other"
+    untreated = of_kind(Kind.UNAVAILABLE, found.warnings) + of_kind(Kind.TREATMENT, found.warnings)
+    notes = [text for text in found.warnings if text not in untreated]
+    if found.warm_up_s and not program.load:
+        notes.append("The twins ran its whole life, and the rates are for only a part of it.")
+    checked = replace(
+        found,
+        predicted=predicted,
+        verdict=judge(table, predicted),
+        twins=f"{how}, one under the filter and two with none. It adds {ns:,.0f} ns in a loop",
+        warnings=notes,
+    )
+    return ProbeResults(checked, results.host, table)

@@ -14,39 +14,49 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from syscost.errors import SyscostError
-from syscost.notices import Kind, Notice
-from syscost.quantities import Quantity, count, fraction, size
-from syscost.result_kinds import TRIAL
-from syscost.run import Run
+from syscost.core.errors import Kind, Notice, SyscostError
+from syscost.core.quantities import Quantity, count, fraction, size
+from syscost.core.run import Run
+from syscost.core.units import MIB, counted
+from syscost.experiments.catalog import TRIAL
 from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds, welch_interval
-from syscost.stats.figures import curves_along
-from syscost.stats.summary import Analysis, Estimates, Row, Summary
-from syscost.units import MIB, counted
+from syscost.stats.summary import Analysis, Estimates, Row, Summary, curves_along
 
 TWINS, SEQUENTIAL = "twins", "sequential"
+
 UNRESOLVED, NOT_APPLIED, NOT_TRIED = "cannot resolve", "not applied", "could not be tried"
+
 MOST_ROUNDS = 200
+
 _METRICS = (
     *("elapsed_ns", "user_ns", "system_ns", "running_ns", "collapsing_ns", "peak_bytes"),
     *("faults", "switches", "reads_and_writes", "huge_share", "turn_ms", "applied"),
 )
+
 # An answer is resolved when its interval reaches no further than the larger of these from it.
 _RESOLVED_POINTS, _RESOLVED_SHARE = 0.0025, 0.05
+
 # An interval that holds 0 and reaches further than this does not show that nothing happened.
 _NEGLIGIBLE = 0.02
+
 # The lengths of turn must agree within the larger of these.
 _TURN_POINTS, _TURN_SHARE = 0.005, 0.1
+
 # Baselines that take turns and differ by more than this in CPU time are doing different work.
 _UNLIKE_TWINS = 0.25
+
 # A program that races a clock is within this of the same elapsed time under any change.
 _SAME_TIME = 0.05
+
 # The verdict gives CPU time too if its change is further than this from that of the elapsed time.
 _APART = 0.01
+
 # The kernel counts a program's pages in batches, so a smaller change of its peak may be none.
 _NOTABLE_BYTES, _NOTABLE_MEMORY = MIB, 0.01
+
 # A look may miss a change now and then, as at a brief peak of memory.
 _USUALLY = 0.75
+
 # Each amount of a changed run, with the change that gives it, and what that change is a share of.
 _PAIRED = {
     "wall_ns": ("elapsed_change", "wall_ns"),
@@ -56,6 +66,8 @@ _PAIRED = {
     "peak_bytes": ("memory_overhead", "peak_bytes"),
     "requests_per_s": ("throughput_change", "requests_per_s"),
 }
+
+_LABEL_LENGTH = 28
 
 
 class Finding(msgspec.Struct):
@@ -401,3 +413,11 @@ def summarise_trial(run: Run) -> Summary:
         analysis=ANALYSIS,
         calibration={"program": findings.program, "per_request": findings.per_request},
     )
+
+
+def short_label(change: str) -> str:
+    """Shortens a long name from its start, since the end is what tells it from the others."""
+    kind, _, argument = change.partition(":")
+    room = _LABEL_LENGTH - len(kind) - 2
+    end = argument[-room:]
+    return change if len(change) <= _LABEL_LENGTH else f"{kind}:…{end[max(end.find('/'), 0) :]}"

@@ -1,36 +1,83 @@
 """The changes that a trial can try: how each starts the program, and what shows that it held."""
 
 import contextlib
+import ctypes
 import difflib
+import errno
 import os
 import shlex
+import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from syscost.errors import SyscostError, unknown_name
+from syscost.core.errors import SyscostError, unknown_name
+from syscost.core.units import GIB, MIB, counted, format_size
 from syscost.host.description import INDIRECT_BRANCH, STORE_BYPASS, describe_host
 from syscost.host.mitigations import STIBP, active, is_switched_on
 from syscost.host.procfs import read_choice
 from syscost.programs.launch import procfs
 from syscost.programs.launch.command import parse_command
+from syscost.programs.launch.procfs import bytes_in, mappings, syscall
 from syscost.programs.launch.run import Setup
 from syscost.programs.launch.secrets import MASK, mask, mask_variable, mask_words
-from syscost.programs.trial.collapse import Part
 from syscost.treatments.profiles import INSTRUCTION_BYTES, compile_profile, forced_mitigations
-from syscost.units import MIB, counted, format_size
+
+Part = Literal["data", "code"]
+
+_MADV_COLLAPSE = 25
+
+_LEAST_BYTES, _BASE_PAGES_IN_HUGE = 2 * MIB, 512
 
 MOST_CHANGES = 16
+
 # A smaller move in the share of memory on huge pages is no trial of them.
 _LEAST_SHARE = 0.1
+
 _LEAST_ANONYMOUS_BYTES = 4 * MIB
+
 # With less than this on huge pages, its allocator has not been reached.
 _REACHED_SHARE = 0.5
+
 # The lines of /proc/PID/status that a change may alter, and the starter's flag that alters each.
 THP_ENABLED = "THP_enabled"
+
 _SPECULATION_FLAGS = {STORE_BYPASS: "-s", INDIRECT_BRANCH: "-b"}
+
+
+def _ranges(process: int, part: Part, spare_bytes: float) -> Iterator[tuple[int, int]]:
+    for start, end, access, is_file, _, sizes in mappings(process):
+        wanted = "x" in access if part == "code" else access == "rw-p" and not is_file
+        if not wanted or end - start < _LEAST_BYTES:
+            continue
+        small = bytes_in(sizes, "Rss") - bytes_in(sizes, "AnonHugePages", "FilePmdMapped")
+        # One touched page is enough for a whole huge one, so a sparse range could fill the memory.
+        could_take = min(end - start, small * _BASE_PAGES_IN_HUGE)
+        if small >= (1 if part == "code" else _LEAST_BYTES / 2) and could_take < spare_bytes:
+            yield from ((at, min(GIB, end - at)) for at in range(start, end, GIB))
+
+
+def collapse(process: int, part: Part, spare_bytes: float) -> tuple[float, str | None]:
+    """Collapses what the kernel allows. Returns the CPU time that this took, and the reason if the
+    kernel may not be asked at all."""
+    spent_s = 0.0
+    if (handle := syscall("pidfd_open", process, 0)) < 0:
+        return 0, None if handle == -errno.ESRCH else "this kernel or sandbox lacks pidfd_open"
+    try:
+        for extent in _ranges(process, part, spare_bytes):
+            vector = bytes((ctypes.c_size_t * 2)(*extent))
+            began_s = time.thread_time()
+            result = syscall("process_madvise", handle, vector, 1, _MADV_COLLAPSE, 0)
+            spent_s += time.thread_time() - began_s
+            if result in (-errno.EPERM, -errno.EACCES):
+                return 0, "only a process with CAP_SYS_NICE may collapse another's pages"
+            if result == -errno.ENOSYS:
+                return 0, "this kernel or sandbox lacks process_madvise"
+    finally:
+        os.close(handle)
+    return spent_s, None
 
 
 @dataclass

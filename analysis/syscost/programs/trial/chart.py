@@ -1,16 +1,17 @@
 """A trial's changes side by side: the time with its A/A, and the peak memory."""
 
+from dataclasses import replace
+
 import altair as alt
 import pandas as pd
 
+from syscost.cards.words import source_line
 from syscost.charts import style
-from syscost.charts.estimates import Estimates, Series, extent_of
-from syscost.charts.runs import nothing_to_chart
-from syscost.display.words import source_line
-from syscost.errors import SyscostError
-from syscost.programs.trial.analysis import UNRESOLVED, TrialRow
-from syscost.programs.trial.card import short_label
-from syscost.quantities import Quantity, fraction
+from syscost.charts.estimates import Series, extent_of, in_rows
+from syscost.charts.style import nothing_to_chart
+from syscost.core.errors import SyscostError
+from syscost.core.quantities import Quantity, fraction
+from syscost.programs.trial.analysis import UNRESOLVED, TrialRow, short_label
 from syscost.stats.summary import Summary
 
 _ROW_HEIGHT = 44
@@ -32,22 +33,23 @@ def _panel(table: pd.DataFrame, y: str, quantity: Quantity) -> tuple[style.Chart
         )
         for name, what in series.items()
     ).dropna(subset="low")
-    extent, labels = extent_of(data[list(ends.values())]), alt.Axis(labelLimit=300)
-    rows = alt.Y("label:N", title=None, axis=labels, scale=alt.Scale(domain=list(table["label"])))
-    base = alt.Chart(style.rounded(data)).encode(y=rows)
-    if len(series) > 1:
-        base = base.encode(yOffset=alt.YOffset("what:N", sort=list(series.values())))
-    reach = (extent.most - extent.least) * 0.06 or 0.01
-    drawn = Estimates(
-        base,
-        "value",
-        style.linear_axis(quantity, [extent.least - reach, extent.most + reach]),
+    extent = extent_of(data[list(ends.values())])
+    margin = (extent.most - extent.least) * 0.06 or 0.01
+    drawn = in_rows(
+        data,
+        "label",
+        style.linear_axis(quantity, [extent.least - margin, extent.most + margin]),
         {"label": "Change", "what": "Estimate", "value": quantity, "verdict": "Verdict"},
-        Series("what", [_CHANGED, _UNCHANGED]) if y in _TITLES else None,
-        along="x",
+        series=Series("what", [_CHANGED, _UNCHANGED]) if y in _TITLES else None,
+        rows=list(table["label"]),
+        labelLimit=300,
     )
-    zero = alt.Chart(pd.DataFrame({"zero": [0]})).mark_rule(color=style.GUIDE).encode(x="zero:Q")
-    layers = alt.layer(drawn.points(size=60), drawn.intervals(strokeWidth=2), zero)
+    if len(series) > 1:
+        apart = alt.YOffset("what:N", sort=list(series.values()))
+        drawn = replace(drawn, base=drawn.base.encode(yOffset=apart))
+    layers = alt.layer(
+        drawn.points(size=60), drawn.intervals(strokeWidth=2), style.upright_zero_line()
+    )
     return layers.properties(width=style.WIDTH - 160, height=_ROW_HEIGHT * len(table)), extent.notes
 
 

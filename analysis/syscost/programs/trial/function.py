@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 
-from syscost.api.recording import making_for_a_study, recordable
-from syscost.display.progress import progress_bar, tell
-from syscost.errors import SyscostError
-from syscost.files import PathLike
-from syscost.parameters import between, one_of, parse_named
+from syscost.cards.progress import progress_bar, tell
+from syscost.core.errors import SyscostError
+from syscost.core.files import PathLike
+from syscost.core.parameters import between, one_of, parse_named
+from syscost.core.units import parse_count, parse_number
 from syscost.programs.launch.command import CommandLike
 from syscost.programs.launch.launcher import checked_program, saving_to
 from syscost.programs.trial.analysis import MOST_ROUNDS, SEQUENTIAL, TWINS
 from syscost.programs.trial.changes import parse_changes
 from syscost.programs.trial.result import Trial
 from syscost.programs.trial.schedule import Schedule
+from syscost.results.recording import making_for_a_study, recordable
 from syscost.sampling.stopping import keeping_rounds
-from syscost.units import parse_count, parse_number
 
 
 def _quote(text: str) -> None:

@@ -4,8 +4,9 @@ import contextlib
 import math
 import platform
 import re
+import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -13,35 +14,139 @@ from typing import Any
 import msgspec
 import pandas as pd
 
+from syscost.core.run import BLOCK_COLUMNS, Point, Run
+from syscost.core.schemas import Plan, RoundLog
+from syscost.core.units import format_size
+from syscost.experiments.catalog import TRIAL
 from syscost.host.claims import claim_cores
 from syscost.host.description import describe_host
-from syscost.host.limits import choose_cpu, memory_headroom, throttled_periods
+from syscost.host.limits import Headroom, choose_cpu, memory_headroom, throttled_periods
+from syscost.programs.launch.command import FOLDER, PORT
 from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher, core_wait_notice
 from syscost.programs.launch.run import Program
 from syscost.programs.launch.starter import RunFailed
-from syscost.programs.trial import analysis, method
+from syscost.programs.trial import analysis
 from syscost.programs.trial.analysis import SEQUENTIAL, TWINS, Finding, Findings
 from syscost.programs.trial.changes import Change
-from syscost.programs.trial.requests import TOOLS
-from syscost.programs.trial.runs import Follower, Limits, Outcome, in_random_order, run_twins
-from syscost.result_kinds import TRIAL
-from syscost.run import BLOCK_COLUMNS, Point, Run
+from syscost.programs.trial.runs import TOOLS, Follower, Limits, Outcome, in_random_order, run_twins
 from syscost.sampling.schedule import Progress, RoundLoop
-from syscost.schemas import Plan, RoundLog
 from syscost.stats.estimate import MIN_ROUNDS
 
+# The most that a twin's program may wait, besides the moment that it takes to start and end.
+_MOST_WAITING, _STARTING_S = 0.01, 0.0005
+
+# The CPUs that it may keep busy: by its CPU time, and by the cruder count of runnable threads.
+_MOST_BUSY, _MOST_RUNNABLE, _FEWEST_STEPS = 1.03, 1.25, 8
+
+_MEMORY_SHARE = 0.8
+
+# A twin's CPU time over a lone run's. Turns cool the caches, so it may be more. Less is suspicious
+# above all in a program that has asked how many CPUs it has.
+_LEAST_TIME, _LEAST_TIME_IF_SIZED, _MOST_TIME, _SLACK_S = 0.7, 0.9, 1.35, 0.002
+
+# A crowded run that loses this share of its CPU time, and takes no longer, was racing a clock.
+_LOST_TIME, _NO_LONGER = 0.2, 1.08
+
 _USUAL_BUDGET_S, _LONGEST_DEFAULT_S = 30.0, 600.0
+
 # No answer counts as resolved on fewer rounds, and the default budget stretches to hold them.
 _USUAL_ROUNDS = 9
+
 # Rounds of twins alternate between these time slices, whose answers must agree.
 _TURNS_MS = (3, 10)
+
 _LEAST_LIMIT_S, _MOST_SLOWDOWN = 10.0, 100
+
 # Twins are held against lone runs after this many rounds, and up to this many lone runs decide.
 _ROUNDS_TO_JUDGE, _MOST_ALONE = 3, 4
+
 _MOST_FAILURES = 2
+
 # In a shorter run, the time that it takes to start and end would hide a set time.
 _LEAST_PACED_S = 0.02
+
 _ARMS = ("plain", "twin", "treated")
+
+
+def clashes(pilot: Outcome) -> Iterator[str]:
+    """Yields each reason why twins could harm each other, or anything of the user's."""
+    if pilot.effects:
+        own = f" (each run has a folder of its own, {FOLDER})" if pilot.effects.files else ""
+        yield f"it {pilot.effects}{own}"
+    if pilot.preparation_effects:
+        yield f"its preparation {pilot.preparation_effects}"
+    for address in pilot.effects.addresses[:1]:
+        yield f"it binds {address} (each run has a port of its own, {PORT})"
+
+
+def _waiting_share(pilot: Outcome) -> float:
+    """Returns the share of its time for which it slept. A wait for a CPU does not count."""
+    off_cpu = 1 - (pilot.life.usage.cpu_s + _STARTING_S) / pilot.life.elapsed_s
+    steps = pilot.seen.runnable
+    return min(off_cpu, steps.count(0) / len(steps)) if steps else off_cpu
+
+
+def twin_distortions(pilots: Sequence[Outcome], is_server: bool) -> Iterator[str]:
+    """Yields each reason why a twin's CPU time would not stand for the program's elapsed time."""
+    pilot = pilots[0]
+    if is_server:
+        yield "a server waits for its load"
+    elif not pilot.life.usage.cpu_s >= 0:
+        yield "the CPU time of its children cannot be counted"
+    elif (share := min(map(_waiting_share, pilots))) > _MOST_WAITING:
+        yield f"it waits for {share:.0%} of its time"
+    if pilot.effects.sets_affinity:
+        yield "it chooses its own CPUs"
+    runnable = pilot.seen.runnable
+    crowd = statistics.fmean(runnable) if len(runnable) >= _FEWEST_STEPS else 1
+    if (
+        pilot.life.usage.cpu_s > _MOST_BUSY * pilot.life.elapsed_s + _STARTING_S
+        or crowd > _MOST_RUNNABLE
+    ):
+        yield "it keeps more than one CPU busy"
+
+
+def lack_of_memory(pilots: Sequence[Outcome], headroom: Headroom | None) -> str | None:
+    needed = sum(pilot.life.peak_bytes for pilot in pilots)
+    if headroom is None or needed <= _MEMORY_SHARE * headroom.bytes:
+        return None
+    return (
+        f"there is too little memory for twins: they need {format_size(needed)}, and "
+        f"{headroom.limited_by} leaves {format_size(headroom.bytes)}"
+    )
+
+
+def how_twins_differ(twins: Sequence[Outcome], alone: Sequence[Outcome]) -> str | None:
+    """Returns how the twins did other work than the same command alone, if they did."""
+    outputs = {run.life.digest for run in alone}
+    if len(outputs) == 1 and any(twin.life.digest not in outputs for twin in twins):
+        return "its output as a twin differed from its output alone"
+
+    is_sized = any(run.effects.reads_affinity for run in alone)
+    # A look may miss a brief thread, which matters only if a pool was sized to the CPUs.
+    usual = max if is_sized else statistics.median_low
+    ours, theirs = (
+        [usual(r.seen.threads) for r in rs if r.seen.looks > 2] for rs in (twins, alone)
+    )
+    if ours and theirs and (max(ours) < min(theirs) or min(ours) > max(theirs)):
+        return f"its number of threads was {ours[-1]} as a twin on one CPU, and {theirs[-1]} alone"
+
+    twin_s = statistics.median(twin.life.usage.cpu_s for twin in twins)
+    least_s, most_s = (extreme(run.life.usage.cpu_s for run in alone) for extreme in (min, max))
+    least = _LEAST_TIME_IF_SIZED if is_sized else _LEAST_TIME
+    if not least * least_s - _SLACK_S <= twin_s <= _MOST_TIME * most_s + _SLACK_S:
+        alone_s = min(max(twin_s, least_s), most_s)
+        return f"it took {twin_s:.3g} s of CPU time as a twin on one CPU, and {alone_s:.3g} s alone"
+    return None
+
+
+def runs_for_a_set_time(crowded: Outcome, alone: Sequence[Outcome]) -> bool:
+    lost_time = crowded.life.usage.cpu_s < (1 - _LOST_TIME) * max(
+        run.life.usage.cpu_s for run in alone
+    )
+    return lost_time and crowded.life.elapsed_s < _NO_LONGER * min(
+        run.life.elapsed_s for run in alone
+    )
 
 
 def most_runs(changes: int, rounds: int) -> int:
@@ -212,15 +317,15 @@ class Schedule:
     def _choose_methods(self) -> None:
         baselines, is_server = self._baseline.alone, self._findings.is_server
         for entry in self._open:
-            own = (f"{why} with the change" for why in method.distortions(entry.alone, is_server))
-            distortions = [*method.distortions(baselines, is_server), *own]
+            own = (f"{why} with the change" for why in twin_distortions(entry.alone, is_server))
+            distortions = [*twin_distortions(baselines, is_server), *own]
             entry.is_faithful = not distortions
             reasons = ["that was asked for"] if self._method == SEQUENTIAL else []
-            reasons += [*method.clashes(baselines[0]), *method.clashes(entry.alone[0])]
+            reasons += [*clashes(baselines[0]), *clashes(entry.alone[0])]
             if reasons := reasons + ([] if self._method == TWINS else distortions):
                 entry.leave_twins(reasons[0])
         twinned = [entry for entry in self._open if entry.finding.method == TWINS]
-        why = method.lack_of_memory([*baselines, *(e.alone[0] for e in twinned)], self._headroom)
+        why = lack_of_memory([*baselines, *(e.alone[0] for e in twinned)], self._headroom)
         for entry in twinned if why else ():
             entry.leave_twins(why or "")
 
@@ -315,9 +420,7 @@ class Schedule:
 
     def _unlike(self, entry: _Entry, twins: Sequence[Outcome]) -> str | None:
         """Returns how its twins differ from its lone runs, once more of those rule out drift."""
-        while (why := method.how_twins_differ(twins, entry.alone)) and len(
-            entry.alone
-        ) < _MOST_ALONE:
+        while (why := how_twins_differ(twins, entry.alone)) and len(entry.alone) < _MOST_ALONE:
             try:
                 entry.alone.append(self._alone(entry.arm))
             except RunFailed:
@@ -334,7 +437,7 @@ class Schedule:
                     self._baseline.arm.setup,
                     lambda run: Follower(run, None, self._limits).crowded(alone_s / 5, self._cpu),
                 )
-                self._findings.is_paced = method.runs_for_a_set_time(crowded, alone)
+                self._findings.is_paced = runs_for_a_set_time(crowded, alone)
 
     @property
     def run(self) -> Run:

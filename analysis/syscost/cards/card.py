@@ -1,0 +1,180 @@
+"""A titled block of sentences, tables and warnings, in text or HTML."""
+
+import html
+import shutil
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from syscost.cards.tables import SUFFIXES, WRITERS, Captioned, Table, is_numeric, one_line
+from syscost.core.errors import SyscostError, unknown_name
+from syscost.core.files import PathLike, as_path, write_atomically
+
+# A longer table folds away in a notebook.
+_OPEN_ROWS = 24
+
+INDENT = "   "
+
+
+class Detail(str):
+    """A line of a card that belongs under the line before it."""
+
+
+class Command(str):
+    """A line of a card that is a command to copy, and so is never folded."""
+
+
+def escape(text: str) -> str:
+    # Jupyter would typeset text between dollar signs as maths.
+    return html.escape(text).replace("$", "<span>$</span>")
+
+
+@dataclass(frozen=True)
+class Card:
+    title: str
+    lines: Sequence[str] = ()
+    tables: Sequence[Table] = ()
+    warnings: Sequence[str] = field(default_factory=list)
+    # Sentences that follow the tables.
+    closing: Sequence[str] = ()
+
+    def text(self, with_warnings: bool = True) -> str:
+        warnings = [f"Warning: {warning}" for warning in self.warnings if with_warnings]
+        blocks = [
+            "\n".join(map(_text_line, [self.title, *self.lines])),
+            *(_text_table(table) for table in self.tables if table),
+            "\n".join(map(_text_line, self.closing)),
+            "\n".join(map(wrap, warnings)),
+        ]
+        return "\n\n".join(block for block in blocks if block)
+
+    def html(self) -> str:
+        warning_style = "border-left:4px solid #E69F00;padding-left:.6em;margin:.4em 0"
+        parts = [
+            f"<p><strong>{escape(self.title)}</strong></p>",
+            *map(_html_line, self.lines),
+            *(_html_table(table) for table in self.tables if table),
+            *map(_html_line, self.closing),
+            *(f'<p style="{warning_style}">{escape(w)}</p>' for w in self.warnings),
+        ]
+        return f'<div class="syscost">{"".join(parts)}</div>'
+
+
+def wrap(text: str, indent: int = 0) -> str:
+    """Folds text that starts at column `indent`, keeping its later lines under the first."""
+    width = min(shutil.get_terminal_size((100, 24)).columns, 120) - indent
+    plain = one_line(text)
+    lines = textwrap.wrap(plain, max(width, 30), break_long_words=False, break_on_hyphens=False)
+    return ("\n" + " " * indent).join(lines)
+
+
+def _text_line(line: str) -> str:
+    if isinstance(line, Command):
+        # A line break may be inside a quoted script, which would not run without it.
+        return INDENT + "\n".join(map(one_line, line.split("\n")))
+    return INDENT + wrap(line, len(INDENT)) if isinstance(line, Detail) else wrap(line)
+
+
+def _html_line(line: str) -> str:
+    if isinstance(line, Command):
+        return f'<p><code style="white-space:pre-wrap">{html.escape(line)}</code></p>'
+    margin = "0 0 0 2em" if isinstance(line, Detail) else ".4em 0 .2em"
+    return f'<p style="margin:{margin}">{escape(line)}</p>'
+
+
+def _text_table(table: Table) -> str:
+    columns: list[list[str]] = []
+    for name in table[0]:
+        cells = [one_line(cell) for cell in (name, *(row[name] for row in table))]
+        width = max(map(len, cells))
+        if is_numeric(table, name):
+            columns.append([cell.rjust(width) for cell in cells])
+        elif len(columns) + 1 < len(table[0]):
+            columns.append([cell.ljust(width) for cell in cells])
+        else:
+            indent = sum(len(column[0]) + 2 for column in columns)
+            columns.append([wrap(cell, indent) for cell in cells])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+
+
+def _html_table(table: Table) -> str:
+    styles = {
+        name: "text-align:right;white-space:nowrap"
+        if is_numeric(table, name)
+        else "text-align:left"
+        for name in table[0]
+    }
+
+    def line(tag: str, cells: dict[str, str]) -> str:
+        inner = "".join(f'<{tag} style="{styles[n]}">{escape(c)}</{tag}>' for n, c in cells.items())
+        return f"<tr>{inner}</tr>"
+
+    head = line("th", {name: name for name in styles})
+    body = "".join(line("td", row) for row in table)
+    layout = "margin:.6em 0;table-layout:auto"
+    markup = f'<table style="{layout}"><thead>{head}</thead><tbody>{body}</tbody></table>'
+    if len(table) <= _OPEN_ROWS:
+        return markup
+    return f"<details><summary>All {len(table)} rows</summary>{markup}</details>"
+
+
+class Shown:
+    """Gives a result its terminal and notebook forms, from its `_card`."""
+
+    def _card(self) -> Card:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self._card().text()
+
+    def _repr_html_(self) -> str:
+        return self._card().html()
+
+    def format_table(
+        self, style: str = "markdown", *, columns: Sequence[str] = (), number: int = 1
+    ) -> str:
+        """Returns the table that this result shows, with its intervals and provenance, as text.
+
+        Args:
+            style: `csv`, `markdown` or `latex`.
+            columns: The headings to keep, in order. The default is all of them.
+            number: Which table, where the result shows several.
+
+        Example:
+            >>> sc.Study("reference")["calls"].format_table(columns=["call", "ns"]).split("\\n")[0]
+            '| call | ns |'
+        """
+        card = self._card()
+        tables = dict(enumerate(filter(None, card.tables), 1))
+        if style not in WRITERS:
+            raise unknown_name("style", style, WRITERS)
+        if number not in tables:
+            raise SyscostError(f"There is no table {number!r}: this result shows {len(tables)}.")
+        rows = tables[number]
+        names = [columns] if isinstance(columns, str) else list(columns or rows[0])
+        for name in names:
+            if name not in rows[0]:
+                raise unknown_name("column", name, rows[0])
+        # A card's first lines say where its figures come from.
+        caption = " ".join([f"{card.title.rstrip('.')}.", *card.lines[:2]])
+        chosen = [{name: row[name] for name in names} for row in rows]
+        return WRITERS[style](Captioned(chosen, caption, card.warnings))
+
+    def save_table(self, path: PathLike, *, columns: Sequence[str] = (), number: int = 1) -> None:
+        """Writes the table that this result shows to a file, for a paper or a spreadsheet.
+
+        Args:
+            path: The file. Its name ends in `.csv`, `.md` or `.tex`.
+            columns, number: As for `format_table`.
+
+        Example:
+            >>> sc.Study("reference")["calls"].save_table("calls.tex")
+        """
+        if not (style := SUFFIXES.get(as_path(path).suffix.lower())):
+            raise SyscostError(
+                f"A table's name ends in {', '.join(SUFFIXES)}, and {path} does not."
+            )
+        text = self.format_table(style, columns=columns, number=number)
+        # Excel needs the mark to read UTF-8.
+        encoding = "utf-8-sig" if style == "csv" else "utf-8"
+        write_atomically(as_path(path), text.encode(encoding, errors="replace"))

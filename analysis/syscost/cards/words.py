@@ -1,0 +1,74 @@
+"""How settings, calls, sources and shares are worded for readers."""
+
+from typing import Any
+
+from syscost.core.quantities import Quantity
+from syscost.core.schemas import Host
+from syscost.core.units import CACHES, SIZE_SETTINGS, format_size
+from syscost.host.description import host_line
+from syscost.stats.estimate import Estimate
+
+FACTOR_NAMES = {
+    "direct": "direct",
+    "tlb": "TLB refill",
+    "cache": "cache steps",
+    "background": "background",
+}
+
+CAUSE_NAMES = {"l1": "L1", "l2": "L2", "llc": "LLC", "tlb-reach": "TLB reach", "unknown": "unknown"}
+
+_PAGE_NAMES = {"base": "base pages", "thp": "huge pages (THP)", "hugetlb": "huge pages (hugetlb)"}
+
+_UNITS = {"s": 1e9, "ms": 1e6, "µs": 1e3, "ns": 1.0}
+
+INTERVALS = "Brackets hold 95% intervals."
+
+
+def percent(estimate: Estimate) -> str:
+    spec = "z.2%" if abs(estimate.value or 0) < 0.1 else "z.1%"
+    return format(Estimate(estimate.value) if estimate.low == estimate.high else estimate, spec)
+
+
+def setting_value(name: str, value: Any) -> str:
+    if value is None:
+        return "-"
+    if name in SIZE_SETTINGS:
+        return format_size(value)
+    if name == "pcid":
+        return "on" if value else "off"
+    return value if isinstance(value, str) else f"{value:,.0f}"
+
+
+def setting_label(name: str, value: Any, declared: Quantity | None = None) -> str:
+    """A setting as it reads in a legend: as its experiment declares, or else by its name."""
+    if declared and declared.legend:
+        return declared.legend.replace("{}", setting_value(name, value))
+    if name == "pages" and value in _PAGE_NAMES:
+        return _PAGE_NAMES[value]
+    if name == "treatment" and value == "none":
+        return "none (A/A)"
+    if name == "call" and value == "none":
+        return "no call (A/A)"
+    if name == "cores":
+        return "one core" if value == 1 else "two cores"
+    if name == "touch_every":
+        return "every page" if value == 1 else f"one page in {value:,}"
+    if name in ("pcid", *CACHES):
+        return f"{name.upper()} {setting_value(name, value)}"
+    if name in ("prefetch", "frames", "tables"):
+        return f"{name}: {value}"
+    if isinstance(value, str) or name in ("wss", "size", "footprint", "message_bytes"):
+        return setting_value(name, value)
+    if name in ("hot_pages", "reads", "pages"):
+        return f"{setting_value(name, value)} {name.replace('_', ' ')}"
+    return f"{name} {setting_value(name, value)}"
+
+
+def source_line(provenance: str, host: Host, credit: str | None, capital: bool = True) -> str:
+    where = f"by {credit}, from {host_line(host)}" if credit else f"on {host_line(host)}"
+    return f"{provenance.capitalize() if capital else provenance} {where}."
+
+
+def time_unit(ns: float) -> tuple[str, float]:
+    """The unit that suits a time, and its size in nanoseconds."""
+    return next((unit for unit in _UNITS.items() if ns >= unit[1]), ("ns", 1.0))

@@ -1,0 +1,69 @@
+"""What is installed: the version, the files that ship, and the optional C extension."""
+
+import importlib
+import os
+import shlex
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+
+from syscost.core.errors import SyscostError
+
+__version__ = "0.1.0"
+
+_PACKAGE = Path(__file__).parents[1]
+
+DATA = _PACKAGE / "data"
+
+REFERENCE_RUNS = DATA / "reference"
+
+REFERENCE_BOOTS = DATA / "boots"
+
+NOTEBOOKS = _PACKAGE / "notebooks"
+
+C_SOURCES = _PACKAGE / "kernels_c"
+
+
+def find_extension() -> ModuleType | None:
+    try:
+        return importlib.import_module("syscost._kernels")
+    except ImportError:
+        return None
+
+
+def why_no_compiling() -> str | None:
+    """What this machine lacks for compiling C against this Python, and where to get it."""
+    command = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
+    if command and not shutil.which(command[0]):
+        return (
+            f"There is no C compiler: {command[0]} was not found. Install one (build-essential, "
+            "gcc, or conda's c-compiler), or name yours in CC."
+        )
+    if not (Path(sysconfig.get_path("include")) / "Python.h").exists():
+        return "Python's headers are missing. Install them (python3-dev or python3-devel)."
+    return None
+
+
+def build_remedy() -> str:
+    if sys.platform != "linux":
+        return "Measuring needs Linux."
+    if lacking := why_no_compiling():
+        return f"{lacking} Then reinstall syscost, with pip's --no-cache-dir."
+    return "Reinstall syscost with pip's --no-cache-dir, and -v for the C compiler's message."
+
+
+def why_no_measuring() -> str | None:
+    if find_extension():
+        return None
+    return (
+        f"The C kernels are not built, so syscost can only replay recorded runs. {build_remedy()}"
+    )
+
+
+def require_extension() -> ModuleType:
+    extension = find_extension()
+    if extension is None:
+        raise SyscostError(why_no_measuring())
+    return extension

@@ -1,0 +1,98 @@
+"""What lessons use besides their runs: C listings, a noisy neighbour and a stand-in model."""
+
+import os
+import re
+import subprocess
+import sys
+from typing import Any
+
+from IPython.display import Markdown, display
+
+from syscost.core.errors import SyscostError, unknown_name
+from syscost.core.installation import C_SOURCES, require_extension
+from syscost.course.sentences import literal, say
+from syscost.host.limits import choose_cpu
+from syscost.model.models import Model, fit, load_model
+from syscost.results.measure import measure
+from syscost.results.measurement import Measurement
+
+# A definition starts in the first column, perhaps under a comment, and ends at a brace there.
+_FUNCTION = re.compile(
+    r"^(?:/\*(?:(?!\*/).)*\*/\n)?\w[^\n;{}]*?\b(\w+)\([^;{}]*\)\n\{\n.*?^\}", re.MULTILINE | re.S
+)
+
+# Released notebooks name these places.
+_MOVED = {"sweep.c:stream": "working_set.c:stream"}
+
+# It stops by itself if this process dies.
+_SPINNER = """\
+import os, sys
+cpu, parent = map(int, sys.argv[1:])
+os.sched_setaffinity(0, {cpu})
+print(flush=True)
+while os.getppid() == parent:
+    sum(range(100_000))
+"""
+
+
+def c_source(*places: str) -> Markdown:
+    """Shows functions from syscost's own C.
+
+    Args:
+        places: Each is `FILE:FUNCTION`.
+
+    Example:
+        >>> "checksum" in c_source("calls.c:run").data
+        True
+    """
+    files = {path.name: path for path in sorted(C_SOURCES.glob("*.[ch]"))}
+    pieces, last = [], None
+    for place in places:
+        file, _, function = _MOVED.get(place, place).partition(":")
+        if file not in files:
+            raise unknown_name("C file", file, files)
+        found = {m[1]: m[0] for m in _FUNCTION.finditer(files[file].read_text(encoding="utf-8"))}
+        if function not in found:
+            raise unknown_name("function", function, found)
+        pieces.append(f"// kernels_c/{file}\n" * (file != last) + found[function])
+        last = file
+    return Markdown("```c\n" + "\n\n".join(pieces) + "\n```")
+
+
+def beside_a_neighbour(experiment: str, /, **options: Any) -> Measurement:
+    """Measures while another process spins on the same CPU.
+
+    Args:
+        experiment, options: As for `measure`.
+
+    Example:
+        >>> beside_a_neighbour("syscall", call="getpid", budget=2)
+    """
+    require_extension()
+    cpu = choose_cpu(options.pop("cpu", None))
+    command = [sys.executable, "-I", "-S", "-c", _SPINNER, str(cpu), str(os.getpid())]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as spinner:
+        try:
+            assert spinner.stdout
+            spinner.stdout.readline()
+            return measure(experiment, cpu=cpu, **options)
+        finally:
+            spinner.kill()
+
+
+def fit_or_borrow(*runs: Measurement) -> Model:
+    """Returns the runs' model, or else Gregg's published one with a paragraph that says so.
+
+    Args:
+        runs: As for `fit`.
+
+    Example:
+        >>> fit_or_borrow(sc.Study("reference")["seccomp"]).terms["direct"].status
+        'fitted'
+    """
+    try:
+        return fit(*runs)
+    except SyscostError as error:
+        borrowed = "From here on, the model is **Brendan Gregg's** for KPTI without PCID."
+        display(say(f"No model could be fitted to these runs. {literal(error)} {borrowed}"))
+        return load_model("published:gregg-nopcid")

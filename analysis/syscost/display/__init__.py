@@ -1,1 +1,0 @@
-"""Results as text for a terminal and HTML for a notebook. Presentation only."""

@@ -1,1 +1,0 @@
-"""Boots Linux in QEMU, and runs rounds inside it."""

@@ -1,0 +1,1 @@
+"""`kpti_curves`: the main figure of Gregg's article, from his logs, a model or the simulator."""

@@ -1,0 +1,81 @@
+"""The main figure of Gregg's article: overhead against rate, on log axes and zoomed in."""
+
+from collections.abc import Sequence
+
+import altair as alt
+import pandas as pd
+
+from syscost.cards.words import source_line
+from syscost.charts import style
+from syscost.charts.estimates import Estimates, Series
+from syscost.charts.style import QUANTITIES
+from syscost.core.units import format_size
+from syscost.kpti.curves import CURVES, WORKING_SETS, CurveSet
+
+_RATE, _OVERHEAD = QUANTITIES["syscalls_per_s"], QUANTITIES["overhead"]
+
+_WIDTH, _HEIGHT = 255, 170
+
+_RATES = pd.Series([1e3, 1e6])
+
+_LOG_RANGE = pd.Series([2e-4, 2.0])
+
+# The zoom reaches this far above 0, and as far below it as the greatest gain.
+_ZOOM = 0.1
+
+
+def _panel(points: pd.DataFrame, wss: int, least: float | None) -> style.Chart:
+    """With `least`, a linear axis goes down that far. Otherwise it is a log axis."""
+    up = _OVERHEAD._replace(title="Overhead" if wss == WORKING_SETS[0] else "")
+    own = points[points["wss"] == wss]
+    if least is None:
+        y_axis, heading = style.log_axis(up, _LOG_RANGE), f"Working set of {format_size(wss)}"
+        # A gap in the line, and not a bridge over the points that the axis cannot show.
+        own = own.assign(value=own["value"].mask((own["value"] <= 0) | (own["low"] <= 0)))
+        own = own.assign(low=own["low"].where(own["value"] > 0))
+    else:
+        y_axis, heading = style.linear_axis(up, (least, _ZOOM)), f"At {format_size(wss)}, near zero"
+    across = _RATE._replace(title="") if least is None else _RATE
+    drawn = Estimates(
+        alt.Chart(style.rounded(own)).encode(x=alt.X("rate:Q", **style.log_axis(across, _RATES))),
+        "value",
+        y_axis,
+        {"curve": "Curve", "rate": _RATE, "value": _OVERHEAD},
+        Series("curve", CURVES),
+    )
+    layers = [drawn.line(), drawn.intervals(opacity=0.4), drawn.points(size=22)]
+    layers += [] if least is None else [style.zero_line()]
+    if wss not in set(points["wss"]):
+        words = alt.Chart(pd.DataFrame({"words": ["Not in this source"]}))
+        layers.append(words.mark_text(color=style.GUIDE).encode(text="words:N"))
+    title = alt.Title(heading, fontSize=12, anchor="start", frame="group")
+    panel: style.Chart = alt.layer(*layers, title=title, width=_WIDTH, height=_HEIGHT)
+    return panel
+
+
+def _figure(curves: CurveSet) -> style.Chart:
+    rows = [
+        {"wss": row["wss"], "curve": row["curve"], "rate": row["syscalls_per_s"]}
+        | row["overhead"].to_json()
+        for row in curves.rows
+    ]
+    points = pd.DataFrame(rows, columns=["wss", "curve", "rate", "value", "low", "high"])
+    shown = points[points["rate"].between(_RATES.min() / 1.4, _RATES.max() * 1.4)]
+    least = float(f"{min([-_ZOOM / 5, *(1.15 * shown['value'])]):.2g}")
+    panels = (
+        alt.hconcat(*(_panel(shown, wss, floor) for wss in WORKING_SETS)) for floor in (None, least)
+    )
+    return style.finish(
+        alt.vconcat(*panels, spacing=10),
+        f"KPTI's overhead, from {curves.name}",
+        source_line(curves.provenance, curves.host, curves.credit),
+        curves.note,
+        "Each curve is against base pages with no KPTI, so below zero the loss has become a gain.",
+        "The log panels leave out points that may be 0 or less.",
+        *curves.gaps(),
+    )
+
+
+def kpti_chart(sets: Sequence[CurveSet]) -> style.Chart:
+    figures = [_figure(curves) for curves in sets]
+    return figures[0] if len(figures) == 1 else style.stacked(*figures)

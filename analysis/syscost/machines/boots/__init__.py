@@ -1,0 +1,1 @@
+"""`boots`: the same runs under several kernel command lines, in QEMU guests."""

@@ -1,0 +1,300 @@
+"""`Boots`: each command line's runs and true state, with their card. `load_boots` opens them."""
+
+import copy
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pandas as pd
+
+from syscost.cards.card import Card, Shown
+from syscost.cards.words import source_line
+from syscost.core.errors import SyscostError, unknown_name
+from syscost.core.files import PathLike, as_path
+from syscost.core.installation import REFERENCE_BOOTS
+from syscost.core.parameters import where_filter
+from syscost.core.run import Run
+from syscost.core.schemas import Host
+from syscost.core.units import counted
+from syscost.host.mitigations import is_emulator, is_unmitigated, same_state, unmet_requests
+from syscost.machines.fleet import (
+    Member,
+    cross_section,
+    fleet_chart,
+    fleet_table,
+    gathered_warnings,
+    runs_under,
+)
+from syscost.results.comparison import Comparison, compare
+from syscost.results.differences import compare_summaries
+from syscost.results.measurement import Measurement
+from syscost.stats.estimate import Estimate
+from syscost.stats.summary import Summary
+
+if TYPE_CHECKING:
+    from syscost.charts.style import Chart
+
+SHARE_OF_CALL = "getpid"
+
+_SWITCH = {True: "on", False: "off", None: "unknown"}
+
+
+@dataclass(frozen=True)
+class Boot:
+    """One command line, and the runs that its boots gave, by name."""
+
+    cmdline: str
+    host: Host
+    names: list[str]
+    # A function, since summarising a run takes a moment and many uses need only one.
+    summary: Callable[[str], Summary]
+    paths: dict[str, Path]
+
+    @property
+    def label(self) -> str:
+        return self.cmdline or "(defaults)"
+
+    @property
+    def provenance(self) -> str:
+        return "simulated" if is_emulator(self.host) else "measured"
+
+    def estimate(self, name: str, quantity: str, **where: object) -> Estimate:
+        """From the first matching row of one run; unknown if there is none."""
+        rows = self.summary(name).rows if name in self.names else []
+        matches = where_filter(where)
+        found = (row for row in rows if matches(row.params))
+        return next((row.estimates.get(quantity, Estimate()) for row in found), Estimate())
+
+
+def twins_of(boot: Boot, boots: Sequence[Boot]) -> list[str]:
+    return [b.cmdline for b in boots if b is not boot and same_state(b.host, boot.host)]
+
+
+def mitigation_share(boot: Boot, boots: Sequence[Boot]) -> tuple[Estimate, str | None]:
+    """The part of a getpid's time that goes with mitigations=off, or why that is unknown."""
+    bare = next((other for other in boots if is_unmitigated(other.host)), None)
+    if bare is None:
+        return Estimate(), "no boot had mitigations=off"
+    if bare is boot:
+        return Estimate(), "this is the boot without them"
+    if any(b.estimate("syscall", "ns", call=SHARE_OF_CALL).value is None for b in (bare, boot)):
+        return Estimate(), f"no syscall run timed {SHARE_OF_CALL} in both boots"
+    rows = compare_summaries(bare.summary("syscall"), {None: boot.summary("syscall")}).rows
+    row = next(row for row in rows if row.params["call"] == SHARE_OF_CALL)
+    return row.estimates["throughput_loss"], None
+
+
+def state_warnings(boots: Sequence[Boot]) -> Iterator[str]:
+    for boot in boots:
+        for unmet in unmet_requests(boot.cmdline, boot.host):
+            yield f"With {boot.label!r} the guest reports that {unmet}."
+    for first, second in itertools.combinations(boots, 2):
+        if same_state(first.host, second.host):
+            yield (
+                f"{first.label!r} and {second.label!r} turned out the same: their guests report "
+                "the same PTI, PCID, mitigations and huge pages, so none of those can explain a "
+                "difference between them."
+            )
+
+
+def boot_json(boot: Boot, boots: Sequence[Boot]) -> dict[str, Any]:
+    share, reason = mitigation_share(boot, boots)
+    paths = {name: str(path.resolve()) for name, path in boot.paths.items()}
+    return {
+        "cmdline": boot.cmdline,
+        "pti": boot.host["pti"],
+        "pcid": boot.host["pcid"],
+        "provenance": boot.provenance,
+        "run": next(iter(paths.values()), None),
+        "runs": paths,
+        "same_as": twins_of(boot, boots),
+        "mitigation_share": share.to_json() | ({"reason": reason} if reason else {}),
+    }
+
+
+def boots_source(boots: Sequence[Boot]) -> str:
+    return source_line(boots[0].provenance, boots[0].host | {"pti": None}, None)
+
+
+def _known_columns(columns: Mapping[str, Sequence[Estimate]]) -> dict[str, list[str]]:
+    return {
+        name: [
+            "-" if e.value is None else format(e, "z.0%" if name.endswith("share") else "")
+            for e in column
+        ]
+        for name, column in columns.items()
+        if any(e.value is not None for e in column)
+    }
+
+
+def boots_card(boots: Sequence[Boot], rounds: int, warnings: Sequence[str]) -> Card:
+    figures = _known_columns(
+        {
+            f"{SHARE_OF_CALL} ns": [b.estimate("syscall", "ns", call=SHARE_OF_CALL) for b in boots],
+            "mitigations' share": [mitigation_share(b, boots)[0] for b in boots],
+            "a flush adds, ns": [b.estimate("flush", "refill_ns") for b in boots],
+        }
+    )
+    table = [
+        {"cmdline": b.label, "PTI": _SWITCH[b.host["pti"]], "PCID": _SWITCH[b.host["pcid"]]}
+        | {name: column[i] for name, column in figures.items()}
+        for i, b in enumerate(boots)
+    ]
+    lines = [
+        boots_source(boots),
+        f"{counted(rounds, 'boot')} of each command line, with the runs "
+        f"{', '.join(boots[0].names)}. PTI and PCID are as each guest reports them. "
+        "Brackets hold 95% intervals.",
+    ]
+    return Card("Boots", lines, [table], warnings)
+
+
+class Booted(NamedTuple):
+    cmdline: str
+    runs: Mapping[str, Run]
+    paths: dict[str, Path]
+
+
+class Boots(Shown):
+    """Ordinary runs, for each of several command lines. Made by `boots` and `load_boots`."""
+
+    def __init__(self, booted: Sequence[Booted], notes: Sequence[str], complete: bool) -> None:
+        self._notes, self.complete = notes, complete
+        self._runs = {b.cmdline: {n: Measurement(r) for n, r in b.runs.items()} for b in booted}
+        self._boots = list(map(self._boot, booted))
+
+    def _boot(self, booted: Booted) -> Boot:
+        runs, host = self._runs[booted.cmdline], next(iter(booted.runs.values())).host
+        return Boot(booted.cmdline, host, list(runs), lambda n: runs[n]._summary, booted.paths)
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        """What each command line's guest reported of itself."""
+        return {boot.cmdline: copy.deepcopy(boot.host) for boot in self._boots}
+
+    @property
+    def provenance(self) -> str:
+        """`measured` under KVM, and `simulated` under QEMU's own emulation."""
+        return self._boots[0].provenance
+
+    def run(self, cmdline: str, name: str | None = None) -> Measurement:
+        """Returns one run of one command line.
+
+        Args:
+            cmdline: The command line, as it was given.
+            name: The run's name. The default is the first.
+
+        Example:
+            >>> sc.load_boots("reference").run("nopti", "syscall").experiment
+            'syscall'
+        """
+        if cmdline not in self._runs:
+            raise unknown_name("cmdline", cmdline, self._runs)
+        runs = self._runs[cmdline]
+        if name is not None and name not in runs:
+            raise unknown_name("run", name, runs)
+        return runs[name or next(iter(runs))]
+
+    def compare(self, name: str | None = None, baseline: str | None = None) -> Comparison:
+        """Compares every other command line with one of them.
+
+        Args:
+            name: The name of the run to compare. The default is the first.
+            baseline: The command line to compare with. The default is the first.
+
+        Example:
+            >>> added = sc.load_boots("reference").compare("syscall", baseline="nopti")
+        """
+        baseline = self._boots[0].cmdline if baseline is None else baseline
+        others = (boot for boot in self._boots if boot.cmdline != baseline)
+        return compare(
+            self.run(baseline, name), {b.label: self.run(b.cmdline, name) for b in others}
+        )
+
+    @property
+    def mitigation_shares(self) -> dict[str, Estimate]:
+        """For each command line, the part of a getpid's time that mitigations=off removes."""
+        return {boot.cmdline: mitigation_share(boot, self._boots)[0] for boot in self._boots}
+
+    def _members(self, only: str | None = None) -> list[Member]:
+        return [
+            Member(boot.label, name, boot.summary(name))
+            for boot in self._boots
+            for name in boot.names
+            if only in (None, name)
+        ]
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each point of each run, with its `cmdline` and its guest's state."""
+        return fleet_table(self._members()).rename(columns={"host": "cmdline"})
+
+    @property
+    def warnings(self) -> list[str]:
+        """The reasons to doubt the boots or their runs."""
+        of_runs = {f"{m.name} with {m.host}": m.summary.warnings for m in self._members()}
+        return [*self._notes, *state_warnings(self._boots), *gathered_warnings(of_runs)]
+
+    def chart(self, y: str = "ns", run: str | None = None, **where: object) -> "Chart":
+        """Returns a chart with a bar for each command line.
+
+        Args:
+            y: The estimate to draw.
+            run: The name of one of each boot's runs.
+            where: Settings that choose the point. The default is the first, or getpid.
+
+        Example:
+            >>> chart = sc.load_boots("reference").chart(call="getpid")
+        """
+        chosen = {"host" if name == "cmdline" else name: value for name, value in where.items()}
+        if run is not None and run not in self._boots[0].names:
+            raise unknown_name("run", run, self._boots[0].names)
+        section = cross_section(self._members(run), y, chosen)
+        return fleet_chart(section, y, "Cost by boot", boots_source(self._boots))
+
+    def to_json(self) -> dict[str, Any]:
+        """What `syscost boots --json` prints."""
+        return {
+            "boots": [boot_json(boot, self._boots) for boot in self._boots],
+            "complete": self.complete,
+            "warnings": self.warnings,
+        }
+
+    def _card(self) -> Card:
+        rounds = max(len(run._run.rounds) for runs in self._runs.values() for run in runs.values())
+        return boots_card(self._boots, rounds, self.warnings)
+
+
+def load_boots(folder: PathLike, /) -> Boots:
+    """Opens the runs that `boots` saved.
+
+    Args:
+        folder: Its `out`, or "reference" for the boots that ship with syscost.
+
+    Example:
+        >>> "nopti" in str(sc.load_boots("reference"))
+        True
+    """
+    found, notes = runs_under(REFERENCE_BOOTS if folder == "reference" else as_path(folder))
+    records = {path: run.plan["boot"] for path, run in found.items() if "boot" in run.plan}
+    if not records:
+        raise SyscostError(f"No run in {folder} came from boots. Open other runs with fleet.")
+    latest = max(record["started"] for record in records.values())
+    paths = [path for path, record in records.items() if record["started"] == latest]
+    if others := len(found) - len(paths):
+        notes.append(f"Left out: {others} of the runs are not of the folder's latest boots.")
+
+    by_folder: dict[Path, dict[str, Path]] = defaultdict(dict)
+    for path in sorted(paths, key=lambda path: records[path]["order"]):
+        by_folder[path.parent][records[path]["name"]] = path
+    booted: list[Booted] = []
+    for own, named in by_folder.items():
+        cmdline = records[next(iter(named.values()))]["cmdline"]
+        # Command lines that differed only in a path read the same without it.
+        if any(cmdline == earlier.cmdline for earlier in booted):
+            cmdline += f" ({own.name})"
+        booted.append(Booted(cmdline, {name: found[p] for name, p in named.items()}, named))
+    return Boots(booted, notes, all(found[path].complete for path in paths if found[path].rounds))

@@ -1,0 +1,265 @@
+"""`doctor`: what this machine can and cannot show, found by trying."""
+
+import copy
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from syscost.cards.card import Card, Shown
+from syscost.core.errors import Obstacle
+from syscost.core.installation import build_remedy, require_extension, why_no_compiling
+from syscost.core.schemas import Host
+from syscost.core.units import format_size
+from syscost.experiments.catalog import make_request
+from syscost.host.description import NOT_LINUX, cache_bytes, describe_host, host_line
+from syscost.host.limits import choose_cpu, why_no_drawing
+from syscost.machines.bill import Bill, prices_here, with_bill
+from syscost.machines.known_answers import Answer, check_known_answers, with_answers
+from syscost.machines.prices import make_bill
+from syscost.results.measurement import Counters, Measurement
+from syscost.sampling.job import Job
+from syscost.sampling.schedule import run_jobs
+from syscost.stats.counters import COUNTS
+
+_TRIAL_BUDGET_S, _TRIAL_ROUNDS = 0.4, 3
+
+_BARE: dict[str, object] = {"reads": 0, "hot_pages": 8}
+
+_TRIALS: dict[str, tuple[str, dict[str, object]]] = {
+    "empty_syscall": ("syscall", {"call": "invalid"}),
+    "counters": ("syscall", {"call": "getpid"}),
+    "flush": ("sweep", _BARE | {"treatment": "flush"}),
+    "seccomp": ("sweep", _BARE | {"treatment": "seccomp", "tax_ns": 100}),
+    "thp": ("reach", {"entries": 8, "pages": "thp"}),
+    "hugetlb": ("reach", {"entries": 8, "pages": "hugetlb"}),
+    "huge_page_reach": (
+        "reach",
+        {"entries": [8 << shift for shift in range(12)], "pages": "base,thp"},
+    ),
+}
+
+# These only have to start, so one round of them tells.
+_FACILITIES: dict[str, tuple[str, dict[str, object]]] = {
+    "io_uring": ("batching", {"method": "io_uring", "batch": 2}),
+    "populate": (
+        "faults",
+        {"pages": "base", "size": "1MiB", "order": "sequential", "touch_every": 1, "batch": 8},
+    ),
+    "executable_memory": ("itlb", {"pages": "base", "entries": 8}),
+}
+
+_FACILITY_BUDGET_S = 0.02
+
+_WORKED = {
+    "io_uring": "io_uring can carry batches of messages.",
+    "populate": "MADV_POPULATE_WRITE can fault in many pages at once.",
+    "executable_memory": "Generated code can run, as the itlb experiment needs.",
+    "empty_syscall": "An invalid syscall number reaches the kernel.",
+    "seccomp": "A filter can add a chosen direct cost to a syscall.",
+    "thp": "The kernel grants transparent huge pages.",
+    "hugetlb": "The hugetlb pool has free pages.",
+}
+
+
+@dataclass(frozen=True)
+class Capability:
+    # None where it cannot be told.
+    available: bool | None
+    reason: str
+    remedy: str | None = None
+
+
+def described_capabilities(host: Host) -> dict[str, Capability]:
+    built = (
+        Capability(True, f"Built with {host['compiler']} {host['compiler_flags']}.")
+        if host["compiler"]
+        else Capability(
+            False, "The C kernels are not built, so runs can only be replayed.", build_remedy()
+        )
+    )
+    return {
+        "kernels": built,
+        "compiler": _compiler(),
+        "drawing": _drawing(),
+        "kpti": _kpti(host),
+        "pcid": _pcid(host),
+    }
+
+
+def _drawing() -> Capability:
+    if reason := why_no_drawing():
+        return Capability(False, reason, "Lift that limit; a cgroup's limit does no such harm.")
+    return Capability(True, "No ulimit stops charts from being drawn as pictures.")
+
+
+def _compiler() -> Capability:
+    if lacking := why_no_compiling():
+        return Capability(False, "%%kernel cannot compile your own C.", lacking)
+    return Capability(True, "A C compiler and Python's headers are here, for %%kernel.")
+
+
+def _kpti(host: Host) -> Capability:
+    if host.get("runtime") in NOT_LINUX:
+        return Capability(None, f"{host['runtime']} hides the kernel beneath it.")
+    if host["pti"] is None:
+        return Capability(None, "Only the kernel log tells on this CPU.", "Search dmesg for KPTI.")
+    if host["pti"]:
+        return Capability(True, "PTI is on, so every syscall here includes its cost.")
+    return Capability(
+        False,
+        "PTI is off, so the flush and seccomp treatments stand in for it.",
+        "For the real thing, boot with pti=on.",
+    )
+
+
+def _pcid(host: Host) -> Capability:
+    if host.get("runtime") in NOT_LINUX:
+        return _kpti(host)
+    if host["pcid"] is None:
+        return Capability(None, "PCID is an x86 feature; arm64 always tags its TLB entries.")
+    if host["pcid"]:
+        return Capability(True, "TLB entries survive a change of page tables.")
+    return Capability(
+        False,
+        "Every change of page tables flushes the TLB.",
+        "Boot without nopcid, or have the hypervisor pass the feature through.",
+    )
+
+
+def doctor_card(host: Host, capabilities: dict[str, Capability], warnings: Sequence[str]) -> Card:
+    caches = ", ".join(
+        f"{name.upper()} {format_size(size)}" for name, size in cache_bytes(host).items()
+    )
+    answers = {True: "yes", False: "no", None: "unknown"}
+    table = [
+        {
+            "capability": name,
+            "here": answers[c.available],
+            "why": f"{c.reason} {c.remedy or ''}".strip(),
+        }
+        for name, c in capabilities.items()
+    ]
+    tlb = f"{entries:,} entries" if (entries := host.get("tlb_entries")) else "not stated"
+    lines = [
+        f"Caches: {caches or 'unknown'}. Last-level TLB, by CPUID: {tlb}. "
+        f"Base pages: {format_size(host['page_bytes'])}."
+    ]
+    return Card(host_line(host), lines, [table], warnings)
+
+
+class Checkup(Shown):
+    """A host's description and its capabilities, each with a reason. Made by `doctor`."""
+
+    def __init__(
+        self,
+        host: Host,
+        capabilities: dict[str, Capability],
+        warnings: list[str],
+        bill: Bill,
+        checks: Sequence[Answer] = (),
+    ) -> None:
+        self.host = host
+        self.capabilities = capabilities
+        self.warnings = warnings
+        self.bill = bill
+        self.checks = {check.name: check for check in checks}
+
+    def to_json(self) -> dict[str, Any]:
+        """Returns what `syscost doctor --json` prints."""
+        capabilities = {name: vars(capability) for name, capability in self.capabilities.items()}
+        report = {"host": self.host, "capabilities": capabilities, "warnings": self.warnings}
+        checks = {name: check.to_json() for name, check in self.checks.items()}
+        return copy.deepcopy(report | {"checks": checks, "bill": self.bill.to_json()["charges"]})
+
+    def _card(self) -> Card:
+        card = with_bill(
+            doctor_card(self.host, self.capabilities, self.warnings), self.bill._results
+        )
+        return with_answers(card, self.host, list(self.checks.values())) if self.checks else card
+
+
+def doctor(*, verify: bool = False, progress: bool = True) -> Checkup:
+    """Describes this machine, and tries each facility for a moment. It changes no setting.
+
+    Args:
+        verify: Whether to spend up to a minute more on loops whose answers are known, to check the
+            timer, the estimated cycles, the flush and the counters. The results are in `checks`.
+        progress: Whether to show a progress bar.
+
+    Example:
+        >>> sc.doctor(verify=True).checks["cycles"].holds
+    """
+    if verify:
+        require_extension()
+    host = describe_host(choose_cpu() if sys.platform == "linux" else 0)
+    capabilities = described_capabilities(host)
+    if capabilities["kernels"].available:
+        capabilities |= _tried(progress)
+    warnings = []
+    if host["cpu_quota"] is not None and host["cpu_quota"] < 1:
+        warnings.append(
+            f"A quota of {host['cpu_quota']:.2g} CPUs will pause the worker and widen intervals."
+        )
+    checks = []
+    if verify:
+        counters = capabilities["counters"]
+        checks = check_known_answers(host, "" if counters.available else counters.reason, progress)
+    if wrong := [check.name for check in checks if check.holds is False]:
+        warnings.append(
+            f"These known answers came out wrong: {', '.join(wrong)}. Do not rely on such figures "
+            "from this machine, and please send this report to syscost's maintainers."
+        )
+    bill = Bill(make_bill(prices_here(host), None, host))
+    return Checkup(host, capabilities, warnings, bill, checks)
+
+
+def _tried(progress: bool) -> dict[str, Capability]:
+    jobs = {
+        name: Job(make_request(experiment, settings, budget_s, rounds, what_fits=True))
+        for trials, budget_s, rounds in (
+            (_TRIALS, _TRIAL_BUDGET_S, _TRIAL_ROUNDS),
+            (_FACILITIES, _FACILITY_BUDGET_S, 1),
+        )
+        for name, (experiment, settings) in trials.items()
+    }
+    run_jobs(dict.fromkeys(jobs.values()), "Trying this machine", progress)
+    return {name: _judge(name, job) for name, job in jobs.items()}
+
+
+def _counting(counters: Counters) -> Capability:
+    if have := [name for name in COUNTS if name not in counters.unknown]:
+        return Capability(True, f"Counts {', '.join(have)}, in {counters.scope} mode.")
+    reason = counters.unknown["cpu_cycles"]
+    remedy = "Timing needs none. For walk counts, use bare metal or a guest with a virtual PMU."
+    return Capability(False, f"{reason[0].upper()}{reason[1:]}.", remedy)
+
+
+def _judge(name: str, job: Job) -> Capability:
+    if job.obstacles or not job.run:
+        first = job.obstacles[0]
+        obstacle = first if isinstance(first, Obstacle) else Obstacle(first)
+        return Capability(False, obstacle.reason, obstacle.remedy)
+    run = Measurement(job.run)
+    if name == "counters":
+        return _counting(run.counters)
+    if name == "flush":
+        check = run.flush_checks["base"]
+        adds = f"An mprotect adds {check.flush_ns} ns to each page that is revisited"
+        if check.flushes:
+            return Capability(True, f"{adds}, so it flushes the TLB.")
+        return Capability(
+            False, f"{adds}: no flush, or one on every call already.", "Use treatment=seccomp."
+        )
+    if name == "huge_page_reach":
+        if not run.tlb.huge_pages:
+            return Capability(None, "There are no transparent huge pages to time.")
+        verdict = run.tlb.huge_pages[0]
+        remedy = (
+            "Have the host back this guest with huge pages."
+            if verdict.extends_reach == "no"
+            else None
+        )
+        available = {"yes": True, "partly": True, "no": False}.get(verdict.extends_reach)
+        return Capability(available, verdict.evidence, remedy)
+    return Capability(True, _WORKED[name])

@@ -1,0 +1,102 @@
+"""`repeat` and `syscost reboots`: measure an earlier run's plan again, after a real reboot."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from syscost.cards.card import Card, Command, Shown
+from syscost.core.errors import SyscostError
+from syscost.core.files import PathLike, as_path
+from syscost.core.schemas import Host
+from syscost.experiments.catalog import repeat_request
+from syscost.experiments.kernel import Kernel
+from syscost.host.description import describe_host, differences, host_line, machines_among
+from syscost.host.mitigations import CONFIGURATIONS, same_state, state_of
+from syscost.results.measure import measure_request
+from syscost.results.measurement import Measurement, load
+
+
+def repeat(
+    run: Measurement | PathLike,
+    /,
+    *,
+    kernel: Kernel | None = None,
+    trust_source: bool = False,
+    cpu: int | None = None,
+    out: PathLike | None = None,
+    resume: bool = False,
+    progress: bool = True,
+) -> Measurement:
+    """Measures a run's points again on this machine, with the same reads, seed and rounds.
+
+    Nothing that the run calibrated is chosen afresh, so the two can be compared.
+
+    Args:
+        run: A run, or the path of one.
+        kernel: For a run of your own C, a `Kernel` to measure in place of the run's own code.
+        trust_source: Whether to compile and run C that the run holds and this process has not
+            measured. It runs with your permissions, so read `run.plan["source"]` first.
+        cpu, out, resume, progress: As for `measure`.
+
+    Example:
+        >>> sc.compare("before.parquet", sc.repeat("before.parquet"))
+    """
+    if not isinstance(run, Measurement):
+        if out and as_path(out).resolve() == as_path(run).resolve():
+            raise SyscostError(f"Saving to {out} would overwrite the run that is being repeated.")
+        run = load(as_path(run))
+    earlier = run._run
+    request = repeat_request(earlier, cpu, kernel, trust_source)
+    repeated = measure_request(request, out, resume, progress)
+    before, now = earlier.host, request.host
+    elsewhere = differences(before, now) or len(machines_among([before, now])) > 1
+    if kernel and kernel.source != earlier.plan.get("source"):
+        note = "This kernel's code is not the earlier run's, so a comparison shows that change too."
+    elif elsewhere or not same_state(before, now):
+        return repeated
+    else:
+        note = (
+            f"This boot is in the same state as that run's ({state_of(now)}), so a comparison "
+            "shows only drift. `syscost reboots` prints the boot parameters that change it."
+        )
+    return Measurement(repeated._run, (*repeated._notes, note))
+
+
+class Reboots(Shown):
+    """The boot parameters to compare on this machine. It only reads."""
+
+    def __init__(self) -> None:
+        self._host = host = describe_host(0)
+        if host["architecture"] not in CONFIGURATIONS:
+            raise SyscostError(
+                f"syscost knows the boot parameters of Linux on {' and '.join(CONFIGURATIONS)}, "
+                f"and this is {host['architecture']}."
+            )
+        self._configurations = CONFIGURATIONS[host["architecture"]]
+        same = "This boot has no PCID. If the CPU has none, nopcid will change nothing."
+        self._warnings = [same] if host["pcid"] is False else []
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "host": self._host,
+            "state": state_of(self._host),
+            "boots": [{"cmdline": c, "gives": why} for c, why in self._configurations.items()],
+            "warnings": self._warnings,
+        }
+
+    def _card(self) -> Card:
+        return reboots_card(self._host, self._configurations, self._warnings)
+
+
+def reboots_card(host: Host, configurations: Mapping[str, str], warnings: Sequence[str]) -> Card:
+    lines = [
+        f"This boot: {state_of(host)}; parameters: {' '.join(host['boot_parameters']) or 'none'}.",
+        "Boot once with each line of the table on the kernel's command line. In GRUB's menu, "
+        "press e and add it to the linux line, which lasts for one boot. syscost edits nothing.",
+        "In the first boot:",
+        Command("syscost measure sweep --set treatment=none --out base.parquet"),
+        "In each of the others:",
+        Command("syscost repeat base.parquet --out treated.parquet"),
+        Command("syscost compare base.parquet treated.parquet"),
+    ]
+    table = [{"boot parameters": words, "gives": why} for words, why in configurations.items()]
+    return Card(f"Real reboots of {host_line(host | {'pti': None})}", lines, [table], warnings)

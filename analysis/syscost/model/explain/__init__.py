@@ -1,0 +1,1 @@
+"""`explain`: the steps in a sweep, and the cache or TLB that causes each."""

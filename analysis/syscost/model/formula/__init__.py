@@ -1,0 +1,1 @@
+"""A user's own formula: parsing it, fitting it, and predicting from it."""

@@ -1,0 +1,1 @@
+"""`predict`: what a fitted model says of a workload."""

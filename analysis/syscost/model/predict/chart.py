@@ -1,0 +1,181 @@
+"""A prediction's charts: its scenarios side by side, and its overhead under sliders."""
+
+from collections.abc import Collection
+from typing import Literal
+
+import altair as alt
+import pandas as pd
+
+from syscost.cards.words import FACTOR_NAMES, source_line
+from syscost.charts import style
+from syscost.charts.controls import Slider, attach
+from syscost.charts.estimates import Estimates
+from syscost.charts.style import QUANTITIES
+from syscost.core.quantities import Quantity
+from syscost.model.predict.function import PredictionResults, scenario_grid, starting_point
+from syscost.stats.estimate import Estimate
+
+# The model's factors come first, so that they keep the colours that its own chart gives them.
+TERM_NAMES = FACTOR_NAMES | {"switches": "context switches", "faults": "page faults"}
+
+_RATE = "syscalls_per_s"
+
+_CAPTION = (
+    "format(datum.syscalls_per_s, ',') + ' calls/s, ' + format(datum.hot_pages, ',') + "
+    "' hot pages, PCID ' + (datum.pcid ? 'on, ' : 'off, ') + "
+    "(datum.pages == 'base' ? 'base' : 'huge') + ' pages: ' + "
+    "format(datum.value, '.3~p') + (datum.partial ? ', plus unknown refills' : "
+    "' (' + format(datum.low, '.2~p') + ' to ' + format(datum.high, '.2~p') + ')')"
+)
+
+
+def term_colours(
+    field: str, shown: Collection[str], where: Literal["top", "bottom"] = "top"
+) -> alt.Color:
+    palette = dict(zip(TERM_NAMES.values(), style.PALETTE, strict=False))
+    names = [name for name in palette if name in shown] or list(palette)[:1]
+    colours: alt.Color = style.colours(field, names)
+    in_one_row = colours.legend(title=None, orient=where, columns=len(palette))
+    return in_one_row.scale(domain=names, range=[palette[name] for name in names])
+
+
+def sources(prediction: PredictionResults) -> str:
+    model = prediction.model
+    own = f"A model of data {source_line(model.provenance, model.host, model.credit, False)}"
+    if model.provenance == "published":
+        return own
+    borrowed = "Boots that it lacks are" if model.compares_boots else "PTI's direct cost is"
+    return f"{own} {borrowed} from Brendan Gregg's published sweeps."
+
+
+def scenarios_chart(prediction: PredictionResults) -> style.Chart:
+    parts, totals = [], []
+    for title, scenario in prediction.scenarios.items():
+        name = {"scenario": title}
+        end = scenario.overhead.high or scenario.overhead.value or 0
+        likeliest = format(Estimate(scenario.overhead.value), ".1%")
+        label = f"{likeliest} + unknown" if scenario.lacks_refills else likeliest
+        totals.append(name | scenario.overhead.to_json() | {"label": label, "end": end})
+        parts += [
+            name
+            | {"term": TERM_NAMES[term], "order": order, "overhead": part.estimate.value}
+            | {"status": part.status, "source": scenario.source}
+            for order, (term, part) in enumerate(scenario.terms.items())
+            if part.estimate.value
+        ]
+    columns = ["scenario", "term", "order", "overhead", "status", "source"]
+    terms, whole = pd.DataFrame(parts, columns=columns), style.rounded(pd.DataFrame(totals))
+    order = list(whole["scenario"])
+    y = alt.Y(
+        "scenario:N", scale=alt.Scale(domain=order), axis=alt.Axis(title=None, labelLimit=300)
+    )
+    axis = style.linear_axis(
+        QUANTITIES["overhead"], (0, float(f"{whole['end'].max() * 1.25 or 1:.2g}"))
+    )
+    bars = (
+        alt.Chart(style.rounded(terms))
+        .mark_bar(size=22)
+        .encode(
+            x=alt.X("overhead:Q", stack=True, **axis),
+            y=y,
+            color=term_colours("term", set(terms["term"])),
+            order="order:Q",
+            tooltip=[
+                alt.Tooltip("term:N", title="Term"),
+                alt.Tooltip("overhead:Q", title="Its overhead", format=".2%"),
+                alt.Tooltip("status:N", title="Status"),
+                alt.Tooltip("source:N", title="From"),
+            ],
+        )
+    )
+    base = style.with_tooltip(
+        alt.Chart(whole).encode(y=y),
+        {"scenario": "Scenario", "value": QUANTITIES["overhead"]},
+        {"value": ("low", "high")},
+    )
+    chart = alt.layer(
+        bars,
+        base.mark_rule().encode(x="low:Q", x2="high:Q"),
+        base.mark_text(align="left", dx=5).encode(x="end:Q", text="label:N"),
+    ).properties(width=style.WIDTH - 140, height=36 * len(order))
+    rate = f"At {prediction.workload.syscalls_per_s:,.0f} syscalls per CPU-second."
+    note = "Lines are intervals that include the model's error."
+    return style.finish(chart, "The overhead in each scenario", sources(prediction), rate, note)
+
+
+def _slider(name: str, title: str, values: "pd.Series[float]", start: float) -> Slider:
+    steps = sorted(set(values))
+    return Slider(name, title, [f"{title}: {step:,.0f}" for step in steps], steps.index(start))
+
+
+def _switches(prediction: PredictionResults) -> list[alt.Parameter]:
+    sizes = alt.binding_radio(options=["base", "thp"], labels=["base", "huge"], name="Pages ")
+    return [
+        alt.param("with_pcid", bool(prediction.workload.pcid), alt.binding_checkbox(name="PCID ")),
+        alt.param("page_size", "base" if prediction.workload.pages == "base" else "thp", sizes),
+    ]
+
+
+def _curve(line: alt.Chart, point: alt.Chart, grid: pd.DataFrame) -> style.Chart:
+    """The axes are fixed to the whole grid, so that a control moves the line and not them."""
+    x = alt.X(f"{_RATE}:Q", **style.log_axis(QUANTITIES[_RATE], grid[_RATE]))
+    y_axis = style.log_axis(QUANTITIES["overhead"], pd.concat([grid["value"], grid["high"]]))
+    caption = point.transform_calculate(caption=_CAPTION).mark_text(
+        align="left", baseline="bottom", fontSize=13, fontWeight="bold"
+    )
+    tooltip = {_RATE: QUANTITIES[_RATE], "value": QUANTITIES["overhead"]}
+    drawn = Estimates(line.encode(x=x), "value", y_axis, tooltip)
+    layers = alt.layer(
+        drawn.intervals("area", opacity=0.18).transform_filter("datum.low > 0"),
+        drawn.line(),
+        drawn.points(size=30),
+        point.mark_point(color="black", size=140, opacity=1).encode(x=x, y="value:Q"),
+        caption.encode(x=alt.value(0), y=alt.value(-6), text="caption:N"),
+    )
+    return layers.properties(width=style.WIDTH, height=260)
+
+
+def _shares(point: alt.Chart, terms: list[str]) -> alt.Chart:
+    axis = style.linear_axis(Quantity("Share of the overhead at the ring", tick="~p"), (0, 1))
+    bar: alt.Chart = (
+        point.transform_fold(list(terms), as_=["term", "part"])
+        .transform_calculate(
+            share="datum.part / datum.value", order=f"indexof({terms}, datum.term)"
+        )
+        .mark_bar(clip=True)
+        .encode(
+            x=alt.X("share:Q", stack=True, **axis),
+            color=term_colours("term", terms, "bottom"),
+            order="order:Q",
+            tooltip=[
+                alt.Tooltip("term:N", title="Term"),
+                alt.Tooltip("part:Q", title="Its overhead", format=".2%"),
+            ],
+        )
+    )
+    return bar.properties(width=style.WIDTH, height=28)
+
+
+def what_if_chart(prediction: PredictionResults) -> style.Chart:
+    grid = scenario_grid(prediction).rename(columns=TERM_NAMES)
+    names = [name for name in TERM_NAMES.values() if name in grid]
+    terms = [name for name in names if grid[name].astype(float).gt(0).any()]
+    grid = grid.drop(columns=[name for name in names if name not in terms])
+    # A term that a boot lacks has no width in the bar.
+    grid = grid.astype(dict.fromkeys(terms, float)).fillna(dict.fromkeys(terms, 0.0))
+    for name in (_RATE, "hot_pages"):
+        grid[f"at_{name}"] = grid[name].rank(method="dense").astype(int) - 1
+    first_rate, first_pages = starting_point(prediction)
+    rate = _slider("rate", "Syscalls per CPU-second", grid[_RATE], first_rate)
+    pages = _slider("hot_pages", "Hot pages", grid["hot_pages"], first_pages)
+    line = alt.Chart().transform_filter(
+        f"datum.at_hot_pages == {pages.step} && datum.pcid == (with_pcid ? 1 : 0) "
+        "&& datum.pages == page_size"
+    )
+    point = line.transform_filter(f"datum.at_{_RATE} == {rate.step}")
+    parts = [rate.row(), pages.row(), _curve(line, point, grid), _shares(point, terms)]
+    chart = alt.vconcat(*parts, data=style.compact(grid), spacing=10)
+    chart.params = [switch.param for switch in _switches(prediction)]
+    attach(chart, rate.parameter(), pages.parameter())
+    note = "The band includes the model's error. Switches and faults stay at the workload's rates."
+    return style.finish(chart, "What if? The overhead under PTI", sources(prediction), note)

@@ -1,0 +1,1 @@
+"""What works only in Jupyter: the explorer, the `%%kernel` magic and `syscost lab`."""

@@ -1,0 +1,56 @@
+"""Opens whatever can stand for a run, by what is in it."""
+
+import os
+
+from syscost.core.errors import SyscostError
+from syscost.core.files import PathLike, as_path, read_start
+from syscost.core.run import PARQUET_MAGIC, Run
+from syscost.readers import published, s1bench
+from syscost.readers.delimited import run_table
+from syscost.readers.run_tables import table_run
+from syscost.readers.stored import open_run_file
+from syscost.readers.text import (
+    MAX_LOG_BYTES,
+    MAX_OUTPUT_BYTES,
+    Text,
+    check_size,
+    is_pasted,
+    open_text,
+)
+from syscost.readers.tools import damaged
+
+
+def is_run_file(source: PathLike) -> bool:
+    if (
+        not isinstance(source, str | os.PathLike)
+        or is_pasted(source)
+        or not as_path(source).is_file()
+    ):
+        return False
+    return read_start(as_path(source), len(PARQUET_MAGIC)) == PARQUET_MAGIC
+
+
+def open_source(source: PathLike) -> Run | Text:
+    """A run if the source holds one, and otherwise its text. A pipe can be read only once."""
+    if str(source).startswith(published.PREFIX):
+        return published.published_run(str(source).removeprefix(published.PREFIX))
+    if is_run_file(source):
+        return open_run_file(as_path(source))
+    text = open_text(source, MAX_LOG_BYTES)
+    if s1bench.is_series_log(text):
+        return s1bench.read_series_log(text)
+    check_size(text.name, len(text.content), MAX_OUTPUT_BYTES)
+    try:
+        table = run_table(text)
+        return table_run(table) if table else text
+    except ValueError as error:
+        raise damaged(text, "a CSV of a run", error) from None
+
+
+def read_run(source: PathLike) -> Run:
+    if isinstance(found := open_source(source), Text):
+        raise SyscostError(
+            f"{found.name} is not a syscost run, nor an s1bench series log, nor a CSV of a sweep "
+            "with the columns reads, wss and ns."
+        )
+    return found

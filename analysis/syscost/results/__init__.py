@@ -1,0 +1,1 @@
+"""Runs and comparisons as users hold them: `measure`, `load` and `compare`, and their charts."""

@@ -1,0 +1,235 @@
+"""Keeps the runs that a notebook makes in its own cells, so that it can be replayed."""
+
+import functools
+import hashlib
+import inspect
+import itertools
+import json
+import numbers
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+
+from syscost.core.errors import SyscostError
+from syscost.core.installation import REFERENCE_RUNS
+from syscost.core.parameters import MAX_POINTS
+from syscost.experiments.kernel import Kernel
+from syscost.host.description import host_line
+from syscost.results.measurement import Measurement, held, load
+
+# Beside a study's named runs.
+CELL_RUNS = "cells"
+
+# Set for the kernels that execute a study's notebooks.
+_VARIABLE = "SYSCOST_RECORDING"
+
+# These change how a run is watched or kept, and not what is measured.
+_NOT_THE_REQUEST = ("progress", "out", "resume")
+
+# Starting the rounds would use up a shorter one, and each would end within one time slice.
+_LEAST_QUICK_BUDGET_S = 1.0
+
+_Arguments = ParamSpec("_Arguments")
+
+_Made = TypeVar("_Made", bound=Measurement)
+
+Maker = Callable[..., Measurement]
+
+_making = ContextVar("making", default=False)
+
+QUICK_BUDGET_SHARE = 0.125
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Measurement):
+        # Not its estimates, whose last digits depend on the CPU that works them out.
+        run = value._run
+        points = [point.params for point in run.points]
+        return [run.experiment, run.created, run.plan.get("seed"), len(run.samples), points]
+    if isinstance(value, Kernel):
+        return [value.name, value.source, value.metrics, value.time_limit]
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    if isinstance(value, range):
+        return list(value)
+    for method in ("to_json", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return str(value)
+
+
+def _listed(value: Any) -> Any:
+    """An iterator shows only its address. An endless one is left for `measure` to refuse."""
+    if not isinstance(value, Iterator):
+        return value
+    first = list(itertools.islice(value, MAX_POINTS + 1))
+    return first if len(first) <= MAX_POINTS else itertools.chain(first, value)
+
+
+def _name(make: Maker) -> str:
+    return getattr(make, "__name__", type(make).__name__)
+
+
+def _own_code(make: Maker) -> list[str]:
+    """A user's function that has been edited makes another run."""
+    with suppress(OSError, TypeError):
+        if not str(getattr(make, "__module__", "")).startswith("syscost."):
+            return [inspect.getsource(make)]
+    return []
+
+
+def _call_name(make: Maker, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
+    request = {name: value for name, value in kwargs.items() if name not in _NOT_THE_REQUEST}
+    text = json.dumps([args, request, *_own_code(make)], default=_plain, sort_keys=True)
+    text = json.dumps(json.loads(text, parse_float=lambda number: float(f"{float(number):.9g}")))
+    label = "".join(c for c in _name(make) if c.isascii() and (c.isalnum() or c == "_"))
+    return f"{label}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+
+
+@contextmanager
+def _really_making() -> Iterator[None]:
+    token = _making.set(True)
+    try:
+        yield
+    finally:
+        _making.reset(token)
+
+
+def making_for_a_study() -> bool:
+    return _making.get()
+
+
+def make_now(
+    make: Maker, args: Sequence[object], kwargs: Mapping[str, Any], quick: bool
+) -> Measurement:
+    if quick and isinstance(budget := kwargs.get("budget"), numbers.Real):
+        least = min(float(budget), _LEAST_QUICK_BUDGET_S)
+        kwargs = {**kwargs, "budget": max(float(budget) * QUICK_BUDGET_SHARE, least)}
+    with _really_making():
+        return make(*args, **kwargs)
+
+
+def _cell_number() -> int | None:
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "execution_count", None)
+
+
+def _borrowed(path: Path) -> Measurement:
+    """A study that is older than one of the course's cells shows the reference's run of it."""
+    run = load(path)._run
+    note = (
+        "This study has no recording of this cell. The run shown is the reference study's, on "
+        f'{host_line(run.host)}. Set SOURCE = "live" to make your own.'
+    )
+    if run.sampled:
+        print(note, file=sys.stderr)
+    return held(run, (note,) if run.sampled else ())
+
+
+class Use(NamedTuple):
+    """A cell's request for a run."""
+
+    file: str
+    added: bool
+    measuring_s: float
+    # It is one of the study's own runs, and so is not under `CELL_RUNS`.
+    named: bool = False
+
+
+@dataclass
+class Recording:
+    """A folder of runs. Each run of a cell is named for its function and arguments."""
+
+    folder: Path
+    # Whether a call that is not there yet is made and kept, or is an error.
+    may_add: bool = False
+    quick: bool = False
+    # A file that gets a line for each run that is asked for; see `read_uses`.
+    log: Path | None = None
+    # There is no study, so its named runs are measured as they are asked for.
+    standalone: bool = False
+    # What to do about a call that is not there.
+    remedy: str = 'If you changed it, set SOURCE = "live" to run it on this machine.'
+    _asked: Counter[str] = field(default_factory=Counter, init=False)
+    _asked_in: dict[str, int | None] = field(default_factory=dict, init=False)
+
+    def run(self, make: Maker, args: Sequence[object], kwargs: Mapping[str, Any]) -> Measurement:
+        if isinstance(make, functools.partial):
+            return self.run(make.func, [*make.args, *args], {**make.keywords, **kwargs})
+        args, kwargs = list(map(_listed, args)), {k: _listed(v) for k, v in kwargs.items()}
+        name = _call_name(make, args, kwargs)
+        # The same call twice is two runs, as an A/A test needs.
+        self._asked[name] += 1
+        path = self._path(name)
+        cell = _cell_number()
+        if not path.exists() and not self.may_add and cell != self._asked_in.get(name):
+            # A cell that is run again starts afresh. A longer loop must not get its runs twice.
+            self._asked[name] = 1
+            path = self._path(name)
+        self._asked_in[name] = cell
+        started, added = time.monotonic(), not path.exists()
+        if not added:
+            if out := kwargs.get("out"):
+                load(path).save(out)
+        elif self.may_add:
+            make_now(make, args, kwargs, self.quick).save(path)
+        elif (lent := REFERENCE_RUNS / CELL_RUNS / path.name).exists():
+            return _borrowed(lent)
+        else:
+            raise SyscostError(
+                f"The study has no recording of this call to {_name(make)}, so it cannot be "
+                f"replayed. {self.remedy}"
+            )
+        seconds, run = time.monotonic() - started, load(path)
+        self.note(Use(path.name, added, seconds if added and run._run.sampled else 0))
+        return run
+
+    def note(self, use: Use) -> None:
+        if self.log:
+            with self.log.open("a", encoding="utf-8") as file:
+                print(json.dumps(use), file=file)
+
+    def _path(self, name: str) -> Path:
+        return self.folder / CELL_RUNS / f"{name}-{self._asked[name]}.parquet"
+
+    def environment(self) -> dict[str, str]:
+        """What makes a new process use this recording for every run that it asks for."""
+        folder, log = str(self.folder.resolve()), str(self.log or "")
+        settings = [folder, self.may_add, self.quick, log, self.standalone]
+        return {_VARIABLE: json.dumps(settings)}
+
+
+@functools.cache
+def _parsed(text: str) -> Recording:
+    folder, may_add, quick, log, standalone = json.loads(text)
+    return Recording(Path(folder), may_add, quick, Path(log) if log else None, standalone)
+
+
+def read_uses(log: Path) -> list[Use]:
+    lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
+    return [Use(*json.loads(line)) for line in lines]
+
+
+def imposed_recording() -> Recording | None:
+    text = os.environ.get(_VARIABLE)
+    return _parsed(text) if text and not _making.get() else None
+
+
+def recordable(make: Callable[_Arguments, _Made]) -> Callable[_Arguments, _Made]:
+    """Lets `syscost publish` replay a notebook that was not written to be replayed."""
+
+    @functools.wraps(make)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Made:
+        recording = imposed_recording()
+        return (
+            cast(_Made, recording.run(make, args, kwargs)) if recording else make(*args, **kwargs)
+        )
+
+    return call

@@ -1,0 +1,1 @@
+"""`Study`, `syscost study` and `syscost publish`: a set of runs, its notebooks and their site."""

@@ -1,0 +1,260 @@
+"""Gathers executed notebooks and their runs into the files of a site."""
+
+import datetime
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nbformat import NotebookNode
+
+from syscost.core.errors import Kind, of_kind
+from syscost.core.schemas import Host
+from syscost.host.description import differences as host_differences
+from syscost.results.measurement import Measurement, load
+from syscost.results.recording import CELL_RUNS
+from syscost.study import manifest as listing
+from syscost.study.contents import Entry
+from syscost.study.destination import Destination, run_files
+from syscost.study.execution import Executed
+from syscost.study.manifest import ARCHIVE, CHECKSUMS, MANIFEST, PUBLISHED_RUNS, RUNS
+from syscost.study.notebooks import add_pictures, cells_digest, notebook_bytes, notebook_differences
+from syscost.study.pages.chapters import Chapter, Finding, write_chapter
+from syscost.study.pages.citation import DEFAULT_TITLE, Imprint
+from syscost.study.pages.layout import COMPARISON_PAGE, FRONT_PAGE, REPRODUCE_PAGE, site_pages
+from syscost.study.pages.report import Headline, headlines, judge_study
+from syscost.study.pages.side_by_side import side_by_side
+from syscost.study.privacy import Scrubber
+
+FIXED_FILES = (FRONT_PAGE, REPRODUCE_PAGE, MANIFEST, CHECKSUMS, ARCHIVE)
+
+# A notebook goes in the second if the user's own file has its place in the first.
+_NOTEBOOK_FOLDERS = ("notebooks", "executed")
+
+
+@dataclass(frozen=True)
+class Edition:
+    """What a site is made from. Runs are named by their path within a folder of runs."""
+
+    imprint: Imprint
+    entries: Sequence[Entry]
+    runs: Mapping[str, Path]
+    quick: bool
+    # The site will be the only home of its runs.
+    original: bool
+    published_runs: Mapping[str, Path] = field(default_factory=dict)
+    attachments: Mapping[str, bytes] = field(default_factory=dict)
+    measuring_s: float = 0
+    # For a replay: the published files that have changed since.
+    changed: Sequence[str] | None = None
+    # There is no study, so the notebooks measure whatever they ask for.
+    standalone: bool = False
+    # Whether a notebook that readers could not replay is an error, or only a warning.
+    must_replay: bool = True
+
+    @property
+    def has_course(self) -> bool:
+        return any(entry.course for entry in self.entries)
+
+
+def page_names(entries: Sequence[Entry]) -> dict[str, str]:
+    taken, names = {FRONT_PAGE, REPRODUCE_PAGE, COMPARISON_PAGE}, {}
+    for entry in entries:
+        stem = re.sub(r"\W+", "-", Path(entry.name).stem.lower()).strip("-") or "notebook"
+        while f"{stem}.html" in taken:
+            stem += "-notebook"
+        names[entry.name] = f"{stem}.html"
+        taken.add(f"{stem}.html")
+    return names
+
+
+def _differences(name: str, before: NotebookNode, now: NotebookNode) -> list[dict[str, Any]]:
+    found = notebook_differences(before, now)
+    return [{"notebook": name, "cell": cell, "difference": what} for cell, what in found]
+
+
+def _provenance(finding: Finding, runs: Mapping[str, Measurement], host: Host) -> str:
+    """A finding from another study or another machine must not pass for this one's."""
+    hosts, about = {run._run.created: run.host for run in runs.values()}, finding.about
+    words = [" and ".join(about["provenance"]) or "not measured"]
+    if about.get("predicted"):
+        words[0] = f"predicted, from runs that were {words[0]}"
+    words += [f"by {credit}" for credit in about["credits"]]
+    for made, line in about["hosts"].items():
+        if made not in hosts:
+            words.append(f"in another study, on {line}")
+        elif host_differences(host, hosts[made]):
+            words.append(f"on another machine: {line}")
+    return ", ".join(dict.fromkeys(words))
+
+
+class Assembly:
+    def __init__(self, edition: Edition, scrubber: Scrubber) -> None:
+        self._edition, self._scrubber = edition, scrubber
+        self._pages = page_names(edition.entries)
+        self.notebooks: dict[str, NotebookNode] = {}
+        self._chapters: dict[str, Chapter] = {}
+        self._files: dict[str, bytes] = {}
+        self._run_titles: dict[str, str] = {}
+        self._rehearsed: dict[str, list[dict[str, Any]]] = {}
+        self.warnings: list[str] = []
+        self.measuring_s = 0.0
+
+    def add(self, entry: Entry, executed: Executed) -> None:
+        notebook = executed.notebook
+        notes = self._scrubber.notebook(notebook, own=not entry.course)
+        notes += add_pictures(notebook, entry.notebook)
+        chapter = self._chapter(entry, notebook, _NOTEBOOK_FOLDERS[0])
+        # The course also points to the manual, which is no part of a site.
+        expected = of_kind(Kind.LINK_OUT_OF_SITE, chapter.warnings) if entry.course else []
+        notes += [warning for warning in chapter.warnings if warning not in expected]
+        seconds = sum(use.measuring_s for use in (*executed.uses, *executed.named))
+        if seconds and not executed.task.alone:
+            notes.append("it measured while other notebooks ran, so expect noise.")
+        self.measuring_s += seconds
+        for number, use in enumerate(executed.uses, 1):
+            self._run_titles[f"{CELL_RUNS}/{use.file}"] = f"Run {number} of {entry.name}"
+        self.warnings += [f"{entry.name}: {note}" for note in notes]
+        self.notebooks[entry.name], self._chapters[entry.name] = notebook, chapter
+
+    def _chapter(self, entry: Entry, notebook: NotebookNode, folder: str) -> Chapter:
+        attached = () if entry.course else self._edition.attachments
+        addresses = {name: f"{folder}/{name}" for name in attached} | self._pages
+        return write_chapter(entry.name, notebook, entry.path.parent, addresses, self._scrubber)
+
+    def rehearse(self, name: str, again: NotebookNode) -> None:
+        """Compares a notebook with its own replay from what is about to be published."""
+        self._scrubber.notebook(again, own=True)
+        self._rehearsed[name] = _differences(name, self.notebooks[name], again)
+        self.warnings += [
+            "{notebook}: code cell {cell} changes in a replay: {difference}.".format(**each)
+            for each in self._rehearsed[name]
+        ]
+
+    def _place(self, entry: Entry, destination: Destination) -> dict[str, Any]:
+        notebook, chapter = self.notebooks[entry.name], self._chapters[entry.name]
+        attachments = {} if entry.course else self._edition.attachments
+        files = {entry.name: notebook_bytes(notebook), **chapter.pictures, **attachments}
+        free = (f for f in _NOTEBOOK_FOLDERS if all(destination.is_free(f"{f}/{n}") for n in files))
+        folder = next(free, _NOTEBOOK_FOLDERS[-1])
+        if attachments and folder != _NOTEBOOK_FOLDERS[0]:
+            self._chapters[entry.name] = self._chapter(entry, notebook, folder)
+        for name, content in files.items():
+            if self._files.setdefault(f"{folder}/{name}", content) != content:
+                self.warnings.append(f"{entry.name}: another notebook has a different {name}.")
+        if not destination.is_free(own := f"notebooks/{entry.name}"):
+            self.warnings.append(
+                f"{own} is your own file, so it is left as it is and is no part of the site. "
+                f"The site's copy is in {folder}/."
+            )
+        return {
+            "file": f"{folder}/{entry.name}",
+            "page": self._pages[entry.name],
+            "title": chapter.title,
+            "course": entry.course,
+            "cells": cells_digest(notebook),
+        }
+
+    def _replay(self) -> dict[str, Any] | None:
+        if (changed := self._edition.changed) is None:
+            return None
+        replayed = [(e.name, e.published) for e in self._edition.entries if e.published]
+        found = [d for name, old in replayed for d in _differences(name, old, self.notebooks[name])]
+        self.warnings += [f"{name} has changed or gone since it was published." for name in changed]
+        self.warnings += [
+            "{notebook}: code cell {cell} is not as published: {difference}.".format(**each)
+            for each in found
+        ]
+        return {
+            "same": not (found or changed),
+            "compared": [name for name, _ in replayed],
+            "differences": found,
+            "changed_files": list(changed),
+        }
+
+    def _rehearsal(self) -> dict[str, Any] | None:
+        found = [each for listed in self._rehearsed.values() for each in listed]
+        outcome = {"same": not found, "compared": list(self._rehearsed), "differences": found}
+        return outcome if self._rehearsed else None
+
+    def _imprint(self, runs: Mapping[str, Measurement]) -> dict[str, Any]:
+        """By default a site has its first notebook's title, and the date of its latest run."""
+        edition, imprint = self._edition, self._edition.imprint
+        first = (
+            DEFAULT_TITLE if edition.has_course else self._chapters[edition.entries[0].name].title
+        )
+        days = [run._run.created[:10] for run in runs.values() if run._run.created]
+        return asdict(imprint) | {
+            "title": self._scrubber.name(imprint.title or first),
+            "date": imprint.date or max(days, default=datetime.date.today().isoformat()),
+        }
+
+    def _headlines(
+        self, report: Sequence[Headline], runs: Mapping[str, Measurement], host: Host
+    ) -> list[dict[str, str]]:
+        rows = [(line.topic, line.text, line.provenance, FRONT_PAGE) for line in report]
+        for name, page in self._pages.items():
+            chapter = self._chapters[name]
+            rows += [
+                (chapter.title, f.text, _provenance(f, runs, host), page) for f in chapter.findings
+            ]
+        return [dict(zip(("topic", "text", "provenance", "page"), r, strict=True)) for r in rows]
+
+    def _runs(self, work: Path, folder: str) -> dict[str, Measurement]:
+        paths = run_files(work / folder)
+        self._files |= {f"{folder}/{name}": path.read_bytes() for name, path in paths.items()}
+        return {name: load(path) for name, path in paths.items()}
+
+    def finish(
+        self, work: Path, destination: Destination
+    ) -> tuple[dict[str, bytes], dict[str, Any]]:
+        """The site's files by their paths, and its manifest. `work` holds the runs."""
+        edition, files = self._edition, self._files
+        runs, published = self._runs(work, RUNS), self._runs(work, PUBLISHED_RUNS)
+        timed = {name: run for name, run in runs.items() if run._run.sampled} or runs
+        host = next(iter(timed.values())).host if timed else Host()
+        if strangers := [name for name, run in timed.items() if host_differences(host, run.host)]:
+            self.warnings.append(f"These runs are from another machine: {', '.join(strangers)}.")
+        named = {Path(name).stem: run._summary for name, run in runs.items() if "/" not in name}
+        trust = judge_study(named, others=len(runs) + len(published) - len(named))
+        self.warnings[:0] = trust.warnings
+        notebooks = [self._place(entry, destination) for entry in edition.entries]
+        attached = (f"{f}/{name}" for f in _NOTEBOOK_FOLDERS for name in edition.attachments)
+        planned = {name.removesuffix(".parquet"): run for name, run in runs.items()}
+        report = list(headlines(planned)) if edition.has_course else []
+        manifest = {
+            "format": listing.FORMAT,
+            "format_version": listing.FORMAT_VERSION,
+            **self._imprint(runs),
+            "headlines": self._headlines(report, runs, host),
+            "standalone": edition.standalone,
+            "quick": edition.quick,
+            "original": edition.original,
+            "host": host,
+            "verdict": trust.verdict,
+            "packages": listing.package_versions(),
+            "commands": listing.COMMANDS,
+            "notebooks": notebooks,
+            "attachments": [name for name in attached if name in files],
+            "runs": [
+                listing.describe_run(f"{folder}/{name}", files[f"{folder}/{name}"], run)
+                for folder, group in ((RUNS, runs), (PUBLISHED_RUNS, published))
+                for name, run in group.items()
+            ],
+            "comparison": COMPARISON_PAGE if published else None,
+            "replay": self._replay(),
+            "rehearsal": self._rehearsal(),
+        }
+        self.warnings += dict.fromkeys(self._scrubber.changes)
+        chapters = [self._chapters[entry.name] for entry in edition.entries]
+        files |= site_pages(
+            manifest,
+            chapters,
+            report,
+            side_by_side(published, runs, self._run_titles) if published else None,
+        )
+        files[MANIFEST] = f"{json.dumps(manifest, indent=1)}\n".encode()
+        files[ARCHIVE] = listing.archive(files)
+        return files | {CHECKSUMS: listing.checksums(files)}, manifest

@@ -1,0 +1,178 @@
+"""Executes a site's notebooks on a copy of its runs, and only then replaces what was there."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from syscost.core.errors import SyscostError
+from syscost.core.files import write_atomically
+from syscost.core.installation import NOTEBOOKS
+from syscost.core.run import save_run
+from syscost.readers.stored import open_run_file
+from syscost.results.recording import CELL_RUNS, Recording
+from syscost.sampling.stopping import uninterrupted
+from syscost.study.assembly import FIXED_FILES, Assembly, Edition, page_names
+from syscost.study.contents import Entry, paths_of_this_machine
+from syscost.study.destination import Destination, run_files
+from syscost.study.execution import Executed, Say, Task, execute_notebooks
+from syscost.study.manifest import MANIFEST, PUBLISHED_RUNS, RUNS
+from syscost.study.notebooks import code_cells, measures
+from syscost.study.privacy import Scrubber
+from syscost.study.runs import SITE_SOURCE
+
+
+def check_destination(destination: Destination, entries: Sequence[Entry]) -> None:
+    """Refuses now what would be refused after all the work."""
+    destination.check([*FIXED_FILES, *page_names(entries).values()])
+    destination.check_writable()
+
+
+def _copy_runs(runs: Mapping[str, Path], folder: Path, scrubber: Scrubber) -> None:
+    (folder / CELL_RUNS).mkdir(parents=True, exist_ok=True)
+    for name, path in runs.items():
+        if scrubber.text(name) != name:
+            raise SyscostError(f"The name of {path} holds your user or host name. Rename it.")
+        run = open_run_file(path)
+        if (clean := scrubber.run(run, name)) is not run:
+            save_run(clean, folder / name)
+        elif path != folder / name:
+            shutil.copyfile(path, folder / name)
+
+
+def _task(entry: Entry, edition: Edition, work: Path) -> Task:
+    may_add = not entry.recorded
+    standalone = may_add and edition.standalone
+    recording = Recording(work / RUNS, may_add, edition.quick, standalone=standalone)
+    folder = work / "notebooks" if entry.borrowed else entry.path.parent
+    alone = not entry.recorded and (measures(entry.notebook) or not entry.course)
+    return Task(entry.name, entry.notebook, SITE_SOURCE, folder, recording, alone)
+
+
+def _prepare(edition: Edition, work: Path, scrubber: Scrubber) -> None:
+    _copy_runs(edition.runs, work / RUNS, scrubber)
+    _copy_runs(edition.published_runs, work / PUBLISHED_RUNS, scrubber)
+    (work / "notebooks").mkdir()
+    for path in NOTEBOOKS.glob("figures"):
+        shutil.copytree(path, work / "notebooks/figures", copy_function=shutil.copyfile)
+    for name, content in edition.attachments.items():
+        write_atomically(work / "notebooks" / name, content)
+
+
+def _new_runs(edition: Edition, work: Path) -> dict[str, Path]:
+    return {name: path for name, path in run_files(work / RUNS).items() if name not in edition.runs}
+
+
+@uninterrupted()
+def _keep_new_runs(edition: Edition, work: Path, folder: Path, say: Say) -> None:
+    """Keeps every run that there is room for, and raises nothing that would hide the failure."""
+    kept = False
+    for name, path in _new_runs(edition, work).items():
+        try:
+            write_atomically(folder / name, path.read_bytes())
+            kept = True
+        except SyscostError as error:
+            say(f"A run that a notebook made is lost. {error}")
+    if kept:
+        say(f"The runs that the notebooks made are kept in {folder}.")
+
+
+@contextmanager
+def _work_folder() -> Iterator[Path]:
+    scratch = tempfile.TemporaryDirectory(prefix="syscost-", ignore_cleanup_errors=True)
+    try:
+        yield Path(scratch.name).resolve()
+    finally:
+        with uninterrupted():
+            scratch.cleanup()
+
+
+def _runs_used(executed: Executed) -> set[str]:
+    """Those that it asked the study for, and any that its code names by their path."""
+    code = "\n".join(cell.source for cell in code_cells(executed.notebook))
+    return {
+        *(f"{CELL_RUNS}/{use.file}" for use in executed.uses),
+        *(use.file for use in executed.named),
+        *re.findall(rf"{RUNS}/([^\"'\n]+\.parquet)", code),
+    }
+
+
+def _drop_unused_runs(edition: Edition, work: Path, used: set[str]) -> None:
+    """A site keeps them all if it shows the course or a comparison, or is their only home."""
+    if not (edition.original or edition.has_course or edition.published_runs):
+        for name, path in run_files(work / RUNS).items():
+            if name not in used:
+                path.unlink()
+
+
+def _rehearse(edition: Edition, assembly: Assembly, work: Path, say: Say) -> None:
+    """Replays a user's own notebooks as a reader will, with only the files that are published."""
+    for entry in (entry for entry in edition.entries if not entry.borrowed):
+        say(f"Replaying {entry.name}, as a reader would")
+        notebook, recording = assembly.notebooks[entry.name], Recording(work / RUNS)
+        task = Task(entry.name, notebook, SITE_SOURCE, work / "notebooks", recording)
+        try:
+            (again,) = execute_notebooks([task])
+        except SyscostError as error:
+            problem = (
+                f"A reader will have only the published files, and with those {error}\nIf it reads "
+                "a file, keep that in the notebook's folder or below, and publish with --attach."
+            )
+            if edition.must_replay:
+                raise SyscostError(problem) from None
+            assembly.warnings.append(problem)
+            continue
+        assembly.rehearse(entry.name, again.notebook)
+        assembly.warnings += [
+            f"{entry.name}: readers will not have {path}. If it reads that, give it a relative "
+            "path and --attach it."
+            for path in paths_of_this_machine(entry.notebook)
+        ]
+
+
+def build_site(
+    edition: Edition, destination: Destination, pending: Path, scrubber: Scrubber, say: Say
+) -> dict[str, Any]:
+    """If it fails, the runs that the notebooks had made are put in `pending`."""
+    with _work_folder() as work:
+        _prepare(edition, work, scrubber)
+        entries = {_task(entry, edition, work): entry for entry in edition.entries}
+        assembly, used = Assembly(edition, scrubber), set()
+        try:
+            with closing(execute_notebooks(list(entries), say)) as finished:
+                for executed in finished:
+                    assembly.add(entries[executed.task], executed)
+                    used |= _runs_used(executed)
+            _copy_runs(_new_runs(edition, work), work / RUNS, scrubber)
+            _drop_unused_runs(edition, work, used)
+            _rehearse(edition, assembly, work, say)
+            destination.look_again()
+            files, manifest = assembly.finish(work, destination)
+            destination.replace_with(files)
+        except BaseException:
+            _keep_new_runs(edition, work, pending, say)
+            raise
+
+    out = destination.folder.resolve()
+    runs = {
+        run["file"].removeprefix(f"{RUNS}/").removesuffix(".parquet"): run
+        for run in manifest["runs"]
+    }
+    named = {name: run for name, run in runs.items() if "/" not in name}
+    return {
+        "report": str(out / "index.html"),
+        "manifest": str(out / MANIFEST),
+        "runs": {name: str(out / run["file"]) for name, run in named.items()},
+        "notebooks": [str(out / notebook["file"]) for notebook in manifest["notebooks"]],
+        "pages": [str(out / notebook["page"]) for notebook in manifest["notebooks"]],
+        "comparison": manifest["comparison"] and str(out / manifest["comparison"]),
+        "headlines": manifest["headlines"],
+        "rehearsal": manifest["rehearsal"],
+        "replay": manifest["replay"],
+        "measuring_s": round(edition.measuring_s + assembly.measuring_s, 1),
+        "verdict": manifest["verdict"],
+        "warnings": assembly.warnings,
+    }

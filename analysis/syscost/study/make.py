@@ -1,0 +1,126 @@
+"""`syscost study`: measures once, executes the notebooks on those runs, and writes the site."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from syscost.core.files import claim, write_atomically
+from syscost.core.installation import require_extension
+from syscost.host.limits import CPU_VARIABLE, choose_cpu
+from syscost.results.recording import CELL_RUNS
+from syscost.sampling.counting import COUNTERS_VARIABLE
+from syscost.sampling.request import Request
+from syscost.study.assembly import Edition
+from syscost.study.building import build_site, check_destination
+from syscost.study.contents import (
+    course_entries,
+    loose_notebooks,
+    site_attachments,
+    site_entries,
+    to_record_again,
+    with_own,
+)
+from syscost.study.destination import PENDING_RUNS, Destination, run_files
+from syscost.study.execution import Say
+from syscost.study.manifest import RUNS
+from syscost.study.pages.citation import Imprint
+from syscost.study.plan import STUDY, study_request
+from syscost.study.privacy import Scrubber
+from syscost.study.runs import measure_together
+
+
+def remove_pending(folder: Path, names: Mapping[str, Path]) -> None:
+    """Those runs are in the site now."""
+    for path in names.values():
+        path.unlink(missing_ok=True)
+    for emptied in (folder / CELL_RUNS, folder):
+        with contextlib.suppress(OSError):
+            emptied.rmdir()
+
+
+def _runs_folder(destination: Destination, resume: bool) -> Path:
+    """Where to measure. An earlier site keeps its runs until there is a new one."""
+    runs, pending = destination.folder / RUNS, destination.folder / PENDING_RUNS
+    if not (destination.folder / "index.html").exists():
+        return runs
+    if resume and not any(pending.glob("*.parquet*")):
+        unfinished = {path.name: path for path in runs.glob("*.parquet.partial")}
+        for name, path in (run_files(runs) | unfinished).items():
+            write_atomically(pending / name, path.read_bytes())
+    return pending
+
+
+def measure_and_build(
+    requests: Mapping[str, Request],
+    edition: Edition,
+    destination: Destination,
+    resume: bool,
+    scrubber: Scrubber,
+    say: Say,
+) -> dict[str, Any]:
+    """The edition's own runs are those that are not measured, and are only carried along."""
+    check_destination(destination, edition.entries)
+    folder = _runs_folder(destination, resume)
+    if not resume:
+        for path in folder.glob(f"{CELL_RUNS}/*.parquet"):
+            path.unlink()
+    say(f"Measuring {len(requests)} runs. Leave the machine quiet.")
+    try:
+        started = time.monotonic()
+        measure_together(requests, folder, resume)
+        seconds, measured = time.monotonic() - started, run_files(folder)
+        edition = replace(edition, runs={**measured, **edition.runs}, measuring_s=seconds)
+        destination.claim_runs()
+        outcome = build_site(edition, destination, folder, scrubber, say)
+    except BaseException:
+        if any(folder.glob("*.parquet*")):
+            say(f"The rounds that finished are in {folder}. Add --resume to carry on.")
+        raise
+    if folder.name == PENDING_RUNS:
+        remove_pending(folder, measured)
+    return outcome
+
+
+@contextlib.contextmanager
+def _measuring_with(cpu: int | None, counters: bool) -> Iterator[None]:
+    """Goes by the environment, so that the notebooks' own measurements obey too."""
+    chosen = {} if cpu is None else {CPU_VARIABLE: str(choose_cpu(cpu))}
+    chosen |= {} if counters else {COUNTERS_VARIABLE: "off"}
+    before = {name: os.environ[name] for name in chosen if name in os.environ}
+    os.environ.update(chosen)
+    try:
+        yield
+    finally:
+        for name in chosen:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def conduct_study(
+    out: Path, quick: bool, resume: bool, say: Say, cpu: int | None = None, counters: bool = True
+) -> dict[str, Any]:
+    destination, scrubber = Destination(out), Scrubber.for_this_machine()
+    site = destination.earlier
+    own = [entry for entry in site_entries(site) if not entry.course] if site else []
+    entries = {entry.name: entry for entry in (*course_entries(recorded=False), *own)}
+    chosen = with_own(list(entries.values()), loose_notebooks(out, site), scrubber)
+    others = {p.name: p for p in (out / RUNS).glob("*.parquet") if p.stem not in STUDY}
+    edition = Edition(
+        imprint=replace(Imprint().over(site.manifest if site else {}), date=None),
+        entries=to_record_again(chosen),
+        runs=others,
+        quick=quick,
+        original=True,
+        must_replay=False,
+        attachments=site_attachments(site),
+    )
+    check_destination(destination, chosen)
+    require_extension()
+    with _measuring_with(cpu, counters):
+        requests = {name: study_request(name, quick) for name in STUDY}
+        with claim(out):
+            return measure_and_build(requests, edition, destination, resume, scrubber, say)

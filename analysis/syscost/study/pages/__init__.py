@@ -1,0 +1,1 @@
+"""Turns a study's executed notebooks and runs into HTML pages."""

@@ -1,0 +1,194 @@
+"""What a study found, on which host, and which of its runs can be trusted."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from statistics import mean, median
+from typing import NamedTuple
+
+from syscost.cards.words import CAUSE_NAMES
+from syscost.core.errors import Kind, SyscostError, of_kind
+from syscost.core.schemas import Host
+from syscost.core.units import format_size
+from syscost.host.cpu import cpu_name
+from syscost.host.description import cache_bytes
+from syscost.host.mitigations import active_mitigations
+from syscost.model.explain.anomalies import Anomaly
+from syscost.model.explain.function import explain
+from syscost.model.explain.result import Explanation
+from syscost.results.drawing import intervals_chart
+from syscost.results.measurement import Measurement
+from syscost.stats.estimate import Estimate
+from syscost.stats.sharing import Sharing
+from syscost.stats.summary import Summary
+from syscost.study.pages.chapters import chart_html
+from syscost.study.pages.citation import listed
+
+_REFILL, _BYTES = "refill_ns", "bytes_between_calls"
+
+_PLAIN_FAULT = {"pages": "base", "order": "sequential", "touch_every": 1, "batch": 1}
+
+_PLAIN_SWITCH = {"cores": 1, "between": "threads", "wss": 0}
+
+# The results allow for these, so they endanger no conclusion.
+_HARMLESS = (Kind.ALLOWED_FOR, Kind.MISSED_TARGET)
+
+_SWITCH = {True: "on", False: "off", None: None}
+
+
+class Headline(NamedTuple):
+    topic: str
+    text: str
+    provenance: str
+    # As HTML, or empty.
+    chart: str = ""
+
+
+def _costs(runs: Mapping[str, Measurement]) -> Headline:
+    calls, levels = runs["calls"], runs["reach"].tlb.levels
+    costs = {
+        "function call": calls.estimate("ns", call="function"),
+        "TLB miss": levels[-1].miss_ns if levels else Estimate(),
+        "system call": calls.estimate("ns", call="getpid"),
+        "page fault": runs["faults"].estimate("ns", **_PLAIN_FAULT),
+        "context switch": runs["switches"].estimate("switch_ns", **_PLAIN_SWITCH),
+    }
+    known = [f"a {name} {cost} ns" for name, cost in costs.items() if cost.value is not None]
+    sentences = [f"Each event has its price: {listed(known)}."] if known else []
+    sentences += [f"The cost of a {n} is unknown." for n, c in costs.items() if c.value is None]
+    chart = intervals_chart(costs, "What one event costs", calls, "Time (ns, log scale)", log=True)
+    drawn = chart_html(chart.to_dict()) if known else ""
+    return Headline("The main costs", " ".join(sentences), calls.provenance, drawn)
+
+
+def _step(found: Explanation, step: Anomaly) -> str:
+    cause = (
+        "No cache or TLB of known size accounts for that."
+        if step.cause == "unknown"
+        else f"That points to {CAUSE_NAMES[step.cause]}."
+    )
+    return f"{found.sentence(step)} {cause}"
+
+
+def _jump(runs: Mapping[str, Measurement]) -> Headline:
+    jump, reach = runs["jump"], runs["reach"]
+    try:
+        found = explain(jump, reach=reach)
+        chart = jump.chart(_REFILL, _BYTES, reach=reach)
+    except SyscostError as error:
+        return Headline("The jump", f"This study cannot look for it. {error}", jump.provenance)
+    drawn = (step for step in found.anomalies if step.quantity == _REFILL)
+    steps = [step for step in drawn if step.line.get("treatment") == "flush"]
+    sentences = [
+        "A TLB flush stands in for KPTI, while a loop reads more and more between its calls.",
+        *(_step(found, step) for step in steps),
+    ]
+    if not any(step.direction == "up" for step in steps):
+        sentences.append("The chart shows no jump that noise cannot account for.")
+    return Headline("The jump", " ".join(sentences), "emulated", chart_html(chart.to_dict()))
+
+
+def headlines(runs: Mapping[str, Measurement]) -> Iterator[Headline]:
+    """Takes runs by their names in the study's plan. Without its runs, a headline is left out."""
+    for make, needs in ((_costs, "calls reach faults switches"), (_jump, "jump reach")):
+        # A run of the user's may have such a name, and other points.
+        with suppress(SyscostError):
+            if runs.keys() >= set(needs.split()):
+                yield make(runs)
+
+
+class Trust(NamedTuple):
+    # None where there are no runs to judge.
+    verdict: str | None
+    warnings: list[str]
+
+
+def _risks(summary: Summary) -> list[str]:
+    """Rounds that disagree on a shared core are no second fault, so only the sharing is told."""
+    warnings = [*summary.warnings, *summary.derived.warnings]
+    dropped = [*_HARMLESS, Kind.SPREAD] if of_kind(Kind.SHARED_CORE, warnings) else _HARMLESS
+    return [w for w in warnings if not any(of_kind(kind, [w]) for kind in dropped)]
+
+
+def _typical_sharing(summaries: list[Summary]) -> Sharing | None:
+    watched = [summary.sharing for summary in summaries if summary.sharing]
+    if not watched:
+        return None
+    slowdowns = [sharing.slowdown for sharing in watched if sharing.slowdown]
+    return Sharing(mean(s.share for s in watched), median(slowdowns) if slowdowns else None)
+
+
+def _warnings(risks: Mapping[str, list[str]], runs: Mapping[str, Summary]) -> Iterator[str]:
+    """Each cause is told once, after the names of the runs that it touched."""
+    shared, givers = [], defaultdict(list)
+    for name, warnings in risks.items():
+        for warning in warnings:
+            if of_kind(Kind.SHARED_CORE, [warning]):
+                rows = runs[name].rows
+                shared.append(f"{name} ({sum(row.at_risk for row in rows)} of {len(rows)} points)")
+            else:
+                givers[warning].append(name)
+    for warning, names in givers.items():
+        yield f"{'Every run' if len(names) == len(runs) > 1 else ', '.join(names)}: {warning}"
+    if shared:
+        yield (
+            f"Too few rounds found the core quiet in {', '.join(shared)}. Those times lie between "
+            "the quiet and the shared cost. To settle one, measure it with a larger budget."
+        )
+
+
+def judge_study(runs: Mapping[str, Summary], others: int = 0) -> Trust:
+    """Returns the verdict on a study's main runs, which also counts the `others` beside them."""
+    if not runs:
+        return Trust(None, [])
+    risks = {name: _risks(summary) for name, summary in runs.items()}
+    empty = [name for name, summary in runs.items() if not summary.rows]
+    # Points that were left out do no harm to the others.
+    doubtful = [
+        name
+        for name, warnings in risks.items()
+        if name not in empty and len(warnings) > len(of_kind(Kind.UNAVAILABLE, warnings))
+    ]
+    sound, kind = len(runs) - len(empty) - len(doubtful), "main run" if others else "run"
+    sentences = [f"{sound} of the {len(runs)} {kind}s passed every check."]
+    if sound == len(runs):
+        sentences = [f"Every {kind} passed its checks."]
+    elif not sound:
+        sentences = [f"Every {kind} has a warning to read before you rely on it."]
+    elif doubtful:
+        sentences.append(f"Read the warnings before you rely on {', '.join(doubtful)}.")
+    if empty:
+        sentences.append(f"There are no results for {', '.join(empty)}.")
+    if others:
+        total = len(runs) + others
+        sentences.append(f"The site has {total} runs in all, and this judges only the main ones.")
+    if (sharing := _typical_sharing(list(runs.values()))) and sharing.notable:
+        sentences += [
+            str(sharing),
+            "That is no fault: ns is the cost on a quiet core, and shared_ns on a shared one.",
+        ]
+    return Trust(" ".join(sentences), list(_warnings(risks, runs)))
+
+
+def host_facts(host: Host) -> dict[str, str]:
+    caches = (f"{name.upper()} {format_size(size)}" for name, size in cache_bytes(host).items())
+    cpu, memory, words = host.get("cpu", {}), host.get("memory_bytes"), host.get("boot_parameters")
+    identity = (f"{key} {cpu[key]}" for key in ("family", "model", "stepping") if cpu.get(key))
+    facts = {
+        "CPU": ", ".join(filter(None, [cpu_name(host), *identity])),
+        "Architecture": host.get("architecture"),
+        "CPUs": host.get("cpus"),
+        "Data caches": ", ".join(caches),
+        "Memory": memory and f"{memory / 2**30:.1f} GiB",
+        "Kernel": ", under ".join(filter(None, [host.get("kernel"), host.get("runtime")])),
+        "Boot parameters": None if words is None else " ".join(words) or "none that matter here",
+        "Hypervisor": host.get("hypervisor"),
+        "PTI": _SWITCH[host.get("pti")],
+        "PCID": _SWITCH[host.get("pcid")],
+        "Mitigations in force": host.get("mitigations")
+        and (", ".join(active_mitigations(host)) or "none"),
+        "Transparent huge pages": host.get("thp", {}).get("enabled"),
+        "Compiler": host.get("compiler"),
+        "Measured by": host.get("syscost") and f"syscost {host['syscost']}",
+    }
+    return {name: str(fact or "unknown") for name, fact in facts.items()}

@@ -1,0 +1,249 @@
+"""`syscost publish`: makes a site of a study, replays a site, or measures its plan again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from syscost.core.errors import SyscostError
+from syscost.core.files import as_path, claim
+from syscost.core.installation import REFERENCE_RUNS
+from syscost.experiments.catalog import EXPERIMENTS, repeat_request
+from syscost.readers.stored import open_run_file
+from syscost.results.recording import CELL_RUNS
+from syscost.sampling.request import Request
+from syscost.study.assembly import Edition
+from syscost.study.building import build_site, check_destination
+from syscost.study.contents import (
+    Entry,
+    course_entries,
+    gather_attachments,
+    loose_notebooks,
+    site_attachments,
+    site_entries,
+    to_record_again,
+    with_own,
+)
+from syscost.study.destination import PENDING_RUNS, Destination, run_files
+from syscost.study.execution import Say
+from syscost.study.make import measure_and_build, remove_pending
+from syscost.study.manifest import PUBLISHED_RUNS, RUNS, Site, read_site
+from syscost.study.notebooks import read_notebook, source_of
+from syscost.study.pages.citation import DEFAULT_TITLE, Imprint
+from syscost.study.plan import LATER_RUNS, STUDY, quickened
+from syscost.study.privacy import Scrubber
+
+REFERENCE, USUAL_STUDY = "reference", "study"
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the user asked for."""
+
+    # None is the usual one. If there is none, the notebooks may do without.
+    study: str | None
+    out: Path
+    notebooks: Sequence[Path] = ()
+    attachments: Sequence[Path] = ()
+    title: str | None = None
+    course: bool = True
+    remeasure: bool = False
+    quick: bool = False
+    resume: bool = False
+    authors: Sequence[str] = ()
+    date: str | None = None
+    url: str | None = None
+    code_url: str | None = None
+    # Whether attached files are published without being scrubbed.
+    verbatim: bool = False
+
+
+def _named(runs: Mapping[str, Path]) -> dict[str, Path]:
+    return {name: path for name, path in runs.items() if not name.startswith(f"{CELL_RUNS}/")}
+
+
+def _choose_study(order: Order) -> tuple[Path | None, bool]:
+    """Returns the study's folder. If there is none, the notebooks may ask to be quick."""
+    if order.study is not None:
+        return REFERENCE_RUNS if order.study == REFERENCE else as_path(order.study), False
+    usual = Path(USUAL_STUDY)
+    if order.course or order.remeasure or run_files(usual / RUNS) or run_files(usual):
+        return usual, False
+    sources = {path: source_of(read_notebook(path)) for path in order.notebooks}
+    folders = {
+        REFERENCE_RUNS if source == REFERENCE else (path.parent / as_path(source)).resolve()
+        for path, source in sources.items()
+        if source and source not in ("live", "quick")
+    }
+    if len(folders) + bool({"live", "quick"} & set(sources.values())) > 1:
+        raise SyscostError("The notebooks differ in their SOURCE. Name the study to publish with.")
+    return next(iter(folders), None), "quick" in sources.values()
+
+
+def _study_runs(study: Path, site: Site | None) -> dict[str, Path]:
+    if (runs := run_files(study / RUNS) or run_files(study)) or site:
+        return runs
+    if any(study.glob(f"{RUNS}/*.partial")):
+        raise SyscostError(f"The study in {study} is unfinished. Finish it with --resume.")
+    raise SyscostError(
+        f"There is no study in {study}. Name a folder that `syscost study` or `syscost publish` "
+        f"wrote, or {REFERENCE}. Your own notebooks need none, with --no-course."
+    )
+
+
+def _entries(
+    order: Order,
+    study: Path | None,
+    site: Site | None,
+    runs: Mapping[str, Path],
+    scrubber: Scrubber,
+) -> list[Entry]:
+    reference = study == REFERENCE_RUNS
+    entries = site_entries(site) if site else course_entries(recorded=reference)
+    entries = [entry for entry in entries if order.course or not entry.course]
+    missing = [n for n in STUDY if f"{n}.parquet" not in runs and n not in LATER_RUNS]
+    if entries and missing and not site:
+        raise SyscostError(
+            f"The course needs runs that {study} lacks: {', '.join(missing)}. "
+            "Add --no-course to publish only your own notebooks."
+        )
+    if study and not reference:
+        entries = with_own(entries, loose_notebooks(study, site), scrubber)
+    if not (entries := with_own(entries, order.notebooks, scrubber)):
+        raise SyscostError("There is no notebook to publish. Name one after the study.")
+    return entries
+
+
+def _imprint(order: Order, site: Site | None) -> Imprint:
+    earlier = dict(site.manifest) if site else {}
+    if order.remeasure:
+        # Whoever published it did not make the new runs.
+        earlier = {name: earlier.get(name) for name in ("title", "code_url")}
+    if not order.course and earlier.get("title") == DEFAULT_TITLE:
+        del earlier["title"]
+    return Imprint(order.title, order.authors, order.date, order.url, order.code_url).over(earlier)
+
+
+def _same_runs(first: Mapping[str, Path], second: Mapping[str, Path], scrubber: Scrubber) -> bool:
+    def identity(path: Path) -> object:
+        run = scrubber.run(open_run_file(path))
+        return run.created, run.plan, run.host, run.samples.to_numpy(str).tobytes()
+
+    return first.keys() == second.keys() and all(
+        first[n].read_bytes() == second[n].read_bytes() or identity(first[n]) == identity(second[n])
+        for n in first
+    )
+
+
+def _continues(earlier: Site, edition: Edition, scrubber: Scrubber) -> bool:
+    """Whether that site is of the same study, so that what its cells recorded still holds."""
+    there, ours = _named(run_files(earlier.folder / RUNS)), _named(edition.runs)
+    if edition.standalone:
+        was = earlier.manifest
+        return bool(was.get("standalone")) and was["quick"] == edition.quick
+    if not earlier.manifest["original"]:
+        # It may hold only the runs that its notebooks used.
+        ours = {name: path for name, path in ours.items() if name in there}
+    return _same_runs(there, ours, scrubber)
+
+
+def _refuse_to_lose_runs(destination: Destination) -> None:
+    site = destination.earlier
+    if site.manifest["original"] if site else run_files(destination.folder / RUNS):
+        raise SyscostError(
+            f"{destination.folder} holds another study, whose runs would be lost. "
+            "Choose another --out."
+        )
+
+
+def _requests(edition: Edition, quick: bool) -> dict[str, Request]:
+    requests = {}
+    for name, path in _named(edition.runs).items():
+        run = open_run_file(path)
+        if run.experiment in EXPERIMENTS and run.sampled:
+            request = repeat_request(run, cpu=None)
+            requests[Path(name).stem] = (
+                quickened(request) if quick and not edition.quick else request
+            )
+    return requests
+
+
+def _remeasure(
+    order: Order, edition: Edition, destination: Destination, scrubber: Scrubber, say: Say
+) -> dict[str, Any]:
+    if not (
+        order.resume and (not destination.earlier or destination.earlier.manifest["comparison"])
+    ):
+        _refuse_to_lose_runs(destination)
+    requests = _requests(edition, order.quick)
+    edition = replace(
+        edition,
+        entries=to_record_again(edition.entries),
+        # Simulations and imported runs have no plan to repeat.
+        runs={n: path for n, path in _named(edition.runs).items() if Path(n).stem not in requests},
+        published_runs=edition.runs,
+        quick=edition.quick or order.quick,
+        original=True,
+        changed=None,
+    )
+    return measure_and_build(requests, edition, destination, order.resume, scrubber, say)
+
+
+def _republish(
+    edition: Edition, in_place: bool, destination: Destination, scrubber: Scrubber, say: Say
+) -> dict[str, Any]:
+    earlier, there = destination.earlier, run_files(destination.folder / RUNS)
+    pending = destination.folder / PENDING_RUNS
+    # What a failed attempt had measured, unless an unfinished study is waiting there.
+    unfinished = any(pending.glob("*.parquet*")) and not edition.standalone
+    waiting = {} if unfinished else run_files(pending)
+    if in_place or (earlier and _continues(earlier, edition, scrubber)):
+        destination.claim_runs()
+        original = in_place or bool(earlier and earlier.manifest["original"])
+        runs = {**edition.runs, **there} if original else {**there, **edition.runs}
+        edition = replace(edition, runs=runs, original=original)
+    else:
+        _refuse_to_lose_runs(destination)
+    waiting = {name: path for name, path in waiting.items() if name not in edition.runs}
+    check_destination(destination, edition.entries)
+    edition = replace(edition, runs={**edition.runs, **waiting})
+    outcome = build_site(edition, destination, pending, scrubber, say)
+    left_out = _named(waiting).keys() - run_files(destination.folder / RUNS).keys()
+    remove_pending(pending, {name: path for name, path in waiting.items() if name not in left_out})
+    return outcome
+
+
+def publish(
+    order: Order, say: Say = lambda _: None, scrubber: Scrubber | None = None
+) -> dict[str, Any]:
+    if (order.quick or order.resume) and not order.remeasure:
+        raise SyscostError("--quick and --resume go with --remeasure.")
+    scrubber = scrubber or Scrubber.for_this_machine()
+    study, quick = _choose_study(order)
+    if site := read_site(study) if study else None:
+        site.check_runs()
+    runs = _study_runs(study, site) if study else {}
+    entries = _entries(order, study, site, runs, scrubber)
+    own = [entry.path for entry in entries if not entry.course]
+    attached = gather_attachments(order.attachments, own, scrubber, order.verbatim)
+    edition = Edition(
+        imprint=_imprint(order, site),
+        entries=entries,
+        runs=runs,
+        quick=bool(site.manifest["quick"]) if site else quick,
+        original=False,
+        published_runs=run_files(study / PUBLISHED_RUNS) if study else {},
+        attachments=site_attachments(site) | attached,
+        changed=site.changed if site else None,
+        standalone=study is None,
+    )
+    in_place = study is not None and order.out.resolve() == study.resolve()
+    with claim(order.out):
+        destination = Destination(order.out)
+        if not order.remeasure:
+            return _republish(edition, in_place, destination, scrubber, say)
+        if in_place:
+            raise SyscostError(
+                "Measuring again would replace the published runs. Choose another --out."
+            )
+        return _remeasure(order, edition, destination, scrubber, say)
