@@ -5,8 +5,8 @@ from dataclasses import replace
 from syscost.model.additive import AdditiveModel, Term
 from syscost.model.fitting import fit_model
 from syscost.model.storage import BOOTS, model_file, published_model, save_model
-from syscost.readers.published import PREFIX, published_table
-from syscost.results.comparison import against
+from syscost.readers.published import PREFIX, published
+from syscost.results.comparison import effects_of
 from syscost.stats.estimate import Estimate
 
 BASELINE = "gregg-nopti"
@@ -18,7 +18,7 @@ def _walk(name: str) -> Term:
         return Term(
             Estimate(0.0, 0.0, 0.0), "ns per page", "assumed", "none, since PCID keeps the TLB"
         )
-    table = published_table(name)
+    table = published(name)
     treated_ns = table["ns"] * table["dtlb_walk_cycles"] / table["cpu_cycles"]
     each = treated_ns / table["dtlb_walks"]
     estimate = Estimate.of(each.median(), each.min(), each.max())
@@ -38,7 +38,7 @@ def _background(fitted: AdditiveModel, name: str) -> dict[str, Term]:
 
 def with_published_facts(fitted: AdditiveModel, name: str) -> AdditiveModel:
     """Adds what his tables show and a fit cannot: the TLB's size, and a call's cost."""
-    bare = published_table(BASELINE).set_index("reads").loc[0]
+    bare = published(BASELINE).set_index("reads").loc[0]
     cost = Estimate.of(bare["ns"], bare["ns_low"], bare["ns_high"])
     return replace(
         fitted,
@@ -51,7 +51,7 @@ def with_published_facts(fitted: AdditiveModel, name: str) -> AdditiveModel:
 # PCID only removes work, so the boot without it has at least the background of the boot with it.
 least_background = 0.0
 for name in (BOOTS[True], BOOTS[False]):
-    compared = against(PREFIX + BASELINE, PREFIX + name)
+    compared = effects_of(PREFIX + BASELINE, PREFIX + name)
     fitted = fit_model([compared], least_background, {"per_walk": _walk(name)})
     save_model(with_published_facts(fitted, name), model_file(name))
     least_background = fitted.value_of("background") or 0.0

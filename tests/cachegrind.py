@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from syscost.simulator.machine import Geometry, Level, Simulator, cache
+from syscost.simulator.machine import CacheLevel, Geometry, Simulator, cache
 
 
 def build_subject(folder: Path) -> Path:
@@ -47,7 +47,7 @@ def with_simulator(
     starts = (mixed * mixed >> 16) % (size // 64 - random_every)
     addresses = 64 * (starts[:, None] + np.arange(random_every, dtype=np.uint64)).ravel()
 
-    absent = Level(0, 1, 0)
+    absent = CacheLevel(0, 1, 0)
     geometry = Geometry("two caches", (cache(*l1, 1), absent, cache(*llc, 1)), (absent,) * 2, 1, 1)
     started = time.perf_counter()
     simulator = Simulator(geometry, translate=False)

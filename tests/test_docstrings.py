@@ -1,5 +1,6 @@
 """Whatever a user can reach says what it does and what it takes, and its examples are true."""
 
+import dataclasses
 import doctest
 import inspect
 import re
@@ -10,6 +11,7 @@ import pytest
 
 import syscost as sc
 from syscost import course
+from syscost.cards.card import Result
 
 # Examples that would take seconds to measure, or that need a guest, are only compiled.
 MEASURES = re.compile(r"\b(measure|repeat|boots|probe|trial|doctor|beside_a_neighbour)[(,]")
@@ -62,8 +64,8 @@ def test_the_search_finds_inherited_returned_and_course_members():
     assert set(PUBLIC) >= {
         *(
             "results.measure.measure",
-            "results.measurement.Results.chart",
-            "cards.card.Shown.save_table",
+            "results.measurement.ResultTable.chart",
+            "cards.card.Result.save_table",
         ),
         *(
             "notebook.explorer.Explorer.wait",
@@ -100,3 +102,16 @@ def test_its_example_is_true(name, tmp_path, monkeypatch):
             compile(example.source, name, "exec")
     else:
         assert not doctest.DocTestRunner().run(test).failed
+
+
+RESULTS = [n for n, t in PUBLIC.items() if dataclasses.is_dataclass(t) and issubclass(t, Result)]
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_describes_each_of_its_fields_and_shows_its_card(name):
+    kind = PUBLIC[name]
+    text = "".join(inspect.cleandoc(base.__doc__) for base in kind.__mro__)
+    described = re.findall(r"^    (\w+): \S", text, re.M)
+    fields = {field.name for field in dataclasses.fields(kind) if not field.name.startswith("_")}
+    assert fields and fields == set(described)
+    assert kind.__repr__ is Result.__repr__, "It needs @dataclass(repr=False)."

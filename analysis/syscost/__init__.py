@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from syscost.model.explain.function import explain as explain
     from syscost.model.explain.result import Explanation as Explanation
     from syscost.model.formula.result import (
-        FormulaModel as FormulaModel,
         FormulaPrediction as FormulaPrediction,
     )
     from syscost.model.models import (
+        FormulaModel as FormulaModel,
         Model as Model,
         fit as fit,
         load_model as load_model,
@@ -60,8 +60,8 @@ _HOMES = {
     "machines.repeat": ["repeat"],
     "model.explain.function": ["explain"],
     "model.explain.result": ["Explanation"],
-    "model.formula.result": ["FormulaModel", "FormulaPrediction"],
-    "model.models": ["Model", "fit", "load_model", "predict"],
+    "model.formula.result": ["FormulaPrediction"],
+    "model.models": ["FormulaModel", "Model", "fit", "load_model", "predict"],
     "model.predict.result": ["Prediction"],
     "notebook.explorer": ["explore"],
     "programs.probe.function": ["probe"],

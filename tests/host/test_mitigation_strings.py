@@ -9,7 +9,8 @@ import itertools
 import pytest
 
 from syscost.host.mitigations import Payer, active, active_mitigations, is_unmitigated
-from syscost.machines.prices import Prices, make_bill
+from syscost.machines.bill import make_bill
+from syscost.machines.prices import Prices
 
 EVENTS = {
     "entry": "kernel entry",
@@ -251,7 +252,7 @@ def test_every_string_is_billed_to_those_who_pay(flaw):
         assert {(c.mitigation, c.event, c.payer) for c in bill.charges} == expected, state
         owed = {name for name, _, payer in expected if payer in (PAYERS["all"], PAYERS["?"])}
         assert set(bill.unpriced) == owed, state
-        assert bill.total.value == (None if owed else 0), state
+        assert bill.overhead.value == (None if owed else 0), state
 
 
 @pytest.mark.parametrize(
@@ -266,12 +267,12 @@ def test_every_string_is_billed_to_those_who_pay(flaw):
 )
 def test_words_that_are_not_known_are_not_free(flaw, state, names):
     bill = billed(flaw, state)
-    assert bill.unpriced == names and bill.total.value is None
+    assert bill.unpriced == names and bill.overhead.value is None
     assert [charge.provenance for charge in bill.charges] == ["unknown"]
 
 
 def test_only_a_guest_attempts_to_clear_buffers_for_tsa():
-    assert billed("tsa", ATTEMPTED, hypervisor="none").total.value == 0
+    assert billed("tsa", ATTEMPTED, hypervisor="none").overhead.value == 0
     assert billed("mds", ATTEMPTED, hypervisor="none").unpriced == ["buffer clearing"]
 
 

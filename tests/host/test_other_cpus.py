@@ -7,7 +7,7 @@ import pytest
 import syscost as sc
 from support import HOST, made_up_run, sweep_params
 from syscost.host.cpu import cpu_name
-from syscost.host.description import describe_host, differences, host_line
+from syscost.host.description import describe_host, host_differences, host_line
 from syscost.host.limits import choose_cpu, other_cores
 from syscost.machines.doctor import described_capabilities
 
@@ -50,7 +50,7 @@ def test_a_p_core_is_preferred_and_an_e_core_is_named(machine, monkeypatch):
     assert choose_cpu(root=root) == 3
     assert other_cores(3, root)[:3] == [2, 1, 0]
     assert "Core (E-core)" in host_line(describe_host(7, root))
-    assert "core_kind" in differences(describe_host(3, root), describe_host(7, root))
+    assert "core_kind" in host_differences(describe_host(3, root), describe_host(7, root))
     allow(monkeypatch, [4, 5])
     assert choose_cpu(root=root) == 5
 

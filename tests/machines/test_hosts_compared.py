@@ -53,13 +53,15 @@ def test_every_experiments_points_give_the_same_arms_again(experiment):
 
 
 @pytest.mark.parametrize("counters", [False, True])
-def test_a_repeat_counts_only_if_the_first_run_did(counters):
+def test_a_repeat_counts_only_if_the_first_run_did(counters, tmp_path):
     run = sc.measure("syscall", call="getpid", rounds=1, budget=0.05, counters=counters)._run
     assert run.plan["counters"]["wanted"] == counters
     older = {name: value for name, value in run.plan["counters"].items() if name != "wanted"}
     older |= {"scope": "user" if counters else None}
     for plan in (run.plan, run.plan | {"counters": older}):
-        assert (repeat_request(replace(run, plan=plan), None).events is not None) == counters
+        sc.Measurement(replace(run, plan=plan)).save(tmp_path / "run.parquet")
+        stored = sc.load(tmp_path / "run.parquet")._run
+        assert (repeat_request(stored, None).events is not None) == counters
 
 
 def test_only_a_run_with_a_plan_can_be_repeated():

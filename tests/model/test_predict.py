@@ -12,7 +12,6 @@ from support import FIXTURES, made_up_run, sweep_params
 from syscost.charts.renderer import VEGA_LITE
 from syscost.core.installation import REFERENCE_RUNS
 from syscost.model.additive import Term
-from syscost.model.storage import read_model
 from syscost.model.terms import Shape
 
 GREGG = "published:gregg"
@@ -27,13 +26,10 @@ def stand_in(costs=None, host=None, **changes):
     """500 ns a crossing, 200 a flush, and 10 a hot page, or 4 on huge pages."""
     values = {"direct": 500, "per_switch": 500, "per_fault": 500, "per_flush": 200}
     values |= {"per_walk": 10, "per_walk_huge": 4} | changes
-    model = read_model(FIXTURES / "model-format-1.json")
+    model = sc.load_model(FIXTURES / "model-format-1.json")
     terms = {name: known(value) for name, value in values.items()}
-    return sc.Model(
-        replace(
-            model, terms=terms, shape=Shape(4096, 2 << 20, 2048), costs=costs or {}, host=host or {}
-        )
-    )
+    shape = Shape(4096, 2 << 20, 2048)
+    return replace(model, terms=terms, shape=shape, costs=costs or {}, host=host or {})
 
 
 def direct_ns(boot):

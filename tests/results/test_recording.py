@@ -8,8 +8,10 @@ import sys
 import pytest
 
 import syscost as sc
-from support import made_up_sweep
-from syscost.results.recording import Recording
+from support import FIXTURES, made_up_sweep
+from syscost.course import beside_a_neighbour
+from syscost.results.measure import measure_source
+from syscost.results.recording import Recording, _call_name
 
 
 @pytest.fixture
@@ -76,3 +78,26 @@ def test_a_plain_call_to_measure_replays_with_no_kernels(tmp_path):
     first = printed("pass", Recording(tmp_path, may_add=True))
     assert printed("sys.modules['syscost._kernels'] = None", Recording(tmp_path)) == first
     assert float(first.replace(b",", b"")) > 0
+
+
+def test_recorded_runs_keep_the_names_that_released_sites_have():
+    """These are what 69745ea gives. If one changes, no stored site can find that run."""
+    makers = (sc.measure, measure_source, sc.simulate, sc.probe, sc.trial, beside_a_neighbour)
+    options = {"budget": 1.5, "sizes": [1, 2], "progress": False}
+    assert [_call_name(make, ["first"], options) for make in makers] == [
+        f"{name}-3e3084f3c610"
+        for name in (
+            "measure",
+            "measure_source",
+            "simulate",
+            "probe",
+            "trial",
+            "beside_a_neighbour",
+        )
+    ]
+    kernel, run = (
+        sc.Kernel("mine", "void step(void) {}"),
+        sc.load(FIXTURES / "run-format-1.parquet"),
+    )
+    assert _call_name(sc.measure, [kernel], {}) == "measure-2a7f20d342e1"
+    assert _call_name(sc.simulate, [run], {}) == "simulate-faf71ca637e4"

@@ -5,11 +5,11 @@ import pytest
 import syscost as sc
 from cachegrind import build_subject, with_cachegrind, with_simulator
 from support import KIB, MIB
-from syscost.simulator.machine import Geometry, Level, Loop, Simulator
+from syscost.simulator.machine import CacheLevel, Geometry, SimulatedLoop, Simulator
 
-ABSENT = Level(0, 1, 0)
-ROOMY = (Level(4096, 4096, 1), ABSENT, ABSENT)
-TLBS = (Level(2, 2, 0), Level(8, 8, 7))
+ABSENT = CacheLevel(0, 1, 0)
+ROOMY = (CacheLevel(4096, 4096, 1), ABSENT, ABSENT)
+TLBS = (CacheLevel(2, 2, 0), CacheLevel(8, 8, 7))
 PAGE = 4096
 
 
@@ -28,7 +28,7 @@ def lines(*numbers):
 
 
 def test_lru_evicts_the_least_recently_used():
-    simulator = machine((Level(2, 2, 1), ABSENT, ABSENT), translate=False)
+    simulator = machine((CacheLevel(2, 2, 1), ABSENT, ABSENT), translate=False)
     # 0 and 1 miss, 0 hits, 2 evicts 1, 0 hits, 1 misses.
     counts = counts_of(simulator, lines(0, 1, 0, 2, 0, 1))
     assert (counts["misses"][0], counts["cycles"]) == (4, 4 * 100 + 2)
@@ -36,13 +36,13 @@ def test_lru_evicts_the_least_recently_used():
 
 @pytest.mark.parametrize("sets", [4, 3])
 def test_lines_conflict_only_within_a_set(sets):
-    simulator = machine((Level(sets, 1, 1), ABSENT, ABSENT), translate=False)
+    simulator = machine((CacheLevel(sets, 1, 1), ABSENT, ABSENT), translate=False)
     assert counts_of(simulator, lines(0, 1, 0, 1))["misses"][0] == 2
     assert counts_of(simulator, lines(sets, 0, sets, 0, 1))["misses"][0] == 4
 
 
 def test_each_level_catches_what_fits_in_it():
-    caches = (Level(2, 2, 1), Level(4, 4, 10), Level(8, 8, 30))
+    caches = (CacheLevel(2, 2, 1), CacheLevel(4, 4, 10), CacheLevel(8, 8, 30))
     for count, cycles in ((2, 1), (4, 10), (8, 30), (9, 100)):
         simulator = machine(caches, translate=False)
         counts_of(simulator, lines(*range(count)))
@@ -79,7 +79,7 @@ def test_a_huge_page_takes_one_entry_and_a_shorter_walk():
 )
 def test_only_kpti_without_pcid_walks_again_after_each_call(options, walks):
     """Three hot pages, two kernel pages, and the entry area on the way out."""
-    simulator, loop = machine(**options), Loop(PAGE, 64, 0, hot_pages=3, kernel_pages=2)
+    simulator, loop = machine(**options), SimulatedLoop(PAGE, 64, 0, hot_pages=3, kernel_pages=2)
     simulator.run(loop, 2)
     simulator.take_counts()
     simulator.run(loop, 10)
@@ -109,7 +109,7 @@ def test_kpti_has_a_second_top_table():
     [("off", 128, 128 * 100), ("l2", 128, 2 * 100 + 126 * 10), ("llc", 254, 2 * 100 + 126 * 30)],
 )
 def test_the_prefetcher_fetches_all_but_the_first_line_of_each_page(prefetch, references, cycles):
-    caches = (Level(2, 2, 1), Level(4, 4, 10), Level(8, 8, 30))
+    caches = (CacheLevel(2, 2, 1), CacheLevel(4, 4, 10), CacheLevel(8, 8, 30))
     counts = counts_of(machine(caches, translate=False, prefetch=prefetch), lines(*range(128)))
     assert (counts["references"][2], counts["misses"][2], counts["cycles"]) == (
         references,
@@ -126,7 +126,7 @@ def test_the_adaptive_policy_keeps_part_of_a_stream_that_lru_loses(adaptive, siz
     """No policy can hit more than half of a cycle that is twice the cache's size."""
     entries = 1 << 15
     simulator = machine(
-        (ABSENT, ABSENT, Level(entries, 16, 30)), translate=False, adaptive_llc=adaptive
+        (ABSENT, ABSENT, CacheLevel(entries, 16, 30)), translate=False, adaptive_llc=adaptive
     )
     lap = lines(*range(size * entries))
     counts_of(simulator, lap * 3)

@@ -22,7 +22,7 @@ import json, sys
 from pathlib import Path
 import syscost as sc
 from syscost.study.runs import measure_study
-from syscost.experiments import study_plan
+from syscost.study import plan as study_plan
 
 study_plan._QUICK_ROUNDS, study_plan.QUICK_BUDGET_SHARE = 1, 0.005
 study_plan.STUDY["flush"].quick["wss"] = ["256KiB", "8GiB"]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from syscost.cards.tables import SUFFIXES, WRITERS, Captioned, Table, is_numeric, one_line
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.files import PathLike, as_path, write_atomically
+from syscost.core.records import Record
 
 # A longer table folds away in a notebook.
 _OPEN_ROWS = 24
@@ -20,7 +21,7 @@ class Detail(str):
     """A line of a card that belongs under the line before it."""
 
 
-class Command(str):
+class CommandToCopy(str):
     """A line of a card that is a command to copy, and so is never folded."""
 
 
@@ -69,14 +70,14 @@ def wrap(text: str, indent: int = 0) -> str:
 
 
 def _text_line(line: str) -> str:
-    if isinstance(line, Command):
+    if isinstance(line, CommandToCopy):
         # A line break may be inside a quoted script, which would not run without it.
         return INDENT + "\n".join(map(one_line, line.split("\n")))
     return INDENT + wrap(line, len(INDENT)) if isinstance(line, Detail) else wrap(line)
 
 
 def _html_line(line: str) -> str:
-    if isinstance(line, Command):
+    if isinstance(line, CommandToCopy):
         return f'<p><code style="white-space:pre-wrap">{html.escape(line)}</code></p>'
     margin = "0 0 0 2em" if isinstance(line, Detail) else ".4em 0 .2em"
     return f'<p style="margin:{margin}">{escape(line)}</p>'
@@ -118,10 +119,15 @@ def _html_table(table: Table) -> str:
     return f"<details><summary>All {len(table)} rows</summary>{markup}</details>"
 
 
-class Shown:
-    """Gives a result its terminal and notebook forms, from its `_card`."""
+class Result(Record):
+    """The base of every result: one class, from which all of its forms are made.
+
+    Its fields give its JSON, as for any `Record`. Its `_card` gives its text, its HTML and the
+    tables that it saves. A result with fields is a `@dataclass(repr=False, eq=False)`.
+    """
 
     def _card(self) -> Card:
+        """Returns what the result shows in a terminal and in a notebook."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from syscost.charts.description import Marks, layers_of
+from syscost.charts.description import Layer, layers_of
 
 # Short enough for a phone, with the label above the track.
 _TRACK_START, _TRACK_END, _TRACK_Y, _ROW_HEIGHT = 10, 250, 25, 34
@@ -100,7 +100,7 @@ class Slider(NamedTuple):
         )
 
 
-def _fade_unless_picked(marks: Marks, picked: str) -> None:
+def _fade_unless_picked(marks: Layer, picked: str) -> None:
     mark, encoding = marks.chart.mark, marks.chart.encoding
     usual = _OPACITIES.get(marks.kind, 1)
     own = marks.channels.get("opacity") or {
@@ -117,7 +117,7 @@ def make_legends_pick(chart: Any) -> None:
     """Changes a chart so that a click on a name in a legend fades all the other names' marks."""
     if any(param._get("bind") == "legend" for param in chart._get("params", [])):
         return
-    by_field: dict[str, list[Marks]] = {}
+    by_field: dict[str, list[Layer]] = {}
     for marks in layers_of(chart):
         colour = marks.channels.get("color", {})
         is_named = colour.get("type") == "nominal" and "aggregate" not in colour

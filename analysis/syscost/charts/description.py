@@ -17,7 +17,7 @@ _NO_DATA = pd.DataFrame()
 _AXES = {"x": "Horizontal axis", "y": "Vertical axis"}
 
 
-class Marks(NamedTuple):
+class Layer(NamedTuple):
     """One layer, with its channels as they stand in the specification."""
 
     chart: alt.Chart
@@ -61,7 +61,7 @@ def _frame(data: object) -> pd.DataFrame | None:
     return data if isinstance(data, pd.DataFrame) else None
 
 
-def layers_of(chart: Any, data: pd.DataFrame = _NO_DATA, title: str = "") -> Iterator[Marks]:
+def layers_of(chart: Any, data: pd.DataFrame = _NO_DATA, title: str = "") -> Iterator[Layer]:
     own = _frame(chart._get("data"))
     data = data if own is None else own
     if isinstance(heading := chart._get("title"), alt.Title):
@@ -80,7 +80,7 @@ def layers_of(chart: Any, data: pd.DataFrame = _NO_DATA, title: str = "") -> Ite
         steps = chart._get("transform", [])
         changed = not all(str(step._get("as")).startswith("tip") for step in steps)
         kind = getattr(chart.mark, "type", chart.mark)
-        yield Marks(chart, str(kind), channels, data, changed, title)
+        yield Layer(chart, str(kind), channels, data, changed, title)
 
 
 def _listed(items: Sequence[str]) -> str:
@@ -88,7 +88,7 @@ def _listed(items: Sequence[str]) -> str:
     return "; ".join(items[:_MOST_LISTED]) + (f"; and {rest} more" if rest > 0 else "")
 
 
-def _axis(layers: Sequence[Marks], channel: str, title: str) -> str:
+def _axis(layers: Sequence[Layer], channel: str, title: str) -> str:
     own = [marks for marks in layers if marks.title(channel) == title]
     scale = own[0].channels[channel].get("scale") or {}
     columns = [column.dropna() for marks in own if (column := marks.column(channel)) is not None]
@@ -104,7 +104,7 @@ def _axis(layers: Sequence[Marks], channel: str, title: str) -> str:
     return f"{_AXES[channel]}: {', '.join(parts)}."
 
 
-def _lines(marks: Marks) -> list[str]:
+def _lines(marks: Layer) -> list[str]:
     """Where each line starts and ends."""
     x, y, names = (marks.column(channel) for channel in ("x", "y", "color"))
     if x is None or y is None or not (marks.has_scale("x") and marks.has_scale("y")):
@@ -123,7 +123,7 @@ def _lines(marks: Marks) -> list[str]:
     return [f"Lines{of}, from left to right: {_listed(said)}."] if said else []
 
 
-def _rows(marks: Marks) -> list[str]:
+def _rows(marks: Layer) -> list[str]:
     """Each row's label, or else its value, or that of its stacked parts together."""
     x, names = marks.column("x"), marks.column("y")
     if x is None or names is None or marks.channels["y"].get("type") != "nominal":
@@ -139,7 +139,7 @@ def _rows(marks: Marks) -> list[str]:
     return [f"Rows: {_listed(said)}."] if said else []
 
 
-def _marked(marks: Marks) -> list[str]:
+def _marked(marks: Layer) -> list[str]:
     labels = marks.column("text")
     if labels is None or "field" in marks.channels.get("y", {}):
         return []

@@ -23,7 +23,7 @@ class Series(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimates:
+class EstimateMarks:
     """Draws one column of estimates. Each method gives a layer, and takes options for its mark."""
 
     # It has the data, and the other axis.
@@ -91,7 +91,7 @@ def in_rows(
     series: Series | None = None,
     rows: Sequence[str] | None = None,
     **label_axis: Any,
-) -> Estimates:
+) -> EstimateMarks:
     """Returns a builder that gives each value of the column `label` a row of the chart.
 
     The rows are in the data's order. Give `rows` to fix them, so that one with no data stays.
@@ -102,7 +102,7 @@ def in_rows(
     if label_axis:
         order["axis"] = alt.Axis(**label_axis)
     base = alt.Chart(style.rounded(data)).encode(y=alt.Y(f"{label}:N", title=None, **order))
-    return Estimates(base, field, axis, tooltip, series, "x", ends)
+    return EstimateMarks(base, field, axis, tooltip, series, "x", ends)
 
 
 def clamped(axis: Mapping[str, Any]) -> dict[str, Any]:

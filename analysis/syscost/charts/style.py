@@ -48,7 +48,7 @@ def quantity_of(name: str, experiment: str) -> Quantity:
     return EXPERIMENTS.get(experiment, Analysis(quantities=QUANTITIES)).quantity(name)
 
 
-def written(value: str, layout: str) -> str:
+def _vega_format(value: str, layout: str) -> str:
     """A Vega expression that writes `value` in a d3 format, or as a `size` such as 64 KiB."""
     if layout != "size":
         return f"format({value}, '{layout}')"
@@ -78,7 +78,7 @@ def linear_axis(quantity: Quantity, domain: Sequence[float] | None = None) -> di
 
 
 def _axis(quantity: Quantity, **options: Any) -> alt.Axis:
-    label = written("datum.value", quantity.tick)
+    label = _vega_format("datum.value", quantity.tick)
     return alt.Axis(title=quantity.title, labelExpr=label, **options)
 
 
@@ -145,10 +145,10 @@ def with_tooltip(
 def _tooltip_text(field: str, quantity: Quantity, ends: tuple[str, str] | None) -> str:
     layout = "size" if quantity.tick == "size" else quantity.exact
     value, *bounds = (f"datum[{json.dumps(name)}]" for name in (field, *(ends or ())))
-    text = written(value, layout)
+    text = _vega_format(value, layout)
     if bounds:
         known = " && ".join(f"isValid({bound})" for bound in bounds)
-        span = " + ' to ' + ".join(written(bound, layout) for bound in bounds)
+        span = " + ' to ' + ".join(_vega_format(bound, layout) for bound in bounds)
         text += f" + ({known} ? ' (' + {span} + ')' : ' (no interval)')"
     return f"isValid({value}) ? {text} : 'unknown'"
 

@@ -153,9 +153,9 @@ def boots(kernel: Path, pairs: tuple[str, ...], as_json: bool, **options: Any) -
 @json_option
 def reboots(as_json: bool) -> None:
     """Print the boot parameters and the steps for comparing real reboots."""
-    from syscost.machines.repeat import Reboots
+    from syscost.machines.repeat import reboots as list_reboots
 
-    show(Reboots(), as_json)
+    show(list_reboots(), as_json)
 
 
 @click.command()

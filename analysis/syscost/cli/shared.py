@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,17 +13,12 @@ from syscost.core.errors import SyscostError
 from syscost.core.files import as_path
 
 if TYPE_CHECKING:
-    from syscost.cards.card import Card
+    from syscost.cards.card import Result
 
 DIFFERENT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
-class _Result(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
-    def _card(self) -> "Card": ...
-
-
-def show(result: _Result, as_json: bool) -> None:
+def show(result: "Result", as_json: bool) -> None:
     from syscost.cards.card import wrap
 
     if as_json:

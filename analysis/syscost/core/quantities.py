@@ -47,7 +47,7 @@ def count(title: str, ratio: int = 4) -> Quantity:
     return Quantity(title, ",", ",", ratio)
 
 
-def cycles(title: str) -> Quantity:
+def _cycles(title: str) -> Quantity:
     return Quantity(title, why_unknown="the clock speed was not recorded")
 
 
@@ -59,15 +59,15 @@ COMMON_QUANTITIES = {
         log=True,
         why_unknown="too few of its blocks were seen to share the core",
     ),
-    "cycles": cycles("Estimated cycles per iteration")._replace(log=True),
+    "cycles": _cycles("Estimated cycles per iteration")._replace(log=True),
     "added_ns": Quantity("Added time per call (ns)"),
-    "added_cycles": cycles("Added cycles per call, estimated"),
+    "added_cycles": _cycles("Added cycles per call, estimated"),
     "refill_ns": Quantity(
         "Added time in the hot pages (ns)", why_unknown="there are no hot pages to time"
     ),
     "refill_ns_per_page": Quantity("Added time per hot page (ns)"),
     "translation_ns": Quantity("Translation time per read (ns)"),
-    "translation_cycles": cycles("Translation cycles per read, estimated"),
+    "translation_cycles": _cycles("Translation cycles per read, estimated"),
     "overhead": fraction("Overhead (added time / baseline time)")._replace(log=True),
     "throughput_loss": fraction("Throughput lost")._replace(log=True),
     "added_dtlb_walks": Quantity("Extra dTLB walks per call"),

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 from syscost.core.errors import SyscostError
 from syscost.core.files import read_start, write_atomically
-from syscost.core.schemas import Host, Plan, RoundLog, check_header, parse_json, take_version
+from syscost.core.migrations import migrate_run, take_version
+from syscost.core.schemas import Host, Plan, RoundLog, check_header, parse_json
 from syscost.core.units import GIB, format_size
 
 FORMAT_VERSION = 1
@@ -43,7 +44,7 @@ CONDITIONS = ("quiet", "contended", "preempted")
 Params = dict[str, Any]
 
 
-def reported(quantity: str, bound: str | None = None) -> str:
+def reported_column(quantity: str, bound: str | None = None) -> str:
     """Returns the column of the samples for a figure, or its bound, that a table states."""
     return f"reported_{bound}_{quantity}" if bound else f"reported_{quantity}"
 
@@ -149,6 +150,7 @@ def _header(metadata: dict[bytes, bytes], path: Path) -> dict[str, Any]:
     header = parse_json(metadata[_METADATA_KEY])
     take_version(header, path, "run", FORMAT_VERSION)
     check_header(header)
+    migrate_run(header)
     return dict(header)
 
 

@@ -1,4 +1,4 @@
-"""The types of hosts, plans and the other records that run and model files hold.
+"""The types of the host, the plan and the other parts of a run's header.
 
 They are plain dicts, which msgspec checks as a file loads. A key that is not listed here is kept,
 and may hold anything: it is only shown or compared.
@@ -6,13 +6,11 @@ and may hold anything: it is only shown or compared.
 
 import json
 import math
-from pathlib import Path
-from typing import Annotated, Any, Literal, NotRequired, Required, TypedDict
+from typing import Annotated, Any, NotRequired, Required, TypedDict
 
 import msgspec
 from msgspec import Meta
 
-from syscost.core.errors import SyscostError
 from syscost.core.units import SIZE_SETTINGS
 
 Amount = Annotated[float, Meta(ge=0, le=2.0**64)]
@@ -25,7 +23,7 @@ Size = Annotated[int, Meta(gt=0, le=2**63 - 1)]
 
 Scalar = str | int | float | bool | None
 
-_NOT_EMPTY = Meta(min_length=1)
+NOT_EMPTY = Meta(min_length=1)
 
 # Tables and charts treat these settings as numbers, whatever the experiment.
 _AMOUNTS = (*SIZE_SETTINGS, "rate", "tax_ns", "hot_pages")
@@ -115,7 +113,7 @@ class _PlannedArm(TypedDict):
 
 
 class PlannedGroup(TypedDict):
-    arms: Annotated[list[_PlannedArm], _NOT_EMPTY]
+    arms: Annotated[list[_PlannedArm], NOT_EMPTY]
     stage: Count
     weight: Positive
     point: Count
@@ -123,7 +121,7 @@ class PlannedGroup(TypedDict):
     optional_ns: NotRequired[Amount]
 
 
-class Counters(TypedDict, total=False):
+class CounterPlan(TypedDict, total=False):
     scope: str | None
     # Why each count is unknown.
     unknown: dict[str, str]
@@ -151,7 +149,7 @@ class Plan(TypedDict, total=False):
     # The canary's cycles on a quiet core, as other runs found them.
     canary_floor: Positive
     cpu: int
-    counters: Counters
+    counters: CounterPlan
     boot: BootRecord
     # For a user's own C.
     source: str
@@ -197,81 +195,12 @@ class _Point(TypedDict):
 
 class _Header(TypedDict, total=False):
     experiment: Required[str]
-    points: Required[Annotated[list[_Point], _NOT_EMPTY]]
+    points: Required[Annotated[list[_Point], NOT_EMPTY]]
     host: Required[Host]
     rounds: Required[list[RoundLog]]
     plan: Plan
     created: str | None
     credit: str | None
-
-
-class _Term(TypedDict):
-    value: float | None
-    low: float | None
-    high: float | None
-    unit: str
-    status: str
-    note: str
-
-
-class _Step(msgspec.Struct, array_like=True):
-    low_bytes: Amount
-    high_bytes: Amount
-    direction: Literal["up", "down"] = "up"
-
-
-class _Shape(TypedDict):
-    page_bytes: Positive
-    huge_page_bytes: Positive
-    reach: Positive
-    steps: list[_Step]
-    huge_extends_reach: NotRequired[bool]
-
-
-class _Score(TypedDict):
-    within_tolerance: Count
-    notable_points: Count
-    median_error: Amount | None
-    p95_error: Amount | None
-
-
-class _Validation(_Score):
-    method: str
-    points: Count
-    one_term: _Score
-
-
-class _FittedPoint(TypedDict):
-    treatment: str
-    pages: str
-    pattern: str
-    wss: Amount
-    stride: NotRequired[Positive]
-    hot_pages: Amount
-    reads: Amount
-    bytes_between_calls: Amount
-    syscalls_per_s: Positive
-    overhead: float
-    overhead_low: float | None
-    overhead_high: float | None
-    direct: float
-    tlb: float
-    cache: float
-    background: float
-    fitted: float
-    held_out: float
-
-
-class _Model(TypedDict):
-    terms: dict[str, Any]
-    costs: dict[str, Any]
-    shape: _Shape
-    validation: _Validation
-    points: Annotated[list[_FittedPoint], _NOT_EMPTY]
-    host: Host
-    provenance: str
-    credit: str | None
-    warnings: list[str]
 
 
 def _finite(text: str) -> float:
@@ -284,23 +213,13 @@ def parse_json(content: bytes) -> Any:
     return json.loads(content, parse_float=_finite, parse_constant=_finite)
 
 
-def take_version(stored: Any, path: Path, kind: str, newest: int) -> int:
-    """Comes before any other check, since a newer format may differ in everything else."""
-    version = stored.pop("format_version", None) if isinstance(stored, dict) else None
-    if not isinstance(version, int) or version < 1:
-        raise ValueError("it has no format_version")
-    if version > newest:
-        raise SyscostError(
-            f"{path} has {kind} format {version}, and this syscost reads up to {newest}. "
-            "Upgrade syscost."
-        )
-    return version
+def check_type(value: object, kind: Any, place: str) -> Any:
+    """Returns a stored value as the type `kind`, without any keys that the type lacks.
 
-
-def check_type(value: object, kind: object, place: str) -> None:
-    """Raises a ValueError that names the first wrong part of the value, which is at `place`."""
+    Raises a ValueError that names the first wrong part of the value, which is at `place`.
+    """
     try:
-        msgspec.convert(value, kind)
+        return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         problem, _, within = str(error).partition(" - at `$")
         raise ValueError(f"{place}{within.rstrip('`')} is wrong. {problem}") from None
@@ -320,13 +239,3 @@ def check_header(header: dict[str, Any]) -> None:
         for name, value in (item for arm in group["arms"] for item in arm["args"].items()):
             kind = Count if name in ("tax_steps", "partner_cpu") else Scalar
             check_type(value, kind, f"the argument {name} in header.plan.groups[{number}]")
-
-
-def check_model(stored: dict[str, Any]) -> None:
-    """Raises a ValueError that names the first wrong part of a stored model."""
-    check_type(stored, _Model, "model")
-    for table in ("terms", "costs"):
-        for name, term in stored[table].items():
-            check_type(term, _Term, f"model.{table}.{name}")
-    if missing := {"direct", "per_walk", "per_switch", "per_fault"} - set(stored["terms"]):
-        raise ValueError(f"model.terms has no {min(missing)}")

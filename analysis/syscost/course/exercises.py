@@ -9,7 +9,7 @@ from syscost.core.errors import unknown_name
 from syscost.core.units import KIB, MIB
 from syscost.course.marking import Case, Function, Kernel
 from syscost.results.comparison import compare
-from syscost.results.measurement import Results
+from syscost.results.measurement import ResultTable
 from syscost.stats.estimate import Estimate
 from syscost.study.runs import Study
 
@@ -24,7 +24,7 @@ _WORDS = {True: "Right.", False: "Not yet.", None: "Not answered."}
 _COLOURS = {True: "#009E73", False: "#D55E00", None: "#999999"}
 
 
-def _value(run: Results, quantity: str, **where: object) -> float:
+def _value(run: ResultTable, quantity: str, **where: object) -> float:
     return float(run.estimate(quantity, **where).value or "nan")
 
 
@@ -43,14 +43,14 @@ def _pcid_cases() -> list[Case]:
     return [((kpti, reads), 1 - kept / lost) for reads, (lost, kept) in added.items()]
 
 
-def _hidden_share(run: Results, wss: str) -> float:
+def _hidden_share(run: ResultTable, wss: str) -> float:
     direct, indirect = (
         _value(run, name, footprint="128KiB", wss=wss) for name in ("direct_ns", "indirect_ns")
     )
     return indirect / (direct + indirect)
 
 
-def _least_used(run: Results, batch: int) -> float:
+def _least_used(run: ResultTable, batch: int) -> float:
     dense = {"order": "sequential", "touch_every": 1, "pages": "base"}
     return _value(run, "ns", batch=batch, **dense) / _value(run, "ns", batch=1, **dense)
 

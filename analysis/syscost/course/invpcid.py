@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from syscost.charts import style
-from syscost.charts.estimates import Estimates, Series, in_rows
+from syscost.charts.estimates import EstimateMarks, Series, in_rows
 from syscost.charts.style import QUANTITIES
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.quantities import Quantity
@@ -259,7 +259,7 @@ def flush_cost_chart(flushes: pd.DataFrame) -> style.Chart:
         "samples": Quantity("Flushes timed", ","),
     }
     fitted, timed = (
-        Estimates(alt.Chart(table).encode(x), "cycles", y_axis, tooltip, _MODES, ends=None)
+        EstimateMarks(alt.Chart(table).encode(x), "cycles", y_axis, tooltip, _MODES, ends=None)
         for table in map(style.rounded, (lines, points))
     )
     size = alt.Size("samples:Q", scale=alt.Scale(type="log", range=[15, 200]), legend=None)
@@ -348,7 +348,7 @@ def _costs_panel(flushes: pd.DataFrame, x: alt.X, break_even: str) -> style.Char
     base = alt.Chart(style.rounded(lines)).transform_calculate(
         cycles=f"datum.mode == '{_MODE_NAMES['invpcid']}' ? datum.extra : {_REFILL}"
     )
-    curves = Estimates(base.encode(x), "cycles", y_axis, {}, _MODES, ends=None).line()
+    curves = EstimateMarks(base.encode(x), "cycles", y_axis, {}, _MODES, ends=None).line()
     verdict = alt.Chart(pd.DataFrame({"row": [0]})).transform_calculate(
         label=f"'The assumed refill costs ' + format({_REFILL}, ',') + ' cycles. Break-even: ' + "
         f"format({break_even}, '.1f') + ' pages.'"
@@ -380,7 +380,7 @@ def _sizes_panel(flushes: pd.DataFrame, x: alt.X, break_even: str) -> style.Char
         "page_share": Quantity("Share of the pages flushed", ".2%"),
         "mode": "Cheaper",
     }
-    drawn = Estimates(sizes.encode(x), "flush_share", y_axis, tooltip, _MODES, ends=None)
+    drawn = EstimateMarks(sizes.encode(x), "flush_share", y_axis, tooltip, _MODES, ends=None)
     points = drawn.points(size=60, opacity=0.9)
     verdict = (
         sizes.transform_calculate(

@@ -13,7 +13,7 @@ import numpy as np
 
 from syscost.core.errors import SyscostError
 from syscost.core.installation import build_remedy, find_extension, why_no_compiling
-from syscost.results.measurement import Measurement, Results
+from syscost.results.measurement import Measurement, ResultTable
 from syscost.stats.estimate import Estimate
 
 _TOLERANCE = 1e-3
@@ -51,7 +51,7 @@ def _roundings(number: float) -> list[float]:
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, Results):
+    if isinstance(value, ResultTable):
         return f"a recorded {value.experiment} run"
     if isinstance(value, float):
         return f"{value:,.0f}".replace(",", "_") if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
@@ -74,13 +74,13 @@ class Function:
         cases = self.cases() if callable(self.cases) else self.cases
         for number, (args, wanted) in enumerate(cases):
             call = f"{getattr(answer, '__name__', 'answer')}({', '.join(map(_shown, args))})"
-            copies = [a if isinstance(a, Results) else copy.deepcopy(a) for a in args]
+            copies = [a if isinstance(a, ResultTable) else copy.deepcopy(a) for a in args]
             printed = io.StringIO()
             try:
                 with redirect_stdout(printed):
                     got = answer(*copies)
             except Exception as error:
-                has_estimates = any(isinstance(arg, Results | Estimate) for arg in args)
+                has_estimates = any(isinstance(arg, ResultTable | Estimate) for arg in args)
                 tip = _USE_VALUE if has_estimates and isinstance(error, TypeError) else ""
                 return Mark(False, f"{call} raised {type(error).__name__}: {error}.{tip}")
             finally:

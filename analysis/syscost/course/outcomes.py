@@ -9,9 +9,8 @@ from IPython.display import Markdown
 from syscost.core.errors import SyscostError
 from syscost.course.sentences import bullets, literal, say
 from syscost.host.description import base_page_bytes
-from syscost.model.explain.anomalies import Anomaly, tlb_among
 from syscost.model.explain.function import explain
-from syscost.model.explain.result import Explanation
+from syscost.model.explain.result import Anomaly, Explanation, tlb_among
 from syscost.results.measurement import Measurement
 from syscost.stats.estimate import Estimate, unpaired_difference
 

@@ -11,7 +11,7 @@ from syscost.cards.words import source_line
 from syscost.core.errors import SyscostError
 from syscost.core.units import counted, format_number
 from syscost.host.description import host_line
-from syscost.results.measurement import Measurement, Results
+from syscost.results.measurement import Measurement, ResultTable
 from syscost.stats.estimate import Estimate
 from syscost.study.notebooks import FINDING
 
@@ -112,7 +112,7 @@ def verdict(
     return above if estimate.value > mark else below
 
 
-def flushed_already(run: Results) -> str:
+def flushed_already(run: ResultTable) -> str:
     """Returns why a flush may add nothing, if the run's machine has that reason, or else "".
 
     Args:
@@ -166,7 +166,7 @@ def against(guess: object, estimate: Estimate) -> str:
     return f"{opening}, which is {format_number(round(factor, 1))} times {side}."
 
 
-def notes(*runs: Results) -> HTML:
+def notes(*runs: ResultTable) -> HTML:
     """Shows where runs came from, with their warnings folded beneath.
 
     Args:
@@ -186,7 +186,9 @@ def notes(*runs: Results) -> HTML:
     return HTML(f"<p>{heading}</p><details><summary>{count}</summary><ul>{items}</ul></details>")
 
 
-def finding(text: str, source: Results, *others: Results, predicted: bool = False) -> Markdown:
+def finding(
+    text: str, source: ResultTable, *others: ResultTable, predicted: bool = False
+) -> Markdown:
     """Shows a notebook's main result, and marks it for the site's front page and the terminal.
 
     Args:
@@ -199,7 +201,7 @@ def finding(text: str, source: Results, *others: Results, predicted: bool = Fals
         >>> shown = finding(f"A call takes {calls.estimate('ns', call='getpid')} ns.", calls)
     """
     runs = (source, *others)
-    if not all(isinstance(run, Results) for run in runs):
+    if not all(isinstance(run, ResultTable) for run in runs):
         raise SyscostError("finding takes one text, and then the runs that it comes from.")
     timed = [run for run in runs if isinstance(run, Measurement) and run._run.sampled]
     about = {

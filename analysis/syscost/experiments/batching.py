@@ -15,7 +15,7 @@ from syscost.stats.estimate import Estimate
 from syscost.stats.resampling import Figures, resampled
 from syscost.stats.summary import Derived, Quantities, Summary, Timed, curves_along
 
-METHODS = ("single", "mmsg", "vectored", "io_uring")
+_METHODS = ("single", "mmsg", "vectored", "io_uring")
 # The most that sendmmsg and writev take.
 _MAX_BATCH = 1024
 _NUMBER_BYTES = 8
@@ -77,7 +77,7 @@ BATCHING = Experiment(
     name="batching",
     summary="time and syscalls per message over a local socket, by batch size",
     parameters=[
-        Parameter("method", one_of(*METHODS), METHODS, ", ".join(METHODS)),
+        Parameter("method", one_of(*_METHODS), _METHODS, ", ".join(_METHODS)),
         Parameter("message_bytes", _message_bytes, [64], "size of a message"),
         Parameter(
             "batch",

@@ -88,7 +88,7 @@ def result_class(run: Run) -> Any:
     return name and pkgutil.resolve_name(name)
 
 
-def trial_analysis() -> Any:
+def _trial_analysis() -> Any:
     """Returns the `Analysis` of a trial, for one that is read from its table."""
     return pkgutil.resolve_name("syscost.programs.trial.analysis:ANALYSIS")
 
@@ -117,7 +117,7 @@ def summarise(run: Run) -> Summary:
     if run.experiment not in EXPERIMENTS and has_own_code(run):
         return summarise_as(run, stored_experiment(run))
     if run.experiment not in EXPERIMENTS:
-        return summarise_as(run, trial_analysis() if run.experiment == TRIAL else _UNKNOWN)
+        return summarise_as(run, _trial_analysis() if run.experiment == TRIAL else _UNKNOWN)
     return summarise_as(run, find_experiment(run.experiment, run.points[0].params))
 
 
@@ -183,9 +183,7 @@ def repeat_request(
                 "sc.load(path).plan['source'], and then give trust_source=True or --trust-source. "
                 "Or pass your own Kernel, as in sc.repeat(run, kernel=...)."
             )
-    counters = plan.get("counters", {})
-    # An older run does not say whether they were wanted, only whether anything was counted.
-    counted = counters.get("wanted", bool(counters.get("scope")))
+    counted = plan.get("counters", {}).get("wanted", False)
     asked = make_request(
         kernel or run.experiment, plan["settings"], plan["budget_s"], plan["rounds"], cpu, counted
     )

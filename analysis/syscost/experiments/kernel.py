@@ -71,7 +71,7 @@ _SHORT_STEP_NS = 200
 _compiled: set[str] = set()
 
 
-def why_unusable(kind: str, name: object) -> str | None:
+def _why_unusable(kind: str, name: object) -> str | None:
     """A setting or a metric must do both as a C variable and as a column."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,39}", name, re.ASCII):
         return f"The {kind} {name!r} cannot be the name of a C variable."
@@ -80,11 +80,11 @@ def why_unusable(kind: str, name: object) -> str | None:
     return None
 
 
-def check_names(kind: str, names: Sequence[str]) -> None:
+def _check_names(kind: str, names: Sequence[str]) -> None:
     if len(names) > _MOST_VARIABLES:
         raise SyscostError(f"A kernel takes at most {_MOST_VARIABLES} {kind}s of its own.")
     for name in names:
-        if reason := why_unusable(kind, name):
+        if reason := _why_unusable(kind, name):
             raise SyscostError(reason)
 
 
@@ -92,7 +92,7 @@ def _units_by_name(metrics: object) -> dict[str, str]:
     if not isinstance(metrics, Iterable):
         raise SyscostError('Give metrics as names and their units, such as {"copied": "bytes"}.')
     names = [metrics] if isinstance(metrics, str) else list(metrics)
-    check_names("metric", names)
+    _check_names("metric", names)
     units = dict(metrics) if isinstance(metrics, Mapping) else dict.fromkeys(names, "")
     for name, unit in units.items():
         if not isinstance(unit, str) or not re.fullmatch(r"[\w %/.-]{0,20}", unit):
@@ -183,7 +183,7 @@ def _names_of(kernel: Kernel, given: Iterable[str]) -> list[str]:
     source = kernel._source
     implied = [*source.variants, *(["helpers"] if source.helps else [])]
     names = [name for name in dict.fromkeys([*given, *implied]) if name not in _OF_TREATMENTS]
-    check_names("setting", names)
+    _check_names("setting", names)
     if both := set(names) & set(kernel.metrics):
         raise SyscostError(f"{min(both)} cannot be both a setting and a metric.")
     if worded := set(source.variants) & {*_NEVER_WORDS, *_OF_TREATMENTS}:
@@ -348,7 +348,7 @@ def stored_kernel(run: Run) -> Kernel:
     arms = (arm for group in run.plan.get("groups", []) for arm in group["arms"])
     limit = next((arm["args"].get("time_limit_s") for arm in arms), None) or DEFAULT_TIME_LIMIT_S
     # A table names its metrics only in its columns, and has lost their units.
-    stated = [name for name in stated_quantities(run.samples) if not why_unusable("metric", name)]
+    stated = [name for name in stated_quantities(run.samples) if not _why_unusable("metric", name)]
     source, metrics = run.plan.get("source", ""), run.plan.get("metrics") or stated
     return Kernel(run.experiment, source, metrics=metrics, time_limit=limit)
 

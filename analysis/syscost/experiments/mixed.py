@@ -35,7 +35,7 @@ from syscost.treatments.treatment import Loop
 _COUNT = between(parse_count, 0, 256)
 _LOOP = Loop(works_in_kernel=True, applications=lambda p: sum(p[kind] for kind in EVENT_KINDS))
 # What each rule predicts, and whether it prices every event as a syscall.
-RULES = {
+_RULES = {
     "time": ("ns", False),
     "added": ("added_ns", False),
     "added_as_syscalls": ("added_ns", True),
@@ -85,7 +85,7 @@ def _measure(timed: Timed, _common: Quantities) -> Quantities:
     return {"event_ns": timed.blocks.level("bare").replacing(switching, without_pipes)}
 
 
-def pure_loops(loops: pd.DataFrame, kind: str) -> pd.DataFrame:
+def _pure_loops(loops: pd.DataFrame, kind: str) -> pd.DataFrame:
     """The loops of that kind alone: one, or for switches one for each kind of partner."""
     return loops[(loops[list(EVENT_KINDS)] == pd.Series(PURE_LOOPS[kind])).all(axis=1)]
 
@@ -95,7 +95,7 @@ def _recipes(loops: pd.DataFrame, as_syscalls: bool) -> pd.DataFrame:
     pure = {
         (kind, between if kind == "switches" else None): point
         for kind in EVENT_KINDS
-        for point, between in pure_loops(loops, kind)["between"].items()
+        for point, between in _pure_loops(loops, kind)["between"].items()
     }
     recipes = {}
     for point, loop in loops.iterrows():
@@ -112,7 +112,7 @@ def _recipes(loops: pd.DataFrame, as_syscalls: bool) -> pd.DataFrame:
 
 def _errors(summary: Summary, loops: pd.DataFrame, rule: str) -> tuple[pd.Series, list[Estimate]]:
     """Each mixed loop's relative error, and then the median and the worst of their sizes."""
-    quantity, as_syscalls = RULES[rule]
+    quantity, as_syscalls = _RULES[rule]
     loops = loops.dropna(subset=quantity)
     recipes = _recipes(loops, as_syscalls)
     if recipes.empty:
@@ -129,7 +129,9 @@ def _errors(summary: Summary, loops: pd.DataFrame, rule: str) -> tuple[pd.Series
 
 def refill_ratio(summary: Summary, loops: pd.DataFrame, kind: str, point: int) -> Estimate:
     """The hot pages' refill after the event of one pure loop, over that after a syscall."""
-    pair = pd.concat([loops.loc[[point]], pure_loops(loops, "syscalls")]).dropna(subset="refill_ns")
+    pair = pd.concat([loops.loc[[point]], _pure_loops(loops, "syscalls")]).dropna(
+        subset="refill_ns"
+    )
     if len(pair) < 2 or not pair["refill_ns"].iloc[1] > 0 or pair["refill_ns_low"].iloc[1] <= 0:
         return Estimate()
     events = PURE_LOOPS[kind][kind]
@@ -138,7 +140,7 @@ def refill_ratio(summary: Summary, loops: pd.DataFrame, kind: str, point: int) -
 
 def _add_ratios(derived: Derived, summary: Summary, settings: Params, loops: pd.DataFrame) -> None:
     for kind, event in (("switches", "switch"), ("faults", "fault")):
-        for point, sides in pure_loops(loops, kind)["between"].items():
+        for point, sides in _pure_loops(loops, kind)["between"].items():
             partner = {"between": sides} if kind == "switches" else {}
             ratio = refill_ratio(summary, loops, kind, int(str(point)))
             derived.add(settings | partner, **{f"{event}_refill": ratio})
@@ -156,7 +158,7 @@ def _derive(summary: Summary) -> Derived:
         flushed = settings["treatment"] == "flush"
         if varied := [name for name in summary.varied_settings if name in settings]:
             derived.sentences.append(f"With {', '.join(f'{n}={settings[n]}' for n in varied)}:")
-        for rule in RULES if flushed else ["time"]:
+        for rule in _RULES if flushed else ["time"]:
             each, (median, worst) = _errors(summary, loops, rule)
             derived.add(settings | {"rule": rule}, median_error=median, worst_error=worst)
             for row in (row for row in summary.rows if row.point in each.index):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from syscost.core.errors import SyscostError
 from syscost.core.parameters import Parameter, between
+from syscost.core.records import Record
 from syscost.core.run import Params
 from syscost.core.schemas import Host
 from syscost.core.units import LINE_BYTES, format_size, parse_count
@@ -73,7 +74,7 @@ class HugeVerdict:
 
 
 @dataclass(frozen=True)
-class Tlb:
+class Tlb(Record):
     """The TLB's levels as a reach run found them, and whether huge pages extend them."""
 
     levels: list[Level]
@@ -113,14 +114,6 @@ class Tlb:
                 "CPU says it has."
             )
         return levels + [verdict.evidence for verdict in self.huge_pages]
-
-    def to_json(self) -> dict[str, Any]:
-        """Returns the levels and the verdicts on huge pages as plain data."""
-        return {
-            "levels": [vars(level) | {"miss_ns": level.miss_ns.to_json()} for level in self.levels],
-            "huge_pages": [vars(verdict) for verdict in self.huge_pages],
-            "stated_entries": self.stated_entries,
-        }
 
 
 def _estimate(row: "pd.Series[Any]") -> Estimate:
@@ -217,7 +210,9 @@ def analyse_reach(summary: Summary) -> Tlb:
 def _derive(summary: Summary) -> Derived:
     tlb = analyse_reach(summary)
     entries = [level.entries for level in tlb.levels]
-    return Derived([], tlb.sentences(), tlb.warnings, {"tlb": tlb.to_json()}, entries)
+    # The run's JSON has the warnings already.
+    details = {name: value for name, value in tlb.to_json().items() if name != "warnings"}
+    return Derived([], tlb.sentences(), tlb.warnings, {"tlb": details}, entries)
 
 
 REACH = Experiment(

@@ -46,7 +46,7 @@ from syscost.treatments.treatment import Loop
 
 # Half steps from 256 KiB to 8 MiB, where a large L2 and the TLB's reach lie close together.
 _READS = sorted([0, *(16 << shift for shift in range(15)), *(6144 << shift for shift in range(5))])
-MAX_READS = 1 << 24
+_MAX_READS = 1 << 24
 _WORD_BYTES = 8
 # The plain loop is only a denominator, and needs less time than a difference does.
 _PLAIN_WEIGHT = 0.1
@@ -71,7 +71,7 @@ _PARAMETERS = [
     Parameter("hot_pages", between(parse_count, 0, 1 << 16), [64], "pages revisited after a call"),
     Parameter("tables", one_of("cold", "reread"), ["cold"], "their page tables: cold, reread"),
     Parameter("rate", between(parse_number, 10, 10**9), [None], "calls per second, for reads"),
-    Parameter("reads", between(parse_count, 0, MAX_READS), _READS, "reads per call"),
+    Parameter("reads", between(parse_count, 0, _MAX_READS), _READS, "reads per call"),
 ]
 
 
@@ -150,7 +150,7 @@ def _choose_reads(grid: list[Params], bench: Bench) -> list[Params]:
         # The pilot meets the same refusal, and reports it.
         if not records.refusals.keys() & set(rungs):
             ns = [quiet_ns(records, rung, 0) for rung in rungs]
-            params["reads"] = min(reads_for(params["rate"], _READS_LADDER, ns), MAX_READS)
+            params["reads"] = min(reads_for(params["rate"], _READS_LADDER, ns), _MAX_READS)
     return grid
 
 

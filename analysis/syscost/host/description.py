@@ -29,19 +29,19 @@ from syscost.host.procfs import (
 SOFTWARE_EMULATOR = "QEMU TCG"
 
 # These answer syscalls in Linux's place, and make up what /proc says.
-GVISOR, WSL_1 = NOT_LINUX = "gVisor", "WSL 1"
+_GVISOR, _WSL_1 = NOT_LINUX = "gVisor", "WSL 1"
 
-WSL_2 = "WSL 2"
+_WSL_2 = "WSL 2"
 
 # The lines of /proc/PID/status that show the mitigations which can be on for one process.
 STORE_BYPASS, INDIRECT_BRANCH = "Speculation_Store_Bypass", "SpeculationIndirectBranch"
 
 # What each has in /proc/version. gVisor always claims the same moment for its build.
 _RUNTIMES = {
-    "#1 SMP Sun Jan 10 15:06:54 PST 2016": GVISOR,
-    "-gvisor ": GVISOR,
-    "-Microsoft ": WSL_1,
-    "-microsoft-standard": WSL_2,
+    "#1 SMP Sun Jan 10 15:06:54 PST 2016": _GVISOR,
+    "-gvisor ": _GVISOR,
+    "-Microsoft ": _WSL_1,
+    "-microsoft-standard": _WSL_2,
 }
 
 _HYPERVISORS = {
@@ -238,7 +238,7 @@ def page_bytes(host: Host, pages: str) -> int:
     return int(known or host.get("hugetlb_page_bytes") or 2 * MIB)
 
 
-def differences(first: Host, second: Host) -> list[str]:
+def host_differences(first: Host, second: Host) -> list[str]:
     """What tells two hosts apart, among the things that change these costs."""
     return [key for key in _SAME_MACHINE if first.get(key) != second.get(key)]
 

@@ -13,7 +13,7 @@ BRANCH, RETURN = "indirect branch in the kernel", "function return in the kernel
 
 OWN_CODE, UNKNOWN_EVENT = "the program's own code", "unknown"
 
-UNMITIGATED = "mitigations=off"
+_UNMITIGATED = "mitigations=off"
 
 # The boots worth comparing, by architecture. The first is the baseline.
 CONFIGURATIONS = {
@@ -21,12 +21,12 @@ CONFIGURATIONS = {
         "nopti": "The baseline: no PTI",
         "pti=on": "PTI, with PCID where the CPU has it",
         "pti=on nopcid": "PTI with a TLB flush on every entry to the kernel",
-        UNMITIGATED: "No optional mitigation at all, for their share of a syscall",
+        _UNMITIGATED: "No optional mitigation at all, for their share of a syscall",
     },
     "aarch64": {
         "kpti=0": "The baseline: no KPTI",
         "kpti=1": "KPTI, which keeps the TLB's entries",
-        UNMITIGATED: "No optional mitigation at all, for their share of a syscall",
+        _UNMITIGATED: "No optional mitigation at all, for their share of a syscall",
     },
 }
 
@@ -215,7 +215,7 @@ def reported(flaw: str, state: str | None) -> list[Mitigation]:
     return [*mitigations, _UNLISTED] if _CUT_SHORT.fullmatch(state) else mitigations
 
 
-def by_flaw(host: Host) -> dict[str, list[Mitigation]]:
+def _by_flaw(host: Host) -> dict[str, list[Mitigation]]:
     """Returns the mitigations that run for each flaw that the host lists."""
     found = {flaw: reported(flaw, state) for flaw, state in (host.get("mitigations") or {}).items()}
     # For TSA, only a guest makes the attempt, in case its host has the microcode.
@@ -227,7 +227,7 @@ def by_flaw(host: Host) -> dict[str, list[Mitigation]]:
 def active(host: Host) -> list[Mitigation]:
     """Returns each mitigation once, however many flaws it serves. The widely paid are first."""
     once = {PTI.name: PTI} if host.get("pti") else {}
-    for mitigations in by_flaw(host).values():
+    for mitigations in _by_flaw(host).values():
         for mitigation in mitigations:
             once.setdefault(mitigation.name, mitigation)
     # "Conditional" does not say whether a filter switches IBPB and STIBP on. By default it does so
@@ -269,7 +269,7 @@ def active_mitigations(host: Host) -> list[str]:
     """Returns the flaws against which something runs, or may run."""
     return [
         f"{flaw} (perhaps)" if all(each.payer is Payer.UNKNOWN for each in found) else flaw
-        for flaw, found in by_flaw(host).items()
+        for flaw, found in _by_flaw(host).items()
         if found
     ]
 
@@ -277,8 +277,8 @@ def active_mitigations(host: Host) -> list[str]:
 def is_unmitigated(host: Host) -> bool:
     """Returns whether mitigations=off was given and obeyed. Before 5.2 it may be ignored."""
     asked = [word for word in host.get("boot_parameters", []) if word.startswith("mitigations=")]
-    still_on = host.get("pti") or by_flaw(host).get("spectre_v2")
-    return asked[-1:] == [UNMITIGATED] and not still_on
+    still_on = host.get("pti") or _by_flaw(host).get("spectre_v2")
+    return asked[-1:] == [_UNMITIGATED] and not still_on
 
 
 def state_of(host: Host) -> str:
@@ -310,6 +310,6 @@ def unmet_requests(cmdline: str, host: Host) -> list[str]:
         unmet.append("PCID is on")
     if host["pti"] and "nopcid" not in words and host["pcid"] is False:
         unmet.append("PCID is off, since this CPU offers none")
-    if UNMITIGATED in words and not is_unmitigated(host):
+    if _UNMITIGATED in words and not is_unmitigated(host):
         unmet.append("mitigations are still on")
     return unmet

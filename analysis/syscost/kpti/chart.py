@@ -7,7 +7,7 @@ import pandas as pd
 
 from syscost.cards.words import source_line
 from syscost.charts import style
-from syscost.charts.estimates import Estimates, Series
+from syscost.charts.estimates import EstimateMarks, Series
 from syscost.charts.style import QUANTITIES
 from syscost.core.units import format_size
 from syscost.kpti.curves import CURVES, WORKING_SETS, CurveSet
@@ -36,7 +36,7 @@ def _panel(points: pd.DataFrame, wss: int, least: float | None) -> style.Chart:
     else:
         y_axis, heading = style.linear_axis(up, (least, _ZOOM)), f"At {format_size(wss)}, near zero"
     across = _RATE._replace(title="") if least is None else _RATE
-    drawn = Estimates(
+    drawn = EstimateMarks(
         alt.Chart(style.rounded(own)).encode(x=alt.X("rate:Q", **style.log_axis(across, _RATES))),
         "value",
         y_axis,

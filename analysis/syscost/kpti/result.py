@@ -1,12 +1,14 @@
 """`kpti_curves`: the main figure of Gregg's article, from any source."""
 
+import json
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from syscost.cards.card import Card, Shown
+from syscost.cards.card import Card, Result
 from syscost.cards.words import source_line
 from syscost.core.errors import SyscostError
+from syscost.core.records import in_json
 from syscost.kpti.curves import (
     RATES,
     WORKING_SETS,
@@ -17,7 +19,7 @@ from syscost.kpti.curves import (
 )
 from syscost.model.models import Model
 from syscost.model.storage import BOOTS
-from syscost.results.comparison import against
+from syscost.results.comparison import effects_of
 from syscost.results.measurement import Measurement
 from syscost.simulator.sweeps import simulate
 from syscost.stats.summary import Row
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from syscost.charts.style import Chart
 
 
-class KptiCurves(Shown):
+class KptiCurves(Result):
     """KPTI's overhead against the syscall rate, from one or more sources. Made by `kpti_curves`.
 
     Example:
@@ -50,7 +52,7 @@ class KptiCurves(Shown):
         table = pd.DataFrame([row.flat() for row in self._rows()])
         return table.drop(columns=["rounds", "conditions"], errors="ignore")
 
-    @property
+    @in_json
     def lacking(self) -> list[dict[str, Any]]:
         """The `source`, `wss` and `curve` of each curve that is absent, with the `reason`."""
         return [
@@ -59,7 +61,7 @@ class KptiCurves(Shown):
             for (wss, curve), reason in own.lacking.items()
         ]
 
-    @property
+    @in_json
     def warnings(self) -> list[str]:
         """Where a model had to go beyond its data."""
         return [warning for own in self._sets for warning in own.warnings]
@@ -74,6 +76,9 @@ class KptiCurves(Shown):
 
         return kpti_chart(self._sets)
 
+    def _more_json(self) -> dict[str, Any]:
+        return {"rows": json.loads(self.table.to_json(orient="records"))}
+
     def _card(self) -> Card:
         lines = []
         for own in self._sets:
@@ -84,7 +89,7 @@ class KptiCurves(Shown):
 
 def _curves_of(source: object) -> CurveSet:
     if isinstance(source, Model):
-        return model_curves(source._model)
+        return model_curves(source)
     if isinstance(source, Measurement):
         return simulated_curves(source._summary)
     if source == "simulated":
@@ -92,7 +97,9 @@ def _curves_of(source: object) -> CurveSet:
         return _curves_of(simulate("c5", wss=WORKING_SETS, rate=RATES[::2], **both))
     if source == "published":
         untreated = "published:gregg-nopti"
-        return published_curves({p: against(untreated, f"published:{n}") for p, n in BOOTS.items()})
+        return published_curves(
+            {p: effects_of(untreated, f"published:{n}") for p, n in BOOTS.items()}
+        )
     raise SyscostError(
         f'A source is "published", "simulated", a fitted model or a simulated run, not {source!r}.'
     )

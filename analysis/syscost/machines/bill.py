@@ -1,43 +1,49 @@
 """`bill`: the mitigations that a kernel has on, what each costs, and what a program pays."""
 
-import copy
 import os
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-import msgspec
-
-from syscost.cards.card import Card, Shown
+from syscost.cards.card import Card, Result
 from syscost.cards.tables import Table
 from syscost.cards.words import percent
 from syscost.core.errors import SyscostError
 from syscost.core.installation import find_extension
+from syscost.core.records import in_json
 from syscost.core.schemas import Host
 from syscost.core.units import counted
 from syscost.experiments.catalog import make_request
 from syscost.host.description import describe_host, host_line
 from syscost.host.limits import choose_cpu
-from syscost.host.mitigations import IBPB, Payer, active
+from syscost.host.mitigations import ENTRY, IBPB, SWITCH, SYSCALL, Payer, active
 from syscost.machines.boots.result import SHARE_OF_CALL, Boots
-from syscost.machines.prices import (
-    CYCLES,
-    BillResults,
-    Charge,
-    Prices,
-    barrier_ns,
-    empty_call,
-    make_bill,
-)
-from syscost.readers.published import published_table
-from syscost.readers.reading import Evidence, ReadingLike, combine, reports_of
+from syscost.machines.prices import CYCLES, Charge, Prices, barrier_ns, charges_of, empty_call
+from syscost.readers.published import published
+from syscost.readers.reading import ReadingLike, WorkloadSource, combine, reports_of
 from syscost.readers.report import EVENTS
 from syscost.readers.run_files import is_run_file
 from syscost.results.measure import measure_request
 from syscost.results.measurement import Measurement, RunLike, load, summary_of
-from syscost.stats.estimate import Estimate
+from syscost.stats.estimate import IN_A_PROGRAM, Estimate
 from syscost.stats.summary import Summary
+
+_RATES = {
+    ENTRY: ("syscalls", "context_switches", "page_faults"),
+    SYSCALL: ("syscalls",),
+    SWITCH: ("context_switches",),
+}
+
+
+def _for_program(charge: Charge, rates: Mapping[str, float | None]) -> Charge:
+    """Returns the charge with its overhead, which needs at least the first of its event's rates."""
+    events = _RATES.get(charge.event, ())
+    if charge.ns.value is None or not events or rates.get(events[0]) is None:
+        return charge
+    rate = sum(rates.get(event) or 0 for event in events)
+    ends = (charge.ns.value if end is None else end for end in (charge.ns.low, charge.ns.high))
+    costs = (charge.ns.value, *IN_A_PROGRAM.widen(*(max(end, 0) for end in ends)))
+    return replace(charge, overhead=Estimate(*(max(ns, 0) * rate / 1e9 for ns in costs)))
 
 
 def _overhead(charge: Charge) -> str:
@@ -46,101 +52,99 @@ def _overhead(charge: Charge) -> str:
     return f"{percent(Estimate(charge.overhead.value))} if paid"
 
 
-def _table(bill: BillResults) -> Table:
-    return [
-        {"mitigation": charge.mitigation, "taxes": charge.event, "ns each": str(charge.ns)}
-        | ({"overhead": _overhead(charge)} if bill.has_program else {})
-        | {"how": f"{charge.provenance}: {charge.note}"}
-        for charge in bill.charges
-    ]
-
-
-def _lines(bill: BillResults) -> list[str]:
-    paid = [charge for charge in bill.charges if charge.payer is Payer.EVERY_PROGRAM]
-    lines = []
-    if bill.host.get("pti") is False and paid:
-        lines.append(
-            f"PTI is off, but every program pays for {counted(len(paid), 'other mitigation')}. A "
-            "cost that is unknown is not zero."
-        )
-    if any(charge.provenance == "published" for charge in bill.charges):
-        lines.append(f"The published costs are from {published_table(CYCLES)['credit'][0]}.")
-    return lines
-
-
-def with_bill(card: Card, bill: BillResults) -> Card:
-    """Returns the card with the bill beneath it."""
-    closing = [*card.closing, *_lines(bill), *bill.warnings]
-    return replace(card, tables=[*card.tables, _table(bill)], closing=closing)
-
-
-def bill_card(bill: BillResults) -> Card:
-    title, lines = "The mitigations' bill", [f"For {host_line(bill.host)}.", *_lines(bill)]
-    if not bill.charges:
-        lines.append("The kernel reports no mitigation that is on.")
-    if bill.has_program and bill.unpriced:
-        title += f" is incomplete: it has no figure for {counted(len(bill.unpriced), 'mitigation')}"
-        lines += [f"The rest add {percent(bill.total)}."] if bill.total.value is not None else []
-    elif bill.has_program:
-        title += f": {percent(bill.total)}"
-    if bill.has_program:
-        lines.append(
-            "An overhead is the cost times the program's rate of that event. It is unknown where "
-            "the event cannot be counted, and its interval allows for a real call's higher cost."
-        )
-    return Card(title, lines, [_table(bill)], bill.warnings)
-
-
-class Bill(Shown):
+@dataclass(repr=False, eq=False)
+class Bill(Result):
     """Each mitigation that is on, with its event and its cost. Made by `bill` and `doctor`.
+
+    Attributes:
+        charges: Each has a `mitigation`, `event`, `ns`, `provenance`, `payer` and `overhead`.
+        host: The machine that it is for.
+        warnings: Sentences about what the kernel does not say, and boots that could not be used.
 
     Example:
         >>> first = sc.bill(sc.Study("reference")["calls"]).charges[0]
     """
 
-    def __init__(self, results: BillResults) -> None:
-        self._results = results
+    charges: list[Charge]
+    host: Host
+    warnings: list[str]
+    _has_program: bool
 
-    @property
-    def charges(self) -> list[Charge]:
-        """Each has a `mitigation`, `event`, `ns`, `provenance`, `payer` and `overhead`."""
-        return list(self._results.charges)
-
-    @property
-    def overhead(self) -> Estimate:
-        """What the program pays for those that can be priced. It leaves out the `unpriced`."""
-        return self._results.total
-
-    @property
+    @in_json
     def unpriced(self) -> list[str]:
         """The mitigations that the program pays or may pay for, and that `overhead` leaves out."""
-        return self._results.unpriced
+        return [
+            charge.mitigation
+            for charge in self.charges
+            if charge.paid is None or (charge.paid and charge.overhead.value is None)
+        ]
 
-    @property
-    def warnings(self) -> list[str]:
-        """Sentences about what the kernel does not say, and boots that could not be used."""
-        return list(self._results.warnings)
+    @in_json
+    def overhead(self) -> Estimate:
+        """What the program pays for those that can be priced. It is 0 only if there is no other."""
+        paid = [c.overhead for c in self.charges if c.paid and c.overhead.value is not None]
+        parts = (vars(each).values() for each in [Estimate(0.0, 0.0, 0.0), *paid])
+        total = Estimate(*map(sum, zip(*parts, strict=True)))
+        lists_all = self.host.get("mitigations") and self.host.get("pti") is not None
+        is_complete = self._has_program and lists_all and not self.unpriced
+        return total if total.value or is_complete else Estimate()
 
-    def to_json(self) -> dict[str, Any]:
-        """Returns what `syscost bill --json` prints.
+    def _table(self) -> Table:
+        return [
+            {"mitigation": charge.mitigation, "taxes": charge.event, "ns each": str(charge.ns)}
+            | ({"overhead": _overhead(charge)} if self._has_program else {})
+            | {"how": f"{charge.provenance}: {charge.note}"}
+            for charge in self.charges
+        ]
 
-        Example:
-            >>> found = sc.bill(sc.Study("reference")["calls"]).to_json()
-        """
-        return {
-            "charges": msgspec.to_builtins(self.charges),
-            "overhead": self.overhead.to_json(),
-            "unpriced": self.unpriced,
-            "host": copy.deepcopy(self._results.host),
-            "warnings": self.warnings,
-        }
+    def _remarks(self) -> list[str]:
+        """Returns the sentences that go with the table, on its own card and on the doctor's."""
+        paid = [charge for charge in self.charges if charge.payer is Payer.EVERY_PROGRAM]
+        lines = []
+        if self.host.get("pti") is False and paid:
+            lines.append(
+                f"PTI is off, but every program pays for {counted(len(paid), 'other mitigation')}. "
+                "A cost that is unknown is not zero."
+            )
+        if any(charge.provenance == "published" for charge in self.charges):
+            lines.append(f"The published costs are from {published(CYCLES)['credit'][0]}.")
+        return lines
 
     def _card(self) -> Card:
-        return bill_card(self._results)
+        title, lines = "The mitigations' bill", [f"For {host_line(self.host)}.", *self._remarks()]
+        if not self.charges:
+            lines.append("The kernel reports no mitigation that is on.")
+        if self._has_program and self.unpriced:
+            missing = counted(len(self.unpriced), "mitigation")
+            title += f" is incomplete: it has no figure for {missing}"
+            if self.overhead.value is not None:
+                lines.append(f"The rest add {percent(self.overhead)}.")
+        elif self._has_program:
+            title += f": {percent(self.overhead)}"
+        if self._has_program:
+            lines.append(
+                "An overhead is the cost times the program's rate of that event. It is unknown "
+                "where the event cannot be counted, and its interval allows for a real call's "
+                "higher cost."
+            )
+        return Card(title, lines, [self._table()], self.warnings)
+
+
+def make_bill(prices: Prices, rates: Mapping[str, float | None] | None, process: Host) -> Bill:
+    """Returns a host's bill, with what a program pays if its `rates` per CPU-second are given.
+
+    `process` has what is known of the program's seccomp and speculation state.
+    """
+    charges, warnings = charges_of(prices, process)
+    if rates is not None:
+        charges = [_for_program(charge, rates) for charge in charges]
+        if rates["syscalls"] is None:
+            warnings.append("The program's syscalls per CPU-second are unknown.")
+    return Bill(charges, prices.host, warnings, rates is not None)
 
 
 def _ghz(run: Measurement) -> float | None:
-    if isinstance(run, Evidence):
+    if isinstance(run, WorkloadSource):
         return run._ghz
     ns, cycles = (empty_call(run._summary, quantity).value for quantity in ("ns", "cycles"))
     return cycles / ns if cycles and ns else None
@@ -188,7 +192,7 @@ def bill(*sources: Measurement | ReadingLike, boots: Boots | Sequence[RunLike] =
         load(s) if isinstance(s, str | os.PathLike) and is_run_file(s) else s for s in sources
     ]
     runs = [source for source in opened if isinstance(source, Measurement)]
-    told = [s for s in opened if isinstance(s, Evidence) or not isinstance(s, Measurement)]
+    told = [s for s in opened if isinstance(s, WorkloadSource) or not isinstance(s, Measurement)]
     values, booted = combine(reports_of(told)).values if told else {}, _boot_runs(boots)
     rates = {event: values.get(f"{event}_per_cpu_s") for event in EVENTS} if told else None
     # A run's bill times nothing, so that it is the same wherever and whenever it is replayed.
@@ -197,8 +201,5 @@ def bill(*sources: Measurement | ReadingLike, boots: Boots | Sequence[RunLike] =
     else:
         prices = prices_here(describe_host(choose_cpu() if sys.platform == "linux" else 0))
     # Pasted rates are those of some other process than the one that described the host.
-    is_pasted = told and not (runs and isinstance(runs[0], Evidence))
-    results = make_bill(replace(prices, boots=booted), rates, {} if is_pasted else prices.host)
-    if rates and rates["syscalls"] is None:
-        results.warnings.append("The program's syscalls per CPU-second are unknown.")
-    return Bill(results)
+    is_pasted = told and not (runs and isinstance(runs[0], WorkloadSource))
+    return make_bill(replace(prices, boots=booted), rates, {} if is_pasted else prices.host)

@@ -1,12 +1,10 @@
 """`doctor`: what this machine can and cannot show, found by trying."""
 
-import copy
 import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from syscost.cards.card import Card, Shown
+from syscost.cards.card import Card, Result
 from syscost.core.errors import Obstacle
 from syscost.core.installation import build_remedy, require_extension, why_no_compiling
 from syscost.core.schemas import Host
@@ -14,9 +12,8 @@ from syscost.core.units import format_size
 from syscost.experiments.catalog import make_request
 from syscost.host.description import NOT_LINUX, cache_bytes, describe_host, host_line
 from syscost.host.limits import choose_cpu, why_no_drawing
-from syscost.machines.bill import Bill, prices_here, with_bill
+from syscost.machines.bill import Bill, make_bill, prices_here
 from syscost.machines.known_answers import Answer, check_known_answers, with_answers
-from syscost.machines.prices import make_bill
 from syscost.results.measurement import Counters, Measurement
 from syscost.sampling.job import Job
 from syscost.sampling.schedule import run_jobs
@@ -127,56 +124,48 @@ def _pcid(host: Host) -> Capability:
     )
 
 
-def doctor_card(host: Host, capabilities: dict[str, Capability], warnings: Sequence[str]) -> Card:
-    caches = ", ".join(
-        f"{name.upper()} {format_size(size)}" for name, size in cache_bytes(host).items()
-    )
-    answers = {True: "yes", False: "no", None: "unknown"}
-    table = [
-        {
-            "capability": name,
-            "here": answers[c.available],
-            "why": f"{c.reason} {c.remedy or ''}".strip(),
-        }
-        for name, c in capabilities.items()
-    ]
-    tlb = f"{entries:,} entries" if (entries := host.get("tlb_entries")) else "not stated"
-    lines = [
-        f"Caches: {caches or 'unknown'}. Last-level TLB, by CPUID: {tlb}. "
-        f"Base pages: {format_size(host['page_bytes'])}."
-    ]
-    return Card(host_line(host), lines, [table], warnings)
+@dataclass(repr=False, eq=False)
+class Checkup(Result):
+    """What a machine is, and what it can and cannot show. Made by `doctor`.
 
+    Attributes:
+        host: The machine's description.
+        capabilities: Each has whether it is `available`, the `reason`, and any `remedy`.
+        bill: The mitigations that are on, and what each costs.
+        checks: With `verify`, each known answer by name, and whether it `holds`.
+        warnings: Sentences about a CPU quota, and about known answers that came out wrong.
+    """
 
-class Checkup(Shown):
-    """A host's description and its capabilities, each with a reason. Made by `doctor`."""
+    host: Host
+    capabilities: dict[str, Capability]
+    bill: Bill
+    checks: dict[str, Answer]
+    warnings: list[str]
 
-    def __init__(
-        self,
-        host: Host,
-        capabilities: dict[str, Capability],
-        warnings: list[str],
-        bill: Bill,
-        checks: Sequence[Answer] = (),
-    ) -> None:
-        self.host = host
-        self.capabilities = capabilities
-        self.warnings = warnings
-        self.bill = bill
-        self.checks = {check.name: check for check in checks}
-
-    def to_json(self) -> dict[str, Any]:
-        """Returns what `syscost doctor --json` prints."""
-        capabilities = {name: vars(capability) for name, capability in self.capabilities.items()}
-        report = {"host": self.host, "capabilities": capabilities, "warnings": self.warnings}
-        checks = {name: check.to_json() for name, check in self.checks.items()}
-        return copy.deepcopy(report | {"checks": checks, "bill": self.bill.to_json()["charges"]})
+    def _more_json(self) -> dict[str, Any]:
+        return {"bill": self.bill.charges}
 
     def _card(self) -> Card:
-        card = with_bill(
-            doctor_card(self.host, self.capabilities, self.warnings), self.bill._results
+        host, answers = self.host, {True: "yes", False: "no", None: "unknown"}
+        caches = ", ".join(
+            f"{name.upper()} {format_size(size)}" for name, size in cache_bytes(host).items()
         )
-        return with_answers(card, self.host, list(self.checks.values())) if self.checks else card
+        tlb = f"{entries:,} entries" if (entries := host.get("tlb_entries")) else "not stated"
+        sizes = (
+            f"Caches: {caches or 'unknown'}. Last-level TLB, by CPUID: {tlb}. "
+            f"Base pages: {format_size(host['page_bytes'])}."
+        )
+        table = [
+            {
+                "capability": name,
+                "here": answers[c.available],
+                "why": f"{c.reason} {c.remedy or ''}".strip(),
+            }
+            for name, c in self.capabilities.items()
+        ]
+        closing = [*self.bill._remarks(), *self.bill.warnings]
+        card = Card(host_line(host), [sizes], [table, self.bill._table()], self.warnings, closing)
+        return with_answers(card, host, list(self.checks.values())) if self.checks else card
 
 
 def doctor(*, verify: bool = False, progress: bool = True) -> Checkup:
@@ -210,8 +199,8 @@ def doctor(*, verify: bool = False, progress: bool = True) -> Checkup:
             f"These known answers came out wrong: {', '.join(wrong)}. Do not rely on such figures "
             "from this machine, and please send this report to syscost's maintainers."
         )
-    bill = Bill(make_bill(prices_here(host), None, host))
-    return Checkup(host, capabilities, warnings, bill, checks)
+    bill = make_bill(prices_here(host), None, host)
+    return Checkup(host, capabilities, bill, {check.name: check for check in checks}, warnings)
 
 
 def _tried(progress: bool) -> dict[str, Capability]:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from syscost.cards.card import Card, Shown
+from syscost.cards.card import Card, Result
 from syscost.cards.words import setting_value
 from syscost.core.errors import NOISY, SyscostError, of_kind, unknown_name
 from syscost.core.files import PathLike, as_path
 from syscost.core.parameters import where_filter
+from syscost.core.records import in_json
 from syscost.core.run import Params, Run, check_run_count
 from syscost.core.units import counted
 from syscost.host.cpu import cpu_name
@@ -82,7 +83,7 @@ def gathered_warnings(runs: Mapping[str, Sequence[str]]) -> Iterator[str]:
         yield warning if len(names) == len(runs) > 1 else f"{warning} (In {where}.)"
 
 
-def fleet_warnings(members: Sequence[Member]) -> Iterator[str]:
+def _fleet_warnings(members: Sequence[Member]) -> Iterator[str]:
     hosts = defaultdict(list)
     for member in members:
         hosts[member.host].append(member.summary.host)
@@ -125,7 +126,7 @@ def cross_section(
     return CrossSection(experiment, dict(params), points[chosen], notes)
 
 
-def point_label(section: CrossSection) -> str:
+def _point_label(section: CrossSection) -> str:
     """Such as `syscall with call=getpid`."""
     settings = (
         f"{name}={setting_value(name, value)}"
@@ -135,7 +136,7 @@ def point_label(section: CrossSection) -> str:
     return f"{section.experiment} with {', '.join(settings)}"
 
 
-def fleet_card(
+def _fleet_card(
     members: Sequence[Member], section: CrossSection | None, warnings: Sequence[str]
 ) -> Card:
     times = {m.name: str(row.estimates["ns"]) for m, row in section.rows} if section else {}
@@ -148,7 +149,7 @@ def fleet_card(
     hosts = counted(len({member.host for member in members}), "host")
     lines = [f"{counted(len(members), 'run')} of {hosts}. Each figure is one run's own."]
     if section:
-        about = f"ns is for {point_label(section)}. Brackets hold 95% intervals."
+        about = f"ns is for {_point_label(section)}. Brackets hold 95% intervals."
         lines.append(" ".join([about, *section.notes]))
     return Card("Fleet", lines, [table], warnings)
 
@@ -172,14 +173,17 @@ def fleet_chart(section: CrossSection, y: str, title: str, source: str | None = 
     if bars.empty:
         raise SyscostError(f"No run has {y} at that point, so there is nothing to chart.")
     provenance = " and ".join(sorted(set(bars["provenance"])))
-    notes = [f"The point is {point_label(section)}. Black lines are 95% intervals.", *section.notes]
+    notes = [
+        f"The point is {_point_label(section)}. Black lines are 95% intervals.",
+        *section.notes,
+    ]
     if "simulated" in provenance:
         notes.append("These times say nothing about any hardware.")
     source = source or f"{provenance.capitalize()}; each bar is one run, on its own machine."
     return state_bars_chart(bars, section.summary.analysis.quantity(y), title, source, *notes)
 
 
-class Fleet(Shown):
+class Fleet(Result):
     """Runs of many hosts, side by side and never pooled. Made by `fleet`."""
 
     def __init__(self, runs: dict[str, Measurement], notes: Sequence[str]) -> None:
@@ -199,10 +203,10 @@ class Fleet(Shown):
         """A row for each point of each run, with its host and its mitigation state."""
         return fleet_table(self._members)
 
-    @property
+    @in_json
     def warnings(self) -> list[str]:
         """The files that were left out, and the reasons to doubt the rest."""
-        return [*self._notes, *fleet_warnings(self._members)]
+        return [*self._notes, *_fleet_warnings(self._members)]
 
     def chart(self, y: str = "ns", **where: object) -> "Chart":
         """Returns a chart with a bar for each run.
@@ -218,15 +222,13 @@ class Fleet(Shown):
         section = cross_section(self._members, y, where)
         return fleet_chart(section, y, "Cost by host and mitigation state")
 
-    def to_json(self) -> dict[str, Any]:
-        """What `syscost fleet --json` prints."""
-        rows = [m.labels | row.to_json() for m in self._members for row in m.summary.rows]
-        return {"rows": rows, "warnings": self.warnings}
+    def _more_json(self) -> dict[str, Any]:
+        return {"rows": [m.labels | row.to_json() for m in self._members for row in m.summary.rows]}
 
     def _card(self) -> Card:
         measured = any(member.summary.rows for member in self._members)
         section = cross_section(self._members, "ns", {}) if measured else None
-        return fleet_card(self._members, section, self.warnings)
+        return _fleet_card(self._members, section, self.warnings)
 
 
 def runs_under(folder: Path) -> tuple[dict[Path, Run], list[str]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from syscost.cards.card import Card
 from syscost.core.installation import require_extension
 from syscost.core.parameters import Parameter, between
+from syscost.core.records import Record
 from syscost.core.schemas import Host
 from syscost.core.units import counted, format_number, parse_count
 from syscost.experiments.catalog import make_request
@@ -47,7 +48,7 @@ _KNOWN_LOOP = Experiment(
 _BUDGET_S = 10.0
 
 
-class Loops(NamedTuple):
+class KnownLoops(NamedTuple):
     experiment: str | Experiment
     settings: Mapping[str, object]
     # Whether only counters can judge it.
@@ -55,14 +56,14 @@ class Loops(NamedTuple):
 
 
 LOOPS = {
-    "known": Loops(_KNOWN_LOOP, {}),
-    "clock": Loops("syscall", {"call": "vdso"}),
-    "flush": Loops(
+    "known": KnownLoops(_KNOWN_LOOP, {}),
+    "clock": KnownLoops("syscall", {"call": "vdso"}),
+    "flush": KnownLoops(
         "sweep",
         {"reads": 0, "hot_pages": [_HOT, _HOTTER], "treatment": ["flush", "placebo", "none"]},
     ),
-    "data": Loops("reach", {"pages": "base", "entries": [_FEW_PAGES, _MANY_DATA_PAGES]}, True),
-    "code": Loops("itlb", {"pages": "base", "entries": [_FEW_PAGES, _MANY_CODE_PAGES]}, True),
+    "data": KnownLoops("reach", {"pages": "base", "entries": [_FEW_PAGES, _MANY_DATA_PAGES]}, True),
+    "code": KnownLoops("itlb", {"pages": "base", "entries": [_FEW_PAGES, _MANY_CODE_PAGES]}, True),
 }
 
 
@@ -79,7 +80,7 @@ class _Found(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Answer:
+class Answer(Record):
     """What one check found, and the range in which it must lie."""
 
     name: str
@@ -91,8 +92,8 @@ class Answer:
     holds: bool | None
     reason: str | None
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"high": None if self.high == inf else self.high}
+    def _more_json(self) -> dict[str, Any]:
+        return {"high": None if self.high == inf else self.high}
 
 
 # Each of these widens a check's range to what a right machine may give on a shared core.

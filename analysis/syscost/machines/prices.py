@@ -19,7 +19,6 @@ from syscost.host.mitigations import (
     OWN_CODE,
     PTI,
     RETURN,
-    SWITCH,
     SYSCALL,
     UNKNOWN_EVENT,
     Mitigation,
@@ -29,11 +28,11 @@ from syscost.host.mitigations import (
     is_paid,
 )
 from syscost.machines.boots.result import SHARE_OF_CALL
-from syscost.readers.published import published_table
+from syscost.readers.published import published
 from syscost.sampling.job import Job
 from syscost.sampling.schedule import Schedule
 from syscost.sampling.worker import Records
-from syscost.stats.estimate import IN_A_PROGRAM, Estimate, unpaired_difference
+from syscost.stats.estimate import Estimate, unpaired_difference
 from syscost.stats.summary import Summary
 
 CYCLES = "mitigation-cycles"
@@ -57,12 +56,6 @@ _BUDGET_S, _ROUNDS = 0.3, 12
 # of the cost. On a shared Zen 5 guest, 30 fresh processes gave from 4,810 to 6,280 ns.
 _DRIFT = 0.15
 
-_RATES = {
-    ENTRY: ("syscalls", "context_switches", "page_faults"),
-    SYSCALL: ("syscalls",),
-    SWITCH: ("context_switches",),
-}
-
 # What an empty call goes through, and so what timing it under two boots can price.
 _IN_A_CALL = (ENTRY, SYSCALL, BRANCH, RETURN, UNKNOWN_EVENT)
 
@@ -77,10 +70,10 @@ def published_cpu(host: Host) -> str | None:
     return _ROWS.get(name) or _ROWS_BY_MODEL.get(name, {}).get(cpu_number(host, "model"))
 
 
-def published_cycles(mitigation: Mitigation, host: Host) -> float | None:
+def _published_cycles(mitigation: Mitigation, host: Host) -> float | None:
     if not (mitigation.column and (cpu := published_cpu(host))):
         return None
-    cycles = published_table(CYCLES).set_index("cpu")[mitigation.column][cpu]
+    cycles = published(CYCLES).set_index("cpu")[mitigation.column][cpu]
     return None if pd.isna(cycles) else float(cycles) * mitigation.times
 
 
@@ -162,33 +155,6 @@ class Prices:
     boots: Sequence[Summary] = ()
 
 
-@dataclass(frozen=True)
-class BillResults:
-    host: Host
-    charges: list[Charge]
-    has_program: bool
-    warnings: list[str]
-
-    @property
-    def unpriced(self) -> list[str]:
-        """The mitigations that the program pays or may pay for, and the total leaves out."""
-        return [
-            charge.mitigation
-            for charge in self.charges
-            if charge.paid is None or (charge.paid and charge.overhead.value is None)
-        ]
-
-    @property
-    def total(self) -> Estimate:
-        """The sum of what is paid and priced. It is 0 only if nothing else can be paid."""
-        paid = [c.overhead for c in self.charges if c.paid and c.overhead.value is not None]
-        parts = (vars(each).values() for each in [Estimate(0.0, 0.0, 0.0), *paid])
-        total = Estimate(*map(sum, zip(*parts, strict=True)))
-        lists_all = self.host.get("mitigations") and self.host.get("pti") is not None
-        is_complete = self.has_program and lists_all and not self.unpriced
-        return total if total.value or is_complete else Estimate()
-
-
 def empty_call(summary: Summary, quantity: str) -> Estimate:
     """Returns a figure of a `syscall` run's getpid, which is unknown for any other run."""
     rows = summary.rows if summary.experiment == "syscall" else []
@@ -238,7 +204,7 @@ def _price(mitigation: Mitigation, prices: Prices) -> tuple[Estimate, str, str]:
         if ns.value is None:
             return ns, "unknown", "the machine was too busy to time it, so try again"
         return ns, "measured", "switched on and off with prctl just now"
-    if (cycles := published_cycles(mitigation, host)) is None:
+    if (cycles := _published_cycles(mitigation, host)) is None:
         note = mitigation.why_unpriced or "only two boots can show it"
         if mitigation.opt_in and mitigation.event == OWN_CODE:
             note += f": try `syscost trial --set change={name.lower()}`"
@@ -266,24 +232,10 @@ def _charge(mitigation: Mitigation, prices: Prices, process: Host) -> Charge:
     return Charge(name, event, ns, provenance, note, mitigation.opt_in, payer, paid)
 
 
-def _for_program(charge: Charge, rates: Mapping[str, float | None]) -> Charge:
-    """Returns the charge with its overhead, which needs at least the first of its event's rates."""
-    events = _RATES.get(charge.event, ())
-    if charge.ns.value is None or not events or rates.get(events[0]) is None:
-        return charge
-    rate = sum(rates.get(event) or 0 for event in events)
-    ends = (charge.ns.value if end is None else end for end in (charge.ns.low, charge.ns.high))
-    costs = (charge.ns.value, *IN_A_PROGRAM.widen(*(max(end, 0) for end in ends)))
-    return replace(charge, overhead=Estimate(*(max(ns, 0) * rate / 1e9 for ns in costs)))
+def charges_of(prices: Prices, process: Host) -> tuple[list[Charge], list[str]]:
+    """Returns a charge for each mitigation that a host has on, and warnings about them.
 
-
-def make_bill(
-    prices: Prices, rates: Mapping[str, float | None] | None, process: Host
-) -> BillResults:
-    """Returns a host's charges, and what a program pays for them if its `rates` are given.
-
-    `rates` are per CPU-second, by the names of their events. `process` has what is known of the
-    program's seccomp and speculation state.
+    `process` has what is known of the program's seccomp and speculation state.
     """
     host, warnings = prices.host, []
     reasons = [_why_unfit(boot, host) for boot in prices.boots]
@@ -305,6 +257,4 @@ def make_bill(
             "filter that lacks SPEC_ALLOW, as in many containers. Whether the program is such a "
             "process is unknown; `syscost probe` records what the kernel shows of it."
         )
-    if rates is not None:
-        charges = [_for_program(charge, rates) for charge in charges]
-    return BillResults(host, charges, rates is not None, warnings)
+    return charges, warnings

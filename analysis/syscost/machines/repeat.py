@@ -1,15 +1,14 @@
 """`repeat` and `syscost reboots`: measure an earlier run's plan again, after a real reboot."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from syscost.cards.card import Card, Command, Shown
+from syscost.cards.card import Card, CommandToCopy, Result
 from syscost.core.errors import SyscostError
 from syscost.core.files import PathLike, as_path
 from syscost.core.schemas import Host
 from syscost.experiments.catalog import repeat_request
 from syscost.experiments.kernel import Kernel
-from syscost.host.description import describe_host, differences, host_line, machines_among
+from syscost.host.description import describe_host, host_differences, host_line, machines_among
 from syscost.host.mitigations import CONFIGURATIONS, same_state, state_of
 from syscost.results.measure import measure_request
 from syscost.results.measurement import Measurement, load
@@ -48,7 +47,7 @@ def repeat(
     request = repeat_request(earlier, cpu, kernel, trust_source)
     repeated = measure_request(request, out, resume, progress)
     before, now = earlier.host, request.host
-    elsewhere = differences(before, now) or len(machines_among([before, now])) > 1
+    elsewhere = host_differences(before, now) or len(machines_among([before, now])) > 1
     if kernel and kernel.source != earlier.plan.get("source"):
         note = "This kernel's code is not the earlier run's, so a comparison shows that change too."
     elif elsewhere or not same_state(before, now):
@@ -61,42 +60,44 @@ def repeat(
     return Measurement(repeated._run, (*repeated._notes, note))
 
 
-class Reboots(Shown):
-    """The boot parameters to compare on this machine. It only reads."""
+@dataclass(repr=False, eq=False)
+class Reboots(Result):
+    """The boot parameters to compare on a machine, and how to measure under each."""
 
-    def __init__(self) -> None:
-        self._host = host = describe_host(0)
-        if host["architecture"] not in CONFIGURATIONS:
-            raise SyscostError(
-                f"syscost knows the boot parameters of Linux on {' and '.join(CONFIGURATIONS)}, "
-                f"and this is {host['architecture']}."
-            )
-        self._configurations = CONFIGURATIONS[host["architecture"]]
-        same = "This boot has no PCID. If the CPU has none, nopcid will change nothing."
-        self._warnings = [same] if host["pcid"] is False else []
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "host": self._host,
-            "state": state_of(self._host),
-            "boots": [{"cmdline": c, "gives": why} for c, why in self._configurations.items()],
-            "warnings": self._warnings,
-        }
+    host: Host
+    state: str
+    # Each has a `cmdline`, and says what that `gives`.
+    boots: list[dict[str, str]]
+    warnings: list[str]
 
     def _card(self) -> Card:
-        return reboots_card(self._host, self._configurations, self._warnings)
+        parameters = " ".join(self.host["boot_parameters"]) or "none"
+        lines = [
+            f"This boot: {self.state}; parameters: {parameters}.",
+            "Boot once with each line of the table on the kernel's command line. In GRUB's menu, "
+            "press e and add it to the linux line, which lasts for one boot. "
+            "syscost edits nothing.",
+            "In the first boot:",
+            CommandToCopy("syscost measure sweep --set treatment=none --out base.parquet"),
+            "In each of the others:",
+            CommandToCopy("syscost repeat base.parquet --out treated.parquet"),
+            CommandToCopy("syscost compare base.parquet treated.parquet"),
+        ]
+        table = [{"boot parameters": b["cmdline"], "gives": b["gives"]} for b in self.boots]
+        title = f"Real reboots of {host_line(self.host | {'pti': None})}"
+        return Card(title, lines, [table], self.warnings)
 
 
-def reboots_card(host: Host, configurations: Mapping[str, str], warnings: Sequence[str]) -> Card:
-    lines = [
-        f"This boot: {state_of(host)}; parameters: {' '.join(host['boot_parameters']) or 'none'}.",
-        "Boot once with each line of the table on the kernel's command line. In GRUB's menu, "
-        "press e and add it to the linux line, which lasts for one boot. syscost edits nothing.",
-        "In the first boot:",
-        Command("syscost measure sweep --set treatment=none --out base.parquet"),
-        "In each of the others:",
-        Command("syscost repeat base.parquet --out treated.parquet"),
-        Command("syscost compare base.parquet treated.parquet"),
+def reboots() -> Reboots:
+    """Returns the boot parameters to compare on this machine. It changes nothing."""
+    host = describe_host(0)
+    if host["architecture"] not in CONFIGURATIONS:
+        raise SyscostError(
+            f"syscost knows the boot parameters of Linux on {' and '.join(CONFIGURATIONS)}, "
+            f"and this is {host['architecture']}."
+        )
+    boots = [
+        {"cmdline": c, "gives": why} for c, why in CONFIGURATIONS[host["architecture"]].items()
     ]
-    table = [{"boot parameters": words, "gives": why} for words, why in configurations.items()]
-    return Card(f"Real reboots of {host_line(host | {'pti': None})}", lines, [table], warnings)
+    same = "This boot has no PCID. If the CPU has none, nopcid will change nothing."
+    return Reboots(host, state_of(host), boots, [same] if host["pcid"] is False else [])

@@ -9,13 +9,13 @@ import pandas as pd
 
 from syscost.cards.words import FACTOR_NAMES, setting_label, setting_value, source_line
 from syscost.charts import style
-from syscost.charts.estimates import Estimates, Series, clamped
+from syscost.charts.estimates import EstimateMarks, Series, clamped
 from syscost.charts.style import QUANTITIES
 from syscost.core.quantities import Quantity
 from syscost.core.units import SIZE_SETTINGS, format_size
 from syscost.model.additive import NOTABLE_OVERHEAD, RELATIVE_TOLERANCE, AdditiveModel
-from syscost.model.formula.fitting import FittedFormula
-from syscost.model.formula.parser import Setting, Settings, written
+from syscost.model.formula.parser import Setting, Settings, setting_text
+from syscost.model.formula.result import FittedFormula
 from syscost.model.predict.overhead import overhead_by_rate
 from syscost.results.chart import series_labels
 from syscost.treatments.loops import IN_ORDER
@@ -34,7 +34,7 @@ def _residuals_chart(
 ) -> style.Chart:
     """`data` has each point's `miss`, `low` and `high`. `words` are its source, then notes."""
     names = list(data[groups].unique())
-    drawn = Estimates(
+    drawn = EstimateMarks(
         alt.Chart(style.rounded(data)).encode(x=x),
         "miss",
         clamped(style.linear_axis(_MISS, (-1, 1))),
@@ -160,17 +160,17 @@ def model_chart(model: AdditiveModel) -> style.Chart:
 def _label(settings: Settings, names: Iterable[str]) -> str:
     def shown(name: str, value: Setting) -> str:
         is_size = name in SIZE_SETTINGS and isinstance(value, int | float)
-        return setting_value(name, value) if is_size else written(value)
+        return setting_value(name, value) if is_size else setting_text(value)
 
     return ", ".join(f"{name}={shown(name, settings.get(name))}" for name in names)
 
 
 def _formula_shares(model: FittedFormula) -> style.Chart:
-    formula = model.parsed
+    formula = model._parsed
     distinct = {_label(p.settings, formula.names) or "any": p.settings for p in model.points}
     spread = np.unique(np.linspace(0, len(distinct) - 1, _MOST_BARS).round().astype(int))
     labels = [list(distinct)[index] for index in spread]
-    parts = model.parts([distinct[label] for label in labels]).set_axis(labels)
+    parts = model._parts([distinct[label] for label in labels]).set_axis(labels)
     terms = list(parts.columns)
     data = parts.melt(var_name="factor", value_name="part", ignore_index=False).reset_index(
         names="series"
@@ -218,7 +218,7 @@ def _formula_residuals(model: FittedFormula) -> style.Chart:
         group=[_label(point.settings, few[:1]) for point in tested],
         **_misses(points, "measured", scale.where(scale > 0)),
     )
-    quantity = style.quantity_of(model.parsed.quantity, model.experiment)
+    quantity = style.quantity_of(model._parsed.quantity, model.experiment)
     is_wide = 0 < 10 * measured.min() < measured.max()
     x_axis = style.log_axis(quantity, measured) if is_wide else style.linear_axis(quantity)
     return _residuals_chart(

@@ -66,7 +66,7 @@ def _partner(row: Row) -> str:
     return f", between {row.params['between']}" if row.params["between"] else ""
 
 
-def event_costs(summaries: Sequence[Summary]) -> dict[str, Term]:
+def _event_costs(summaries: Sequence[Summary]) -> dict[str, Term]:
     costs = {
         _EVENTS[kind]: Term(
             row.estimates["event_ns"],
@@ -84,7 +84,7 @@ def _not_negative(estimate: Estimate) -> Estimate:
     return estimate.map(lambda value: max(value, 0.0))
 
 
-def event_terms(summaries: Sequence[Summary]) -> dict[str, Term]:
+def _event_terms(summaries: Sequence[Summary]) -> dict[str, Term]:
     """A flush shows whether an event's refill is a syscall's; two boots show its direct cost."""
     terms = {}
     for kind, summary, row in _pure_rows(summaries):
@@ -127,7 +127,7 @@ def fit_model(
         estimates["background"] = estimates["background"].map(least_background.__add__)
     held_out = held_out_added_ns(data, start, reach.candidates) + known_ns
     validation = validate(measured, held_out)
-    terms = _terms(per_unit, estimates, absorbed_terms(data, per_unit), shape) | event_terms(mixed)
+    terms = _terms(per_unit, estimates, absorbed_terms(data, per_unit), shape) | _event_terms(mixed)
     if any(KINDS[name].factor == "tlb" for name in estimates):
         terms["reach"] = reach.term
     parts = added_by_term({name: e.value or 0.0 for name, e in estimates.items()}, per_unit)
@@ -137,7 +137,7 @@ def fit_model(
     return AdditiveModel(
         terms=terms | supplied,
         shape=shape,
-        scores=validation,
+        validation=validation,
         points=_points(table, parts, held_out),
         host=host | {"baseline_pti": True} if both_pti else host,
         provenance=" and ".join(sorted(set(table["provenance"]))),
@@ -148,7 +148,7 @@ def fit_model(
             *reach.warnings,
             *inherited,
         ],
-        costs=event_costs(mixed),
+        costs=_event_costs(mixed),
     )
 
 

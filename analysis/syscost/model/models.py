@@ -2,90 +2,32 @@
 
 import copy
 import os
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-import pandas as pd
-
-from syscost.cards.card import Card, Shown
-from syscost.cards.tables import Table
-from syscost.cards.words import INTERVALS, percent, source_line
 from syscost.core.errors import SyscostError
 from syscost.core.files import PathLike, as_path
 from syscost.core.run import check_run_count
 from syscost.host.mitigations import is_emulator
-from syscost.model import storage
-from syscost.model.additive import (
-    NOTABLE_OVERHEAD,
-    OVERHEAD_TOLERANCE,
-    RELATIVE_TOLERANCE,
-    AdditiveModel,
-    Term,
-)
+from syscost.model.additive import AdditiveModel
 from syscost.model.fitting import fit_model
 from syscost.model.formula.fitting import fit_formula
-from syscost.model.formula.result import FormulaModel, FormulaPrediction
+from syscost.model.formula.result import FittedFormula, FormulaPrediction
 from syscost.model.observations import reach_summary
 from syscost.model.predict.function import predict_workload
 from syscost.model.predict.result import Prediction
-from syscost.model.storage import EITHER_BOOT, published_model
+from syscost.model.storage import EITHER_BOOT, published_model, read_model, save_model
 from syscost.readers.published import PREFIX
 from syscost.readers.reading import ReadingLike, combine, reports_of
-from syscost.results.comparison import against
+from syscost.results.comparison import effects_of
 from syscost.results.measurement import RunLike
-from syscost.stats.estimate import Estimate
 
 if TYPE_CHECKING:
     from syscost.charts.style import Chart
 
 
-def _terms_table(terms: dict[str, Term]) -> Table:
-    return [
-        {
-            "term": name,
-            "value": percent(term.estimate) if term.unit == "fraction" else str(term.estimate),
-            "unit": "of the time" if term.unit == "fraction" else term.unit,
-            "status": term.status,
-            "note": term.note,
-        }
-        for name, term in terms.items()
-    ]
-
-
-def _validation_table(validation: dict[str, Any]) -> Table:
-    tolerance = f"within {RELATIVE_TOLERANCE:.0%} or {OVERHEAD_TOLERANCE * 100:g} points"
-    return [
-        {
-            f"held out, {validation['method']}": label,
-            f"median error above {NOTABLE_OVERHEAD:.0%} overhead": format(
-                Estimate(score["median_error"]), ".1%"
-            ),
-            tolerance: f"{score['within_tolerance']} of {validation['points']}",
-        }
-        for label, score in (
-            ("this model", validation),
-            ("one cost per call", validation["one_term"]),
-        )
-    ]
-
-
-def model_card(model: AdditiveModel) -> Card:
-    source = source_line(model.provenance, model.host, model.credit, capital=False)
-    return Card(
-        "Additive overhead model",
-        [f"Fitted to {len(model.points)} points {source} {INTERVALS}"],
-        [
-            _terms_table(model.terms),
-            [
-                {"whole cost of a": event, "ns": str(cost.estimate), "note": cost.note}
-                for event, cost in model.costs.items()
-            ],
-            _validation_table(model.validation),
-        ],
-        model.warnings,
-    )
-
-
-class Model(Shown):
+@dataclass(repr=False, eq=False)
+class Model(AdditiveModel):
     """The built-in model of overhead, fitted. Made by `fit` and `load_model`.
 
     Example:
@@ -94,40 +36,8 @@ class Model(Shown):
         'fitted'
     """
 
-    def __init__(self, model: AdditiveModel, either_boot: bool = False) -> None:
-        self._model = model
-        # Whether this stands for both of Gregg's boots, of which `pcid` chooses one.
-        self._either_boot = either_boot
-
-    @property
-    def terms(self) -> dict[str, Term]:
-        """Each coefficient by name, with its `estimate`, `unit`, `status` and `note`."""
-        return dict(self._model.terms)
-
-    @property
-    def costs(self) -> dict[str, Term]:
-        """The whole, untreated time of a syscall, a switch and a fault, where a run gave it."""
-        return dict(self._model.costs)
-
-    @property
-    def validation(self) -> dict[str, Any]:
-        """The error at points that the fit had not seen, and the same for a one-term model."""
-        return self._model.validation
-
-    @property
-    def table(self) -> pd.DataFrame:
-        """The fitted points: overhead as measured, by factor, as fitted and as held out."""
-        return pd.DataFrame(self._model.points)
-
-    @property
-    def provenance(self) -> str:
-        """Whether the points were measured, emulated, simulated or published."""
-        return self._model.provenance
-
-    @property
-    def warnings(self) -> list[str]:
-        """Sentences about a poor fit, terms that the data do not identify, and the runs."""
-        return list(self._model.warnings)
+    # Whether this stands for both of Gregg's boots, of which a prediction's `pcid` chooses one.
+    _either_boot: bool = False
 
     def predict(self, *files: ReadingLike, **settings: object) -> Prediction:
         """Predicts a workload's overhead, with scenarios and advice.
@@ -141,14 +51,14 @@ class Model(Shown):
             >>> model = sc.load_model("published:gregg")
             >>> overhead = model.predict(syscalls_per_s=75_000, hot_pages=60).overhead
         """
-        if is_emulator(self._model.host):
+        if is_emulator(self.host):
             raise SyscostError(
                 "This model was fitted under software emulation, so its terms are the emulator's "
                 "and predict nothing about hardware. Fit runs from KVM or from real reboots, or "
                 "use published:gregg."
             )
         evidence = combine(reports_of(files)) if files else None
-        return Prediction(predict_workload(self._model, self._either_boot, evidence, settings))
+        return predict_workload(self, self._either_boot, evidence, settings)
 
     def chart(self) -> "Chart":
         """Charts each term's share against the syscall rate, above the held-out residuals.
@@ -158,7 +68,7 @@ class Model(Shown):
         """
         from syscost.model.chart import model_chart
 
-        return model_chart(self._model)
+        return model_chart(self)
 
     def save(self, path: PathLike) -> None:
         """Writes the model as JSON, which `load_model` and `syscost predict` open.
@@ -169,21 +79,42 @@ class Model(Shown):
         Example:
             >>> sc.fit(sc.Study("reference")["seccomp"]).save("model.json")
         """
-        storage.save_model(self._model, as_path(path))
+        save_model(self, as_path(path))
 
-    def to_json(self) -> dict[str, Any]:
-        """Returns what `syscost fit --json` prints.
+
+class FormulaModel(FittedFormula):
+    """Your own additive model, fitted. Made by `fit` with a formula, and by `load_model`.
+
+    Example:
+        >>> model = sc.fit(sc.Study("reference")["seccomp"], formula="ns ~ reads")
+        >>> ns_per_read = model.terms["reads"].estimate
+    """
+
+    def chart(self) -> "Chart":
+        """Charts each term's share at the fitted settings, above the held-out residuals.
 
         Example:
-            >>> sc.load_model("published:gregg").to_json()["terms"]["direct"]["unit"]
-            'ns per syscall'
+            >>> chart = sc.fit(sc.Study("reference")["seccomp"], formula="ns ~ reads").chart()
         """
-        stored = self._model.to_json()
-        keys = ("terms", "costs", "shape", "validation", "provenance", "credit", "warnings")
-        return copy.deepcopy({key: stored[key] for key in keys})
+        from syscost.model.chart import formula_chart
 
-    def _card(self) -> Card:
-        return model_card(self._model)
+        return formula_chart(self)
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model as JSON, which `load_model` and `syscost predict` open.
+
+        Args:
+            path: The file to write. One that exists is replaced.
+
+        Example:
+            >>> sc.fit(sc.Study("reference")["calls"], formula="ns ~ call").save("calls.json")
+        """
+        save_model(self, as_path(path))
+
+
+def _fields(model: AdditiveModel | FittedFormula) -> dict[str, Any]:
+    """Returns a copy of a model's fields, which a user may change without harm to the original."""
+    return copy.deepcopy({field.name: getattr(model, field.name) for field in fields(model)})
 
 
 Baselines = RunLike | list[RunLike] | None
@@ -239,10 +170,11 @@ def fit(
     baselines = baseline if isinstance(baseline, list) else [baseline] * len(runs)
     if len(baselines) != len(runs):
         raise SyscostError(f"Give one baseline, or one for each of the {len(runs)} runs.")
-    summaries = [against(*pair) for pair in zip(baselines, runs, strict=True)]
+    summaries = [effects_of(*pair) for pair in zip(baselines, runs, strict=True)]
     if formula is not None:
-        return FormulaModel(fit_formula(formula, summaries))
-    return Model(fit_model(summaries if reach is None else [*summaries, reach_summary(reach)]))
+        return FormulaModel(**_fields(fit_formula(formula, summaries)))
+    fitted = fit_model(summaries if reach is None else [*summaries, reach_summary(reach)])
+    return Model(**_fields(fitted))
 
 
 @overload
@@ -267,9 +199,9 @@ def load_model(path: PathLike) -> Model | FormulaModel:
         )
     if str(path).startswith(PREFIX):
         name = str(path).removeprefix(PREFIX)
-        return Model(published_model(name), either_boot=name == EITHER_BOOT)
-    stored = storage.read_model(as_path(path))
-    return Model(stored) if isinstance(stored, AdditiveModel) else FormulaModel(stored)
+        return Model(**_fields(published_model(name)), _either_boot=name == EITHER_BOOT)
+    stored = read_model(as_path(path))
+    return (Model if isinstance(stored, AdditiveModel) else FormulaModel)(**_fields(stored))
 
 
 @overload

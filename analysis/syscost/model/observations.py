@@ -9,13 +9,13 @@ import pandas as pd
 from syscost.core.errors import SyscostError
 from syscost.core.schemas import Host
 from syscost.core.units import CACHES
-from syscost.host.description import base_page_bytes, differences, machines_among
+from syscost.host.description import base_page_bytes, host_differences, machines_among
 from syscost.model.terms import DIRECT_TREATMENTS, WHOLE_TREATMENTS, Flags, Floats, Loads
 from syscost.results.measurement import RunLike, summary_of
 from syscost.stats.summary import Summary
 from syscost.treatments.real import PROFILE_PREFIX
 
-MIN_POINTS = 4
+_MIN_POINTS = 4
 
 _EFFECTS = ("flush", *DIRECT_TREATMENTS, *WHOLE_TREATMENTS)
 
@@ -47,7 +47,7 @@ class Observations:
 
 def check_one_machine(first: Summary, other: Summary, across_boots: bool = False) -> None:
     """`across_boots` is for a run that is the same under every boot, as a TLB's size is."""
-    changed = differences(first.host, other.host)
+    changed = host_differences(first.host, other.host)
     if changed := [name for name in changed if not across_boots or name == "cpu"]:
         raise SyscostError(
             f"The runs come from different machines or boots ({', '.join(changed)} differ). "
@@ -125,10 +125,10 @@ def _check(table: pd.DataFrame) -> None:
             "or give a formula."
         )
     shape = ["treatment", "pages", "wss", "stride", "pattern", "hot_pages", "reads"]
-    if (distinct := len(table.drop_duplicates(shape))) < MIN_POINTS:
+    if (distinct := len(table.drop_duplicates(shape))) < _MIN_POINTS:
         raise SyscostError(
-            f"Too few points: a fit needs {MIN_POINTS} different treated points, so that it can be "
-            f"tested on some that it has not seen, and there are {distinct}."
+            f"Too few points: a fit needs {_MIN_POINTS} different treated points, so that it can "
+            f"be tested on some that it has not seen, and there are {distinct}."
         )
     if mixed := [name for name in _FIXED if name in table and table[name].nunique() > 1]:
         raise SyscostError(f"The points differ in {', '.join(mixed)}. Fit one value at a time.")

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,10 @@ import numpy as np
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.files import read_start, write_atomically
 from syscost.core.installation import DATA
-from syscost.core.schemas import check_model, parse_json, take_version
-from syscost.core.units import LINE_BYTES
-from syscost.model.additive import AdditiveModel, Term
-from syscost.model.formula.fitting import FittedFormula
-from syscost.model.terms import MAX_STEPS, Shape, Step
+from syscost.core.migrations import migrate_model, take_version
+from syscost.core.schemas import check_type, parse_json
+from syscost.model.additive import AdditiveModel
+from syscost.model.formula.result import FittedFormula
 
 _ADDITIVE, _ADDITIVE_VERSION = "syscost-model", 2
 _FORMULA, _FORMULA_VERSION = "syscost-formula-model", 1
@@ -26,7 +26,8 @@ BOOTS = {True: "gregg-pcid", False: "gregg-nopcid"}
 
 def save_model(model: AdditiveModel | FittedFormula, path: Path) -> None:
     if isinstance(model, AdditiveModel):
-        name, version, content = _ADDITIVE, _ADDITIVE_VERSION, model.to_json()
+        name, version = _ADDITIVE, _ADDITIVE_VERSION
+        content = model.to_json() | {"points": model.points, "host": model.host}
     else:
         name, version, content = _FORMULA, _FORMULA_VERSION, msgspec.to_builtins(model)
     stored = {"format": name, "format_version": version, **content}
@@ -34,27 +35,25 @@ def save_model(model: AdditiveModel | FittedFormula, path: Path) -> None:
 
 
 def _additive_model(stored: dict[str, Any], path: Path) -> AdditiveModel:
-    if take_version(stored, path, "model", _ADDITIVE_VERSION) == 1:
-        stored["costs"] = {}
-    check_model(stored)
-    for key in ("terms", "costs"):
-        stored[key] = {name: Term.from_json(term) for name, term in stored[key].items()}
-    for point in stored["points"]:
-        point.setdefault("stride", LINE_BYTES)  # Some files of both versions lack it.
-    steps = tuple(Step(*step) for step in stored["shape"]["steps"])
-    if len(steps) > MAX_STEPS:
-        raise ValueError(f"its shape has more than {MAX_STEPS} steps")
-    stored["shape"] = Shape(**stored["shape"] | {"steps": steps})
-    return AdditiveModel(scores=stored.pop("validation"), **stored)
+    migrate_model(stored, take_version(stored, path, "model", _ADDITIVE_VERSION))
+    # The file has each term's estimate beside its unit, and not within it.
+    for table in ("terms", "costs"):
+        terms = check_type(stored.get(table), dict[str, dict[str, Any]], f"model.{table}")
+        stored[table] = {name: term | {"estimate": term} for name, term in terms.items()}
+    model: AdditiveModel = check_type(stored, AdditiveModel, "model")
+    if missing := {"direct", "per_walk", "per_switch", "per_fault"} - set(model.terms):
+        raise ValueError(f"model.terms has no {min(missing)}")
+    # These two may hold more keys than their types declare.
+    return replace(model, host=stored["host"], points=stored["points"])
 
 
 def _fitted_formula(stored: dict[str, Any], path: Path) -> FittedFormula:
     take_version(stored, path, "formula model", _FORMULA_VERSION)
-    model = msgspec.convert(stored, FittedFormula)
+    model: FittedFormula = check_type(stored, FittedFormula, "model")
     points, count = [point.settings for point in model.points], len(model.terms)
-    if not points or any(p.get(name) is None for p in points for name in model.parsed.names):
+    if not points or any(p.get(name) is None for p in points for name in model._parsed.names):
         raise ValueError("its points lack the settings of its formula")
-    if [column.name for column in model.design(points)[0]] != list(model.terms):
+    if [column.name for column in model._design(points)[0]] != list(model.terms):
         raise ValueError("its terms are not those of its formula")
     estimates = [*(t.estimate for t in model.terms.values()), *(p.measured for p in model.points)]
     if any(estimate.value is None for estimate in estimates):
@@ -74,7 +73,7 @@ def read_model(path: Path) -> AdditiveModel | FittedFormula:
         raise SyscostError(f"{path} is not a syscost model. Make one with `syscost fit --out`.")
     try:
         return (_additive_model if name == _ADDITIVE else _fitted_formula)(stored, path)
-    except (ValueError, TypeError, OverflowError, msgspec.ValidationError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise SyscostError(f"{path} is a damaged model: {error}.") from None
 
 

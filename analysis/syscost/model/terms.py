@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from syscost.core.run import SIMULATED_PTI, TWO_RUNS
+from syscost.core.schemas import Amount, Positive, Size
 from syscost.core.units import LINE_BYTES
 from syscost.treatments.loops import HOT_PAGE_SPACING, IN_ORDER, pages_between_calls
 
@@ -27,7 +29,7 @@ _FADE = 0.35
 LINES_PER_HOT_PAGE = 2
 
 
-class Kind(NamedTuple):
+class TermKind(NamedTuple):
     factor: Factor
     unit: str
     meaning: str
@@ -38,27 +40,31 @@ class Kind(NamedTuple):
 
 
 _FIXED_KINDS = {
-    "direct": Kind("direct", "ns per syscall", "added to the call itself"),
-    "per_switch": Kind("direct", "ns per switch", "added to a context switch"),
-    "per_fault": Kind("direct", "ns per fault", "added to a page fault"),
-    "background": Kind(
+    "direct": TermKind("direct", "ns per syscall", "added to the call itself"),
+    "per_switch": TermKind("direct", "ns per switch", "added to a context switch"),
+    "per_fault": TermKind("direct", "ns per fault", "added to a page fault"),
+    "background": TermKind(
         "background",
         "fraction",
         "added at any rate, by timer interrupts or by drift between the runs",
     ),
-    "per_flush": Kind("tlb", "ns per crossing", "refilling the loop's own code and stack"),
-    "per_walk": Kind("tlb", "ns per page", "refilling a hot page", True),
-    "per_walk_huge": Kind("tlb", "ns per page", "refilling a hot page, on huge pages", True),
-    "per_chased_page": Kind("tlb", "ns per page", "refilling a working-set page, read at random"),
-    "per_streamed_page": Kind("tlb", "ns per page", "refilling a working-set page, read in order"),
-    "reach": Kind(
+    "per_flush": TermKind("tlb", "ns per crossing", "refilling the loop's own code and stack"),
+    "per_walk": TermKind("tlb", "ns per page", "refilling a hot page", True),
+    "per_walk_huge": TermKind("tlb", "ns per page", "refilling a hot page, on huge pages", True),
+    "per_chased_page": TermKind(
+        "tlb", "ns per page", "refilling a working-set page, read at random"
+    ),
+    "per_streamed_page": TermKind(
+        "tlb", "ns per page", "refilling a working-set page, read in order"
+    ),
+    "reach": TermKind(
         "tlb", "pages", "between calls, at which a flush stops costing; this is not the TLB's size"
     ),
 }
 _STEP_KINDS = {
-    None: Kind("cache", "ns per crossing", "added to each crossing"),
-    "per_walk": Kind("cache", "ns per page", "added to each refill", True),
-    "per_walk_huge": Kind("cache", "ns per page", "added to each refill on huge pages", True),
+    None: TermKind("cache", "ns per crossing", "added to each crossing"),
+    "per_walk": TermKind("cache", "ns per page", "added to each refill", True),
+    "per_walk_huge": TermKind("cache", "ns per page", "added to each refill on huge pages", True),
 }
 
 
@@ -77,8 +83,8 @@ WALK_TERMS = {name for name, kind in KINDS.items() if kind.per_hot_page}
 class Step(NamedTuple):
     """A cost that sets in, or ends, as the bytes touched between calls pass from low to high."""
 
-    low_bytes: float
-    high_bytes: float
+    low_bytes: Amount
+    high_bytes: Amount
     direction: Literal["up", "down"] = "up"
 
 
@@ -95,12 +101,12 @@ def shares_paid(steps: Sequence[Step], footprint: Floats) -> Floats:
 class Shape:
     """The parts of the model that are not coefficients."""
 
-    page_bytes: int
-    huge_page_bytes: int
-    reach: float
+    page_bytes: Size
+    huge_page_bytes: Size
+    reach: Positive
     # False where a hypervisor splits huge pages, so that each base page still takes an entry.
     huge_extends_reach: bool = False
-    steps: tuple[Step, ...] = ()
+    steps: Annotated[tuple[Step, ...], Meta(max_length=MAX_STEPS)] = ()
 
 
 @dataclass(frozen=True)

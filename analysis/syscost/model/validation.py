@@ -47,7 +47,7 @@ def point_weights(basis: Floats, residuals: Floats, noise: Floats, points: int) 
     return np.random.default_rng(0).gamma(1 / variance, variance, size=(len(noise), points))
 
 
-def around(value: float, draws: Floats, least: float = 0.0) -> Estimate:
+def interval_around(value: float, draws: Floats, least: float = 0.0) -> Estimate:
     """Gives a value the draws' spread on each side. Their quantiles would be centred elsewhere."""
     misses = draws - np.median(draws)
     below, above = (np.sqrt(2 * np.mean(np.maximum(side * misses, 0) ** 2)) for side in (-1, 1))
@@ -68,7 +68,7 @@ def coefficient_estimates(
     noise = in_errors(data, added - table["added_ns"].to_numpy(), refill - data.refill)
     weights = point_weights(best.basis, best.residuals, noise, len(table))
     found = refit(data, {name: columns[name] for name in best.coefficients}, noise, weights)
-    return {name: around(value, found[name]) for name, value in best.coefficients.items()}
+    return {name: interval_around(value, found[name]) for name, value in best.coefficients.items()}
 
 
 def _folds(count: int) -> list[Flags]:

@@ -31,7 +31,7 @@ from syscost.sampling.request import DEFAULT_ROUNDS, Request, parse_effort
 from syscost.sampling.schedule import Schedule
 from syscost.sampling.worker import Records
 
-ERROR, WARNING = style.PALETTE[1], style.PALETTE[4]
+_ERROR, _WARNING = style.PALETTE[1], style.PALETTE[4]
 
 _COPY = "navigator.clipboard.writeText(this.parentNode.nextSibling.textContent)"
 
@@ -137,14 +137,14 @@ class Background:
         job.check_measurable()
 
 
-def messages(texts: Iterable[str], colour: str) -> str:
+def _messages(texts: Iterable[str], colour: str) -> str:
     look = f"border-left:4px solid {colour};padding-left:.6em;margin:.4em 0;line-height:1.4"
     look += ";white-space:pre-wrap"  # A compiler's message has several lines.
-    role = "alert" if colour == ERROR else "note"
+    role = "alert" if colour == _ERROR else "note"
     return "".join(f'<p role="{role}" style="{look}">{html.escape(text)}</p>' for text in texts)
 
 
-def code_block(title: str, code: str) -> str:
+def _code_block(title: str, code: str) -> str:
     """A click selects all of it, for browsers that keep the clipboard from the button."""
     button = (
         f'<button class="jupyter-button" style="height:20px;line-height:20px;margin-left:.6em" '
@@ -153,7 +153,7 @@ def code_block(title: str, code: str) -> str:
     return f'<div>{title}{button}</div><pre style="{_CODE_STYLE}">{html.escape(code)}</pre>'
 
 
-def heading(title: str, call: str) -> str:
+def _heading(title: str, call: str) -> str:
     """Says what made a run, since the form may have changed by the time that it is read."""
     code = f'<code style="overflow-wrap:anywhere">{html.escape(call)}</code>'
     return f'<p style="line-height:1.4;margin:.6em 0"><b>{html.escape(title)}:</b> {code}</p>'
@@ -161,7 +161,7 @@ def heading(title: str, call: str) -> str:
 
 def _picture(chart: alt.TopLevelMixin) -> str:
     if reason := why_no_drawing():
-        return messages([reason], WARNING)
+        return _messages([reason], _WARNING)
     picture = base64.b64encode(as_svg(chart).encode()).decode()
     source = f"data:image/svg+xml;base64,{picture}"
     return f'<img alt="{html.escape(str(chart.description))}" src="{source}">'
@@ -188,7 +188,7 @@ class ChartView:
             else:
                 still = _picture(chart)
         except SyscostError as error:
-            still = messages([str(error)], WARNING)
+            still = _messages([str(error)], _WARNING)
         finally:
             # Assigned, because `with output:` would capture for whichever cell ran last.
             self._still.value, self._live.outputs = title + still, tuple(outputs)
@@ -248,7 +248,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
             choice = self._form.choice()
             request = choice.request()
         except SyscostError as error:
-            self._plan.value = messages([str(error)], ERROR)
+            self._plan.value = _messages([str(error)], _ERROR)
             self._busy.release()
             return
         self._problem.value = ""
@@ -303,9 +303,9 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
                 f"{counted(choice.points, 'point')}, in up to {choice.seconds:,.4g} s. "
                 "Separate values with commas; every combination is measured."
             )
-            code = code_block("This form in Python", choice.python)
-            code += "" if choice.kernel else code_block("And in a shell", choice.shell)
-        self._plan.value, self._code.value = plan + messages(problems, ERROR), code
+            code = _code_block("This form in Python", choice.python)
+            code += "" if choice.kernel else _code_block("And in a shell", choice.shell)
+        self._plan.value, self._code.value = plan + _messages(problems, _ERROR), code
         self._run_button.disabled = bool(problems) or not self._stop_button.disabled
 
     def _show_running(self, running: bool) -> None:
@@ -317,8 +317,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         """The run before stays, under its own heading, until this one has a round to show."""
         self.run = run
         rounds = f"{len(run._run.rounds)} of {counted(choice.rounds, 'round')}"
-        self._warnings.value = messages(run.warnings if live else [], WARNING)
-        self._chart.show(run, live, heading(f"{name}, with {rounds}", choice.call))
+        self._warnings.value = _messages(run.warnings if live else [], _WARNING)
+        self._chart.show(run, live, _heading(f"{name}, with {rounds}", choice.call))
 
     def _between_rounds(self, choice: Choice, run: Run) -> None:
         self._show(choice, Measurement(run), "The run so far", live=False)
@@ -328,7 +328,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
     def _ended(self, choice: Choice, run: Run | None, problem: str | None) -> None:
         done = len(run.rounds) if run else 0
         try:
-            self._problem.value = messages([problem] if problem else [], ERROR)
+            self._problem.value = _messages([problem] if problem else [], _ERROR)
             if run:
                 self._history.append(Measurement(run))
                 self._status.value = "Drawing."

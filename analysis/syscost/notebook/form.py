@@ -22,7 +22,7 @@ _LINE_LENGTH = 88
 _COLUMNS = "7em minmax(14em, 28em) minmax(10em, 1fr)"
 
 
-def literal(name: str, value: Any) -> str | float:
+def _literal(name: str, value: Any) -> str | float:
     """A value as a person would type it. Unlike a label, it parses back to exactly that value."""
     if name in SIZE_SETTINGS and value:
         for unit, size in (("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
@@ -33,7 +33,7 @@ def literal(name: str, value: Any) -> str | float:
 
 
 def typed(name: str, values: Sequence[Any], separator: str = ", ") -> str:
-    return separator.join(str(literal(name, value)) for value in values if value is not None)
+    return separator.join(str(_literal(name, value)) for value in values if value is not None)
 
 
 @dataclass(frozen=True)
@@ -58,14 +58,14 @@ class Choice:
 
     @property
     def _options(self) -> dict[str, str | float]:
-        budget = {} if self.budget_s is None else {"budget": literal("budget", self.budget_s)}
+        budget = {} if self.budget_s is None else {"budget": _literal("budget", self.budget_s)}
         return budget | ({} if self.rounds == DEFAULT_ROUNDS else {"rounds": self.rounds})
 
     @property
     def _arguments(self) -> list[str]:
         arguments = ["kernel" if self.kernel else json.dumps(self.experiment.name)]
         for name, values in self.settings.items():
-            literals = [literal(name, value) for value in values]
+            literals = [_literal(name, value) for value in values]
             arguments.append(f"{name}={json.dumps(literals if len(literals) > 1 else literals[0])}")
         return arguments + [f"{name}={value}" for name, value in self._options.items()]
 
@@ -91,7 +91,7 @@ class Choice:
         return shlex.join(words)
 
 
-def choose(
+def _choose(
     experiment: Experiment, settings: Mapping[str, object], budget: object, rounds: object
 ) -> Choice:
     """Checks all that can be checked without the machine."""
@@ -197,7 +197,7 @@ class Form:
         name = self._menu.value
         given = {key: f.value for key, f in self._fields[name].items() if f.value is not None}
         rounds = self._rounds.value or DEFAULT_ROUNDS
-        chosen = choose(self._experiments[name], given, self._budget.value, rounds)
+        chosen = _choose(self._experiments[name], given, self._budget.value, rounds)
         return replace(chosen, kernel=self._kernels.get(name))
 
     def lock(self, locked: bool) -> None:

@@ -11,7 +11,7 @@ from syscost.readers.text import Text
 _FLAGS = re.compile(r"[a-z0-9_ ]++")
 
 
-def labelled_fields(text: Text) -> Iterator[tuple[str, list[str]]]:
+def _labelled_fields(text: Text) -> Iterator[tuple[str, list[str]]]:
     """Each `name: value` line's name, with its value and the lines of flags folded after it."""
     name, parts = None, list[str]()
     for line in text.lines:
@@ -26,7 +26,7 @@ def labelled_fields(text: Text) -> Iterator[tuple[str, list[str]]]:
         yield name, parts
 
 
-def x86_flags(parts: list[str]) -> set[str] | None:
+def _x86_flags(parts: list[str]) -> set[str] | None:
     """A terminal may fold the list between two flags or inside one, so both are tried."""
     flags = {*" ".join(parts).split(), *"".join(parts).split()}
     return flags if {"fpu", "tsc"} <= flags or {"fpu", "vme"} <= flags else None
@@ -38,23 +38,23 @@ def _pti(flags: set[str] | None, meltdown: str | None, lists_bugs: bool) -> bool
         return True
     if (meltdown or "").lower().startswith(("vulnerable", "unknown (xen")):
         return False
-    if flags is not None and not is_cut(flags):
+    if flags is not None and not _is_cut(flags):
         return False if lists_bugs else "old kernels can run PTI with no flag to show it"
     if meltdown:
         return "PTI can be on where Meltdown is not a threat; only x86's flags would show it"
     return "there is no whole list of x86 flags, and no line about Meltdown"
 
 
-def is_cut(flags: set[str]) -> bool:
+def _is_cut(flags: set[str]) -> bool:
     return any(flag.endswith(("...", "…", ">")) for flag in flags)
 
 
-def host_report(
+def _host_report(
     tool: str, values: Values, flags: set[str] | None, meltdown: str | None, lists_bugs: bool
 ) -> Report:
     answers = {"pti": _pti(flags, meltdown, lists_bugs)}
     for flag in ("pcid", "invpcid"):
-        known = flags is not None and (flag in flags or not is_cut(flags))
+        known = flags is not None and (flag in flags or not _is_cut(flags))
         answers[flag] = flag in (flags or ()) if known else "there is no whole list of x86 flags"
     unknown = {name: answer for name, answer in answers.items() if isinstance(answer, str)}
     found = {name: answer for name, answer in answers.items() if name not in unknown}
@@ -65,16 +65,16 @@ def read_cpuinfo(text: Text) -> Report | None:
     if not text.has("processor", "flags"):
         return None
     processors, flags, lists_bugs = set(), None, False
-    for name, parts in labelled_fields(text):
+    for name, parts in _labelled_fields(text):
         if name == "processor" and parts[0].isdigit():
             processors.add(parts[0])
         elif name == "flags":
-            flags = flags or x86_flags(parts)
+            flags = flags or _x86_flags(parts)
         lists_bugs |= name == "bugs"
     if not processors and not flags:
         return None
     values = {"cpus": len(processors)} if processors else {}
-    return host_report("/proc/cpuinfo", values, flags, None, lists_bugs)
+    return _host_report("/proc/cpuinfo", values, flags, None, lists_bugs)
 
 
 _ARCHITECTURE = re.compile(r"x86_64|i[3-6]86|aarch64|armv\w+|ppc\w*|s390x?|riscv\d+|loongarch64")
@@ -90,7 +90,7 @@ def read_lscpu(text: Text) -> Report | None:
         text = Text(text.name, "\n".join(f"{name} {value}" for name, value in pairs))
     values: Values = {}
     flags = meltdown = None
-    for name, parts in labelled_fields(text):
+    for name, parts in _labelled_fields(text):
         if _ARCHITECTURE.fullmatch(parts[0]):
             values.setdefault("arch", parts[0])
         elif name.lower() in _CPU_COUNTS and re.fullmatch("[1-9][0-9]{0,5}", parts[0]):
@@ -98,10 +98,10 @@ def read_lscpu(text: Text) -> Report | None:
         elif "meltdown" in name.lower().split() and " " in name:
             meltdown = parts[0]
         elif name != "flags":  # which is /proc/cpuinfo's
-            flags = flags or x86_flags(parts)
+            flags = flags or _x86_flags(parts)
     if not (flags or meltdown or len(values) == 2 or ("cpus" in values and text.has("CPU(s):"))):
         return None
-    return host_report("lscpu", values, flags, meltdown, lists_bugs=meltdown is not None)
+    return _host_report("lscpu", values, flags, meltdown, lists_bugs=meltdown is not None)
 
 
 _STATUS = "(?:Not affected|Vulnerable|Mitigation|Unknown).*"
@@ -117,7 +117,7 @@ def read_vulnerabilities(text: Text) -> Report | None:
         heads = line.removesuffix(" <==").endswith("meltdown") and re.fullmatch(_STATUS, following)
         if named or heads or line == "Mitigation: PTI":
             status = named[1] if named else following if heads else line
-            return host_report("vulnerabilities", {}, None, status, lists_bugs=True)
+            return _host_report("vulnerabilities", {}, None, status, lists_bugs=True)
     if text.has("/vulnerabilities/") and text.has("Mitigation:", "Not affected"):
         raise ValueError("it lacks the line for meltdown, which is the one that tells of PTI")
     return None

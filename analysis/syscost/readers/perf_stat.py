@@ -86,7 +86,7 @@ class Span(NamedTuple):
     is_excerpt: bool
 
 
-def whole_intervals(counts: list[Count]) -> list[Count]:
+def _whole_intervals(counts: list[Count]) -> list[Count]:
     """Leaves out a first or a last interval that lacks some events, because it was cut."""
     events = {count.event.name for count in counts}
     cut = {
@@ -119,7 +119,7 @@ def _interval(counts: Sequence[Count], times: list[float], lengths: list[float])
     return interval
 
 
-def span_of(counts: Sequence[Count], stated: float | None) -> Span:
+def _span_of(counts: Sequence[Count], stated: float | None) -> Span:
     """`stated` is the interval that the command gave, if the text shows it."""
     times = sorted({count.time or 0.0 for count in counts})
     lengths = [end - start for start, end in itertools.pairwise([0.0, *times])]
@@ -262,7 +262,7 @@ def _total(counts: list[Count], whole_host: bool) -> float | str:
 
 def _totals(run: _Run, interval: float | None) -> Totals:
     warnings = run.warnings
-    counts = whole_intervals(run.counts) if run.has_intervals else run.counts
+    counts = _whole_intervals(run.counts) if run.has_intervals else run.counts
     by_event, on_every_cpu = defaultdict(list), run.on_every_cpu
     for count in counts:
         by_event[count.event.name].append(count)
@@ -276,7 +276,7 @@ def _totals(run: _Run, interval: float | None) -> Totals:
 
     times: Totals = {name: timing.mean for name, timing in run.footer.items()}
     if run.has_intervals:
-        span = span_of(counts, interval)
+        span = _span_of(counts, interval)
         if len(counts) < len(run.counts):
             warnings.append("Some intervals lack an event's row, and are left out.")
         if len({len({count.time for count in own}) for own in by_event.values()}) > 1:

@@ -26,7 +26,7 @@ _CLIENT = re.compile(
     r"(?:^|[ /'\"])(?:docker|docker-compose|podman|nerdctl|kubectl|ctr|crictl|lxc|incus)"
     r"(?: \S++){0,4}? (?:run|exec|start|up)\b"
 )
-TRACED = (
+_TRACED = (
     "the command ran under a tracer, so most of its time and switches are the tracer's; "
     "time an untraced run"
 )
@@ -52,14 +52,14 @@ def read_prompt(line: str) -> Prompt | None:
     return Prompt(match["host"] or "", command) if certain or _COMMAND.match(command) else None
 
 
-def commands(text: Text) -> list[str]:
+def _commands(text: Text) -> list[str]:
     return [prompt.command for line in text.lines if (prompt := read_prompt(line))]
 
 
 def arguments(text: Text, tool: str) -> list[str]:
     """What follows the pattern `tool` in each command that runs it."""
     name = re.compile(rf"(?:^|[ /'\"(])(?:{tool})(?: |$)")
-    return [line[match.end() :] for line in commands(text) if (match := name.search(line))]
+    return [line[match.end() :] for line in _commands(text) if (match := name.search(line))]
 
 
 def options(given: str, with_values: str) -> list[tuple[str, str]]:
@@ -109,4 +109,4 @@ def why_not_the_workload(timed: Collection[str]) -> str | None:
     """Why the CPU time of these commands is not that of the work that the user means."""
     if any(map(is_client, timed)):
         return OF_A_CLIENT
-    return TRACED if any(map(_TRACER.search, timed)) else None
+    return _TRACED if any(map(_TRACER.search, timed)) else None

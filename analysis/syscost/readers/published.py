@@ -25,28 +25,6 @@ def _entry(name: str) -> dict[str, Any]:
     return entry
 
 
-def published_table(name: str) -> pd.DataFrame:
-    entry = _entry(name)
-    table = pd.read_csv(DATA / f"{name}.csv").assign(provenance="published", credit=entry["credit"])
-    table.attrs["units"] = entry["units"]
-    return table
-
-
-def published_run(name: str) -> Run:
-    """A sweep known only by each point's estimate and bounds."""
-    entry, table = _entry(name), published_table(name)
-    if "host" not in entry:
-        raise SyscostError(f"{name} is a table and not a sweep; open it with syscost.published.")
-    settings = zip(
-        table["wss"].tolist(), table["stride"].tolist(), table["reads"].tolist(), strict=True
-    )
-    points = tuple(Point(s1bench_params(*setting), "published") for setting in settings)
-    names = {"ns": "elapsed_ns", "ns_low": "reported_low_ns", "ns_high": "reported_high_ns"}
-    samples = table[[*names, *COUNTS]].rename(columns=names)
-    samples = samples.assign(point=range(len(table)), round=0, set=0, arm="plain", iterations=1)
-    return Run("sweep", points, samples, entry["host"], credit=entry["credit"])
-
-
 def published(name: str) -> pd.DataFrame:
     """Returns a table of published figures, with its credit in every row.
 
@@ -57,4 +35,22 @@ def published(name: str) -> pd.DataFrame:
         >>> len(sc.published("invpcid-compiles"))
         24
     """
-    return published_table(name)
+    entry = _entry(name)
+    table = pd.read_csv(DATA / f"{name}.csv").assign(provenance="published", credit=entry["credit"])
+    table.attrs["units"] = entry["units"]
+    return table
+
+
+def published_run(name: str) -> Run:
+    """A sweep known only by each point's estimate and bounds."""
+    entry, table = _entry(name), published(name)
+    if "host" not in entry:
+        raise SyscostError(f"{name} is a table and not a sweep; open it with syscost.published.")
+    settings = zip(
+        table["wss"].tolist(), table["stride"].tolist(), table["reads"].tolist(), strict=True
+    )
+    points = tuple(Point(s1bench_params(*setting), "published") for setting in settings)
+    names = {"ns": "elapsed_ns", "ns_low": "reported_low_ns", "ns_high": "reported_high_ns"}
+    samples = table[[*names, *COUNTS]].rename(columns=names)
+    samples = samples.assign(point=range(len(table)), round=0, set=0, arm="plain", iterations=1)
+    return Run("sweep", points, samples, entry["host"], credit=entry["credit"])

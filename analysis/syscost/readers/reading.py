@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from syscost.cards.card import Card, Shown
+from syscost.cards.card import Card, Result
 from syscost.cards.tables import Table
 from syscost.core.errors import SyscostError
 from syscost.core.files import PathLike
+from syscost.core.records import in_json
 from syscost.core.units import SIZE_SETTINGS, format_number, format_size
 from syscost.experiments.catalog import result_class
 from syscost.readers.report import EVENTS, TIMES, Group, Report, Values
@@ -18,7 +19,7 @@ from syscost.readers.text import open_text
 from syscost.readers.tools import read_reports
 
 # Every reading has these, if only as unknown.
-USUAL_VALUES = (
+_USUAL_VALUES = (
     *TIMES,
     "runs",
     *(f"{event}{kind}" for event in EVENTS for kind in ("", "_per_s", "_per_cpu_s")),
@@ -298,7 +299,7 @@ def _groups_table(reading: Combined) -> Table:
     ]
 
 
-def reading_card(reading: Combined) -> Card:
+def _reading_card(reading: Combined) -> Card:
     lines = []
     if reading.calls and (total := reading.values.get("syscalls")):
         most = Counter(reading.calls).most_common(_MOST_CALLS)
@@ -308,7 +309,7 @@ def reading_card(reading: Combined) -> Card:
     for name, reason in reading.unknown.items():
         by_reason.setdefault(reason, []).append(name)
     lines += [f"Unknown: {', '.join(names)} ({why})." for why, names in by_reason.items()]
-    order = dict.fromkeys((*USUAL_VALUES, *reading.values))
+    order = dict.fromkeys((*_USUAL_VALUES, *reading.values))
     others = [
         {"name": name, "value": value_text(name, reading.values[name])}
         for name in order
@@ -318,7 +319,7 @@ def reading_card(reading: Combined) -> Card:
     return Card(f"Read from {' and '.join(reading.tools)}", lines, tables, reading.warnings)
 
 
-class Evidence(Shown):
+class WorkloadSource(Result):
     """Whatever knows something of a workload, and so can be given to a prediction."""
 
     _reports: list[Report]
@@ -326,65 +327,59 @@ class Evidence(Shown):
     _ghz: float | None = None
 
 
-class Reading(Evidence):
+class Reading(WorkloadSource):
     """What other tools' output says about a workload and its host. Made by `read`."""
 
     def __init__(self, reports: list[Report]) -> None:
         self._reports = reports
         self._combined = combine(reports)
 
-    @property
+    @in_json
     def tool(self) -> str:
         """The tools whose output was recognised, such as "strace -c and bash time"."""
         return " and ".join(self._combined.tools)
 
-    @property
+    @in_json
     def values(self) -> dict[str, Any]:
         """None where unknown. A rate `_per_s` is by the clock, and `_per_cpu_s` by CPU time."""
-        return dict.fromkeys((*USUAL_VALUES, *self._combined.unknown)) | self._combined.values
+        return dict.fromkeys((*_USUAL_VALUES, *self._combined.unknown)) | self._combined.values
 
-    @property
+    @in_json
     def unknown(self) -> dict[str, str]:
         """Why each unknown value is unknown."""
         reasons, usual = self._combined.unknown, f"it is not in the output of {self.tool}"
         return {name: reasons.get(name, usual) for name, v in self.values.items() if v is None}
 
-    @property
+    @in_json
     def groups(self) -> dict[str, dict[str, Any]]:
         """Each group's means, where the output has several headings, commands or tests."""
         return {label: dict(group.values) for label, group in self._combined.groups.items()}
 
-    @property
+    @in_json
     def calls(self) -> dict[str, int]:
         """The syscalls by name, most frequent first, where the output names them."""
         return dict(Counter(self._combined.calls).most_common())
 
-    @property
+    @in_json
     def warnings(self) -> list[str]:
         """What was doubtful or left out in reading it."""
         return list(self._combined.warnings)
 
-    def to_json(self) -> dict[str, Any]:
-        """What `syscost read --json` prints."""
-        names = ("tool", "values", "unknown", "groups", "calls", "warnings")
-        sources = dict(self._combined.sources)
-        return {name: getattr(self, name) for name in names} | {
-            "sources": sources,
-            "scope": self._combined.scope,
-        }
+    def _more_json(self) -> dict[str, Any]:
+        return {"sources": self._combined.sources, "scope": self._combined.scope}
 
     def _card(self) -> Card:
-        return reading_card(self._combined)
+        return _reading_card(self._combined)
 
 
-ReadingLike = Evidence | PathLike
+ReadingLike = WorkloadSource | PathLike
 
 
 def _reports_in(source: ReadingLike) -> list[Report]:
-    if isinstance(source, Evidence):
+    if isinstance(source, WorkloadSource):
         return source._reports
     kind = result_class(run := read_run(source)) if is_run_file(source) else None
-    if kind and issubclass(kind, Evidence):
+    if kind and issubclass(kind, WorkloadSource):
         return _reports_in(kind(run))
     return read_reports(open_text(source))
 

@@ -18,7 +18,7 @@ from syscost.core.run import (
     Params,
     Point,
     Run,
-    reported,
+    reported_column,
 )
 from syscost.core.schemas import Plan, check_header
 from syscost.core.units import CACHES, LINE_BYTES
@@ -90,7 +90,7 @@ def _choice(row: Row, name: str, default: str) -> str:
     return word
 
 
-def provenance_of(row: Row) -> str:
+def _provenance_of(row: Row) -> str:
     words = row.cells.get("provenance", "measured").lower()
     if not set(words.split(" and ")) <= set(PROVENANCES):
         choices = ", ".join(PROVENANCES)
@@ -134,7 +134,7 @@ def _needed(experiment: str) -> set[str]:
     return set(EXPERIMENTS[experiment].columns) if EXPERIMENTS[experiment].derive else set()
 
 
-def layout_of(table: Table, quantities: set[str], is_long: bool) -> Layout:
+def _layout_of(table: Table, quantities: set[str], is_long: bool) -> Layout:
     """A table does not name its experiment, so this goes by its settings and its quantities."""
     filled = {name for row in table.rows for name in row.texts if _word(row, name)}
     as_written = is_long or table.has_bounds
@@ -184,31 +184,33 @@ def _stated(table: Table, row: Row, names: list[str]) -> Figures:
     """Returns a row's figures and their bounds, under the names of a run's samples."""
     found = {}
     for name in (name for name in names if name in row.cells):
-        value = found[reported(name)] = table.number(row, name, signed=True)
+        value = found[reported_column(name)] = table.number(row, name, signed=True)
         if f"{name}_low" in row.cells and f"{name}_high" in row.cells:
             low, high = (table.number(row, f"{name}_{end}", signed=True) for end in ("low", "high"))
             if not low <= value <= high:
                 raise ValueError(
                     f"line {row.line}: {name} does not lie between {name}_low and {name}_high"
                 )
-            found |= {reported(name, "low"): low, reported(name, "high"): high}
+            found |= {reported_column(name, "low"): low, reported_column(name, "high"): high}
     return found
 
 
 def _with_times(figures: Figures, line: int) -> Figures:
     """Adds the time per call, the added time and the overhead, where a row implies them."""
-    ns, rate = figures.get(reported("ns")), figures.get(reported("syscalls_per_s"))
+    ns, rate = figures.get(reported_column("ns")), figures.get(reported_column("syscalls_per_s"))
     if not (ns := ns or (rate and 1e9 / rate)) or ns < 0:
         raise ValueError(f"line {line} needs ns or syscalls_per_s, above 0")
-    treated, added, overhead = (figures.get(reported(name)) for name in EFFECT_COLUMNS)
+    treated, added, overhead = (figures.get(reported_column(name)) for name in EFFECT_COLUMNS)
     if added is None and treated is not None:
         added = treated - ns
     elif added is None and overhead is not None:
         added = overhead * ns
     implied = {} if added is None else {"added_ns": added, "overhead": added / ns}
-    if added is not None and added <= -ns and reported("added_ns", "low") not in figures:
+    if added is not None and added <= -ns and reported_column("added_ns", "low") not in figures:
         raise ValueError(f"line {line}: the treated time is not above 0")
-    return {reported(name): value for name, value in ({"ns": ns} | implied).items()} | figures
+    return {
+        reported_column(name): value for name, value in ({"ns": ns} | implied).items()
+    } | figures
 
 
 def _labels(table: Table, row: Row) -> Figures:
@@ -236,7 +238,7 @@ def _by_round(table: Table) -> Iterator[tuple[object, Row, Figures]]:
             raise ValueError(f"line {row.line} has no {min(missing)}")
         point, number = table.size(row, "point"), table.size(row, "round")
         figures = rounds.setdefault((point, number), (row, {"round": number}))[1]
-        if (name := reported(row.cells["quantity"])) in figures:
+        if (name := reported_column(row.cells["quantity"])) in figures:
             raise ValueError(f"line {row.line} repeats a figure; give each run its own file")
         figures[name] = table.number(row, "value", signed=True)
     return ((point, row, figures) for (point, _), (row, figures) in rounds.items())
@@ -252,17 +254,17 @@ def table_run(table: Table) -> Run:
     is_long = set(table.columns) >= BY_ROUND_COLUMNS
     listed = dict.fromkeys(row.cells.get("quantity", "") for row in table.rows)
     quantities = list(listed) if is_long else _quantities(table)
-    layout = layout_of(table, set(quantities), is_long)
+    layout = _layout_of(table, set(quantities), is_long)
     numbers: dict[object, int] = {}
     points, repeats, blocks = list[Point](), list[int](), list[dict[str, Any]]()
     for key, row, figures in _by_round(table) if is_long else _by_point(table, layout):
         if (number := numbers.setdefault(key, len(points))) == len(points):
             why = layout.unavailable(row)
-            points.append(Point(layout.params(row), provenance_of(row), unavailable=why))
+            points.append(Point(layout.params(row), _provenance_of(row), unavailable=why))
             repeats.append(0)
         place = {"point": number, "round": repeats[number], "set": 0, "arm": "plain"}
         blocks.append(
-            place | {"iterations": 1, "elapsed_ns": figures.get(reported("ns"))} | figures
+            place | {"iterations": 1, "elapsed_ns": figures.get(reported_column("ns"))} | figures
         )
         repeats[number] += 1
     header = {"experiment": layout.experiment, "points": list(map(vars, points))}
@@ -270,13 +272,15 @@ def table_run(table: Table) -> Run:
 
     samples = pd.DataFrame(blocks).astype({"arm": "category", "elapsed_ns": float})
     # In the table's own order, and with any quantity that is blank throughout.
-    in_order = [*BLOCK_COLUMNS, "elapsed_ns", *map(reported, quantities), *samples.columns]
+    in_order = [*BLOCK_COLUMNS, "elapsed_ns", *map(reported_column, quantities), *samples.columns]
     samples = samples.reindex(columns=list(dict.fromkeys(in_order)))
     samples = samples[[not points[n].unavailable for n in samples["point"]]].reset_index(drop=True)
     if samples.groupby("point")["elapsed_ns"].count().min() == 0:
         raise ValueError("some of its points have no figure for ns")
     # Bounds on the plain loop alone say nothing of what a treatment adds.
-    needed = EFFECT_COLUMNS if samples.filter([reported("added_ns")]).count().any() else ["ns"]
+    needed = (
+        EFFECT_COLUMNS if samples.filter([reported_column("added_ns")]).count().any() else ["ns"]
+    )
     bounded = any(f"{name}_low" in table.columns for name in needed)
     exact = not bounded and max(repeats) < _ENOUGH_REPEATS
     plan = Plan(reported=True, exact=exact)

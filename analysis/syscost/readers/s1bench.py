@@ -42,7 +42,7 @@ def _counter_tables(lines: Sequence[list[str]]) -> list[list[Counts]]:
     return tables
 
 
-def steady_rows(lines: Sequence[list[str]]) -> list[list[Counts]]:
+def _steady_rows(lines: Sequence[list[str]]) -> list[list[Counts]]:
     """Each table's rows, without the first and last busy ones, which hold start-up and exit."""
     steady = []
     for table in _counter_tables(lines):
@@ -176,7 +176,7 @@ def _blocks(rates: list[float], debug: list[list[str]]) -> Iterator[dict[str, fl
             "resolution_ns": ns * _RATE_RESOLUTION / rate,
         }
     usual_rate = statistics.median(rates)
-    for table_number, rows in enumerate(steady_rows(debug), 1):
+    for table_number, rows in enumerate(_steady_rows(debug), 1):
         for number, row in enumerate(rows):
             per_call = {metric: count / usual_rate for metric, count in row.items()}
             yield {"round": number, "set": table_number, **per_call}

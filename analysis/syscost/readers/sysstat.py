@@ -34,7 +34,7 @@ class SysstatRow(NamedTuple):
         return sum(read_number(self.cells[c].rstrip("%")) for c in columns if c in self.cells)
 
 
-def banner(text: Text) -> Values:
+def _banner(text: Text) -> Values:
     for line in text.lines:
         if line.startswith("Linux ") and (match := _BANNER.search(line[-50:])):
             return {"arch": match[1], "cpus": int(match[2])}
@@ -72,7 +72,7 @@ def _is_finite(row: SysstatRow) -> bool:
     return not any(is_not_finite(cell) for name, cell in row.cells.items() if name != "Command")
 
 
-def sysstat_samples(text: Text, warnings: list[str]) -> list[SysstatRow]:
+def _sysstat_samples(text: Text, warnings: list[str]) -> list[SysstatRow]:
     """The timed rows; or the averages, where only those were kept."""
     every = list(_rows(text))
     if len(rows := list(filter(_is_finite, every))) < len(every):
@@ -90,7 +90,7 @@ def read_sar(text: Text) -> Report | None:
     if not text.has("proc/s", "fault/s", "%idle"):
         return None
     warnings: list[str] = []
-    every = [row for row in sysstat_samples(text, warnings) if "Command" not in row.cells]
+    every = [row for row in _sysstat_samples(text, warnings) if "Command" not in row.cells]
     # Both print these columns, but sar has %steal between them.
     tool = "mpstat" if any("%iowait %irq" in " ".join(row.cells) for row in every) else "sar"
     rows = [row for row in every if not row.since_boot]
@@ -100,7 +100,7 @@ def read_sar(text: Text) -> Report | None:
             (*_SAR_RATES, "busy_share") if tool == "sar" else ["busy_share"], reason
         )
         warning = f"The one sample from {tool} is the average since boot, and is left out."
-        return Report(tool, {"samples": 0} | banner(text), unknown, [warning], "host")
+        return Report(tool, {"samples": 0} | _banner(text), unknown, [warning], "host")
     columns = {
         name: [row.number(column) for row in rows if column in row.cells]
         for name, (column, _) in _SAR_RATES.items()
@@ -117,7 +117,7 @@ def read_sar(text: Text) -> Report | None:
     unknown = {name: f"sar was run without {option}" for name, (_, option) in _SAR_RATES.items()}
     if any(row.number(*_SAR_SHARES) > 105 for row in rows):
         warnings.append(OVER_100_PERCENT.format(tool=tool))
-    values |= banner(text)
+    values |= _banner(text)
     return Report(tool, values, unknown if tool == "sar" else {}, warnings, "host")
 
 
@@ -165,7 +165,7 @@ def read_pidstat(text: Text) -> Report | None:
     if not text.has("Command") or not text.has("PID", "TGID"):
         return None
     warnings: list[str] = []
-    rows = [row for row in sysstat_samples(text, warnings) if "Command" in row.cells]
+    rows = [row for row in _sysstat_samples(text, warnings) if "Command" in row.cells]
     count = sum(1 for _ in itertools.groupby(row.time for row in rows))
     values: Values = {}
     for name, (columns, _) in _PIDSTAT_SUMS.items():
@@ -198,7 +198,7 @@ def read_pidstat(text: Text) -> Report | None:
     unknown = {
         name: f"pidstat was run without {option}" for name, (_, option) in _PIDSTAT_SUMS.items()
     }
-    return Report("pidstat", values | {"samples": count} | banner(text), unknown, warnings)
+    return Report("pidstat", values | {"samples": count} | _banner(text), unknown, warnings)
 
 
 VMSTAT_MARK = re.compile(r"\bin cs us sy id\b", re.IGNORECASE)

@@ -13,7 +13,7 @@ from syscost.readers.report import Cause, Report, failure_in
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import unlike_runs
 
-ONLY_SOME = (
+_ONLY_SOME = (
     "{tool} was given a filter such as -e, and counted only some of the calls. "
     "The count, and any rate or prediction from it, is a lower bound."
 )
@@ -24,10 +24,10 @@ _NO_TIME = (
 )
 
 # Stands for the calls that a total has and its rows do not.
-UNLISTED = ""
+_UNLISTED = ""
 
 
-def cut_short(text: Text) -> list[str]:
+def _cut_short(text: Text) -> list[str]:
     """Returns a warning for each traced run that died, and so made only some of its calls."""
     return [
         f"A run {failure.reason}. Take care with its figures."
@@ -36,7 +36,7 @@ def cut_short(text: Text) -> list[str]:
     ]
 
 
-def counts_report(
+def _counts_report(
     tool: str, runs: Sequence[Counter[str]], commands: Sequence[str], warnings: Sequence[str]
 ) -> Report:
     """The mean of the runs. `commands` holds the tool's arguments, where the text shows them."""
@@ -52,7 +52,7 @@ def counts_report(
         values | ({"runs": len(runs)} if len(runs) > 1 else {}),
         dict.fromkeys(("elapsed_s", "cpu_s"), _NO_TIME.format(tool=tool.partition(" -")[0])),
         list(dict.fromkeys([*warnings, *unlike_runs(totals, "syscalls")])),
-        calls={name: round(n / len(runs)) for name, n in calls.items() if name != UNLISTED},
+        calls={name: round(n / len(runs)) for name, n in calls.items() if name != _UNLISTED},
         no_rates=prompts.OF_A_CLIENT if any(map(prompts.is_client, commands)) else None,
     )
 
@@ -136,7 +136,7 @@ def _missing_calls(calls: Counter[str], commands: list[str]) -> list[str]:
     """Warnings of calls that strace was not asked to count."""
     given = [prompts.options(command, _WITH_VALUES) for command in commands]
     filtered = any(_is_filter(*option) for own in given for option in own)
-    warnings = [ONLY_SOME.format(tool="strace")] * filtered
+    warnings = [_ONLY_SOME.format(tool="strace")] * filtered
     unfollowed = [names for own in given if not (names := dict(own).keys()) & _FOLLOWS]
     clones = sum(calls[name] for name in _CLONES)
     if unfollowed and (clones or any(names & {"p", "attach"} for names in unfollowed)):
@@ -157,7 +157,7 @@ def read_strace(text: Text) -> Report | None:
     if not text.has("calls", "CALLS", "Calls") or not (tables := _strace_tables(text)):
         return None
     runs: list[Counter[str]] = []
-    warnings = cut_short(text)
+    warnings = _cut_short(text)
     for table in tables:
         if table.total is None and not table.calls:
             raise ValueError("its table has no rows")
@@ -165,7 +165,7 @@ def read_strace(text: Text) -> Report | None:
             warnings.append("strace's table has no total row. If it was cut, calls are missing.")
         elif table.total > table.calls.total():
             warnings.append("Some of strace's rows are missing, so its total row is used.")
-            table.calls[UNLISTED] = table.total - table.calls.total()
+            table.calls[_UNLISTED] = table.total - table.calls.total()
         if not runs or not table.continues:
             runs.append(Counter())
         runs[-1].update(table.calls)
@@ -175,7 +175,7 @@ def read_strace(text: Text) -> Report | None:
     if len(runs) > max(len(commands), 1) and not all(run["execve"] for run in runs):
         warnings.append(f"The {len(runs)} strace tables are added up, as parts of one run.")
         runs = [sum(runs, Counter())]
-    return counts_report("strace -c", runs, commands, warnings)
+    return _counts_report("strace -c", runs, commands, warnings)
 
 
 PERF_TRACE_MARK = re.compile(r"^syscall calls (?:errors )?(?:total )?min avg")
@@ -201,12 +201,12 @@ def read_perf_trace(text: Text) -> Report | None:
         return None
     given = prompts.arguments(text, "perf trace")
     names = {name for own in given for name, _ in prompts.options(own, "eoptCuGmiDF")}
-    warnings = cut_short(text)
+    warnings = _cut_short(text)
     if names & _PERF_TRACE_FILTERS:
-        warnings.append(ONLY_SOME.format(tool="perf trace"))
+        warnings.append(_ONLY_SOME.format(tool="perf trace"))
     if re.search(r"LOST [0-9]+ events", text.content):
         warnings.append("perf trace lost events, so its count is a lower bound. Raise its -m.")
-    report = counts_report("perf trace -s", [run for run in runs if run], given, warnings)
+    report = _counts_report("perf trace -s", [run for run in runs if run], given, warnings)
     return replace(report, scope="host") if names & {"a", "all-cpus", "C", "cpu"} else report
 
 
@@ -259,7 +259,7 @@ def _syscount_runs(text: Text) -> list[_SyscountRun]:
             row = _BY_CALL if header[1] == "SYSCALL" else _BY_PROCESS
             runs[-1].rows.append(0)
         elif row and (cells := row.fullmatch(line)):
-            runs[-1].calls[cells[1] or UNLISTED] += int(cells[2])
+            runs[-1].calls[cells[1] or _UNLISTED] += int(cells[2])
             runs[-1].rows[-1] += 1
         else:
             row = None
@@ -273,7 +273,7 @@ def read_syscount(text: Text) -> Report | None:
     options = dict(pair for own in given for pair in prompts.options(own, "ptcidTe"))
     warnings = []
     if options.keys() & _SYSCOUNT_FILTERS or text.has("Tracing failed", "Tracing syscall '"):
-        warnings.append(ONLY_SOME.format(tool="syscount"))
+        warnings.append(_ONLY_SOME.format(tool="syscount"))
     if any(run.top in run.rows for run in runs):
         warnings.append(
             "syscount lists only its top rows, so the count is a lower bound. Raise -T."
@@ -282,7 +282,7 @@ def read_syscount(text: Text) -> Report | None:
     cut_short = text.has("^C") and any(len(run.rows) == 1 for run in runs)
     interval = float(stated) if re.fullmatch("[0-9]{1,9}", stated) and not cut_short else None
     seconds = [time for run in runs if (time := run.seconds(interval))]
-    report = counts_report("syscount", [run.calls for run in runs], [], warnings)
+    report = _counts_report("syscount", [run.calls for run in runs], [], warnings)
     timed = {"elapsed_s": statistics.fmean(seconds)} if len(seconds) == len(runs) else {}
     return replace(
         report,

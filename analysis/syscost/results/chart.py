@@ -10,7 +10,7 @@ import pandas as pd
 
 from syscost.cards.words import setting_label, time_unit
 from syscost.charts import style
-from syscost.charts.estimates import Estimates, Series, clamped, extent_of, in_rows
+from syscost.charts.estimates import EstimateMarks, Series, clamped, extent_of, in_rows
 from syscost.charts.style import QUANTITIES, nothing_to_chart
 from syscost.core.errors import Kind, SyscostError, of_kind, unknown_name
 from syscost.core.quantities import COMMON_QUANTITIES, Quantity
@@ -73,7 +73,7 @@ def without_repeats(
     return table.drop(repeats.index[repeats]), [note] * bool(repeats.any())
 
 
-def curves_chart(
+def _curves_chart(
     summary: Summary,
     table: pd.DataFrame,
     curves: Curves,
@@ -132,7 +132,7 @@ def curves_chart(
 
     across = analysis.quantity(x)
     x_axis = style.linear_axis(across) if across.ratio == 1 else style.log_axis(across, data[x])
-    drawn = Estimates(
+    drawn = EstimateMarks(
         alt.Chart(style.rounded(data)).encode(x=alt.X(f"{x}:Q", **x_axis)),
         y,
         y_axis,
@@ -158,7 +158,7 @@ def _zoomed(values: "pd.Series[float]", up: Quantity) -> tuple[float, float]:
     return float(f"{min(values.min() * 1.25, -top / 5):.3g}"), float(f"{top:.3g}")
 
 
-def bars_chart(
+def _bars_chart(
     summary: Summary, table: pd.DataFrame, y: str, labels: "pd.Series[str]", title: str = ""
 ) -> style.Chart:
     check_axis(y, table, summary.analysis, estimates_only=True)
@@ -196,7 +196,7 @@ def bars_chart(
     return style.finish(chart, heading, source, "Black lines are 95% intervals.", *extent.notes)
 
 
-def misses_chart(
+def _misses_chart(
     summary: Summary, table: pd.DataFrame, misses: Misses, labels: "pd.Series[str]"
 ) -> style.Chart:
     data = misses.table.astype({"low": float, "high": float})
@@ -246,13 +246,13 @@ def run_chart(
     asked = ChartRequest(table, x, y, params, summary.derived.figures, summary.is_comparison)
     choice = summary.analysis.chart(asked)
     if isinstance(choice, Curves):
-        return curves_chart(summary, table, choice, landmarks, log, zoom)
+        return _curves_chart(summary, table, choice, landmarks, log, zoom)
     labels = series_labels(table, choice.settings, "", summary.analysis.quantities)
     if choice.labels is not None:
         labels = (choice.labels + ", " + labels).str.removesuffix(", ")
     if isinstance(choice, Bars):
-        return bars_chart(summary, table, choice.y, labels, choice.title)
-    return misses_chart(summary, table, choice, labels)
+        return _bars_chart(summary, table, choice.y, labels, choice.title)
+    return _misses_chart(summary, table, choice, labels)
 
 
 def timings_chart(table: pd.DataFrame, quantity: str) -> style.Chart:

@@ -14,7 +14,7 @@ from syscost.readers.run_files import open_source
 from syscost.readers.text import Text
 from syscost.readers.tools import read_reports
 from syscost.results.differences import compare_summaries
-from syscost.results.measurement import Results, RunLike, results_card, summary_of
+from syscost.results.measurement import ResultTable, RunLike, results_card, summary_of
 from syscost.results.timings import compare_timings
 from syscost.stats.estimate import Estimate
 from syscost.stats.summary import Row, Summary
@@ -39,7 +39,7 @@ def _verdict(row: Row) -> str:
     return "slower" if overhead.low > 0 else "faster"
 
 
-def timings_card(summary: Summary) -> Card:
+def _timings_card(summary: Summary) -> Card:
     table = [
         {
             "time": row.params["time"],
@@ -59,7 +59,7 @@ def timings_card(summary: Summary) -> Card:
     return Card("Comparison: timings", [line], [table], summary.warnings)
 
 
-class Comparison(Results):
+class Comparison(ResultTable):
     """Treated minus baseline, in the columns of a live sweep. Made by `compare`.
 
     Example:
@@ -68,11 +68,7 @@ class Comparison(Results):
     """
 
     def __init__(self, summary: Summary) -> None:
-        self._compared = summary
-
-    @property
-    def _summary(self) -> Summary:
-        return self._compared
+        self._summary = summary
 
     def _card(self) -> Card:
         return results_card("Comparison", self._summary, 0, [], self.warnings)
@@ -106,13 +102,13 @@ class _TimingComparison(Comparison):
         return timings_chart(table, y or "overhead")
 
     def _card(self) -> Card:
-        return timings_card(self._summary)
+        return _timings_card(self._summary)
 
 
 def _open(side: Side) -> Summary | list[Report]:
     if isinstance(side, Reading):
         return reports_of([side])
-    if isinstance(side, Results):
+    if isinstance(side, ResultTable):
         return summary_of(side)
     found = open_source(side)
     return read_reports(found) if isinstance(found, Text) else summarise(found)
@@ -151,7 +147,7 @@ def compare(baseline: Side, treated: Side | Mapping[str, Side] | None = None) ->
     return Comparison(compare_summaries(base, runs))
 
 
-def against(baseline: RunLike | None, run: RunLike) -> Summary:
+def effects_of(baseline: RunLike | None, run: RunLike) -> Summary:
     """A run's own effects or, with a baseline, its difference from that."""
     if baseline is None:
         return summary_of(run)

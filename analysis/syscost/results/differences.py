@@ -48,7 +48,7 @@ def _traits(host: Host) -> dict[str, Any]:
     return traits
 
 
-def other_differences(first: Host, second: Host) -> Iterator[str]:
+def _other_differences(first: Host, second: Host) -> Iterator[str]:
     """Each as a phrase, such as `kernel (6.1.0 against 6.12.9)`."""
     ours, theirs = _traits(first), _traits(second)
     if one_sided := [name for name in ("cpu", "kernel") if (name in first) != (name in second)]:
@@ -138,7 +138,7 @@ def _host_warnings(baseline: Host, treated: Host) -> Iterator[str]:
             "Only one of the runs was made under software emulation, so their difference would "
             "be the emulator's cost. Compare two emulated runs, or two on hardware."
         )
-    if other := list(other_differences(baseline, treated)):
+    if other := list(_other_differences(baseline, treated)):
         yield f"The hosts also differ in {', '.join(other)}, which may be the cause."
     asked = [host.get("boot_parameters") for host in (baseline, treated)]
     if asked[0] != asked[1] and treated.get("pti") is not None and same_state(baseline, treated):

@@ -10,13 +10,13 @@ from syscost.charts import style
 from syscost.charts.estimates import clamped, extent_of, in_rows
 from syscost.core.quantities import Quantity
 from syscost.core.units import format_number
-from syscost.results.measurement import Results
+from syscost.results.measurement import ResultTable
 from syscost.stats.estimate import Estimate
 
 _ROW_HEIGHT, _MOST_DOTS = 34, 600
 
 
-def styled(chart: style.Chart, title: str, source: Results | str, *notes: str) -> style.Chart:
+def styled(chart: style.Chart, title: str, source: ResultTable | str, *notes: str) -> style.Chart:
     """Gives any Altair chart a title, a provenance and a description.
 
     Args:
@@ -39,7 +39,7 @@ def styled(chart: style.Chart, title: str, source: Results | str, *notes: str) -
 def intervals_chart(
     times: Mapping[str, Estimate],
     title: str,
-    source: Results | str,
+    source: ResultTable | str,
     axis: str = "Time (ns)",
     log: bool = False,
 ) -> style.Chart:
@@ -79,7 +79,7 @@ def intervals_chart(
     return styled(chart, title, source, "Lines are 95% intervals.", missing, *extent.notes)
 
 
-def blocks_chart(blocks: pd.DataFrame, title: str, source: Results) -> style.Chart:
+def blocks_chart(blocks: pd.DataFrame, title: str, source: ResultTable) -> style.Chart:
     """Returns a chart of raw blocks: each one's time per iteration against its canary's.
 
     Args:

@@ -1,19 +1,23 @@
 """`Measurement`: a run's estimates, as users read, show, chart and save them. `load` opens one."""
 
 import copy
+import functools
+import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from syscost.cards.card import Card, Shown
+from syscost.cards.card import Card, Result
 from syscost.cards.tables import Table
 from syscost.cards.words import INTERVALS, percent, setting_value, source_line
 from syscost.core.errors import Kind, SyscostError, of_kind, unknown_name
 from syscost.core.files import PathLike, as_path
 from syscost.core.parameters import where_filter
 from syscost.core.quantities import COMMON_QUANTITIES, Quantity
+from syscost.core.records import in_json
 from syscost.core.run import Run, save_run
 from syscost.core.schemas import Host, Plan
 from syscost.core.units import counted, format_number
@@ -27,6 +31,7 @@ from syscost.stats.summary import FlushCheck, Summary
 if TYPE_CHECKING:
     from syscost.charts.style import Chart
     from syscost.results.landmarks import Landmarks
+
 
 # Any experiment has these once it is treated or compared.
 _EFFECTS = ("added_ns", "overhead")
@@ -82,26 +87,7 @@ def results_card(
     return Card(f"{kind}: {summary.experiment}", lines, [_rows_table(summary)], warnings)
 
 
-def counters_card(table: pd.DataFrame, scope: str | None, unknown: dict[str, str]) -> Card:
-    lines = [f"Counted in {scope} mode."] if scope else []
-    for reason in dict.fromkeys(unknown.values()):
-        lines.append(
-            f"Unknown, because {reason}: {', '.join(n for n in unknown if unknown[n] == reason)}."
-        )
-
-    def cell(name: str, value: Any) -> str:
-        if name.isupper():
-            return "-" if pd.isna(value) else format_number(value)
-        return setting_value(name, None if pd.isna(value) else value)
-
-    known = (
-        table.dropna(axis="columns", how="all") if len(unknown) < len(COUNTS) else pd.DataFrame()
-    )
-    rows = [{str(k): cell(str(k), v) for k, v in row.items()} for row in known.to_dict("records")]
-    return Card("Hardware counters, per CPU-second", lines, [rows])
-
-
-def not_one(
+def _not_exactly_one(
     things: str, count: int, where: Mapping[str, object], differing: Sequence[str]
 ) -> SyscostError:
     """The error for settings that should have chosen exactly one point or figure."""
@@ -110,24 +96,44 @@ def not_one(
     return SyscostError(f"{found}, and one is needed.{hint}")
 
 
-class Counters(Shown):
-    """Hardware counts in the columns of Gregg's tlbstat and pmcarch, per CPU-second."""
+@dataclass(repr=False, eq=False)
+class Counters(Result):
+    """Hardware counts in the columns of Gregg's tlbstat and pmcarch, per CPU-second.
 
-    def __init__(self, table: pd.DataFrame, scope: str | None, unknown: dict[str, str]) -> None:
-        self.table = table
-        self.scope = scope
-        self.unknown = unknown
+    Attributes:
+        table: A row for each point's baseline and, with a treatment, its treated loop.
+        scope: Whether the kernel's events were counted too, or only the user's.
+        unknown: Why each count that is missing could not be taken.
+    """
+
+    table: pd.DataFrame = field(repr=False)
+    scope: str | None
+    unknown: dict[str, str]
+
+    def _more_json(self) -> dict[str, Any]:
+        return {"rows": json.loads(self.table.to_json(orient="records"))}
 
     def _card(self) -> Card:
-        return counters_card(self.table, self.scope, self.unknown)
+        lines = [f"Counted in {self.scope} mode."] if self.scope else []
+        for reason in dict.fromkeys(self.unknown.values()):
+            names = ", ".join(name for name, why in self.unknown.items() if why == reason)
+            lines.append(f"Unknown, because {reason}: {names}.")
+
+        def cell(name: str, value: Any) -> str:
+            if name.isupper():
+                return "-" if pd.isna(value) else format_number(value)
+            return setting_value(name, None if pd.isna(value) else value)
+
+        known = self.table.dropna(axis="columns", how="all").to_dict("records")
+        rows = [{str(name): cell(str(name), value) for name, value in r.items()} for r in known]
+        has_counts = len(self.unknown) < len(COUNTS)
+        return Card("Hardware counters, per CPU-second", lines, [rows] if has_counts else [])
 
 
-class Results(Shown):
+class ResultTable(Result):
     """A table of estimates, one row per point."""
 
-    @property
-    def _summary(self) -> Summary:
-        raise NotImplementedError
+    _summary: Summary
 
     @property
     def experiment(self) -> str:
@@ -139,12 +145,12 @@ class Results(Shown):
         """`measured`, `emulated`, `simulated` or `published`, or several joined by "and"."""
         return self._summary.provenance
 
-    @property
+    @in_json
     def host(self) -> Host:
         """The description of the machine that the figures come from."""
         return copy.deepcopy(self._summary.host)
 
-    @property
+    @in_json
     def warnings(self) -> list[str]:
         """The reasons to doubt the results."""
         return list(self._summary.warnings)
@@ -212,7 +218,7 @@ class Results(Shown):
             return Estimate()
         if len(table) != 1:
             differing = [n for n in self._summary.varied_settings if table[n].nunique(False) > 1]
-            raise not_one("points", len(table), where, differing)
+            raise _not_exactly_one("points", len(table), where, differing)
         estimates = next(r.estimates for r in self._summary.rows if r.point == table.index[0])
         if quantity not in estimates and quantity not in COUNTER_QUANTITIES:
             raise unknown_name("quantity", quantity, estimates)
@@ -279,41 +285,37 @@ class Results(Shown):
         across = x or usual_axis(summary, table)
         return panels_chart(summary, table, across, shown, self._landmarks(reach), names)
 
-    def to_json(self) -> dict[str, Any]:
-        """What the command line prints with --json."""
+    def _more_json(self) -> dict[str, Any]:
+        summary = self._summary
         return {
             "experiment": self.experiment,
-            "host": self.host,
-            "credit": self._summary.credit,
-            "rows": [row.to_json() for row in self._summary.rows],
-            "counters": copy.deepcopy(vars(self._summary.counters)),
-            "warnings": self.warnings,
+            "credit": summary.credit,
+            "rows": summary.rows,
+            "counters": summary.counters,
         }
 
 
-RunLike = Results | PathLike
+RunLike = ResultTable | PathLike
 
 
 def summary_of(run: RunLike) -> Summary:
-    if not isinstance(run, Results | str | os.PathLike):
+    if not isinstance(run, ResultTable | str | os.PathLike):
         raise SyscostError(f"Expected a run or the path of one, not {type(run).__name__}.")
-    return run._summary if isinstance(run, Results) else summarise(read_run(run))
+    return run._summary if isinstance(run, ResultTable) else summarise(read_run(run))
 
 
-class Measurement(Results):
+class Measurement(ResultTable):
     """Raw samples, and the estimates that follow from them. Made by `measure` and `load`."""
 
     def __init__(self, run: Run, notes: tuple[str, ...] = ()) -> None:
         self._run = run
         self._notes = notes
-        self._summarised: Summary | None = None
 
-    @property
-    def _summary(self) -> Summary:
-        self._summarised = self._summarised or summarise(self._run)
-        return self._summarised
+    @functools.cached_property
+    def _summary(self) -> Summary:  # type: ignore[override]
+        return summarise(self._run)
 
-    @property
+    @in_json
     def complete(self) -> bool:
         """False if the run was stopped before its last round."""
         return self._run.complete
@@ -323,7 +325,7 @@ class Measurement(Results):
         """What was asked for and how it was timed, which is all that `repeat` needs."""
         return copy.deepcopy(self._run.plan)
 
-    @property
+    @in_json
     def warnings(self) -> list[str]:
         """The reasons to doubt the run, and the points that it could not measure."""
         return [*self._summary.warnings, *self._summary.derived.warnings, *self._notes]
@@ -382,7 +384,7 @@ class Measurement(Results):
             return Estimate()
         if len(found) != 1:
             differing = [n for n in settings if len({f.settings.get(n) for f in found}) > 1]
-            raise not_one("figures", len(found), where, differing)
+            raise _not_exactly_one("figures", len(found), where, differing)
         return found[0].estimate
 
     @property
@@ -401,17 +403,19 @@ class Measurement(Results):
         """
         save_run(self._run, as_path(path))
 
-    def to_json(self) -> dict[str, Any]:
-        """Returns what `syscost measure --json` prints."""
-        unavailable = [p for p in self._run.results.values() if p.unavailable]
-        return super().to_json() | {
-            "complete": self.complete,
-            "shared_core": self._summary.sharing and self._summary.sharing._asdict(),
+    def _more_json(self) -> dict[str, Any]:
+        summary, unavailable = (
+            self._summary,
+            (p for p in self._run.results.values() if p.unavailable),
+        )
+        return super()._more_json() | {
+            "shared_core": summary.sharing and summary.sharing._asdict(),
             "queued_s": self._queued_s,
             "unavailable": [point.params | {"reason": point.unavailable} for point in unavailable],
-            "flush_checks": [check.to_json() for check in self.flush_checks.values()],
-            "derived": [figure.to_json() for figure in self._summary.derived.figures],
-            **copy.deepcopy({**self._summary.derived.details, **self._summary.calibration}),
+            "flush_checks": list(self.flush_checks.values()),
+            "derived": summary.derived.figures,
+            **summary.derived.details,
+            **summary.calibration,
         }
 
     @property
@@ -429,7 +433,7 @@ class Measurement(Results):
         return results_card("Run", self._summary, len(self._run.rounds), findings, self.warnings)
 
 
-def held(run: Run, notes: tuple[str, ...] = ()) -> Measurement:
+def result_of(run: Run, notes: tuple[str, ...] = ()) -> Measurement:
     """Returns the run as the kind of result that made it."""
     kind: type[Measurement] = result_class(run) or Measurement
     return kind(run, notes)
@@ -445,4 +449,4 @@ def load(source: PathLike) -> Measurement:
         >>> sc.load("published:gregg-nopti").provenance
         'published'
     """
-    return held(read_run(source))
+    return result_of(read_run(source))

@@ -9,7 +9,7 @@ import pandas as pd
 from syscost.cards.words import setting_label
 from syscost.charts import style
 from syscost.charts.controls import Slider, attach, view_of
-from syscost.charts.estimates import Estimates, Series, extent_of
+from syscost.charts.estimates import EstimateMarks, Series, extent_of
 from syscost.charts.style import nothing_to_chart
 from syscost.core.errors import Kind, SyscostError, of_kind, unknown_name
 from syscost.core.units import CACHES
@@ -88,7 +88,7 @@ def _panel(
     y_axis, is_cut = _y_axis(data, y, analysis)
     names = list(data["series"].unique())
     figures = {name: analysis.quantity(name) for name in (x, *quantities)}
-    drawn = Estimates(
+    drawn = EstimateMarks(
         marks,
         y,
         y_axis,

@@ -22,7 +22,7 @@ from syscost.core.installation import REFERENCE_RUNS
 from syscost.core.parameters import MAX_POINTS
 from syscost.experiments.kernel import Kernel
 from syscost.host.description import host_line
-from syscost.results.measurement import Measurement, held, load
+from syscost.results.measurement import Measurement, load, result_of
 
 # Beside a study's named runs.
 CELL_RUNS = "cells"
@@ -130,7 +130,7 @@ def _borrowed(path: Path) -> Measurement:
     )
     if run.sampled:
         print(note, file=sys.stderr)
-    return held(run, (note,) if run.sampled else ())
+    return result_of(run, (note,) if run.sampled else ())
 
 
 class Use(NamedTuple):

@@ -27,10 +27,10 @@ _NAMED_ALIKE = (
     "name, or use hyperfine's --export-json, which records the parameters"
 )
 
-TIMINGS = "timings"
+_TIMINGS = "timings"
 
 # The times that can be compared, the most telling first.
-TIME_NAMES = {
+_TIME_NAMES = {
     "request_s": "per request",
     "call_s": "per call",
     "operation_s": "per operation",
@@ -75,7 +75,7 @@ def _differing(base: Group, treated: Group) -> list[str]:
     return [name for name, value in base.parameters.items() if own.get(name, value) != value]
 
 
-def differences(bases: Iterable[Group], treated: Group) -> str:
+def _differences(bases: Iterable[Group], treated: Group) -> str:
     """Says in which parameters the groups differ, or returns "" if in none."""
     values: dict[str, dict[str, None]] = {}
     for base in bases:
@@ -91,8 +91,8 @@ def _other_work(label: str, bases: Iterable[Group], treated: Group) -> Unpaired:
     return Unpaired(
         label,
         "The two sides have different parameters, and so did different work. They differ in "
-        f"{differences(bases, treated)}. Run both alike. To compare the parameters themselves, put "
-        "the runs in one text, under headings that give their values",
+        f"{_differences(bases, treated)}. Run both alike. To compare the parameters themselves, "
+        "put the runs in one text, under headings that give their values",
     )
 
 
@@ -107,7 +107,7 @@ def _name(group: Group, exact: bool) -> Label:
     return group.label if exact else tuple(map(folded, group.label))
 
 
-def pairs_between(base: Groups, treated: Groups, warnings: list[str]) -> list[Pair | Unpaired]:
+def _pairs_between(base: Groups, treated: Groups, warnings: list[str]) -> list[Pair | Unpaired]:
     """Pairs groups by name and parameters. If no name is on both sides, the parameters decide."""
     exact = any(len(_by_name(own, False)) < len(_by_name(own, True)) for own in (base, treated))
     bases, treateds = _by_name(base, exact), _by_name(treated, exact)
@@ -153,7 +153,7 @@ def _against_one(first: str, groups: Groups) -> list[Pair | Unpaired]:
     ]
 
 
-def pairs_within(groups: Groups, warnings: list[str]) -> list[Pair | Unpaired]:
+def _pairs_within(groups: Groups, warnings: list[str]) -> list[Pair | Unpaired]:
     """Pairs one text's groups with those under its baseline heading, and says which that is."""
     cases: dict[str, Groups] = {}
     for label, group in groups.items():
@@ -167,7 +167,7 @@ def pairs_within(groups: Groups, warnings: list[str]) -> list[Pair | Unpaired]:
     found: list[Pair | Unpaired] = []
     for heading in (heading for heading in cases if heading != first):
         for base in reversed(baselines):
-            own = pairs_between(cases[base], cases[heading], warnings)
+            own = _pairs_between(cases[base], cases[heading], warnings)
             if any(isinstance(pair, Pair) for pair in own):
                 used.append(base)
                 break
@@ -184,7 +184,7 @@ def pairs_within(groups: Groups, warnings: list[str]) -> list[Pair | Unpaired]:
     return [pair for pair in found if pair.label not in as_baselines]
 
 
-def if_finished(pair: Pair) -> Pair | Unpaired:
+def _if_finished(pair: Pair) -> Pair | Unpaired:
     """Returns the pair, unless a side failed. The same exit status on both may be the usual one."""
     base, treated = pair.base.failure, pair.treated.failure
     if base and base == treated and base.cause is Cause.STATUS:
@@ -292,7 +292,7 @@ def _doubts(pair: Pair, names: list[str]) -> Iterator[str]:
         )
     if any(timing.resolution > _ROUGH * timing.mean for timing in sides):
         yield "The times are printed too coarsely for runs this short. Time more work."
-    if unlike := differences([base], treated):
+    if unlike := _differences([base], treated):
         yield f"The two sides differ in {unlike}, so the difference is not an overhead alone."
     elif base.command and treated.command and base.command != treated.command:
         yield (
@@ -308,7 +308,7 @@ def _doubts(pair: Pair, names: list[str]) -> Iterator[str]:
     if headline in _PER_UNIT and len(names) > 1 and not _did_the_same_work(base, treated):
         yield (
             f"The two sides may have done different amounts of work, so only the time "
-            f"{TIME_NAMES[headline]} shows the overhead."
+            f"{_TIME_NAMES[headline]} shows the overhead."
         )
     if headline == "elapsed_s" and _lasted_a_set_time(*sides):
         yield (
@@ -319,10 +319,10 @@ def _doubts(pair: Pair, names: list[str]) -> Iterator[str]:
 
 def _times_to_compare(pair: Pair) -> list[str] | Unpaired:
     """Returns the names of the times that can show an overhead, or why there are none."""
-    if isinstance(unfinished := if_finished(pair), Unpaired):
+    if isinstance(unfinished := _if_finished(pair), Unpaired):
         return unfinished
     label, base, treated = pair
-    names = [name for name in TIME_NAMES if name in base.timings and name in treated.timings]
+    names = [name for name in _TIME_NAMES if name in base.timings and name in treated.timings]
     if not names:
         return Unpaired(
             label, "The two sides have no kind of time in common. Use one tool for both"
@@ -349,14 +349,14 @@ def _summary(pairs: list[Pair | Unpaired], warnings: list[str]) -> Summary:
             warnings += _doubts(pair, names)
             for name in names:
                 sides = pair.base.timings[name], pair.treated.timings[name]
-                params = ({"label": pair.label} if labelled else {}) | {"time": TIME_NAMES[name]}
+                params = ({"label": pair.label} if labelled else {}) | {"time": _TIME_NAMES[name]}
                 runs, estimates = min(timing.runs or 0 for timing in sides), _estimates(*sides)
                 rows.append(Row(len(rows), params, "measured", estimates, {}, runs, "unknown"))
     if not rows:
         reasons = list(dict.fromkeys(f"{pair.reason}." for pair in left_out))
         raise SyscostError(" ".join(reasons[:_MOST_REASONS]))
     warnings += [f"{pair.label!r} is left out. {pair.reason}." for pair in left_out]
-    return Summary(TIMINGS, {}, rows, list(dict.fromkeys(warnings)))
+    return Summary(_TIMINGS, {}, rows, list(dict.fromkeys(warnings)))
 
 
 def compare_timings(
@@ -369,7 +369,7 @@ def compare_timings(
     warnings = [warning for report in reports for warning in report.doubts]
     pairs: list[Pair | Unpaired] = []
     if not treated:
-        pairs = pairs_within(base, warnings)
+        pairs = _pairs_within(base, warnings)
     for name, side in treated.items():
         timed = _timed_reports(side, "treated")
         if timed[0].tool != base_reports[0].tool:
@@ -378,7 +378,7 @@ def compare_timings(
                 "which may be the cause."
             )
         groups = _timed_groups(timed)
-        for pair in pairs_between(base, groups, warnings):
+        for pair in _pairs_between(base, groups, warnings):
             label = pair.label if len(base) + len(groups) > 2 else ""
             pairs.append(pair._replace(label=": ".join(filter(None, (name, label)))))
     if not pairs:

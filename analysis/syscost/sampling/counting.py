@@ -9,7 +9,7 @@ import pandas as pd
 
 from syscost.core.parameters import parse_named
 from syscost.core.run import BLOCK_COLUMNS
-from syscost.core.schemas import Counters, Host
+from syscost.core.schemas import CounterPlan, Host
 from syscost.core.units import parse_switch
 from syscost.host.cpu import AMD, INTEL, OPTIONAL_EVENTS, cpu_number, generation
 from syscost.sampling.allocation import LONG_SET_NS, Cost, in_running_order
@@ -157,7 +157,7 @@ def _why_refused(code: int, host: Host) -> str:
 
 def counter_status(
     host: Host, events: Sequence[Event] | None, reports: Sequence[dict[str, Any]]
-) -> Counters:
+) -> CounterPlan:
     """What was counted, and why each other count is unknown. `events` is None if switched off."""
     if events is None:
         return {"scope": None, "unknown": dict.fromkeys(COUNTS, "counters were switched off")}

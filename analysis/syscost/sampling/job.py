@@ -15,7 +15,7 @@ from syscost.core.errors import Obstacle, SyscostError
 from syscost.core.run import BLOCK_COLUMNS, Run
 from syscost.core.schemas import Host, Plan, PlannedGroup, RoundLog
 from syscost.host.claims import Turn, claim_cores
-from syscost.host.description import differences, machines_among
+from syscost.host.description import host_differences, machines_among
 from syscost.host.limits import stolen_seconds, throttled_periods
 from syscost.sampling import pages
 from syscost.sampling.allocation import (
@@ -71,7 +71,7 @@ _MOST_STARTUP_SHARE = 0.4
 _SHORTEST_SLOT = 1 / 3
 
 
-def explain_refusal(
+def _explain_refusal(
     refusal: Refusal, group: Group, groups: Sequence[Group], host: Host
 ) -> Obstacle:
     """Returns the worker's reason as a sentence, with the remedy."""
@@ -334,7 +334,7 @@ class Job:
         )
 
     def _explain(self, group: int, reason: Refusal) -> str:
-        return explain_refusal(reason, self.groups[group], self.groups, self.request.host)
+        return _explain_refusal(reason, self.groups[group], self.groups, self.request.host)
 
 
 def _sampling_s(records: Records) -> float:
@@ -355,5 +355,5 @@ def _check_same_request(earlier: Run, request: Request) -> None:
             f"Cannot resume: that run is {earlier.experiment} with {earlier.plan.get('settings')}."
         )
     moved = len(machines_among([earlier.host, request.host])) > 1
-    if changed := differences(earlier.host, request.host) + ["machine"] * moved:
+    if changed := host_differences(earlier.host, request.host) + ["machine"] * moved:
         raise SyscostError(f"Cannot resume: the host has changed ({', '.join(changed)}).")

@@ -23,7 +23,7 @@ _NOTABLE_OVERSHOOT = 1.2
 _START_S, _FILL_S = 0.02, 0.5e-9
 
 # Rounds that follow each other at once share the machine's mood, and agree too well.
-ROUND_SPACING_S = 1.0
+_ROUND_SPACING_S = 1.0
 
 _TICK_S = 0.25
 
@@ -112,7 +112,7 @@ class Schedule:
         """`say` is told once if a job has to wait for a core."""
         self._say: Callable[[str], None] | None = say
         for job in jobs:
-            job.least_slot_s, job.queueing = ROUND_SPACING_S / len(jobs), self._queueing
+            job.least_slot_s, job.queueing = _ROUND_SPACING_S / len(jobs), self._queueing
         self._jobs = jobs
         self._finished_round = finished_round
         self._overshoot = Overshoot(jobs)
@@ -146,10 +146,10 @@ class Schedule:
         active = [job for job in self._jobs if job.rounds_left and not job.obstacles]
         self._overshoot.check()
         began = time.monotonic()
-        spacing_s = min(ROUND_SPACING_S, sum(job.slot_s for job in active))
+        spacing_s = min(_ROUND_SPACING_S, sum(job.slot_s for job in active))
         for job in active:
             started = _own_time(job)
-            run = job.do_round(self._loop.tick, min(ROUND_SPACING_S, job.slot_s))
+            run = job.do_round(self._loop.tick, min(_ROUND_SPACING_S, job.slot_s))
             self._finished_round(job, run)
             seconds = _own_time(job) - started
             job.spent_s += seconds

@@ -22,28 +22,28 @@ _HOT_SPACING_BYTES = HOT_PAGE_SPACING * 4 * KIB
 _READS_PER_CALL = 2_000_000
 
 
-class Level(NamedTuple):
+class CacheLevel(NamedTuple):
     """A cache, whose entries are lines, or a TLB. With no entries it is absent."""
 
     entries: int
     ways: int
     hit_cycles: int
 
-    def resized(self, entries: int) -> "Level":
+    def resized(self, entries: int) -> "CacheLevel":
         """As many whole sets as fit."""
         ways = max(min(self.ways, entries), 1)
         return self._replace(entries=entries // ways * ways, ways=ways)
 
 
-def cache(size: int, ways: int, hit_cycles: int) -> Level:
-    return Level(0, ways, hit_cycles).resized(size // LINE_BYTES)
+def cache(size: int, ways: int, hit_cycles: int) -> CacheLevel:
+    return CacheLevel(0, ways, hit_cycles).resized(size // LINE_BYTES)
 
 
 @dataclass(frozen=True)
 class Geometry:
     name: str
-    caches: tuple[Level, ...]
-    tlbs: tuple[Level, ...]
+    caches: tuple[CacheLevel, ...]
+    tlbs: tuple[CacheLevel, ...]
     memory_cycles: int
     ghz: float
 
@@ -74,14 +74,14 @@ PRESETS = {
     "c5": Geometry(
         "Skylake-SP (EC2 c5)",
         (cache(32 * KIB, 8, 4), cache(MIB, 16, 14), cache(25344 * KIB, 11, 70)),
-        (Level(64, 4, 0), Level(1536, 12, 9)),
+        (CacheLevel(64, 4, 0), CacheLevel(1536, 12, 9)),
         memory_cycles=270,
         ghz=3.0,
     ),
     "m4": Geometry(
         "Broadwell-EP (EC2 m4)",
         (cache(32 * KIB, 8, 4), cache(256 * KIB, 8, 12), cache(45 * MIB, 20, 55)),
-        (Level(64, 4, 0), Level(1536, 6, 8)),
+        (CacheLevel(64, 4, 0), CacheLevel(1536, 6, 8)),
         memory_cycles=210,
         ghz=2.3,
     ),
@@ -112,7 +112,7 @@ def geometry_of(host: Host, tlb_entries: Sequence[int] = ()) -> Geometry:
 
 
 @dataclass(frozen=True)
-class Loop:
+class SimulatedLoop:
     wss: int
     stride: int
     reads: int
@@ -160,7 +160,7 @@ class Simulator:
     def syscall(self, kernel_pages: int = 0) -> None:
         self._lib.sim_syscall(self._handle, kernel_pages, _HOT_SPACING_BYTES)
 
-    def run(self, loop: Loop, iterations: int) -> None:
+    def run(self, loop: SimulatedLoop, iterations: int) -> None:
         fields = self._ffi.new(
             "struct sim_loop *", vars(loop) | {"hot_spacing": _HOT_SPACING_BYTES}
         )

@@ -19,7 +19,14 @@ from syscost.host.limits import choose_cpu
 from syscost.model.storage import BOOTS, published_model
 from syscost.results.measurement import Measurement, load
 from syscost.results.recording import recordable
-from syscost.simulator.machine import PREFETCHERS, PRESETS, Geometry, Loop, Simulator, geometry_of
+from syscost.simulator.machine import (
+    PREFETCHERS,
+    PRESETS,
+    Geometry,
+    SimulatedLoop,
+    Simulator,
+    geometry_of,
+)
 from syscost.treatments.loops import reads_for, reads_or_rate
 
 _READS = sorted([*(64 << n for n in range(12)), *(6144 << n for n in range(6))])
@@ -45,7 +52,7 @@ _MOST_THREADS = 4
 Case = tuple[tuple[tuple[str, object], ...], bool]
 
 
-def parameters(geometry: Geometry, direct_ns: float) -> list[Parameter]:
+def _parameters(geometry: Geometry, direct_ns: float) -> list[Parameter]:
     sizes = zip(CACHES, geometry.cache_bytes, strict=True)
     pages = between(parse_count, 0, 1 << 16)
     return [
@@ -71,9 +78,9 @@ def parameters(geometry: Geometry, direct_ns: float) -> list[Parameter]:
     ]
 
 
-def _loop(params: Params) -> Loop:
+def _loop(params: Params) -> SimulatedLoop:
     names = ("wss", "stride", "reads", "hot_pages", "kernel_pages")
-    return Loop(
+    return SimulatedLoop(
         **{name: params[name] for name in names}, random_reads=params["pattern"] == "random"
     )
 
@@ -106,7 +113,7 @@ def _block(geometry: Geometry, params: Params, kpti: bool) -> dict[str, float]:
     # One read of each huge page, since the TLB may hold them all.
     if params["pages"] != "base" and loop.wss:
         huge_pages = math.ceil(loop.wss / _HUGE_PAGE_BYTES)
-        simulator.run(Loop(huge_pages * _HUGE_PAGE_BYTES, _HUGE_PAGE_BYTES, huge_pages), 1)
+        simulator.run(SimulatedLoop(huge_pages * _HUGE_PAGE_BYTES, _HUGE_PAGE_BYTES, huge_pages), 1)
     # Laps of the loop itself where that is quick, so that its own lines take their places too.
     warm_loop = replace(loop, reads=max(loop.reads, warm_reads // _MOST_ITERATIONS, 1))
     simulator.run(warm_loop, math.ceil(warm_reads / warm_loop.reads))
@@ -171,9 +178,9 @@ def _choose_reads(geometry: Geometry, grid: list[Params]) -> None:
         params["reads"] = min(reads_for(params["rate"], _READS_LADDER, ns), _MOST_READS)
 
 
-def simulate_sweep(geometry: Geometry, settings: Mapping[str, object], direct_ns: float) -> Run:
+def _simulate_sweep(geometry: Geometry, settings: Mapping[str, object], direct_ns: float) -> Run:
     """`direct_ns` is the default for what KPTI adds to a call, which is not simulated."""
-    declared = parameters(geometry, direct_ns)
+    declared = _parameters(geometry, direct_ns)
     parsed = parse_settings(declared, settings)
     grid = make_grid(declared, reads_or_rate(parsed))
     if "rate" in parsed:
@@ -235,4 +242,4 @@ def simulate(machine: PathLike | Measurement = "host", /, **settings: object) ->
     """
     require_extension()
     direct_ns = round(float(published_model(BOOTS[True]).terms["direct"].estimate))
-    return Measurement(simulate_sweep(_geometry(machine), settings, direct_ns))
+    return Measurement(_simulate_sweep(_geometry(machine), settings, direct_ns))

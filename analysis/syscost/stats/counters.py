@@ -24,7 +24,7 @@ TOOL_COUNTS = {
 COUNTS = [metric for metric, _ in TOOL_COUNTS.values()]
 
 # Each ratio's numerator and denominator. A hit ratio is one minus its fraction.
-RATIOS = {
+_RATIOS = {
     "ipc": ("instructions", "cpu_cycles"),
     "dtlb_share": ("dtlb_walk_cycles", "cpu_cycles"),
     "itlb_share": ("itlb_walk_cycles", "cpu_cycles"),
@@ -33,7 +33,7 @@ RATIOS = {
     "cycles_per_walk": ("dtlb_walk_cycles", "dtlb_walks"),
 }
 
-TOOL_RATIOS = {
+_TOOL_RATIOS = {
     "IPC": ("ipc", 1),
     "DTLB%": ("dtlb_share", 100),
     "ITLB%": ("itlb_share", 100),
@@ -45,7 +45,7 @@ TOOL_RATIOS = {
 ADDED_COUNTS = ("dtlb_walks", "itlb_walks", "dtlb_walk_cycles", "itlb_walk_cycles")
 
 COUNTER_QUANTITIES = {
-    *(prefix + name for prefix in ("", "treated_") for name in (*COUNTS, *RATIOS)),
+    *(prefix + name for prefix in ("", "treated_") for name in (*COUNTS, *_RATIOS)),
     *(f"added_{name}" for name in ADDED_COUNTS),
 }
 
@@ -81,7 +81,7 @@ def counter_status(run: Run) -> CounterStatus:
 
 def arm_counters(blocks: Blocks, arm: str, names: list[str]) -> dict[str, PerRound]:
     found = {name: blocks.level(arm, name) for name in names}
-    for name, (numerator, denominator) in RATIOS.items():
+    for name, (numerator, denominator) in _RATIOS.items():
         if numerator in found and denominator in found:
             top, bottom = found[numerator], found[denominator]
             found[name] = (bottom - top if name.endswith("hit_ratio") else top) / bottom
@@ -90,7 +90,7 @@ def arm_counters(blocks: Blocks, arm: str, names: list[str]) -> dict[str, PerRou
 
 def tool_columns(table: pd.DataFrame, prefix: str, ns: "pd.Series[float]") -> pd.DataFrame:
     """tlbstat's and pmcarch's columns, per CPU-second, for the quantities under `prefix`."""
-    own = table.reindex(columns=[prefix + name for name in (*COUNTS, *RATIOS)])
+    own = table.reindex(columns=[prefix + name for name in (*COUNTS, *_RATIOS)])
     counts = {c: own[prefix + name] * 1e9 / ns / scale for c, (name, scale) in TOOL_COUNTS.items()}
-    ratios = {c: own[prefix + name] * scale for c, (name, scale) in TOOL_RATIOS.items()}
+    ratios = {c: own[prefix + name] * scale for c, (name, scale) in _TOOL_RATIOS.items()}
     return pd.DataFrame(counts | ratios)

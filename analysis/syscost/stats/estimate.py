@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from syscost.core.errors import SyscostError
+from syscost.core.records import Record
 from syscost.core.units import format_number
 
 # Six is the fewest rounds whose range holds their median with 95% confidence.
@@ -20,7 +21,7 @@ _COVERAGE = 0.96
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(Record):
     """A value with a 95% interval. Whatever is unknown is None, never zero.
 
     Args:
@@ -91,10 +92,6 @@ class Estimate:
             False
         """
         return self.low is None or self.high is None or self.low <= number <= self.high
-
-    def to_json(self) -> dict[str, Any]:
-        """Returns the value and its bounds as plain data."""
-        return {"value": self.value, "low": self.low, "high": self.high}
 
     def __float__(self) -> float:
         if self.value is None:

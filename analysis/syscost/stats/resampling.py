@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from syscost.stats.estimate import MIN_ROUNDS, Estimate
 from syscost.stats.summary import Summary
 
-DRAWS = 400
+_DRAWS = 400
 _ERRORS_PER_BOUND = 1.96
 _MOST_AT_ONCE = 2_000_000
 
@@ -37,7 +37,7 @@ def _by_round(summary: Summary, points: list[int], quantity: str) -> Figures:
 def _within_bounds(value: Figures, low: Figures, high: Figures, seed: int) -> Figures:
     """Bounds do not say whether the points err together or apart, so this allows for both."""
     random = np.random.default_rng(seed)
-    errors = random.normal(size=(DRAWS, 1)) + random.normal(size=(DRAWS, len(value)))
+    errors = random.normal(size=(_DRAWS, 1)) + random.normal(size=(_DRAWS, len(value)))
     reach = np.nan_to_num(np.where(errors > 0, high - value, value - low))
     return np.asarray(value + errors * reach / _ERRORS_PER_BOUND)
 
@@ -56,8 +56,10 @@ def resample(summary: Summary, points: list[int], quantity: str, seed: int = 0) 
     draws, by_round = _within_bounds(value, low, high, seed), _by_round(summary, points, quantity)
     if (enough := np.count_nonzero(~np.isnan(by_round), axis=1) >= MIN_ROUNDS).any():
         rounds = by_round.shape[1]
-        chosen = np.random.default_rng(seed).integers(rounds, size=(DRAWS, rounds))
-        batches = np.array_split(chosen, 1 + min(by_round.size * DRAWS // _MOST_AT_ONCE, DRAWS - 1))
+        chosen = np.random.default_rng(seed).integers(rounds, size=(_DRAWS, rounds))
+        batches = np.array_split(
+            chosen, 1 + min(by_round.size * _DRAWS // _MOST_AT_ONCE, _DRAWS - 1)
+        )
         medians = np.hstack([_medians(by_round[enough][:, batch]) for batch in batches]).T
         draws[:, enough] = np.where(np.isnan(medians), value[enough], medians)
     return draws

@@ -16,7 +16,7 @@ from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds
 MIN_SETS = 3
 
 # The canary doubles beside a busy sibling thread, and wanders by a few percent when alone.
-CANARY_LIMIT = 1.15
+_CANARY_LIMIT = 1.15
 
 _CANARY_FLOOR_QUANTILE = 0.02
 
@@ -43,7 +43,7 @@ def _is_long(samples: pd.DataFrame) -> "pd.Series[bool]":
     return samples.groupby("point")["elapsed_ns"].transform("median") > _LONG_BLOCK_NS
 
 
-def whole_block_grades(samples: pd.DataFrame, grades: "pd.Series[int]") -> "pd.Series[int]":
+def _whole_block_grades(samples: pd.DataFrame, grades: "pd.Series[int]") -> "pd.Series[int]":
     return grades.mask((grades == Grade.CONTENDED) & _is_long(samples), Grade.QUIET)
 
 
@@ -59,12 +59,12 @@ def canary_floor(cycles: ArrayLike, known: float | None = None) -> float:
     return min(own, _FLOORS_DIFFER * known) if known else own
 
 
-def grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "pd.Series[int]":
+def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "pd.Series[int]":
     """A block's own time plays no part, or one lucky process would set the standard for all."""
     grades = pd.Series(int(Grade.QUIET), index=samples.index)
     if "canary_ns" in samples:
         canary = canary_cycles(samples)
-        grades[canary > CANARY_LIMIT * canary_floor(canary, known_floor)] = int(Grade.CONTENDED)
+        grades[canary > _CANARY_LIMIT * canary_floor(canary, known_floor)] = int(Grade.CONTENDED)
     if "preemptions" in samples:
         grades[samples["preemptions"] > 0] = int(Grade.PREEMPTED)
     return grades
@@ -73,7 +73,7 @@ def grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "pd
 def floors_needed(samples: pd.DataFrame, canary: "pd.Series[float]") -> "pd.Series[float]":
     """For each point of one round, the lowest floor by which that round would count as quiet."""
     unjudged = _is_long(samples) & (samples["hot_ns"].isna() if "hot_ns" in samples else True)
-    needed = (canary / CANARY_LIMIT).mask(unjudged, 0).mask(samples["preemptions"] > 0, np.inf)
+    needed = (canary / _CANARY_LIMIT).mask(unjudged, 0).mask(samples["preemptions"] > 0, np.inf)
     of_sets = needed.groupby([samples["point"], samples["set"]]).transform("max")
     blocks = samples[["point", "arm"]].assign(needed=of_sets).sort_values("needed")
     best = blocks.groupby(["point", "arm"], observed=True).head(MIN_SETS)
@@ -159,8 +159,8 @@ class Blocks:
     """A run's samples, graded, from which any arm or pair of arms can be summarised."""
 
     def __init__(self, samples: pd.DataFrame, known_floor: float | None = None) -> None:
-        grades = grade_blocks(samples, known_floor)
-        graded = samples.assign(grade=grades, whole_grade=whole_block_grades(samples, grades))
+        grades = _grade_blocks(samples, known_floor)
+        graded = samples.assign(grade=grades, whole_grade=_whole_block_grades(samples, grades))
         if "stalled_ns" in graded:
             graded["elapsed_ns"] -= graded["stalled_ns"].fillna(0)
         self._graded = graded

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pandas as pd
 
-from syscost.core.run import CONDITIONS, Run, reported
+from syscost.core.run import CONDITIONS, Run, reported_column
 from syscost.stats.counters import (
     ADDED_COUNTS,
     COUNTER_QUANTITIES,
@@ -18,7 +18,7 @@ from syscost.stats.rounds import Blocks
 from syscost.stats.sharing import points_at_risk, sharing_of
 from syscost.stats.summary import Analysis, Calibrated, FlushCheck, Quantities, Row, Summary, Timed
 
-_PREFIX = reported("")
+_PREFIX = reported_column("")
 
 
 def stated_quantities(samples: pd.DataFrame) -> list[str]:
@@ -40,18 +40,18 @@ def _with_implied_bounds(own: dict[str, Estimate]) -> dict[str, Estimate]:
     return own | {"added_ns": added, "overhead": overhead}
 
 
-def reported_estimates(run: Run) -> dict[int, dict[str, Estimate]]:
+def _reported_estimates(run: Run) -> dict[int, dict[str, Estimate]]:
     """Returns each point's estimates: with the stated bounds, or else across its repeats."""
     names, by_point = stated_quantities(run.samples), dict[int, list[dict[str, float]]]()
     for repeat in run.samples.to_dict("records"):
         by_point.setdefault(repeat["point"], []).append({str(k): v for k, v in repeat.items()})
 
     def estimate(repeats: list[dict[str, float]], name: str) -> Estimate:
-        found = across_rounds(repeat[reported(name)] for repeat in repeats)
+        found = across_rounds(repeat[reported_column(name)] for repeat in repeats)
         if run.plan.get("exact"):
             return Estimate(found.value, found.value, found.value)
         stated = Estimate.of(
-            found.value, *(repeats[0].get(reported(name, e)) for e in ("low", "high"))
+            found.value, *(repeats[0].get(reported_column(name, e)) for e in ("low", "high"))
         )
         return found if stated.low is None else stated
 
@@ -61,11 +61,11 @@ def reported_estimates(run: Run) -> dict[int, dict[str, Estimate]]:
     }
 
 
-def reported_rounds(run: Run) -> pd.DataFrame:
+def _reported_rounds(run: Run) -> pd.DataFrame:
     """Returns the figures of each round. A row with bounds stands for many, and so gives none."""
-    columns = {reported(name): name for name in stated_quantities(run.samples)}
+    columns = {reported_column(name): name for name in stated_quantities(run.samples)}
     repeats = run.samples
-    if any(reported(name, "low") in repeats for name in columns.values()):
+    if any(reported_column(name, "low") in repeats for name in columns.values()):
         repeats = repeats.iloc[:0]
     wide = repeats[["point", "round", *columns]].rename(columns=columns)
     figures = wide.melt(["point", "round"], var_name="quantity").dropna()
@@ -139,9 +139,9 @@ def _row(
 def _from_table(run: Run, analysis: Analysis) -> tuple[list[Row], pd.DataFrame]:
     labels = run.samples.reindex(columns=["point", "rounds", "grade"]).groupby("point")
     rounds, worst = labels["rounds"].max().fillna(labels.size()), labels["grade"].max().fillna(0)
-    estimates = reported_estimates(run).items()
+    estimates = _reported_estimates(run).items()
     rows = [_row(run, analysis, n, own, rounds[n], worst[n]) for n, own in estimates]
-    return rows, reported_rounds(run)
+    return rows, _reported_rounds(run)
 
 
 def _from_blocks(

@@ -10,6 +10,7 @@ import pandas as pd
 
 from syscost.core.errors import Notice
 from syscost.core.quantities import COMMON_QUANTITIES, Quantity, count
+from syscost.core.records import Record, in_json
 from syscost.core.run import TWO_RUNS, Params, Run
 from syscost.core.schemas import Host
 from syscost.stats.counters import COUNTER_QUANTITIES, CounterStatus
@@ -122,33 +123,23 @@ def curves_along(y: str, *settings: str) -> Callable[[ChartRequest], ChartChoice
 
 
 @dataclass(frozen=True)
-class FlushCheck:
+class FlushCheck(Record):
     """What each call adds to the revisit of one hot page, over a call that invalidates nothing."""
 
     pages: str
     flush_ns: Estimate
     control_ns: Estimate
 
-    @property
+    @in_json
     def flushes(self) -> bool:
         """Whether the flushing call made the hot pages walk again."""
         return (self.flush_ns.value or 0) > LEAST_WALK_NS
 
-    @property
+    @in_json
     def control_flushes(self) -> bool:
         """By the upper bound, since a host may split huge pages in some rounds only."""
         limit = max(LEAST_WALK_NS, _LOSSY_CONTROL * (self.flush_ns.value or 0))
         return (self.control_ns.high or self.control_ns.value or 0) > limit
-
-    def to_json(self) -> dict[str, Any]:
-        """Returns the check as plain data."""
-        return {
-            "pages": self.pages,
-            "flushes": self.flushes,
-            "control_flushes": self.control_flushes,
-            "flush_ns": self.flush_ns.to_json(),
-            "control_ns": self.control_ns.to_json(),
-        }
 
 
 @dataclass(frozen=True)

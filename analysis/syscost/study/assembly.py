@@ -12,7 +12,7 @@ from nbformat import NotebookNode
 
 from syscost.core.errors import Kind, of_kind
 from syscost.core.schemas import Host
-from syscost.host.description import differences as host_differences
+from syscost.host.description import host_differences
 from syscost.results.measurement import Measurement, load
 from syscost.results.recording import CELL_RUNS
 from syscost.study import manifest as listing

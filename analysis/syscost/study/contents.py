@@ -10,7 +10,6 @@ from nbformat import NotebookNode
 
 from syscost.core.errors import SyscostError
 from syscost.core.files import as_path, read_start
-from syscost.study.destination import report_files
 from syscost.study.execution import notebook_paths
 from syscost.study.manifest import Site
 from syscost.study.notebooks import cells_digest, code_cells, read_notebook
@@ -37,7 +36,7 @@ class Entry:
     published: NotebookNode | None = None
 
 
-def unique_name(path: Path, given: dict[str, Path], scrubber: Scrubber, name: str = "") -> str:
+def _unique_name(path: Path, given: dict[str, Path], scrubber: Scrubber, name: str = "") -> str:
     """Its name in a site, fit for a list of checksums. `given` gathers the names so far."""
     name = scrubber.name(name or path.name)
     name = re.sub(r"[\\\x00-\x1f\x85\u2028\u2029\ud800-\udfff]", "_", name)
@@ -70,7 +69,7 @@ def site_entries(site: Site) -> list[Entry]:
 
 def loose_notebooks(folder: Path, site: Site | None) -> list[Path]:
     """Those that the user has put among a study's."""
-    known = site.intact if site else report_files(folder)
+    known = site.intact if site else ()
     found = sorted(folder.glob("notebooks/[!.]*.ipynb"))
     return [path for path in found if f"notebooks/{path.name}" not in known]
 
@@ -85,7 +84,7 @@ def with_own(entries: Sequence[Entry], paths: Sequence[Path], scrubber: Scrubber
     chosen = {entry.name: entry for entry in entries}
     given: dict[str, Path] = {}
     for path in paths:
-        notebook, name = read_notebook(path), unique_name(path, given, scrubber)
+        notebook, name = read_notebook(path), _unique_name(path, given, scrubber)
         if not (language := _language(notebook)).lower().startswith("python"):
             raise SyscostError(f"{path} is in {language}, and syscost executes only Python.")
         earlier = chosen.get(name)
@@ -126,7 +125,7 @@ def gather_attachments(
     for named in (Path(os.path.abspath(path)) for path in paths):  # noqa: PTH100
         home = next(filter(named.is_relative_to, homes), named.parent)
         for path in _files(named):
-            name = unique_name(path, given, scrubber, path.relative_to(home).as_posix())
+            name = _unique_name(path, given, scrubber, path.relative_to(home).as_posix())
             attachments[name] = read_start(path, -1) if verbatim else scrubber.file(path, name)
     return attachments
 

@@ -11,33 +11,17 @@ from syscost.core.errors import SyscostError
 from syscost.core.files import check_writable, write_through
 from syscost.results.recording import CELL_RUNS
 from syscost.sampling.stopping import uninterrupted
-from syscost.study.execution import notebook_paths
 from syscost.study.manifest import CHECKSUMS, RUNS, Site, read_site
 from syscost.study.notebooks import cells_digest, read_notebook
-from syscost.study.runs import SITE_SOURCE
 
 # New runs wait here until there is a site to go with them.
 PENDING_RUNS = f"{RUNS}.partial"
-
-# How the one-page report began, which earlier versions wrote in place of a site.
-_REPORT_MARK = b"<header>\n<h1>What system calls and TLB misses cost</h1>"
 
 
 def run_files(folder: Path) -> dict[str, Path]:
     """A study's runs, by their path within its folder of runs."""
     paths = [*sorted(folder.glob("*.parquet")), *sorted(folder.glob(f"{CELL_RUNS}/*.parquet"))]
     return {path.relative_to(folder).as_posix(): path for path in paths}
-
-
-def report_files(folder: Path) -> set[str]:
-    """The files of a one-page report, if that is what the folder holds."""
-    if not (
-        (folder / "index.html").is_file() and _REPORT_MARK in (folder / "index.html").read_bytes()
-    ):
-        return set()
-    copies = (folder / "notebooks" / path.name for path in notebook_paths())
-    executed = (p for p in copies if p.is_file() and SITE_SOURCE.encode() in p.read_bytes())
-    return {"index.html", *(f"notebooks/{path.name}" for path in executed)}
 
 
 class Destination:
@@ -51,7 +35,7 @@ class Destination:
 
     def _find_ours(self, site: Site | None) -> set[str]:
         if not site:
-            return report_files(self.folder) | self._replaceable_runs
+            return set(self._replaceable_runs)
         ours = {CHECKSUMS, *site.intact} - set(site.changed)
         for entry in site.manifest["notebooks"]:
             # Running a notebook and saving it is no edit.

@@ -37,13 +37,13 @@ _PACKAGES = "numpy scipy pandas pyarrow altair vl-convert-python cffi ipython ip
 _LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 
 
-def sha256(content: bytes) -> str:
+def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
 def checksums(files: Mapping[str, bytes]) -> bytes:
     """As `sha256sum` writes them."""
-    return "".join(f"{sha256(files[name])}  {name}\n" for name in sorted(files)).encode()
+    return "".join(f"{_sha256(files[name])}  {name}\n" for name in sorted(files)).encode()
 
 
 def archive(files: Mapping[str, bytes]) -> bytes:
@@ -68,7 +68,7 @@ def describe_run(name: str, content: bytes, run: Measurement) -> dict[str, Any]:
     return {
         "file": name,
         "bytes": len(content),
-        "sha256": sha256(content),
+        "sha256": _sha256(content),
         "experiment": run.experiment,
         "provenance": run.provenance,
         "created": run._run.created,
@@ -107,7 +107,7 @@ def _stays_inside(name: str) -> bool:
 
 
 def _matches(path: Path, digest: str) -> bool:
-    return path.is_file() and sha256(path.read_bytes()) == digest
+    return path.is_file() and _sha256(path.read_bytes()) == digest
 
 
 def _read_manifest(folder: Path) -> dict[str, Any] | None:

@@ -33,7 +33,7 @@ from syscost.study.pages.citation import DEFAULT_TITLE, Imprint
 from syscost.study.plan import LATER_RUNS, STUDY, quickened
 from syscost.study.privacy import Scrubber
 
-REFERENCE, USUAL_STUDY = "reference", "study"
+_REFERENCE, _USUAL_STUDY = "reference", "study"
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,13 @@ def _named(runs: Mapping[str, Path]) -> dict[str, Path]:
 def _choose_study(order: Order) -> tuple[Path | None, bool]:
     """Returns the study's folder. If there is none, the notebooks may ask to be quick."""
     if order.study is not None:
-        return REFERENCE_RUNS if order.study == REFERENCE else as_path(order.study), False
-    usual = Path(USUAL_STUDY)
+        return REFERENCE_RUNS if order.study == _REFERENCE else as_path(order.study), False
+    usual = Path(_USUAL_STUDY)
     if order.course or order.remeasure or run_files(usual / RUNS) or run_files(usual):
         return usual, False
     sources = {path: source_of(read_notebook(path)) for path in order.notebooks}
     folders = {
-        REFERENCE_RUNS if source == REFERENCE else (path.parent / as_path(source)).resolve()
+        REFERENCE_RUNS if source == _REFERENCE else (path.parent / as_path(source)).resolve()
         for path, source in sources.items()
         if source and source not in ("live", "quick")
     }
@@ -87,7 +87,7 @@ def _study_runs(study: Path, site: Site | None) -> dict[str, Path]:
         raise SyscostError(f"The study in {study} is unfinished. Finish it with --resume.")
     raise SyscostError(
         f"There is no study in {study}. Name a folder that `syscost study` or `syscost publish` "
-        f"wrote, or {REFERENCE}. Your own notebooks need none, with --no-course."
+        f"wrote, or {_REFERENCE}. Your own notebooks need none, with --no-course."
     )
 
 

@@ -25,7 +25,7 @@ _LIVE = {"live": False, "quick": True}
 SITE_SOURCE = "../runs"
 
 
-def run_file(folder: Path, name: str) -> Path:
+def _run_file(folder: Path, name: str) -> Path:
     return folder / f"{name}.parquet"
 
 
@@ -40,7 +40,7 @@ def measure_together(
 ) -> dict[str, Measurement]:
     """A run that cannot be measured here is kept, with no rows and with the reason."""
     names = list(requests)
-    journals = {name: Journal(run_file(folder, name)) if folder else None for name in names}
+    journals = {name: Journal(_run_file(folder, name)) if folder else None for name in names}
     jobs = {}
     for name, request in requests.items():
         journal = journals[name]
@@ -140,7 +140,7 @@ def _stand_in(cannot: str, what: str, remedy: str) -> Recording:
 
 def _ask_for(names: Sequence[str], recording: Recording) -> None:
     """Notes that a notebook uses these runs. Where there is no study, it first measures them."""
-    files = {name: run_file(recording.folder, name) for name in names}
+    files = {name: _run_file(recording.folder, name) for name in names}
     absent = [name for name in names if recording.standalone and not files[name].exists()]
     started = time.monotonic()
     for name, run in (measure_study(absent, recording.quick) if absent else {}).items():
@@ -153,10 +153,14 @@ def _ask_for(names: Sequence[str], recording: Recording) -> None:
 
 def _recorded(folder: Path, name: str) -> Measurement:
     """A study that is older than a run has it as unavailable, so that its lessons go on."""
-    others = (path for other in STUDY if (path := run_file(folder, other)).exists())
-    if name in LATER_RUNS and not run_file(folder, name).exists() and (other := next(others, None)):
+    others = (path for other in STUDY if (path := _run_file(folder, other)).exists())
+    if (
+        name in LATER_RUNS
+        and not _run_file(folder, name).exists()
+        and (other := next(others, None))
+    ):
         return Measurement(not_recorded(name, load(other).host))
-    return load(run_file(folder, name))
+    return load(_run_file(folder, name))
 
 
 def _recording_for(source: PathLike) -> Recording | None:

@@ -37,7 +37,7 @@ IN_ORDER = ("stream", "reuse")
 
 PATTERNS = (*IN_ORDER, "chase")
 
-AXES = ("reads", "hot_pages", "wss", "stride")
+_AXES = ("reads", "hot_pages", "wss", "stride")
 
 # `reuse` reads each line this many times, and counts it as one of its `reads`.
 REUSES = 3
@@ -87,7 +87,7 @@ def varying_axis(points: pd.DataFrame) -> str:
 
     `reads` stands for the rate too. Reads that were chosen to give one rate do not count.
     """
-    counts = {name: points[name].nunique() for name in AXES if name in points}
+    counts = {name: points[name].nunique() for name in _AXES if name in points}
     if "rate" in points and points["rate"].notna().all():
         counts["reads"] = points["rate"].nunique()
     return max(counts, key=counts.__getitem__)

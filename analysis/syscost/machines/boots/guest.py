@@ -68,7 +68,7 @@ class KernelImage:
     cmdline_bytes: int
 
 
-def open_image(path: Path) -> KernelImage:
+def _open_image(path: Path) -> KernelImage:
     try:
         if path.exists() and not path.is_file():
             raise SyscostError(f"{path} is not a file.")
@@ -96,7 +96,7 @@ def open_image(path: Path) -> KernelImage:
     return KernelImage(path, cmdline_bytes)
 
 
-def check_cmdline(cmdline: str, room_bytes: int) -> None:
+def _check_cmdline(cmdline: str, room_bytes: int) -> None:
     if not cmdline.isprintable():
         raise SyscostError(f"Bad cmdline: {cmdline!r} holds a character that is not printable.")
     if (size := len(cmdline.encode())) > room_bytes:
@@ -105,7 +105,7 @@ def check_cmdline(cmdline: str, room_bytes: int) -> None:
         )
 
 
-def guest_program() -> bytes:
+def _guest_program() -> bytes:
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise SyscostError(
             "Guests can be booted only on x86-64 Linux. Elsewhere, see syscost reboots."
@@ -131,10 +131,10 @@ def _entry(inode: int, name: str, mode: int, content: bytes) -> bytes:
     return _padded(f"{header}{name}\0".encode()) + _padded(content)
 
 
-def build_initramfs() -> bytes:
+def _build_initramfs() -> bytes:
     wanted = "".join(f"/{pattern}\n" for pattern in DESCRIBED_FILES)
     members = [
-        ("init", stat.S_IFREG | 0o755, guest_program()),
+        ("init", stat.S_IFREG | 0o755, _guest_program()),
         ("wanted", stat.S_IFREG | 0o644, wanted.encode()),
         ("TRAILER!!!", 0, b""),
     ]
@@ -244,9 +244,9 @@ def plan_machine(
     kernel: Path, cmdlines: Sequence[str], requests: Sequence[Request], accel: str, timeout_s: float
 ) -> Machine:
     """Refuses whatever can be refused without booting."""
-    image = open_image(kernel)
+    image = _open_image(kernel)
     for cmdline in cmdlines:
-        check_cmdline(cmdline, image.cmdline_bytes - max(map(len, OWN_PARAMETERS.values())) - 1)
+        _check_cmdline(cmdline, image.cmdline_bytes - max(map(len, OWN_PARAMETERS.values())) - 1)
     qemu = find_qemu()
     if accel == "kvm" and (reason := why_no_kvm()):
         raise SyscostError(f"{reason} With --accel tcg, the guests run under software emulation.")
@@ -260,7 +260,7 @@ def plan_machine(
     fitting = (headroom.bytes - mapped) // _TOUCHED_BYTES if headroom else 1
     together = min(_MOST_TOGETHER, len(os.sched_getaffinity(0)), fitting)
     memory, cpus = mapped + _SPARE_BYTES, _cpus(requests)
-    return Machine(qemu, kernel, build_initramfs(), accel, memory, cpus, timeout_s, together)
+    return Machine(qemu, kernel, _build_initramfs(), accel, memory, cpus, timeout_s, together)
 
 
 def choose_accelerator(machine: Machine, tick: Callable[[], None]) -> tuple[Machine, list[str]]:

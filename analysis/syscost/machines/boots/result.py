@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from syscost.cards.card import Card, Shown
+from syscost.cards.card import Card, Result
 from syscost.cards.words import source_line
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.files import PathLike, as_path
 from syscost.core.installation import REFERENCE_BOOTS
 from syscost.core.parameters import where_filter
+from syscost.core.records import in_json
 from syscost.core.run import Run
 from syscost.core.schemas import Host
 from syscost.core.units import counted
@@ -69,11 +70,11 @@ class Boot:
         return next((row.estimates.get(quantity, Estimate()) for row in found), Estimate())
 
 
-def twins_of(boot: Boot, boots: Sequence[Boot]) -> list[str]:
+def _same_state_as(boot: Boot, boots: Sequence[Boot]) -> list[str]:
     return [b.cmdline for b in boots if b is not boot and same_state(b.host, boot.host)]
 
 
-def mitigation_share(boot: Boot, boots: Sequence[Boot]) -> tuple[Estimate, str | None]:
+def _mitigation_share(boot: Boot, boots: Sequence[Boot]) -> tuple[Estimate, str | None]:
     """The part of a getpid's time that goes with mitigations=off, or why that is unknown."""
     bare = next((other for other in boots if is_unmitigated(other.host)), None)
     if bare is None:
@@ -87,7 +88,7 @@ def mitigation_share(boot: Boot, boots: Sequence[Boot]) -> tuple[Estimate, str |
     return row.estimates["throughput_loss"], None
 
 
-def state_warnings(boots: Sequence[Boot]) -> Iterator[str]:
+def _state_warnings(boots: Sequence[Boot]) -> Iterator[str]:
     for boot in boots:
         for unmet in unmet_requests(boot.cmdline, boot.host):
             yield f"With {boot.label!r} the guest reports that {unmet}."
@@ -100,8 +101,8 @@ def state_warnings(boots: Sequence[Boot]) -> Iterator[str]:
             )
 
 
-def boot_json(boot: Boot, boots: Sequence[Boot]) -> dict[str, Any]:
-    share, reason = mitigation_share(boot, boots)
+def _boot_json(boot: Boot, boots: Sequence[Boot]) -> dict[str, Any]:
+    share, reason = _mitigation_share(boot, boots)
     paths = {name: str(path.resolve()) for name, path in boot.paths.items()}
     return {
         "cmdline": boot.cmdline,
@@ -110,12 +111,12 @@ def boot_json(boot: Boot, boots: Sequence[Boot]) -> dict[str, Any]:
         "provenance": boot.provenance,
         "run": next(iter(paths.values()), None),
         "runs": paths,
-        "same_as": twins_of(boot, boots),
+        "same_as": _same_state_as(boot, boots),
         "mitigation_share": share.to_json() | ({"reason": reason} if reason else {}),
     }
 
 
-def boots_source(boots: Sequence[Boot]) -> str:
+def _boots_source(boots: Sequence[Boot]) -> str:
     return source_line(boots[0].provenance, boots[0].host | {"pti": None}, None)
 
 
@@ -130,11 +131,11 @@ def _known_columns(columns: Mapping[str, Sequence[Estimate]]) -> dict[str, list[
     }
 
 
-def boots_card(boots: Sequence[Boot], rounds: int, warnings: Sequence[str]) -> Card:
+def _boots_card(boots: Sequence[Boot], rounds: int, warnings: Sequence[str]) -> Card:
     figures = _known_columns(
         {
             f"{SHARE_OF_CALL} ns": [b.estimate("syscall", "ns", call=SHARE_OF_CALL) for b in boots],
-            "mitigations' share": [mitigation_share(b, boots)[0] for b in boots],
+            "mitigations' share": [_mitigation_share(b, boots)[0] for b in boots],
             "a flush adds, ns": [b.estimate("flush", "refill_ns") for b in boots],
         }
     )
@@ -144,7 +145,7 @@ def boots_card(boots: Sequence[Boot], rounds: int, warnings: Sequence[str]) -> C
         for i, b in enumerate(boots)
     ]
     lines = [
-        boots_source(boots),
+        _boots_source(boots),
         f"{counted(rounds, 'boot')} of each command line, with the runs "
         f"{', '.join(boots[0].names)}. PTI and PCID are as each guest reports them. "
         "Brackets hold 95% intervals.",
@@ -158,7 +159,7 @@ class Booted(NamedTuple):
     paths: dict[str, Path]
 
 
-class Boots(Shown):
+class Boots(Result):
     """Ordinary runs, for each of several command lines. Made by `boots` and `load_boots`."""
 
     def __init__(self, booted: Sequence[Booted], notes: Sequence[str], complete: bool) -> None:
@@ -217,7 +218,7 @@ class Boots(Shown):
     @property
     def mitigation_shares(self) -> dict[str, Estimate]:
         """For each command line, the part of a getpid's time that mitigations=off removes."""
-        return {boot.cmdline: mitigation_share(boot, self._boots)[0] for boot in self._boots}
+        return {boot.cmdline: _mitigation_share(boot, self._boots)[0] for boot in self._boots}
 
     def _members(self, only: str | None = None) -> list[Member]:
         return [
@@ -232,11 +233,11 @@ class Boots(Shown):
         """A row for each point of each run, with its `cmdline` and its guest's state."""
         return fleet_table(self._members()).rename(columns={"host": "cmdline"})
 
-    @property
+    @in_json
     def warnings(self) -> list[str]:
         """The reasons to doubt the boots or their runs."""
         of_runs = {f"{m.name} with {m.host}": m.summary.warnings for m in self._members()}
-        return [*self._notes, *state_warnings(self._boots), *gathered_warnings(of_runs)]
+        return [*self._notes, *_state_warnings(self._boots), *gathered_warnings(of_runs)]
 
     def chart(self, y: str = "ns", run: str | None = None, **where: object) -> "Chart":
         """Returns a chart with a bar for each command line.
@@ -253,19 +254,15 @@ class Boots(Shown):
         if run is not None and run not in self._boots[0].names:
             raise unknown_name("run", run, self._boots[0].names)
         section = cross_section(self._members(run), y, chosen)
-        return fleet_chart(section, y, "Cost by boot", boots_source(self._boots))
+        return fleet_chart(section, y, "Cost by boot", _boots_source(self._boots))
 
-    def to_json(self) -> dict[str, Any]:
-        """What `syscost boots --json` prints."""
-        return {
-            "boots": [boot_json(boot, self._boots) for boot in self._boots],
-            "complete": self.complete,
-            "warnings": self.warnings,
-        }
+    def _more_json(self) -> dict[str, Any]:
+        boots = [_boot_json(boot, self._boots) for boot in self._boots]
+        return {"boots": boots, "complete": self.complete}
 
     def _card(self) -> Card:
         rounds = max(len(run._run.rounds) for runs in self._runs.values() for run in runs.values())
-        return boots_card(self._boots, rounds, self.warnings)
+        return _boots_card(self._boots, rounds, self.warnings)
 
 
 def load_boots(folder: PathLike, /) -> Boots:

@@ -11,7 +11,7 @@ from syscost.core.errors import SyscostError
 from syscost.core.run import Params, Run
 from syscost.core.schemas import BootRecord, Host
 from syscost.host.claims import claim_cores
-from syscost.host.description import differences
+from syscost.host.description import host_differences
 from syscost.machines.boots.guest import Guest, boot_each, choose_accelerator
 from syscost.machines.boots.qemu import Machine
 from syscost.sampling.counting import choose_events
@@ -176,7 +176,7 @@ class Rotation:
             configuration.jobs[name] = Job(request, configuration.runs.get(name))
             configuration.jobs[name].prepare()
         job = configuration.jobs[name]
-        if changed := differences(job.request.host, host):
+        if changed := host_differences(job.request.host, host):
             raise SyscostError(
                 f"Two boots with {configuration.cmdline!r} differed in {', '.join(changed)}, so "
                 "they cannot be rounds of one run. Was the kernel image replaced?"

@@ -1,34 +1,31 @@
 """Finds the steps in a sweep's added time, and gathers what the run knows about each."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypedDict
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from syscost.core.errors import SyscostError
-from syscost.core.parameters import Parser, between, parse_single_settings
 from syscost.core.run import TWO_RUNS
-from syscost.core.units import CACHES, LINE_BYTES, parse_count, parse_size
-from syscost.host.cpu import TlbSize
-from syscost.host.description import base_page_bytes, cache_bytes
-from syscost.model.explain.causes import Change, Clues, Intervention, diagnose, echoes
+from syscost.core.units import CACHES, LINE_BYTES
+from syscost.host.description import base_page_bytes
+from syscost.model.explain.causes import (
+    BeforeAfter,
+    Clues,
+    Intervention,
+    control_steps_too,
+    diagnose,
+)
+from syscost.model.explain.result import BYTES, Anomaly, Explanation, StepEnd, tlb_among
 from syscost.model.explain.steps import Errors, FoundStep, find_steps
 from syscost.model.terms import LINES_PER_HOT_PAGE, Floats
 from syscost.stats.estimate import Estimate
 from syscost.stats.summary import Summary
 from syscost.treatments.loops import pages_between_calls, varying_axis
 
-MIN_POINTS = 6
-
-SETTINGS: dict[str, Parser] = {
-    **dict.fromkeys(CACHES, between(parse_size, 1, 1 << 40)),
-    "tlb_entries": between(parse_count, 1, 1 << 24),
-}
-
-_BYTES = "bytes_between_calls"
+_MIN_POINTS = 6
 
 # The column that places each point along its line, in bytes.
 _PLACE = "place"
@@ -59,74 +56,6 @@ _NEIGHBOURS = 2
 _SAME_PLACE, _MOSTLY = 2.0, 0.5
 
 
-class StepEnd(TypedDict):
-    """A point at one end of a step, as the run's table has it."""
-
-    bytes: int
-    ns: float
-    # None where the loop makes no calls.
-    syscalls_per_s: float | None
-
-
-@dataclass(frozen=True)
-class Anomaly:
-    """A step in one line of a sweep, placed between two neighbouring points."""
-
-    low_bytes: int
-    high_bytes: int
-    direction: str
-    cause: str
-    # The quantity that steps, and its values at `low_bytes` and at `high_bytes`.
-    quantity: str
-    before_ns: float
-    after_ns: float
-    # The syscall rates at `low_bytes` and at `high_bytes`, where the loop makes calls.
-    syscalls_per_s: tuple[float, float] | None
-    # The ends of the whole rise or fall, which may take several points.
-    start: StepEnd
-    end: StepEnd
-    # The settings that tell this line from the sweep's others.
-    line: dict[str, Any]
-    # Sentences `for` and `against` the cause, or just `observed` where it is unknown, and the
-    # `counters` on each side.
-    evidence: dict[str, Any]
-    # What `low_bytes` and `high_bytes` measure: `bytes_between_calls`, `wss`, `stride`, or
-    # `hot_pages` times the size of a page.
-    along: str = _BYTES
-
-    @property
-    def is_of_page_tables(self) -> bool:
-        """Whether re-reading the page tables showed that their eviction is the cause."""
-        return bool(self.evidence.get("intervention", {}).get("shows") == "cause")
-
-
-@dataclass(frozen=True)
-class Cache:
-    """How much of a cache one line of a wss run had the use of."""
-
-    name: str
-    nominal_bytes: int | None
-    # The working set at which half of the reads miss it.
-    effective_bytes: Estimate
-    # How that was found, or why it is unknown.
-    note: str
-    line: dict[str, Any]
-
-    def to_json(self) -> dict[str, Any]:
-        """Returns the cache's sizes as plain data."""
-        return vars(self) | {"effective_bytes": self.effective_bytes.to_json()}
-
-
-@dataclass(frozen=True)
-class Findings:
-    anomalies: list[Anomaly]
-    # What the steps were placed against: `l1`, `l2`, `llc`, `tlb_entries` and `tlb_knee_pages`.
-    landmarks: dict[str, int]
-    warnings: list[str]
-    along: str = _BYTES
-    caches: Sequence[Cache] = ()
-
-
 # The settings that tell a line from the others, and its points.
 Line = tuple[dict[str, Any], pd.DataFrame]
 # The lines of one loop under a placebo or an A/A test, by treatment, and with tables re-read.
@@ -139,7 +68,7 @@ def lines_along(summary: Summary, axis: str, quantity: str) -> list[Line]:
     rated = "rate" in table and table["rate"].notna().all()
     free = {"reads", "rate"} if axis == "reads" else {axis, "reads"} if rated else {axis}
     varied = [name for name in summary.varied_settings if name not in free]
-    places = table[_BYTES if axis == "reads" else axis] * (page if axis == "hot_pages" else 1)
+    places = table[BYTES if axis == "reads" else axis] * (page if axis == "hot_pages" else 1)
     points: dict[tuple[Any, ...], list[int]] = {}
     for row in summary.rows:
         if row.estimates.get(quantity, Estimate()).low is not None:
@@ -156,12 +85,12 @@ def lines_along(summary: Summary, axis: str, quantity: str) -> list[Line]:
 
 def long_enough(lines: list[Line], what: str, warnings: list[str]) -> list[Line]:
     """Returns the lines that can be searched, and adds a warning of the others."""
-    usable = [(own, line) for own, line in lines if len(line) >= MIN_POINTS]
+    usable = [(own, line) for own, line in lines if len(line) >= _MIN_POINTS]
     if not usable:
         most = max((len(line) for _, line in lines), default=0)
         raise SyscostError(
-            f"Too few points: telling a step from noise takes {MIN_POINTS} that have intervals and "
-            f"differ in {what}, and the longest line has {most}."
+            f"Too few points: telling a step from noise takes {_MIN_POINTS} that have intervals "
+            f"and differ in {what}, and the longest line has {most}."
         )
     if short := len(lines) - len(usable):
         warnings.append(f"{short} of {len(lines)} lines have too few points to be searched.")
@@ -192,7 +121,7 @@ def _steps_in(line: pd.DataFrame, name: str) -> list[FoundStep]:
     unseen = np.sqrt((_SLOPE * values) ** 2 + floor**2 + grain**2)
     found = find_steps(line[_PLACE].to_numpy(float), curves, errors_of(line, name, unseen))
     # A step that shows only once a share is taken off is none that a reader could see.
-    return [step for step in found if across(line, step, name).size * step.size > 0]
+    return [step for step in found if across_step(line, step, name).size * step.size > 0]
 
 
 def _is_timed(line: pd.DataFrame, name: str) -> bool:
@@ -223,10 +152,10 @@ def _steps(line: pd.DataFrame, axis: str, has_cold: bool) -> list[tuple[str, Fou
     return sorted(found, key=lambda pair: pair[1].crossing)
 
 
-def across(line: pd.DataFrame, step: FoundStep, name: str, points: int = 1) -> Change:
+def across_step(line: pd.DataFrame, step: FoundStep, name: str, points: int = 1) -> BeforeAfter:
     """Returns a column at each end of a step, or its mean over that many points outwards."""
     before, after = line[name].iloc[: step.start + 1], line[name].iloc[step.end :]
-    return Change(float(before.tail(points).mean()), float(after.head(points).mean()))
+    return BeforeAfter(float(before.tail(points).mean()), float(after.head(points).mean()))
 
 
 def on_shared_core(line: pd.DataFrame, step: FoundStep) -> bool:
@@ -235,11 +164,11 @@ def on_shared_core(line: pd.DataFrame, step: FoundStep) -> bool:
     return bool(points["conditions"].eq("contended").any())
 
 
-def _counters(line: pd.DataFrame, step: FoundStep) -> dict[str, Change]:
+def _counters(line: pd.DataFrame, step: FoundStep) -> dict[str, BeforeAfter]:
     if "added_dtlb_walk_cycles" in line and "cpu_cycles" in line:
         cycles = line["added_dtlb_walk_cycles"] + line.get("added_itlb_walk_cycles", 0)
         line = line.assign(added_walk_ns=cycles * line["ns"] / line["cpu_cycles"])
-    changes = {name: across(line, step, name) for name in _COUNTERS if name in line}
+    changes = {name: across_step(line, step, name) for name in _COUNTERS if name in line}
     return {name: change for name, change in changes.items() if np.isfinite(change).all()}
 
 
@@ -255,12 +184,12 @@ def _aligned(other: pd.DataFrame, line: pd.DataFrame) -> pd.DataFrame:
 
 def _moved(
     line: pd.DataFrame, step: FoundStep, quantity: str, controls: _Controls
-) -> dict[str, Change]:
+) -> dict[str, BeforeAfter]:
     """Returns the same loop's values under each control, at the same points."""
     if line["treatment"].iloc[0] in _CONTROLS:
         return {}
     moved = {
-        treatment: across(_aligned(other, line), step, quantity)
+        treatment: across_step(_aligned(other, line), step, quantity)
         for treatment, other in controls.items()
     }
     return {name: change for name, change in moved.items() if np.isfinite(change).all()}
@@ -273,10 +202,13 @@ def _intervention(
     rising = step.size > 0 and quantity in ("refill_ns", _DECOYS)
     if reread is None or not rising or (reread is line and quantity != _DECOYS):
         return None
-    whole, other = across(line, step, quantity, _NEIGHBOURS).size, _aligned(reread, line)
+    whole, other = across_step(line, step, quantity, _NEIGHBOURS).size, _aligned(reread, line)
     other["error"] = (other["refill_ns_high"] - other["refill_ns_low"]) / 2
-    error = math.hypot(*across(other, step, "error", _NEIGHBOURS)) / math.sqrt(_NEIGHBOURS)
-    sizes = [*(across(other, step, n, _NEIGHBOURS).size for n in ("refill_ns", _DECOYS)), error]
+    error = math.hypot(*across_step(other, step, "error", _NEIGHBOURS)) / math.sqrt(_NEIGHBOURS)
+    sizes = [
+        *(across_step(other, step, n, _NEIGHBOURS).size for n in ("refill_ns", _DECOYS)),
+        error,
+    ]
     return (
         Intervention(*(s / whole for s in sizes))
         if whole > 0 and np.isfinite(sizes).all()
@@ -292,7 +224,7 @@ def _in_play(side: Mapping[Any, Any], axis: str, page: int) -> tuple[float, floa
     if axis == "wss":
         return side["wss"], side["wss"] / max(page, side["stride"]) + side["hot_pages"], between
     hot_lines = LINES_PER_HOT_PAGE * LINE_BYTES * side["hot_pages"] * (axis == "hot_pages")
-    return side[_BYTES] + hot_lines, between, between
+    return side[BYTES] + hot_lines, between, between
 
 
 def anomaly_of(
@@ -344,9 +276,9 @@ def _anomalies(
     for quantity, step in _steps(points, axis, "cold" in tables):
         sides = points.iloc[step.crossing - 1 : step.crossing + 1].to_dict("records")
         in_play = (_in_play(side, axis, base_page_bytes(summary.host)) for side in sides)
-        in_caches, in_tlb, between = (Change(*pair) for pair in zip(*in_play, strict=True))
+        in_caches, in_tlb, between = (BeforeAfter(*pair) for pair in zip(*in_play, strict=True))
         clues = Clues(
-            added_ns=across(points, step, quantity),
+            added_ns=across_step(points, step, quantity),
             bytes_in_play=in_caches,
             pages_in_play=in_tlb,
             caches={name: sizes[name] for name in CACHES if sizes.get(name)},
@@ -362,27 +294,13 @@ def _anomalies(
         counters = {name: change._asdict() for name, change in clues.counters.items()}
         evidence: dict[str, Any] = {**diagnosis.to_json(), "counters": counters}
         # A step that a control shares is not the flush's, whatever removes it.
-        if clues.intervention and not echoes(clues):
+        if clues.intervention and not control_steps_too(clues):
             evidence["intervention"] = clues.intervention.to_json()
-        along = _BYTES if axis == "reads" else axis
+        along = BYTES if axis == "reads" else axis
         yield anomaly_of(points, step, quantity, diagnosis.cause, settings, evidence, along)
 
 
-def tlb_among(landmarks: Mapping[str, int]) -> TlbSize:
-    return TlbSize(landmarks.get("tlb_entries"), landmarks.get("tlb_knee_pages"))
-
-
-def landmarks_of(
-    summary: Summary, settings: Mapping[str, object], knee: int | None = None
-) -> dict[str, int]:
-    """Returns the sizes of the caches and the TLB: the user's, or else the host's."""
-    given = parse_single_settings(SETTINGS, settings)
-    tlb = {"tlb_entries": summary.host.get("tlb_entries"), "tlb_knee_pages": knee}
-    known = {name: size for name, size in tlb.items() if size and "tlb_entries" not in given}
-    return cache_bytes(summary.host) | known | given
-
-
-def find_anomalies(summary: Summary, landmarks: dict[str, int]) -> Findings:
+def find_anomalies(summary: Summary, landmarks: dict[str, int]) -> Explanation:
     if summary.experiment != "sweep":
         raise SyscostError(
             f"Only sweep and wss runs can be explained, and this run is {summary.experiment}."
@@ -402,4 +320,4 @@ def find_anomalies(summary: Summary, landmarks: dict[str, int]) -> Findings:
         for line in long_enough(lines, what, warnings)
         for anomaly in _anomalies(summary, line, lines, axis, landmarks)
     ]
-    return Findings(found, landmarks, warnings, _BYTES if axis == "reads" else axis)
+    return Explanation(found, [], landmarks, warnings, summary, BYTES if axis == "reads" else axis)

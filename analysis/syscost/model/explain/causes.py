@@ -35,7 +35,7 @@ _NEIGHBOUR = "Another thread shared the core and took part of"
 _SOONER = "which brings the step earlier than on a quiet core."
 
 
-class Change(NamedTuple):
+class BeforeAfter(NamedTuple):
     """A figure at two points, one on each side of a step."""
 
     before: float
@@ -85,22 +85,22 @@ class Intervention(NamedTuple):
 class Clues:
     """All that is known about one step."""
 
-    added_ns: Change
-    bytes_in_play: Change
-    pages_in_play: Change
+    added_ns: BeforeAfter
+    bytes_in_play: BeforeAfter
+    pages_in_play: BeforeAfter
     caches: dict[str, int]
     tlb: TlbSize
     # Counter figures, by quantity, where the run has them.
-    counters: dict[str, Change]
+    counters: dict[str, BeforeAfter]
     # Each control's ns at the same two points.
-    controls: dict[str, Change]
+    controls: dict[str, BeforeAfter]
     # Whether another thread shared the physical core while those points were timed.
     shared_core: bool = False
     intervention: Intervention | None = None
     # Whether the bytes and pages are the whole working set's, and not those between two calls.
     of_working_set: bool = False
     # The pages whose refill the time holds, where their number may be all that changed.
-    refilled: Change | None = None
+    refilled: BeforeAfter | None = None
 
 
 class Argument(NamedTuple):
@@ -123,7 +123,7 @@ class Diagnosis(NamedTuple):
         return cls(cause, next(sides), next(sides), [])
 
 
-def _distance(span: Change, landmark: float, usable: float = 1.0) -> float:
+def _distance(span: BeforeAfter, landmark: float, usable: float = 1.0) -> float:
     """Returns the factor by which a landmark lies outside a span, or 1 if it lies inside.
 
     The landmark reaches down to the share of itself that may be all that is `usable`.
@@ -131,17 +131,17 @@ def _distance(span: Change, landmark: float, usable: float = 1.0) -> float:
     return max(span.before / landmark, usable * landmark / max(span.after, 1), 1)
 
 
-def cache_distance(span: Change, name: str, size: int, shared_core: bool) -> float:
+def cache_distance(span: BeforeAfter, name: str, size: int, shared_core: bool) -> float:
     """Returns a cache's distance, allowing for the part that a neighbour may have taken."""
     return _distance(span, size, _LEFT_WHEN_SHARED if shared_core and name in _PRIVATE else 1.0)
 
 
-def is_near_reach(pages: Change, tlb: TlbSize) -> bool:
+def is_near_reach(pages: BeforeAfter, tlb: TlbSize) -> bool:
     """Returns whether a span of pages is near the TLB's stated size, or near its timed knee."""
     return any(_distance(pages, entries) <= NEAR for entries in tlb if entries)
 
 
-def place_argument(span: Change, name: str, size: int, shared_core: bool) -> Argument:
+def place_argument(span: BeforeAfter, name: str, size: int, shared_core: bool) -> Argument:
     """Returns what a step's place says for or against a cache as its cause."""
     cache, factor = f"the size of {name.upper()}, {format_size(size)}", _distance(span, size)
     if factor <= NEAR:
@@ -247,7 +247,7 @@ def _of_counters(cause: str, clues: Clues) -> Iterator[Argument]:
         yield Argument(share >= _MOST, f"Added time in walks covers {part} of the step.")
 
 
-def echoes(clues: Clues) -> bool:
+def control_steps_too(clues: Clues) -> bool:
     return any(moved.size / clues.added_ns.size >= _MOST for moved in clues.controls.values())
 
 
@@ -288,7 +288,7 @@ def _boundary(cause: str) -> str:
 
 def diagnose(clues: Clues) -> Diagnosis:
     """Returns the one boundary that best explains a step, or `unknown`, with the evidence."""
-    if echoes(clues):
+    if control_steps_too(clues):
         why = "A control steps too, so the treatment is not what causes it."
         return Diagnosis("unknown", [], [], [why, *(a.text for a in _of_controls(clues))])
     candidates = _candidates(clues)

@@ -1,13 +1,34 @@
 """`explain`: finds the steps in a sweep, and their causes."""
 
+from collections.abc import Mapping
+
+from syscost.core.parameters import Parser, between, parse_single_settings
+from syscost.core.units import CACHES, parse_count, parse_size
 from syscost.experiments.reach import analyse_reach
 from syscost.experiments.wss import WSS
-from syscost.model.explain.anomalies import find_anomalies, landmarks_of
+from syscost.host.description import cache_bytes
+from syscost.model.explain.anomalies import find_anomalies
 from syscost.model.explain.hierarchy import find_levels
 from syscost.model.explain.result import Explanation
 from syscost.model.observations import reach_summary
-from syscost.results.comparison import against
+from syscost.results.comparison import effects_of
 from syscost.results.measurement import RunLike
+from syscost.stats.summary import Summary
+
+_SIZES: dict[str, Parser] = {
+    **dict.fromkeys(CACHES, between(parse_size, 1, 1 << 40)),
+    "tlb_entries": between(parse_count, 1, 1 << 24),
+}
+
+
+def _known_sizes(
+    summary: Summary, settings: Mapping[str, object], knee: int | None = None
+) -> dict[str, int]:
+    """Returns the sizes of the caches and the TLB: the user's, or else the host's."""
+    given = parse_single_settings(_SIZES, settings)
+    tlb = {"tlb_entries": summary.host.get("tlb_entries"), "tlb_knee_pages": knee}
+    known = {name: size for name, size in tlb.items() if size and "tlb_entries" not in given}
+    return cache_bytes(summary.host) | known | given
 
 
 def explain(
@@ -35,7 +56,7 @@ def explain(
         >>> [step.cause for step in found.anomalies]
         ['l1', 'l2']
     """
-    summary = against(baseline, run)
+    summary = effects_of(baseline, run)
     knee = None if reach is None else analyse_reach(reach_summary(reach)).size.knee
     find = find_levels if summary.experiment == WSS.name else find_anomalies
-    return Explanation(summary, find(summary, landmarks_of(summary, sizes, knee)))
+    return find(summary, _known_sizes(summary, sizes, knee))

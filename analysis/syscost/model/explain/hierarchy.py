@@ -9,27 +9,24 @@ import pandas as pd
 from syscost.core.units import CACHES
 from syscost.host.description import base_page_bytes
 from syscost.model.explain.anomalies import (
-    Anomaly,
-    Cache,
-    Findings,
-    across,
+    across_step,
     anomaly_of,
     errors_of,
     lines_along,
     long_enough,
     on_shared_core,
-    tlb_among,
 )
 from syscost.model.explain.causes import (
     ANY_TLB_ENTRIES,
     NEAR,
     Argument,
-    Change,
+    BeforeAfter,
     Diagnosis,
     cache_distance,
     is_near_reach,
     place_argument,
 )
+from syscost.model.explain.result import Anomaly, EffectiveCache, Explanation, tlb_among
 from syscost.model.explain.steps import FoundStep, find_steps
 from syscost.stats.estimate import Estimate, across_rounds
 from syscost.stats.summary import Summary
@@ -65,12 +62,12 @@ class _Curve:
         errors = errors_of(self.points, name, np.hypot(_SLOPE * values, floor))
         return find_steps(self.sizes, [values], errors)
 
-    def span(self, step: FoundStep) -> Change:
-        return Change(*self.sizes[step.crossing - 1 : step.crossing + 1])
+    def span(self, step: FoundStep) -> BeforeAfter:
+        return BeforeAfter(*self.sizes[step.crossing - 1 : step.crossing + 1])
 
-    def shares(self, step: FoundStep) -> Change | None:
+    def shares(self, step: FoundStep) -> BeforeAfter | None:
         """Returns the cached share at each end of a step."""
-        return across(self.points, step, _SHARE) if self.has_shares else None
+        return across_step(self.points, step, _SHARE) if self.has_shares else None
 
     def is_near(self, step: FoundStep, cache: str) -> bool:
         size, shared = self.landmarks.get(cache), on_shared_core(self.points, step)
@@ -78,7 +75,7 @@ class _Curve:
 
     def reach(self, step: FoundStep) -> Argument | None:
         """Returns why the TLB's reach may lie at a step. Huge pages may be split, and so count."""
-        pages = Change(*(size / self._page for size in self.span(step)))
+        pages = BeforeAfter(*(size / self._page for size in self.span(step)))
         spans = f"The working set goes {pages:,.0f} base pages there"
         if (tlb := tlb_among(self.landmarks)).entries:
             return Argument(True, f"{spans}; {tlb}.") if is_near_reach(pages, tlb) else None
@@ -209,17 +206,19 @@ def _effective(curve: _Curve, name: str, step: FoundStep | None) -> tuple[Estima
     return curve.halfway("ns", middle, part), "a read's time is halfway up the step"
 
 
-def _caches(curve: _Curve, names: dict[FoundStep, str], line: dict[str, Any]) -> Iterator[Cache]:
+def _caches(
+    curve: _Curve, names: dict[FoundStep, str], line: dict[str, Any]
+) -> Iterator[EffectiveCache]:
     steps = {name: step for step, name in names.items()}
     for name in (name for name in CACHES if name in curve.landmarks or name in steps):
         size, note = _effective(curve, name, steps.get(name))
-        yield Cache(name, curve.landmarks.get(name), size.map(round), note, line)
+        yield EffectiveCache(name, curve.landmarks.get(name), size.map(round), note, line)
 
 
-def find_levels(summary: Summary, landmarks: dict[str, int]) -> Findings:
+def find_levels(summary: Summary, landmarks: dict[str, int]) -> Explanation:
     warnings = list(summary.warnings)
     lines = lines_along(summary, "wss", "ns") if summary.rows else []
-    anomalies, caches, untreated = [], list[Cache](), []
+    anomalies, caches, untreated = [], list[EffectiveCache](), []
     for line, points in long_enough(lines, "wss", warnings):
         curve = _Curve(summary, points, landmarks)
         # Every treatment has the same plain loop, which is explained once.
@@ -233,4 +232,4 @@ def find_levels(summary: Summary, landmarks: dict[str, int]) -> Findings:
             anomalies += [
                 _anomaly(curve, s, "added_ns", why, line) for s, why in _added_steps(curve)
             ]
-    return Findings(anomalies, landmarks, warnings, "wss", caches)
+    return Explanation(anomalies, caches, landmarks, warnings, summary, "wss")

@@ -1,17 +1,25 @@
 """`Explanation`: the steps that were found in a sweep, with their card and chart."""
 
-import copy
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypedDict
 
-from syscost.cards.card import Card, Detail, Shown
+import pandas as pd
+
+from syscost.cards.card import Card, Detail, Result
 from syscost.cards.words import CAUSE_NAMES, setting_label, setting_value, source_line
+from syscost.core.errors import unknown_name
+from syscost.core.records import Record
 from syscost.core.units import CACHES, counted, format_number, format_size
+from syscost.host.cpu import TlbSize
 from syscost.host.description import base_page_bytes
-from syscost.model.explain.anomalies import Anomaly, Cache, Findings, StepEnd
+from syscost.stats.estimate import Estimate
 from syscost.stats.summary import Summary
 
 if TYPE_CHECKING:
     from syscost.charts.style import Chart
+
+BYTES = "bytes_between_calls"
 
 _ALONG = {
     "bytes_between_calls": "read between calls",
@@ -21,36 +29,88 @@ _ALONG = {
 }
 
 
+class StepEnd(TypedDict):
+    """A point at one end of a step, as the run's table has it."""
+
+    bytes: int
+    ns: float
+    # None where the loop makes no calls.
+    syscalls_per_s: float | None
+
+
+@dataclass(frozen=True)
+class Anomaly:
+    """A step in one line of a sweep, placed between two neighbouring points."""
+
+    low_bytes: int
+    high_bytes: int
+    direction: str
+    cause: str
+    # The quantity that steps, and its values at `low_bytes` and at `high_bytes`.
+    quantity: str
+    before_ns: float
+    after_ns: float
+    # The syscall rates at `low_bytes` and at `high_bytes`, where the loop makes calls.
+    syscalls_per_s: tuple[float, float] | None
+    # The ends of the whole rise or fall, which may take several points.
+    start: StepEnd
+    end: StepEnd
+    # The settings that tell this line from the sweep's others.
+    line: dict[str, Any]
+    # Sentences `for` and `against` the cause, or just `observed` where it is unknown, and the
+    # `counters` on each side.
+    evidence: dict[str, Any]
+    # What `low_bytes` and `high_bytes` measure: `bytes_between_calls`, `wss`, `stride`, or
+    # `hot_pages` times the size of a page.
+    along: str = BYTES
+
+    @property
+    def is_of_page_tables(self) -> bool:
+        """Whether re-reading the page tables showed that their eviction is the cause."""
+        return bool(self.evidence.get("intervention", {}).get("shows") == "cause")
+
+
+@dataclass(frozen=True)
+class EffectiveCache(Record):
+    """How much of a cache one line of a wss run had the use of."""
+
+    name: str
+    nominal_bytes: int | None
+    # The working set at which half of the reads miss it.
+    effective_bytes: Estimate
+    # How that was found, or why it is unknown.
+    note: str
+    line: dict[str, Any]
+
+
+def tlb_among(landmarks: Mapping[str, int]) -> TlbSize:
+    return TlbSize(landmarks.get("tlb_entries"), landmarks.get("tlb_knee_pages"))
+
+
+def _bands(anomalies: Sequence[Anomaly], x: str, page: int) -> pd.DataFrame:
+    """Returns the `start`, `end` and `label` of a band on the axis `x` for each cause."""
+
+    def span(step: Anomaly) -> list[float]:
+        if x == "syscalls_per_s" and step.syscalls_per_s:
+            return sorted(step.syscalls_per_s)
+        unit = page if x == "hot_pages" else 1
+        return [max(step.low_bytes / unit, 1), step.high_bytes / unit]
+
+    # A step that has no cause may lie anywhere, and one band for all of them would hide the rest.
+    spans = [
+        (*span(step), CAUSE_NAMES[step.cause], step.low_bytes if step.cause == "unknown" else 0)
+        for step in anomalies
+    ]
+    each = pd.DataFrame(spans, columns=["start", "end", "label", "apart"])
+    bands = each.groupby(["label", "apart"], as_index=False).agg({"start": "min", "end": "max"})
+    return bands.drop(columns="apart")
+
+
 def _place(summary: Summary, step: Anomaly, size: int) -> str:
     """Returns a place along a step's line, in the unit of its chart's axis."""
     if step.along == "hot_pages":
         return f"{size // base_page_bytes(summary.host):,}"
     return format_size(size)
-
-
-def step_sentence(summary: Summary, step: Anomaly) -> str:
-    """Returns what a step does, in the figures that its chart has at the step's two ends."""
-
-    def at(end: StepEnd, axis: str = "") -> str:
-        rate = f" ({end['syscalls_per_s']:,.0f} calls/s)" if end["syscalls_per_s"] else ""
-        return f"{format_number(end['ns'])} ns at {_place(summary, step, end['bytes'])}{axis}{rate}"
-
-    line = ", ".join(setting_label(k, v) for k, v in step.line.items() if v is not None)
-    what = summary.analysis.quantity(step.quantity).in_a_sentence
-    return (
-        f"{f'With {line}, the' if line else 'The'} {what} "
-        f"{'rises' if step.direction == 'up' else 'falls'} from "
-        f"{at(step.start, f' {_ALONG[step.along]}')} to {at(step.end)}."
-    )
-
-
-def _anomaly_lines(number: int, summary: Summary, step: Anomaly) -> list[str]:
-    words = f"{number}. Cause: {_cause_words(step)}. {step_sentence(summary, step)}"
-    if (step.start["bytes"], step.end["bytes"]) != (step.low_bytes, step.high_bytes):
-        low, high = (_place(summary, step, size) for size in (step.low_bytes, step.high_bytes))
-        words += f" The step is placed between {low} and {high}."
-    sides = ("for", "against", "observed")
-    return [words, *(Detail(f"{s.capitalize()}: {t}") for s in sides for t in step.evidence[s])]
 
 
 def _cause_words(step: Anomaly) -> str:
@@ -61,7 +121,7 @@ def _cause_words(step: Anomaly) -> str:
     return f"page-table lines evicted from {cache}"
 
 
-def _cache_row(cache: Cache) -> dict[str, str]:
+def _cache_row(cache: EffectiveCache) -> dict[str, str]:
     size = cache.effective_bytes
     effective = "unknown" if size.value is None else format_size(size.value)
     if size.low is not None and size.high is not None:
@@ -74,19 +134,18 @@ def _cache_row(cache: Cache) -> dict[str, str]:
     }
 
 
-def findings_card(summary: Summary, findings: Findings) -> Card:
-    lines = [source_line(summary.provenance, summary.host, summary.credit)]
-    if not findings.caches and (reason := summary.counters.unknown.get("dtlb_walks")):
-        lines.append(f"Walks were not counted: {reason}.")
-    for number, anomaly in enumerate(findings.anomalies, 1):
-        lines += _anomaly_lines(number, summary, anomaly)
-    title = f"{counted(len(findings.anomalies), 'step')} that noise cannot account for"
-    tables = [list(map(_cache_row, findings.caches))] if findings.caches else []
-    return Card(title, lines, tables, findings.warnings)
-
-
-class Explanation(Shown):
+@dataclass(repr=False, eq=False)
+class Explanation(Result):
     """The steps in a sweep that noise cannot account for. Made by `explain`.
+
+    Attributes:
+        anomalies: Each step, with its `low_bytes`, `high_bytes`, `direction`, `cause` and
+            `evidence`.
+        caches: For a wss run, each cache's `name`, `nominal_bytes` and `effective_bytes`, by
+            `line`.
+        landmarks: The sizes that the steps were placed against: `l1`, `l2`, `llc`, `tlb_entries`
+            and `tlb_knee_pages`, where they are known.
+        warnings: The run's own warnings, and one about any lines that were too short to search.
 
     Example:
         >>> step = sc.explain(sc.Study("reference")["jump"]).anomalies[0]
@@ -94,14 +153,13 @@ class Explanation(Shown):
         ('up', 'l2')
     """
 
-    def __init__(self, summary: Summary, findings: Findings) -> None:
-        self._summary = summary
-        self._findings = findings
-
-    @property
-    def anomalies(self) -> list[Anomaly]:
-        """Each step, with its `low_bytes`, `high_bytes`, `direction`, `cause` and `evidence`."""
-        return copy.deepcopy(self._findings.anomalies)
+    anomalies: list[Anomaly]
+    caches: list[EffectiveCache]
+    landmarks: dict[str, int]
+    warnings: list[str]
+    _summary: Summary
+    # The setting that was searched along, as in `Anomaly.along`.
+    _along: str
 
     def sentence(self, step: Anomaly) -> str:
         """Returns what one of the steps does, in the figures that its chart has at its two ends.
@@ -113,17 +171,19 @@ class Explanation(Shown):
             >>> found = sc.explain(sc.Study("reference")["jump"])
             >>> words = found.sentence(found.anomalies[0])
         """
-        return step_sentence(self._summary, step)
 
-    @property
-    def caches(self) -> list[Cache]:
-        """For a wss run, each cache's `name`, `nominal_bytes` and `effective_bytes`, by `line`."""
-        return copy.deepcopy(list(self._findings.caches))
+        def at(end: StepEnd, axis: str = "") -> str:
+            rate = f" ({end['syscalls_per_s']:,.0f} calls/s)" if end["syscalls_per_s"] else ""
+            place = _place(self._summary, step, end["bytes"])
+            return f"{format_number(end['ns'])} ns at {place}{axis}{rate}"
 
-    @property
-    def warnings(self) -> list[str]:
-        """The run's own warnings, and one about any lines that were too short to search."""
-        return list(self._findings.warnings)
+        line = ", ".join(setting_label(k, v) for k, v in step.line.items() if v is not None)
+        what = self._summary.analysis.quantity(step.quantity).in_a_sentence
+        return (
+            f"{f'With {line}, the' if line else 'The'} {what} "
+            f"{'rises' if step.direction == 'up' else 'falls'} from "
+            f"{at(step.start, f' {_ALONG[step.along]}')} to {at(step.end)}."
+        )
 
     def chart(self, x: str | None = None) -> "Chart":
         """Charts the overhead and any counters in linked panels, with the steps shaded.
@@ -136,25 +196,47 @@ class Explanation(Shown):
         Example:
             >>> chart = sc.explain(sc.Study("reference")["jump"]).chart("bytes_between_calls")
         """
-        from syscost.model.explain.chart import findings_chart
+        from syscost.results.landmarks import landmarks_of
+        from syscost.results.panels import panels_chart, usual_panels
 
-        return findings_chart(self._summary, self._findings, x)
+        summary, table = self._summary, self._summary.table
+        axes = ["syscalls_per_s", BYTES] if self._along == BYTES else [self._along]
+        if (x := x or axes[0]) not in axes:
+            raise unknown_name("axis", x, axes)
+        # Every quantity that steps gets a panel, and the times go above the counters.
+        first, *others = usual_panels(table)
+        stepping = {anomaly.quantity for anomaly in self.anomalies} - {first}
+        times = sorted(stepping | {"refill_ns", "added_ns"}.intersection(others))
+        quantities = [first, *times, *(name for name in others if name not in times)]
+        # The marks are the sizes that the steps were placed against, which may be the user's.
+        tlb = tlb_among(self.landmarks)
+        marks = replace(
+            landmarks_of(summary),
+            caches={name: self.landmarks[name] for name in CACHES if name in self.landmarks},
+            tlb_entries=tlb.stated,
+            knees={"TLB knee": tlb.knee} if tlb.knee else {},
+        )
+        bands = _bands(self.anomalies, x, base_page_bytes(summary.host))
+        title = "The steps, shaded and named by cause"
+        return panels_chart(summary, table, x, quantities, marks, shaded=bands, title=title)
 
-    def to_json(self) -> dict[str, Any]:
-        """Returns what `syscost explain --json` prints.
-
-        Example:
-            >>> sc.explain(sc.Study("reference")["jump"]).to_json()["anomalies"][0]["cause"]
-            'l2'
-        """
-        return {
-            "anomalies": [vars(anomaly) for anomaly in self.anomalies],
-            "caches": [cache.to_json() for cache in self.caches],
-            "landmarks": dict(self._findings.landmarks),
-            "provenance": self._summary.provenance,
-            "counters": copy.deepcopy(vars(self._summary.counters)),
-            "warnings": self.warnings,
-        }
+    def _more_json(self) -> dict[str, Any]:
+        return {"provenance": self._summary.provenance, "counters": self._summary.counters}
 
     def _card(self) -> Card:
-        return findings_card(self._summary, self._findings)
+        summary = self._summary
+        lines = [source_line(summary.provenance, summary.host, summary.credit)]
+        if not self.caches and (reason := summary.counters.unknown.get("dtlb_walks")):
+            lines.append(f"Walks were not counted: {reason}.")
+        for number, step in enumerate(self.anomalies, 1):
+            words = f"{number}. Cause: {_cause_words(step)}. {self.sentence(step)}"
+            if (step.start["bytes"], step.end["bytes"]) != (step.low_bytes, step.high_bytes):
+                low, high = (
+                    _place(summary, step, end) for end in (step.low_bytes, step.high_bytes)
+                )
+                words += f" The step is placed between {low} and {high}."
+            lines.append(words)
+            for side in ("for", "against", "observed"):
+                lines += [Detail(f"{side.capitalize()}: {text}") for text in step.evidence[side]]
+        title = f"{counted(len(self.anomalies), 'step')} that noise cannot account for"
+        return Card(title, lines, [list(map(_cache_row, self.caches))], self.warnings)

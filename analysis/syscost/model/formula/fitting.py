@@ -1,35 +1,28 @@
-"""Fits a user's formula to any runs, and predicts from it."""
+"""Fits a user's formula to any runs, and tests it on points that it has not seen."""
 
-import functools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from syscost.core.errors import SyscostError, unknown_name
-from syscost.core.parameters import parse_named
-from syscost.core.schemas import Host
-from syscost.core.units import parse_number, parse_size, parse_switch
 from syscost.model.additive import RELATIVE_TOLERANCE, Term, Validation
 from syscost.model.formula.parser import (
     Column,
     Formula,
     Setting,
     Settings,
-    is_number,
     parse_formula,
-    written,
+    setting_text,
 )
+from syscost.model.formula.result import FittedFormula, FormulaPoint
 from syscost.model.observations import check_one_machine, expected_errors, pooling_warnings
 from syscost.model.solver import signed_fits, stand_ins
 from syscost.model.terms import Flags, Floats
 from syscost.model.validation import (
-    ERRORS_PER_BOUND,
-    around,
     draws_of,
     held_out,
+    interval_around,
     method_for,
     point_weights,
     score,
@@ -42,57 +35,6 @@ _COLLINEAR = 1e-5
 
 # A fit is poor if it misses more than this share of the points that it has not seen.
 _POOR_SHARE = 0.25
-
-
-@dataclass(frozen=True)
-class FormulaPoint:
-    # Those that the formula names, and any others that vary.
-    settings: dict[str, Setting]
-    measured: Estimate
-    fitted: float
-    # As predicted by a fit to the other points, where those can.
-    held_out: float | None
-
-
-@dataclass(frozen=True)
-class FittedFormula:
-    formula: str
-    experiment: str
-    # The unit of the quantity on the formula's left.
-    unit: str
-    terms: dict[str, Term]
-    # Between the terms, in their order. None where they have no intervals.
-    covariance: list[list[float]] | None
-    validation: Validation
-    points: list[FormulaPoint]
-    host: Host
-    provenance: str
-    credit: str | None
-    warnings: list[str]
-
-    @property
-    def parsed(self) -> Formula:
-        return parse_formula(self.formula)
-
-    def parts(self, points: Sequence[Settings]) -> pd.DataFrame:
-        """Returns what each of the formula's terms adds at each point, all its columns together."""
-        columns, matrix = self.design(points)
-        added = pd.DataFrame(matrix * [term.estimate.value for term in self.terms.values()])
-        return added.T.groupby([column.term for column in columns], sort=False).sum().T
-
-    def design(self, points: Sequence[Settings]) -> tuple[list[Column], Floats]:
-        return self.parsed.design([point.settings for point in self.points], points)
-
-
-@dataclass(frozen=True)
-class FormulaResults:
-    """Everything that a prediction from a formula says."""
-
-    settings: dict[str, Setting]
-    estimate: Estimate
-    # What each of the formula's terms adds.
-    parts: dict[str, float]
-    warnings: list[str]
 
 
 def _check_names(formula: Formula, runs: Sequence[Summary]) -> None:
@@ -232,7 +174,7 @@ def fit_formula(text: str, runs: Sequence[Summary]) -> FittedFormula:
     errors = np.where(errors > 0, errors, min(errors[errors > 0], default=1.0))
 
     constant = [
-        f"Every fitted point has {name}={written(points[0][name])}."
+        f"Every fitted point has {name}={setting_text(points[0][name])}."
         for name in formula.names
         if len({point[name] for point in points}) == 1
     ]
@@ -257,7 +199,8 @@ def fit_formula(text: str, runs: Sequence[Summary]) -> FittedFormula:
         weights = point_weights(np.linalg.qr(matrix)[0], target - matrix @ best, noise, len(value))
         draws = signed_fits(matrix, target + noise, weights) / scale
         estimates = [
-            around(*pair, least=-np.inf) for pair in zip(best / scale, draws.T, strict=True)
+            interval_around(*pair, least=-np.inf)
+            for pair in zip(best / scale, draws.T, strict=True)
         ]
         covariance = np.atleast_2d(np.cov(draws.T)).tolist()
 
@@ -287,55 +230,3 @@ def fit_formula(text: str, runs: Sequence[Summary]) -> FittedFormula:
             *inherited,
         ],
     )
-
-
-def _parse_like(example: Setting, value: object) -> Setting:
-    if isinstance(example, bool):
-        return parse_switch(value)
-    if not is_number(example):
-        return str(value)
-    if (text := str(value).strip())[-1:].isalpha():
-        return parse_size(text)
-    return -parse_number(text[1:]) if text.startswith("-") else parse_number(value)
-
-
-def _extrapolations(model: FittedFormula, settings: Settings, row: Floats) -> list[str]:
-    points, warnings = [point.settings for point in model.points], []
-    for name, value in settings.items():
-        seen: list[Any] = [point[name] for point in points]
-        if all(map(is_number, seen)) and not min(seen) <= value <= max(seen):
-            warnings.append(
-                f"Extrapolation: {name} is {written(value)}, and the model was fitted from "
-                f"{written(min(seen))} to {written(max(seen))}."
-            )
-    design = model.design(points)[1]
-    scale = np.linalg.norm(design, axis=0)
-    # This is the leverage, which is at most 1 for any fitted point or mean of them.
-    if not warnings and np.sum((row / scale @ np.linalg.pinv(design / scale)) ** 2) > 1 + 1e-6:
-        warnings.append(
-            "Extrapolation: each setting is within the fitted range, but no fitted point is near "
-            "this combination."
-        )
-    return warnings
-
-
-def predict_formula(model: FittedFormula, given: Mapping[str, object]) -> FormulaResults:
-    names, points = model.parsed.names, [point.settings for point in model.points]
-    if unknown := [name for name in given if name not in names]:
-        raise unknown_name("setting", unknown[0], names)
-    if missing := [name for name in names if given.get(name) is None]:
-        raise SyscostError(f"A prediction from {model.formula!r} needs {' and '.join(missing)}.")
-    settings = {
-        name: parse_named(name, functools.partial(_parse_like, points[0][name]), given[name])
-        for name in names
-    }
-    (row,) = model.design([settings])[1]
-    parts = {str(term): float(part) for term, part in model.parts([settings]).iloc[0].items()}
-    value = sum(parts.values())
-    estimate = Estimate.of(value)
-    if model.covariance is not None:
-        of_terms = ERRORS_PER_BOUND * np.sqrt(max(row @ np.array(model.covariance) @ row, 0))
-        margin = np.hypot(of_terms, (model.validation["p95_error"] or 0) * value)
-        estimate = Estimate.of(value, value - margin, value + margin)
-    warnings = [*_extrapolations(model, settings, row), *model.warnings]
-    return FormulaResults(settings, estimate, parts, warnings)

@@ -99,19 +99,19 @@ def _arithmetic(node: ast.expr, names: list[str]) -> _Arithmetic:
     return lambda values_of: np.asarray(operation(*(part(values_of) for part in parts)), float)
 
 
-def is_number(value: object) -> bool:
+def is_numeric_setting(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
-def written(value: Setting) -> str:
+def setting_text(value: Setting) -> str:
     """Returns a setting's value as it stands in a term's name or in a message."""
     if isinstance(value, bool):
         return "on" if value else "off"
-    return f"{value:.15g}" if is_number(value) else str(value)
+    return f"{value:.15g}" if is_numeric_setting(value) else str(value)
 
 
 @dataclass(frozen=True)
-class Factor:
+class FormulaFactor:
     """One of the things that a term multiplies: `pages`, `log2(pages)` or `C(helpers)`."""
 
     text: str
@@ -123,7 +123,7 @@ class Factor:
     always_categorical: bool = False
 
     @classmethod
-    def of(cls, text: str, node: ast.expr) -> "Factor":
+    def of(cls, text: str, node: ast.expr) -> "FormulaFactor":
         match node:
             case ast.Name(name):
                 unit = f"byte of {name}" if name in SIZE_SETTINGS else f"unit of {name}"
@@ -145,13 +145,13 @@ class Factor:
         if self.arithmetic:
             return []
         values = [point[self.names[0]] for point in fitted]
-        if all(map(is_number, values)) and not self.always_categorical:
+        if all(map(is_numeric_setting, values)) and not self.always_categorical:
             return []
-        return list(dict.fromkeys(map(written, values)))
+        return list(dict.fromkeys(map(setting_text, values)))
 
     def values(self, points: Sequence[Settings], categories: list[str]) -> Any:
         if categories:
-            values = [written(point[self.names[0]]) for point in points]
+            values = [setting_text(point[self.names[0]]) for point in points]
             if unseen := [value for value in values if value not in categories]:
                 raise unknown_name(self.names[0], unseen[0], categories)
             return pd.Categorical(values, categories)
@@ -169,7 +169,7 @@ class Factor:
         if not (usable := np.abs(numbers) < _LARGEST).all():
             point = points[int(usable.argmin())]
             where = ", ".join(
-                f"{name}={written(point[name])}" for name in dict.fromkeys(self.names)
+                f"{name}={setting_text(point[name])}" for name in dict.fromkeys(self.names)
             )
             raise SyscostError(f"{self.text} is undefined or too large at {where or 'any point'}.")
         return numbers
@@ -191,10 +191,10 @@ class Column(NamedTuple):
 class Formula:
     quantity: str
     # The factors of each term. The intercept has none.
-    terms: list[list[Factor]]
+    terms: list[list[FormulaFactor]]
 
     @property
-    def factors(self) -> dict[str, Factor]:
+    def factors(self) -> dict[str, FormulaFactor]:
         return {factor.text: factor for term in self.terms for factor in term}
 
     @property
@@ -260,15 +260,15 @@ def _sides(text: str) -> tuple[Any, Any]:
     return sides.lhs, sides.rhs
 
 
-def _factors(term: Any) -> list[Factor]:
+def _factors(term: Any) -> list[FormulaFactor]:
     if str(term) == "1":
         return []
     if any(factor.eval_method.value == "literal" for factor in term.factors):
         raise ValueError("a number cannot be part of an interaction")
     return [
-        Factor.of(f.expr, ast.Name(f.expr))
+        FormulaFactor.of(f.expr, ast.Name(f.expr))
         if f.eval_method.value == "lookup"
-        else Factor.of(f.expr, ast.parse(f.expr, mode="eval").body)
+        else FormulaFactor.of(f.expr, ast.parse(f.expr, mode="eval").body)
         for f in term.factors
     ]
 

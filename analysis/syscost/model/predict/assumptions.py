@@ -52,21 +52,21 @@ class Doubt(NamedTuple):
     note: str
 
 
-def refilling_points(model: AdditiveModel) -> list[FittedPoint]:
+def _refilling_points(model: AdditiveModel) -> list[FittedPoint]:
     """Returns the points whose treatment can touch the TLB, or all if there are none."""
     return [point for point in model.points if point["treatment"] != "seccomp"] or model.points
 
 
 def usual_pages(model: AdditiveModel) -> str:
     """Returns base pages, unless the model has seen only huge ones."""
-    seen = [point["pages"] for point in refilling_points(model)]
+    seen = [point["pages"] for point in _refilling_points(model)]
     return "base" if "base" in seen else str(seen[0])
 
 
-def points_like(model: AdditiveModel, workload: Workload) -> list[FittedPoint]:
+def _points_like(model: AdditiveModel, workload: Workload) -> list[FittedPoint]:
     """Returns the fitted points that match the workload in as many settings as any do."""
     points = [p for p in model.points if p["treatment"] == workload.treatment]
-    points = points or refilling_points(model)
+    points = points or _refilling_points(model)
     is_huge, in_order = workload.pages != "base", workload.pattern in IN_ORDER
     points = [p for p in points if (p["pages"] != "base") == is_huge] or points
     if workload.pattern:
@@ -100,7 +100,7 @@ def fill_in(model: AdditiveModel, workload: Workload) -> tuple[Workload, list[Do
 
     walk = model.terms["per_walk"]
     # A sweep that revisited no pages offers no usual number of them.
-    is_borrowed = walk.status == "assumed" and not model.loads.hot_pages.any()
+    is_borrowed = walk.status == "assumed" and not model._loads.hot_pages.any()
     if is_borrowed:
         doubts.append(Doubt("tlb", "assumed", walk.note))
         if not walk.estimate.value:
@@ -118,10 +118,10 @@ def fill_in(model: AdditiveModel, workload: Workload) -> tuple[Workload, list[Do
 
 def _with_layout(model: AdditiveModel, workload: Workload) -> tuple[Workload, list[Doubt]]:
     """Takes the pattern and the stride from the sweep, where they were not given."""
-    points = [p for p in points_like(model, workload) if p["reads"]] or model.points
+    points = [p for p in _points_like(model, workload) if p["reads"]] or model.points
     points = [p for p in points if p["wss"] == workload.wss] or points
     layouts = sorted(
-        {(workload.pattern or p["pattern"], workload.stride or p["stride"]) for p in points},
+        {(workload.pattern or p["pattern"], workload.stride or int(p["stride"])) for p in points},
         key=lambda layout: (layout[0] != "stream", layout[1] != LINE_BYTES, layout),
     )
     options = [replace(workload, pattern=pattern, stride=stride) for pattern, stride in layouts]
@@ -138,18 +138,18 @@ def _refills_working_set(model: AdditiveModel, workload: Workload) -> bool:
     """Says whether the model would charge for any pages that this workload streams or chases."""
     one_read = replace(workload, hot_pages=0, bytes_between_calls=LINE_BYTES)
     priced = any(model.value_of(name) for name in WORKING_SET_TERMS)
-    return priced and bool(refills(loads_of(model, one_read), model.shape).data_entries[0] > 1e-6)
+    return priced and bool(refills(_loads_of(model, one_read), model.shape).data_entries[0] > 1e-6)
 
 
 def _size_that_matters(model: AdditiveModel, workload: Workload) -> int | None:
     """Returns the sweep's largest working set, if even that one has pages to refill."""
-    largest = max(point["wss"] for point in points_like(model, workload))
+    largest = int(max(point["wss"] for point in _points_like(model, workload)))
     return largest if _refills_working_set(model, replace(workload, wss=largest)) else None
 
 
 def _streamed_at(model: AdditiveModel, workload: Workload) -> int:
     """Returns the bytes that the most similar loop of the sweep read between calls at this rate."""
-    points = points_like(model, workload)
+    points = _points_like(model, workload)
     sizes = {point["wss"] for point in points}
     size = min((size for size in sizes if size >= (workload.wss or math.inf)), default=max(sizes))
     points = [point for point in points if point["wss"] == size]
@@ -161,7 +161,7 @@ def _streamed_at(model: AdditiveModel, workload: Workload) -> int:
     return round(float(np.interp(1 / max(workload.crossings_per_s, 1e-9), *np.transpose(pairs))))
 
 
-def loads_of(model: AdditiveModel, workload: Workload) -> Loads:
+def _loads_of(model: AdditiveModel, workload: Workload) -> Loads:
     """Returns the workload as if it were a point of the model's sweep."""
     streamed, stride = workload.bytes_between_calls or 0, workload.stride or LINE_BYTES
     wss, pattern = _VAST_BYTES if workload.wss is None else workload.wss, workload.pattern
@@ -193,7 +193,7 @@ class Pricing(NamedTuple):
 def has_seen(model: AdditiveModel, pages: str) -> bool:
     """Says whether the model has seen base pages refilled or, for any other name, huge ones."""
     walk = "per_walk" if pages == "base" else "per_walk_huge"
-    sizes = {point["pages"] == "base" for point in refilling_points(model)}
+    sizes = {point["pages"] == "base" for point in _refilling_points(model)}
     return model.value_of(walk) is not None or (pages == "base") in sizes
 
 
@@ -204,7 +204,7 @@ def price(model: AdditiveModel, workload: Workload) -> Pricing:
         workload = replace(workload, pages="base")
         if model.value_of("per_walk") != 0:
             doubts.append(Doubt("tlb", "unknown", _ONLY_BASE_PAGES))
-    loads = loads_of(model, workload)
+    loads = _loads_of(model, workload)
     counts = {name: float(column[0]) for name, column in columns(loads, model.shape).items()}
     if workload.touched_pages is not None:
         # The touched pages include those of the working set, and the program's code and stack.
@@ -212,7 +212,7 @@ def price(model: AdditiveModel, workload: Workload) -> Pricing:
     paid = [name for name, count in counts.items() if count > _NEGLIGIBLE]
     known = {n: term.estimate for n, term in model.terms.items() if model.value_of(n) is not None}
     # A chase waits for each walk. A walk's time from counters is no chase's, and stays as it is.
-    if workload.touched_pages is not None and model.loads.hot_pages.any():
+    if workload.touched_pages is not None and model._loads.hot_pages.any():
         known |= {name: in_a_program(known[name]) for name in WALK_TERMS & known.keys()}
 
     if not has_seen(model, workload.pages) and {*WALK_TERMS, *WORKING_SET_TERMS} & set(paid):
@@ -220,7 +220,7 @@ def price(model: AdditiveModel, workload: Workload) -> Pricing:
         return Pricing(counts, known, [Doubt(f, "unknown", note) for f in _REFILL_FACTORS])
     for name in paid:
         is_refill = KINDS[name].factor in _REFILL_FACTORS
-        if is_refill and name not in known and not model.design[name].any():
+        if is_refill and name not in known and not model._design[name].any():
             doubts.append(_unseen(model, name, workload, known))
     doubts += _entangled(model, counts, paid)
     doubts += _near_reach(model, loads)
@@ -249,11 +249,11 @@ def _unseen(
 def _entangled(model: AdditiveModel, counts: dict[str, float], paid: list[str]) -> list[Doubt]:
     """Terms that the points cannot tell apart are right together, but only in the mix they had."""
     mixed = [n for n, t in model.terms.items() if n in counts and t.status != "fitted"]
-    mixed = [name for name in mixed if model.design[name].any()]
+    mixed = [name for name in mixed if model._design[name].any()]
     affected = [n for n in mixed if n in paid and KINDS[n].factor in _REFILL_FACTORS]
     if not set(mixed) & set(paid):
         return []
-    seen = np.array([model.design[name] for name in mixed])
+    seen = np.array([model._design[name] for name in mixed])
     scale = seen.max(axis=1)
     seen, asked = seen / scale[:, None], np.array([counts[name] for name in mixed]) / scale
     miss = seen @ np.linalg.lstsq(seen, asked, rcond=COLLINEAR)[0] - asked
@@ -273,7 +273,7 @@ def _near_reach(model: AdditiveModel, loads: Loads) -> list[Doubt]:
     if model.terms["reach"].status != "fitted":
         note = "this many pages may exceed the TLB's reach, which the model has not measured"
         return [Doubt("tlb", "assumed", note)]
-    for point, share in zip(model.points, refills(model.loads, model.shape).share, strict=True):
+    for point, share in zip(model.points, refills(model._loads, model.shape).share, strict=True):
         least = max(NOTABLE_OVERHEAD, 2 * point["fitted"])
         if share < 1 and point["treatment"] != "seccomp" and (point["overhead_low"] or 0) > least:
             note = (
@@ -286,7 +286,7 @@ def _near_reach(model: AdditiveModel, loads: Loads) -> list[Doubt]:
 
 def extrapolations(model: AdditiveModel, workload: Workload) -> Iterator[str]:
     """Yields a warning for each setting that lies beyond those of the similar fitted points."""
-    points = points_like(model, workload)
+    points = _points_like(model, workload)
     asked: dict[str, tuple[float | None, Sequence[float]]] = {
         "syscalls_per_s": (workload.crossings_per_s, [p["syscalls_per_s"] for p in points]),
         "bytes_between_calls": (
@@ -294,7 +294,7 @@ def extrapolations(model: AdditiveModel, workload: Workload) -> Iterator[str]:
             [p["bytes_between_calls"] for p in points],
         ),
     }
-    if model.loads.hot_pages.any() and any(map(model.value_of, ("per_walk", "per_walk_huge"))):
+    if model._loads.hot_pages.any() and any(map(model.value_of, ("per_walk", "per_walk_huge"))):
         asked["hot_pages"] = workload.hot_pages, [p["hot_pages"] for p in points]
     for name, (value, seen) in asked.items():
         low, high = min(seen) / _EXTRAPOLATION_MARGIN, max(seen) * _EXTRAPOLATION_MARGIN

@@ -1,22 +1,35 @@
 """A prediction's charts: its scenarios side by side, and its overhead under sliders."""
 
-from collections.abc import Collection
+import itertools
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Literal
 
 import altair as alt
+import numpy as np
 import pandas as pd
 
 from syscost.cards.words import FACTOR_NAMES, source_line
 from syscost.charts import style
 from syscost.charts.controls import Slider, attach
-from syscost.charts.estimates import Estimates
+from syscost.charts.estimates import EstimateMarks
 from syscost.charts.style import QUANTITIES
 from syscost.core.quantities import Quantity
-from syscost.model.predict.function import PredictionResults, scenario_grid, starting_point
+from syscost.model.additive import AdditiveModel
+from syscost.model.predict.overhead import Scenario
+from syscost.model.predict.scenarios import under_pti
+from syscost.model.predict.workload import Workload
 from syscost.stats.estimate import Estimate
 
+# The grid around a workload, for charts that have no kernel to ask.
+_RATES = [step * 10**power for power in range(3, 6) for step in (1, 2, 3, 5, 7)] + [10**6]
+
+_HOT_PAGES = [0, 16, 32, 64, 128, 256, 512, 1024]
+
+_USUAL_HOT_PAGES = 64
+
 # The model's factors come first, so that they keep the colours that its own chart gives them.
-TERM_NAMES = FACTOR_NAMES | {"switches": "context switches", "faults": "page faults"}
+_TERM_NAMES = FACTOR_NAMES | {"switches": "context switches", "faults": "page faults"}
 
 _RATE = "syscalls_per_s"
 
@@ -29,18 +42,44 @@ _CAPTION = (
 )
 
 
-def term_colours(
+def _starting_point(workload: Workload) -> tuple[float, int]:
+    """The workload's rate and hot pages, which the grid includes."""
+    hot_pages = workload.hot_pages if workload.touched_pages is None else workload.touched_pages
+    rate = max(round(workload.syscalls_per_s), 1)
+    return rate, _USUAL_HOT_PAGES if hot_pages is None else hot_pages
+
+
+def _scenario_grid(model: AdditiveModel, workload: Workload) -> pd.DataFrame:
+    """Returns the overhead under PTI for each rate, number of hot pages, PCID and page size."""
+    own_rate, own_pages = _starting_point(workload)
+    rates, hot = np.union1d(_RATES, [own_rate]), np.union1d(_HOT_PAGES, [own_pages])
+    rows = []
+    for pcid in (False, True):
+        basis = under_pti(model, pcid)
+        for pages, hot_pages, rate in itertools.product(
+            ("base", "thp"), hot.tolist(), rates.tolist()
+        ):
+            setting = {"syscalls_per_s": rate, "hot_pages": hot_pages, "pages": pages}
+            touched = None if workload.touched_pages is None else hot_pages
+            changed = replace(workload, pti=True, touched_pages=touched, **setting)
+            scenario = basis.scenario(changed)
+            terms = {name: term.estimate.value for name, term in scenario.terms.items()}
+            labels = {"pcid": int(pcid), "partial": int(scenario.lacks_refills)}
+            rows.append(setting | labels | scenario.overhead.to_json() | terms)
+    return pd.DataFrame(rows)
+
+
+def _term_colours(
     field: str, shown: Collection[str], where: Literal["top", "bottom"] = "top"
 ) -> alt.Color:
-    palette = dict(zip(TERM_NAMES.values(), style.PALETTE, strict=False))
+    palette = dict(zip(_TERM_NAMES.values(), style.PALETTE, strict=False))
     names = [name for name in palette if name in shown] or list(palette)[:1]
     colours: alt.Color = style.colours(field, names)
     in_one_row = colours.legend(title=None, orient=where, columns=len(palette))
     return in_one_row.scale(domain=names, range=[palette[name] for name in names])
 
 
-def sources(prediction: PredictionResults) -> str:
-    model = prediction.model
+def _source(model: AdditiveModel) -> str:
     own = f"A model of data {source_line(model.provenance, model.host, model.credit, False)}"
     if model.provenance == "published":
         return own
@@ -48,9 +87,11 @@ def sources(prediction: PredictionResults) -> str:
     return f"{own} {borrowed} from Brendan Gregg's published sweeps."
 
 
-def scenarios_chart(prediction: PredictionResults) -> style.Chart:
+def scenarios_chart(
+    model: AdditiveModel, workload: Workload, scenarios: Mapping[str, Scenario]
+) -> style.Chart:
     parts, totals = [], []
-    for title, scenario in prediction.scenarios.items():
+    for title, scenario in scenarios.items():
         name = {"scenario": title}
         end = scenario.overhead.high or scenario.overhead.value or 0
         likeliest = format(Estimate(scenario.overhead.value), ".1%")
@@ -58,7 +99,7 @@ def scenarios_chart(prediction: PredictionResults) -> style.Chart:
         totals.append(name | scenario.overhead.to_json() | {"label": label, "end": end})
         parts += [
             name
-            | {"term": TERM_NAMES[term], "order": order, "overhead": part.estimate.value}
+            | {"term": _TERM_NAMES[term], "order": order, "overhead": part.estimate.value}
             | {"status": part.status, "source": scenario.source}
             for order, (term, part) in enumerate(scenario.terms.items())
             if part.estimate.value
@@ -78,7 +119,7 @@ def scenarios_chart(prediction: PredictionResults) -> style.Chart:
         .encode(
             x=alt.X("overhead:Q", stack=True, **axis),
             y=y,
-            color=term_colours("term", set(terms["term"])),
+            color=_term_colours("term", set(terms["term"])),
             order="order:Q",
             tooltip=[
                 alt.Tooltip("term:N", title="Term"),
@@ -98,9 +139,9 @@ def scenarios_chart(prediction: PredictionResults) -> style.Chart:
         base.mark_rule().encode(x="low:Q", x2="high:Q"),
         base.mark_text(align="left", dx=5).encode(x="end:Q", text="label:N"),
     ).properties(width=style.WIDTH - 140, height=36 * len(order))
-    rate = f"At {prediction.workload.syscalls_per_s:,.0f} syscalls per CPU-second."
+    rate = f"At {workload.syscalls_per_s:,.0f} syscalls per CPU-second."
     note = "Lines are intervals that include the model's error."
-    return style.finish(chart, "The overhead in each scenario", sources(prediction), rate, note)
+    return style.finish(chart, "The overhead in each scenario", _source(model), rate, note)
 
 
 def _slider(name: str, title: str, values: "pd.Series[float]", start: float) -> Slider:
@@ -108,11 +149,11 @@ def _slider(name: str, title: str, values: "pd.Series[float]", start: float) -> 
     return Slider(name, title, [f"{title}: {step:,.0f}" for step in steps], steps.index(start))
 
 
-def _switches(prediction: PredictionResults) -> list[alt.Parameter]:
+def _switches(workload: Workload) -> list[alt.Parameter]:
     sizes = alt.binding_radio(options=["base", "thp"], labels=["base", "huge"], name="Pages ")
     return [
-        alt.param("with_pcid", bool(prediction.workload.pcid), alt.binding_checkbox(name="PCID ")),
-        alt.param("page_size", "base" if prediction.workload.pages == "base" else "thp", sizes),
+        alt.param("with_pcid", bool(workload.pcid), alt.binding_checkbox(name="PCID ")),
+        alt.param("page_size", "base" if workload.pages == "base" else "thp", sizes),
     ]
 
 
@@ -124,7 +165,7 @@ def _curve(line: alt.Chart, point: alt.Chart, grid: pd.DataFrame) -> style.Chart
         align="left", baseline="bottom", fontSize=13, fontWeight="bold"
     )
     tooltip = {_RATE: QUANTITIES[_RATE], "value": QUANTITIES["overhead"]}
-    drawn = Estimates(line.encode(x=x), "value", y_axis, tooltip)
+    drawn = EstimateMarks(line.encode(x=x), "value", y_axis, tooltip)
     layers = alt.layer(
         drawn.intervals("area", opacity=0.18).transform_filter("datum.low > 0"),
         drawn.line(),
@@ -145,7 +186,7 @@ def _shares(point: alt.Chart, terms: list[str]) -> alt.Chart:
         .mark_bar(clip=True)
         .encode(
             x=alt.X("share:Q", stack=True, **axis),
-            color=term_colours("term", terms, "bottom"),
+            color=_term_colours("term", terms, "bottom"),
             order="order:Q",
             tooltip=[
                 alt.Tooltip("term:N", title="Term"),
@@ -156,16 +197,16 @@ def _shares(point: alt.Chart, terms: list[str]) -> alt.Chart:
     return bar.properties(width=style.WIDTH, height=28)
 
 
-def what_if_chart(prediction: PredictionResults) -> style.Chart:
-    grid = scenario_grid(prediction).rename(columns=TERM_NAMES)
-    names = [name for name in TERM_NAMES.values() if name in grid]
+def what_if_chart(model: AdditiveModel, workload: Workload) -> style.Chart:
+    grid = _scenario_grid(model, workload).rename(columns=_TERM_NAMES)
+    names = [name for name in _TERM_NAMES.values() if name in grid]
     terms = [name for name in names if grid[name].astype(float).gt(0).any()]
     grid = grid.drop(columns=[name for name in names if name not in terms])
     # A term that a boot lacks has no width in the bar.
     grid = grid.astype(dict.fromkeys(terms, float)).fillna(dict.fromkeys(terms, 0.0))
     for name in (_RATE, "hot_pages"):
         grid[f"at_{name}"] = grid[name].rank(method="dense").astype(int) - 1
-    first_rate, first_pages = starting_point(prediction)
+    first_rate, first_pages = _starting_point(workload)
     rate = _slider("rate", "Syscalls per CPU-second", grid[_RATE], first_rate)
     pages = _slider("hot_pages", "Hot pages", grid["hot_pages"], first_pages)
     line = alt.Chart().transform_filter(
@@ -175,7 +216,7 @@ def what_if_chart(prediction: PredictionResults) -> style.Chart:
     point = line.transform_filter(f"datum.at_{_RATE} == {rate.step}")
     parts = [rate.row(), pages.row(), _curve(line, point, grid), _shares(point, terms)]
     chart = alt.vconcat(*parts, data=style.compact(grid), spacing=10)
-    chart.params = [switch.param for switch in _switches(prediction)]
+    chart.params = [switch.param for switch in _switches(workload)]
     attach(chart, rate.parameter(), pages.parameter())
     note = "The band includes the model's error. Switches and faults stay at the workload's rates."
-    return style.finish(chart, "What if? The overhead under PTI", sources(prediction), note)
+    return style.finish(chart, "What if? The overhead under PTI", _source(model), note)

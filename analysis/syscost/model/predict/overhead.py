@@ -69,9 +69,7 @@ class Scenario:
             "overhead": self.overhead.to_json(),
             "throughput_loss": self.overhead.map(throughput_loss).to_json(),
             "terms": {n: term.to_json() | {"share": shares[n]} for n, term in self.terms.items()},
-            "is_bound": False,
             "lacks_refills": self.lacks_refills,
-            "workload": vars(self.workload),
             "provenance": self.provenance,
         }
 
@@ -196,7 +194,7 @@ def _total(parts: list[Estimate]) -> Estimate:
 def _with_model_error(total: Estimate, model: AdditiveModel) -> Estimate:
     if total.value is None or total.low is None or total.high is None:
         return total
-    held_out = (model.scores["p95_error"] or 0.0) * total.value
+    held_out = (model.validation["p95_error"] or 0.0) * total.value
     below = math.hypot(total.value - total.low, held_out, IN_A_PROGRAM.cheaper * total.value)
     above = math.hypot(total.high - total.value, held_out, IN_A_PROGRAM.dearer * total.value)
     return Estimate(total.value, max(total.value - below, 0.0), total.value + above)

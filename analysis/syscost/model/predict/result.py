@@ -1,16 +1,16 @@
 """`Prediction`: a workload's overhead with its scenarios and advice, and its card."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from syscost.cards.card import Card, Shown
+from syscost.cards.card import Card, Result
 from syscost.cards.tables import Table
 from syscost.cards.words import percent, source_line
-from syscost.model.additive import Term
-from syscost.model.predict.function import PredictionResults
+from syscost.core.records import in_json
+from syscost.model.additive import AdditiveModel, Term
 from syscost.model.predict.overhead import Scenario
-from syscost.model.predict.scenarios import Advice
-from syscost.model.predict.workload import SETTINGS
+from syscost.model.predict.workload import SETTINGS, Advice, Workload
 from syscost.readers.reading import value_text
 from syscost.stats.estimate import IN_A_PROGRAM, Estimate, throughput_loss
 
@@ -18,13 +18,148 @@ if TYPE_CHECKING:
     from syscost.charts.style import Chart
 
 
-def _inputs_table(prediction: PredictionResults) -> Table:
-    assumed, filled = prediction.assumed, vars(prediction.headline.workload)
+class Assumption(NamedTuple):
+    """Why a setting that was neither given nor read is as it is."""
+
+    reason: str
+    # False where no value stands in for the setting.
+    has_value: bool = True
+
+
+def host_state(model: AdditiveModel) -> dict[str, bool]:
+    """Returns what is known of PTI and PCID on the machine where stand-ins were measured."""
+    known = {} if model.compares_boots else {n: model.host.get(n) for n in ("pti", "pcid")}
+    return {name: bool(on) for name, on in known.items() if on is not None}
+
+
+@dataclass(repr=False, eq=False)
+class Prediction(Result):
+    """A workload's overhead, with its terms, scenarios and advice. Made by `predict`.
+
+    Attributes:
+        advice: The best comes first. Each has an `action`, a `saving` as a share of CPU time, and
+            a `note`.
+        sources: For each setting that is known, whether it was given or which tool it came from.
+        current_scenario: The name of the scenario that the advice starts from.
+
+    Example:
+        >>> prediction = sc.predict("published:gregg", syscalls_per_s=50_000, hot_pages=60)
+        >>> prediction.advice[0].action
+        'Batch syscalls by 16'
+    """
+
+    advice: list[Advice]
+    sources: dict[str, str]
+    current_scenario: str
+    _model: AdditiveModel
+    # The workload as it was described. Each scenario has a copy with the gaps filled.
+    _workload: Workload
+    # The workload under the model's own treatments.
+    _headline: Scenario
+    _scenarios: dict[str, Scenario]
+    # The warnings that are not about the headline.
+    _remarks: list[str]
+
+    @in_json
+    def overhead(self) -> Estimate:
+        """Added time over the untreated time, with an interval that includes the model's error."""
+        return self._headline.overhead
+
+    @in_json
+    def throughput_loss(self) -> Estimate:
+        """The share of the work that is no longer done: overhead / (1 + overhead)."""
+        return self.overhead.map(throughput_loss)
+
+    @property
+    def terms(self) -> dict[str, Term]:
+        """Each term's part of the overhead, with its `estimate`, `status` and `note`."""
+        return dict(self._headline.terms)
+
+    @property
+    def shares(self) -> dict[str, float | None]:
+        """Each term's share of the overhead."""
+        return self._headline.shares
+
+    @property
+    def scenarios(self) -> dict[str, Estimate]:
+        """The overhead with no PTI, with PCID and without, on huge pages, and with batching."""
+        return {name: scenario.overhead for name, scenario in self._scenarios.items()}
+
+    @in_json
+    def warnings(self) -> list[str]:
+        """Sentences about the inputs, the terms that are assumed, and any extrapolation."""
+        return self._warnings()
+
+    def chart(self) -> "Chart":
+        """Charts the scenarios side by side, each split into its terms.
+
+        Example:
+            >>> chart = sc.predict("published:gregg", syscalls_per_s=50_000).chart()
+        """
+        from syscost.model.predict.chart import scenarios_chart
+
+        return scenarios_chart(self._model, self._workload, self._scenarios)
+
+    def sliders(self) -> "Chart":
+        """Charts the overhead under PTI, with controls for rate, hot pages, PCID and page size.
+
+        The controls work with no kernel running.
+
+        Example:
+            >>> chart = sc.predict("published:gregg", syscalls_per_s=50_000).sliders()
+        """
+        from syscost.model.predict.chart import what_if_chart
+
+        return what_if_chart(self._model, self._workload)
+
+    def _warnings(self, without_terms: Container[str] = ()) -> list[str]:
+        gaps = [text for name, text in self._headline.gaps.items() if name not in without_terms]
+        return [*self._remarks, *gaps, *self._headline.extrapolations]
+
+    def _assumed(self) -> dict[str, Assumption]:
+        """Returns what stands in for each setting that was neither given nor read."""
+        filled = self._headline.workload
+        usual, absent = Assumption("assumed"), Assumption("not given", has_value=False)
+        left_out = Assumption("not given, so left out", has_value=False)
+        at_this_rate = Assumption("as in the sweep at this rate")
+        found = {
+            "context_switches_per_s": left_out,
+            "page_faults_per_s": left_out,
+            "wss": absent,
+            "hot_pages": absent if filled.hot_pages is None else usual,
+            "bytes_between_calls": at_this_rate if filled.wss else usual,
+            "pages": usual,
+            "pattern": Assumption("as in the sweep"),
+            "stride": Assumption("as in the sweep"),
+            "pti": usual,
+            "pcid": Assumption("not given, so as fitted", has_value=False),
+        }
+        found |= dict.fromkeys(host_state(self._model), Assumption("as on the model's host"))
+        given = {*self.sources, *(["hot_pages"] if "touched_pages" in self.sources else [])}
+        return {name: why for name, why in found.items() if name not in given}
+
+    def _more_json(self) -> dict[str, Any]:
+        return self._headline.to_json() | {
+            "workload": self._headline.workload,
+            "assumed": {name: why.reason for name, why in self._assumed().items()},
+            "scenarios": [
+                {"name": name, "source": scenario.source} | scenario.to_json()
+                for name, scenario in self._scenarios.items()
+            ],
+            "credit": self._model.credit,
+        }
+
+    def _card(self) -> Card:
+        return _prediction_card(self)
+
+
+def _inputs_table(prediction: Prediction) -> Table:
+    assumed, filled = prediction._assumed(), vars(prediction._headline.workload)
     origins = prediction.sources | {name: why.reason for name, why in assumed.items()}
     blank = {name for name, why in assumed.items() if not why.has_value}
     # With nothing added, or nothing read between calls, these assumptions play no part.
     hidden = set() if filled["bytes_between_calls"] else {"pattern", "stride"}
-    if not prediction.workload.pti and "pti" in prediction.sources:
+    if not prediction._workload.pti and "pti" in prediction.sources:
         hidden = set(SETTINGS)
     return [
         {
@@ -52,7 +187,7 @@ def _terms_table(headline: Scenario) -> Table:
     ]
 
 
-def _scenarios_table(prediction: PredictionResults) -> Table:
+def _scenarios_table(prediction: Prediction) -> Table:
     def source(scenario: Scenario) -> str:
         lacks_tlb = "tlb" in scenario.terms and scenario.terms["tlb"].status == "unknown"
         return f"{scenario.source}; no TLB term" if lacks_tlb else scenario.source
@@ -63,7 +198,7 @@ def _scenarios_table(prediction: PredictionResults) -> Table:
             "overhead": percent(scenario.overhead),
             "from": source(scenario),
         }
-        for name, scenario in prediction.scenarios.items()
+        for name, scenario in prediction._scenarios.items()
     ]
 
 
@@ -78,8 +213,8 @@ def _advice_table(advice: Sequence[Advice], current: str) -> Table:
     ]
 
 
-def prediction_card(prediction: PredictionResults) -> Card:
-    headline, model = prediction.headline, prediction.model
+def _prediction_card(prediction: Prediction) -> Card:
+    headline, model = prediction._headline, prediction._model
     loss = percent(headline.overhead.map(throughput_loss))
     lines = [
         f"At {headline.workload.crossings_per_s:,.0f} kernel entries per CPU-second, that is a "
@@ -94,12 +229,12 @@ def prediction_card(prediction: PredictionResults) -> Card:
             f"That overhead is of the model's own {own}. The scenarios and the advice "
             "are of real PTI, and take its direct cost from Brendan Gregg's published boots."
         )
-    if not prediction.workload.pti and "pti" not in prediction.sources:
+    if not prediction._workload.pti and "pti" not in prediction.sources:
         lines.append(
             "The model's host runs without PTI, so the workload pays none of this there, and the "
             "advice starts from that. Set pti=on for advice under PTI."
         )
-    if not prediction.workload.pti:
+    if not prediction._workload.pti:
         lines.append(
             "This is PTI's cost alone. Other mitigations are not free: `syscost bill` lists them."
         )
@@ -107,10 +242,10 @@ def prediction_card(prediction: PredictionResults) -> Card:
         _inputs_table(prediction),
         _terms_table(headline),
         _scenarios_table(prediction),
-        _advice_table(prediction.advice, prediction.current),
+        _advice_table(prediction.advice, prediction.current_scenario),
     ]
     # The table of terms has the note of each one that has a value.
-    warnings = prediction.warnings(
+    warnings = prediction._warnings(
         without_terms=[
             name for name, term in headline.terms.items() if term.estimate.value is not None
         ]
@@ -125,85 +260,3 @@ def prediction_card(prediction: PredictionResults) -> Card:
     if headline.workload.treatment == "ssbd":
         title += " in its calls, plus an unknown cost between them"
     return Card(title, lines, tables, warnings)
-
-
-class Prediction(Shown):
-    """A workload's overhead, with its terms, scenarios and advice. Made by `predict`.
-
-    Example:
-        >>> prediction = sc.predict("published:gregg", syscalls_per_s=50_000, hot_pages=60)
-        >>> prediction.advice[0].action
-        'Batch syscalls by 16'
-    """
-
-    def __init__(self, results: PredictionResults) -> None:
-        self._results = results
-
-    @property
-    def overhead(self) -> Estimate:
-        """Added time over the untreated time, with an interval that includes the model's error."""
-        return self._results.headline.overhead
-
-    @property
-    def throughput_loss(self) -> Estimate:
-        """The share of the work that is no longer done: overhead / (1 + overhead)."""
-        return self.overhead.map(throughput_loss)
-
-    @property
-    def terms(self) -> dict[str, Term]:
-        """Each term's part of the overhead, with its `estimate`, `status` and `note`."""
-        return dict(self._results.headline.terms)
-
-    @property
-    def shares(self) -> dict[str, float | None]:
-        """Each term's share of the overhead."""
-        return self._results.headline.shares
-
-    @property
-    def scenarios(self) -> dict[str, Estimate]:
-        """The overhead with no PTI, with PCID and without, on huge pages, and with batching."""
-        return {name: scenario.overhead for name, scenario in self._results.scenarios.items()}
-
-    @property
-    def advice(self) -> list[Advice]:
-        """Best first. Each has an `action`, a `saving` as a share of CPU time, and a `note`."""
-        return list(self._results.advice)
-
-    @property
-    def warnings(self) -> list[str]:
-        """Sentences about the inputs, the terms that are assumed, and any extrapolation."""
-        return self._results.warnings()
-
-    def chart(self) -> "Chart":
-        """Charts the scenarios side by side, each split into its terms.
-
-        Example:
-            >>> chart = sc.predict("published:gregg", syscalls_per_s=50_000).chart()
-        """
-        from syscost.model.predict.chart import scenarios_chart
-
-        return scenarios_chart(self._results)
-
-    def sliders(self) -> "Chart":
-        """Charts the overhead under PTI, with controls for rate, hot pages, PCID and page size.
-
-        The controls work with no kernel running.
-
-        Example:
-            >>> chart = sc.predict("published:gregg", syscalls_per_s=50_000).sliders()
-        """
-        from syscost.model.predict.chart import what_if_chart
-
-        return what_if_chart(self._results)
-
-    def to_json(self) -> dict[str, Any]:
-        """Returns what `syscost predict --json` prints.
-
-        Example:
-            >>> sc.predict("published:gregg", syscalls_per_s=50_000).to_json()["current_scenario"]
-            'PTI without PCID'
-        """
-        return self._results.to_json()
-
-    def _card(self) -> Card:
-        return prediction_card(self._results)

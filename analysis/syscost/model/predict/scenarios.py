@@ -3,20 +3,19 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from syscost.core.run import TWO_RUNS
 from syscost.model.additive import AdditiveModel, Term
 from syscost.model.predict.assumptions import has_seen
 from syscost.model.predict.overhead import OWN, Scenario, predict_overhead
-from syscost.model.predict.workload import Workload
+from syscost.model.predict.workload import Advice, Workload
 from syscost.model.storage import BOOTS, published_model
 from syscost.model.terms import WALK_TERMS
 from syscost.stats.estimate import IN_A_PROGRAM, Estimate
 
 _DIRECT_TERMS = ("direct", "per_switch", "per_fault")
 
-NO_PTI, AS_FITTED = "no PTI", "as fitted"
+_NO_PTI, _AS_FITTED = "no PTI", "as fitted"
 
 PTI_NAMES = {True: "PTI with PCID", False: "PTI without PCID"}
 
@@ -31,7 +30,7 @@ _WORTHWHILE = 0.0005
 
 
 @dataclass(frozen=True)
-class Basis:
+class ScenarioModel:
     """The coefficients that stand for one way of running, such as PTI with PCID."""
 
     model: AdditiveModel
@@ -46,69 +45,53 @@ class Basis:
         return replace(found, workload=replace(found.workload, pcid=self.pcid), source=source)
 
 
-def may_be_of_pti(model: AdditiveModel) -> bool:
+def _may_be_of_pti(model: AdditiveModel) -> bool:
     """Says whether PTI may be what a model's two boots differ in, as far as their hosts tell."""
     return model.host.get("pti") is not False and not model.host.get("baseline_pti")
 
 
 def fitted_pcid(model: AdditiveModel) -> bool | None:
     """Whether the treated boot had PCID, if it is known to have run PTI."""
-    booted = model.points[0]["treatment"] == TWO_RUNS and may_be_of_pti(model)
+    booted = model.points[0]["treatment"] == TWO_RUNS and _may_be_of_pti(model)
     return model.host.get("pcid") if booted and model.host.get("pti") else None
 
 
-def under_pti(model: AdditiveModel, pcid: bool) -> Basis:
+def under_pti(model: AdditiveModel, pcid: bool) -> ScenarioModel:
     """A seccomp filter's cost is no fact about PTI, so a stand-in model lends only its refills."""
     if fitted_pcid(model) == pcid:
-        return Basis(model, pcid, OWN)
+        return ScenarioModel(model, pcid, OWN)
     published = published_model(BOOTS[pcid])
     refills = any(n in WALK_TERMS and term.status == "fitted" for n, term in model.terms.items())
     if model.compares_boots or not refills:
-        return Basis(published, pcid, f"Gregg's boot {'with' if pcid else 'without'} PCID")
+        return ScenarioModel(published, pcid, f"Gregg's boot {'with' if pcid else 'without'} PCID")
     # His direct cost already holds the refill of his loop's own code and stack.
     terms = {name: term for name, term in model.terms.items() if name != "per_flush"}
     terms |= {name: published.terms[name] for name in _DIRECT_TERMS}
     if pcid:
         alone = replace(
-            model, terms=terms, provenance=published.provenance, scores=published.scores
+            model, terms=terms, provenance=published.provenance, validation=published.validation
         )
-        return Basis(alone, pcid, "Gregg's direct cost with PCID")
+        return ScenarioModel(alone, pcid, "Gregg's direct cost with PCID")
     joined = replace(
         model, terms=terms, provenance=f"{model.provenance} and {published.provenance}"
     )
-    return Basis(joined, pcid, "Gregg's direct cost, and this model's refills")
+    return ScenarioModel(joined, pcid, "Gregg's direct cost, and this model's refills")
 
 
 @dataclass(frozen=True)
-class Advice:
-    """A change to the workload, and what the model expects it to save."""
-
-    action: str
-    # As a share of the CPU time that the workload takes now.
-    saving: Estimate
-    note: str
-    # Always False, and kept for the programs that read it.
-    is_bound: bool = False
-
-    def to_json(self) -> dict[str, Any]:
-        """Returns the advice as plain data."""
-        return vars(self) | {"saving": self.saving.to_json()}
-
-
-@dataclass(frozen=True)
-class Starting:
+class StartingScenario:
     """The scenario that the workload is in, from which every change is made."""
 
     name: str
-    basis: Basis
+    basis: ScenarioModel
     workload: Workload
     costs: dict[str, Term]
 
     @classmethod
-    def of(cls, model: AdditiveModel, workload: Workload) -> "Starting":
+    def of(cls, model: AdditiveModel, workload: Workload) -> "StartingScenario":
         pcid = fitted_pcid(model) if model.compares_boots else bool(workload.pcid)
-        basis = Basis(model, None, OWN) if pcid is None else under_pti(model, pcid)
-        name = NO_PTI if not workload.pti else AS_FITTED if pcid is None else PTI_NAMES[pcid]
+        basis = ScenarioModel(model, None, OWN) if pcid is None else under_pti(model, pcid)
+        name = _NO_PTI if not workload.pti else _AS_FITTED if pcid is None else PTI_NAMES[pcid]
         return cls(name, basis, workload, model.costs)
 
     def with_fewer(self, rate: str, divisor: int) -> Workload:
@@ -121,12 +104,12 @@ class Starting:
         return replace(after, bytes_between_calls=round(min(streamed, before.wss or math.inf)))
 
 
-def scenarios(model: AdditiveModel, start: Starting) -> dict[str, Scenario]:
+def scenarios(model: AdditiveModel, start: StartingScenario) -> dict[str, Scenario]:
     workload, basis = start.workload, start.basis
-    found = {NO_PTI: basis.scenario(replace(workload, pti=False))}
+    found = {_NO_PTI: basis.scenario(replace(workload, pti=False))}
     for pcid, name in PTI_NAMES.items():
         found[name] = under_pti(model, pcid).scenario(replace(workload, pti=True))
-    changes = {AS_FITTED: workload} if start.name == AS_FITTED else {}
+    changes = {_AS_FITTED: workload} if start.name == _AS_FITTED else {}
     if workload.pages == "base":
         changes[f"{start.name}, huge pages"] = replace(workload, pages="thp")
     else:
@@ -157,7 +140,9 @@ def _saving(before: Scenario, after: Scenario, own_time: float = 0.0) -> Estimat
     return Estimate(value, min(known), max(known)) if len(known) == 3 else Estimate(value)
 
 
-def _fewer_events(start: Starting, now: Scenario, rate: str, divisor: int, action: str) -> Advice:
+def _fewer_events(
+    start: StartingScenario, now: Scenario, rate: str, divisor: int, action: str
+) -> Advice:
     event, spared = _COSTS[rate], getattr(start.workload, rate) * (1 - 1 / divisor)
     cost_ns = start.costs[event].estimate.value if event in start.costs else None
     after = start.basis.scenario(start.with_fewer(rate, divisor))
@@ -169,11 +154,13 @@ def _fewer_events(start: Starting, now: Scenario, rate: str, divisor: int, actio
     return Advice(action, _saving(now, after, spared * (cost_ns or 0) / 1e9), note)
 
 
-def _system_changes(model: AdditiveModel, start: Starting, now: Scenario) -> Iterator[Advice]:
+def _system_changes(
+    model: AdditiveModel, start: StartingScenario, now: Scenario
+) -> Iterator[Advice]:
     workload, basis = start.workload, start.basis
     off = _saving(now, basis.scenario(replace(workload, pti=False)))
     risk = "Safe only on a CPU that Meltdown does not affect, or where all code is trusted."
-    if start.name != AS_FITTED or may_be_of_pti(model):
+    if start.name != _AS_FITTED or _may_be_of_pti(model):
         yield Advice("Run without PTI", off, risk)
     if basis.pcid is False:
         boot = under_pti(model, pcid=True)
@@ -190,7 +177,7 @@ def _system_changes(model: AdditiveModel, start: Starting, now: Scenario) -> Ite
         yield Advice("Use huge pages", _saving(now, huge) if seen else Estimate(), note)
 
 
-def advise(model: AdditiveModel, start: Starting) -> list[Advice]:
+def advise(model: AdditiveModel, start: StartingScenario) -> list[Advice]:
     """The changes that are worth making, best first, and then those of unknown worth."""
     now, batch = start.basis.scenario(start.workload), start.workload.batch
     found = [

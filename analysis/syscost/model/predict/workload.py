@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 
 from syscost.core.errors import SyscostError
 from syscost.core.parameters import PAGE_KINDS, Parser, between, one_of, parse_single_settings
+from syscost.core.records import Record
 from syscost.core.units import parse_count, parse_number, parse_size, parse_switch
 from syscost.model.terms import DIRECT_TREATMENTS, WHOLE_TREATMENTS
 from syscost.readers.reading import Combined
 from syscost.readers.report import EVENTS
+from syscost.stats.estimate import Estimate
 
 _RATE = between(parse_number, 0, 10**9)
 
@@ -71,6 +73,16 @@ class Workload:
         return self.syscalls_per_s + self.context_switches_per_s + self.page_faults_per_s
 
 
+@dataclass(frozen=True)
+class Advice(Record):
+    """A change to a program, and what a prediction or a probe expects it to save."""
+
+    action: str
+    # As a share of the CPU time that the program takes now.
+    saving: Estimate
+    note: str
+
+
 def _parse_workload(settings: Mapping[str, object]) -> Workload:
     parsed = parse_single_settings(SETTINGS, settings)
     if "syscalls_per_s" not in parsed:
@@ -122,7 +134,7 @@ def _rates_from_counts(evidence: Combined, given: dict[str, Any]) -> dict[str, t
     return {f"{event}_per_s": (count / cpu_s, source) for event, (count, source) in counts.items()}
 
 
-def gather(evidence: Combined | None, settings: Mapping[str, object]) -> Inputs:
+def gather_inputs(evidence: Combined | None, settings: Mapping[str, object]) -> Inputs:
     evidence = evidence or Combined([])
     given = parse_single_settings(SETTINGS | _COUNT_SETTINGS, settings)
     read = {

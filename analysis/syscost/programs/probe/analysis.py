@@ -51,7 +51,7 @@ _ENOUGH_IO, _FEWEST_IO = 0.05, 50
 
 _SLEEPS = ("nanosleep", "clock_nanosleep")
 
-COMPLETE = 0.9
+_COMPLETE = 0.9
 
 # A rate from the trace's own times is given only if its bounds are within this factor.
 _WIDEST = 2.0
@@ -161,8 +161,8 @@ def find_rate(
         traced = _without_waiting(traced, also_seen, switches)
     share = min(also_seen.total() / traced.total(), 1)
     # Tracing changes the mix, so the shim's own is used where it is nearly whole.
-    shares = _shares(seen if share >= COMPLETE else traced)
-    if share >= COMPLETE or (share >= _ENOUGH_TO_SCALE and not trace.whole):
+    shares = _shares(seen if share >= _COMPLETE else traced)
+    if share >= _COMPLETE or (share >= _ENOUGH_TO_SCALE and not trace.whole):
         method = (
             f"counted in libc's wrappers, which saw {share:.1%} of the calls in bursts under "
             "ptrace, and scaled up by that; the lower bound is not scaled"
@@ -290,7 +290,7 @@ def _about_treatment(
         return
     if _is_out_of_reach(probing.program, share) or not table["calls"].gt(0).any():
         yield Notice(f"Its calls could not be treated: {why}.", Kind.UNAVAILABLE)
-    elif share is not None and share < COMPLETE:
+    elif share is not None and share < _COMPLETE:
         yield Notice(
             f"Only {share:.0%} of the calls could be treated: {why}. The prediction and the "
             "measurement are both for those calls alone.",

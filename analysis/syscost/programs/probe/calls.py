@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from syscost.model.predict.workload import Advice
 from syscost.programs.probe.calibration import EMPTY_LOOP, LOOPS
-from syscost.programs.probe.findings import CallCost, Tip
+from syscost.programs.probe.findings import CallCost
 from syscost.programs.probe.shim import Tally
 from syscost.programs.probe.tracer import Trace
 from syscost.stats.estimate import Estimate
 
-IN_PLACE, TRACED, PRICED = "timed in place", "timed under ptrace", "priced from a loop"
+_IN_PLACE, _TRACED, _PRICED = "timed in place", "timed under ptrace", "priced from a loop"
 _READING = ("read", "readv", "pread64", "preadv", "recvfrom", "recvmsg")
 _WRITING = ("write", "writev", "pwrite64", "pwritev", "sendto", "sendmsg")
 _SIZED = (*_READING, *_WRITING, "getdents64", "sendfile", "splice", "copy_file_range", "getrandom")
@@ -48,14 +49,14 @@ def _time_of(
 ) -> tuple[float | None, str]:
     least_ns = loop_ns.get(EMPTY_LOOP, 0)
     if tally.timed[name] >= _FEWEST_TIMINGS:
-        return max(tally.weighted_ns[name] / tally.weight[name], least_ns), IN_PLACE
+        return max(tally.weighted_ns[name] / tally.weight[name], least_ns), _IN_PLACE
     if rows is not None and empty and rows["call_ns"].ge(0).any():
         beyond_ns = steady_mean(rows["call_ns"]) - empty.call_ns
         if beyond_ns > TRACING_NOISE * empty.call_ns:
-            return beyond_ns + least_ns, TRACED
+            return beyond_ns + least_ns, _TRACED
     if (price := loop_ns.get(_LOOP_OF.get(name, EMPTY_LOOP), least_ns)) <= 0:
         return None, "not timed"
-    return price, PRICED
+    return price, _PRICED
 
 
 def rank_calls(
@@ -88,7 +89,7 @@ def _saving(calls_per_s: float, ns: float, empty_ns: float) -> Estimate:
     return Estimate(most, least, most)
 
 
-def _tips(call: CallCost, rows: pd.DataFrame, loop_ns: Mapping[str, float]) -> Iterator[Tip]:
+def _tips(call: CallCost, rows: pd.DataFrame, loop_ns: Mapping[str, float]) -> Iterator[Advice]:
     if not (call.per_cpu_s and call.ns) or len(rows) < _FEWEST_SIZES:
         return
     empty_ns, failing = loop_ns.get(EMPTY_LOOP, 0), call.failing_share or 0
@@ -96,13 +97,13 @@ def _tips(call: CallCost, rows: pd.DataFrame, loop_ns: Mapping[str, float]) -> I
 
     def cost_of(share: float) -> tuple[float, str]:
         """A minority of the calls may be far cheaper than their mean."""
-        ns, how = (call.ns or 0, call.method) if share >= 0.8 else (price, PRICED)
+        ns, how = (call.ns or 0, call.method) if share >= 0.8 else (price, _PRICED)
         return ns, f"at {ns:,.0f} ns each, {how}"
 
     for limit in _SMALL_BYTES if call.name in (*_READING, *_WRITING) else ():
         if (small := float(rows["result"].between(1, limit - 1).mean())) >= 0.5:
             ns, priced = cost_of(small)
-            yield Tip(
+            yield Advice(
                 f"Batch {call.name} by {_BATCH}",
                 _saving(call.per_cpu_s * small * (1 - 1 / _BATCH), ns, empty_ns),
                 f"{small:.0%} of its {call.name} calls move under {limit:,} bytes, {priced}.",
@@ -110,14 +111,16 @@ def _tips(call: CallCost, rows: pd.DataFrame, loop_ns: Mapping[str, float]) -> I
             break
     if failing >= 0.25:
         ns, priced = cost_of(failing)
-        yield Tip(
+        yield Advice(
             f"Avoid the {call.name} calls that fail",
             _saving(call.per_cpu_s * failing, ns, empty_ns),
             f"{failing:.0%} of its {call.name} calls fail or would block, {priced}.",
         )
 
 
-def advise(calls: list[CallCost], trace: Trace | None, loop_ns: Mapping[str, float]) -> list[Tip]:
+def advise(
+    calls: list[CallCost], trace: Trace | None, loop_ns: Mapping[str, float]
+) -> list[Advice]:
     traced = _traced_by_name(trace)
     tips = (t for c in calls if c.name in traced for t in _tips(c, traced[c.name], loop_ns))
     useful = [tip for tip in tips if (tip.saving.value or 0) >= _WORTHWHILE]

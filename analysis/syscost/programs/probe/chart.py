@@ -5,7 +5,7 @@ import pandas as pd
 
 from syscost.cards.words import CAUSE_NAMES, source_line
 from syscost.charts import style
-from syscost.charts.estimates import Estimates, Series, in_rows
+from syscost.charts.estimates import EstimateMarks, Series, in_rows
 from syscost.charts.style import nothing_to_chart
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.quantities import Quantity, fraction, size
@@ -95,7 +95,7 @@ def _memory_chart(results: ProbeResults) -> style.Chart:
     axis = style.log_axis(used, pd.concat([table["value"], table["high"], levels.get("value")]))
     across = alt.X("ms:Q", **style.log_axis(window, table["ms"]))
     base = alt.Chart(style.rounded(table)).encode(x=across)
-    drawn = Estimates(base, "value", axis, {"ms": window, "value": used})
+    drawn = EstimateMarks(base, "value", axis, {"ms": window, "value": used})
     layers = [drawn.line(), drawn.intervals(), drawn.points()]
     if len(levels):
         guides = alt.Chart(levels).encode(y="value:Q")

@@ -1,18 +1,19 @@
 """What a probe concludes, and how that is stored as a run: a block for each round."""
 
 import math
-import shlex
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 import pandas as pd
 
 from syscost.core.errors import SyscostError
-from syscost.core.run import Point, Run, reported
+from syscost.core.records import Record
+from syscost.core.run import Point, Run, reported_column
 from syscost.core.schemas import Host, Plan, RoundLog
+from syscost.model.predict.workload import Advice
 from syscost.stats.estimate import Estimate, across_rounds
 
 # Keeps each round's figures apart from the sampler's metrics.
@@ -24,7 +25,7 @@ TREATMENTS = ("none", "seccomp", "flush")
 
 EFFECTS = ["overhead", "throughput_loss", "a_a"]
 
-COUNTS = (
+_COUNTS = (
     *("syscalls_per_s", "context_switches_per_s", "page_faults_per_s"),
     *("wss", "touched_pages", "hot_pages"),
 )
@@ -67,16 +68,6 @@ class CallCost:
 
 
 @dataclass(frozen=True)
-class Tip:
-    """A change to a program's calls, and what it would save."""
-
-    action: str
-    # A share of the CPU time. It runs from an empty call's cost to the whole of the call's own.
-    saving: Estimate
-    note: str
-
-
-@dataclass(frozen=True)
 class Window:
     seconds: float
     # The bytes of the pages that were referenced in that long.
@@ -115,24 +106,24 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What a probe concluded. A run's file holds it as it is here."""
+class Findings(Record):
+    """What a probe concluded. A run's file holds all of it, and its JSON the fields with a repr."""
 
     # With its secrets masked.
-    command: list[str]
+    command: list[str] = field(repr=False)
     pid: int | None
     cpu: int | None
     treatment: str
-    tax: Tax | None
+    tax: Tax | None = field(repr=False)
     # Whether ptrace could follow it.
-    traced: bool
+    traced: bool = field(repr=False)
     # The start-up that the figures leave out.
     warm_up_s: float
     # By the name of the setting that each is in a prediction.
-    counts: dict[str, Count]
+    counts: dict[str, Count] = field(repr=False)
     seen_share: float | None
-    calls: list[CallCost]
-    advice: list[Tip]
+    calls: list[CallCost] = field(repr=False)
+    advice: list[Advice]
     memory: Memory
     # What a flush after every call would add to each, and to the CPU time.
     flush_ns: Estimate
@@ -140,18 +131,18 @@ class Findings:
     walk_ns: dict[Literal["overlapped", "dependent"], float | None]
     # How many of the touched pages are code.
     code_pages: float | None
-    ghz: float | None
+    ghz: float | None = field(repr=False)
     predicted: Estimate
-    verdict: Verdict
-    warnings: list[str]
+    verdict: Verdict = field(repr=False)
+    warnings: list[str] = field(repr=False)
     # The arguments that have a trial run it in the same way.
-    trial_arguments: str
+    trial_arguments: str = field(repr=False)
     # How twins measured the treatment, if they did.
     twins: str | None = None
     # Whether the figures are those of a steady state.
     is_settled: bool = True
     # Whether it ran on after it was measured, and so may have other phases.
-    outlasted: bool = False
+    outlasted: bool = field(default=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -180,7 +171,7 @@ def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
     )
     # Every block has the same rate, so the interval must be stated.
     for bound, fastest in (("low", rate.high), ("high", rate.low)):
-        blocks[reported("ns", bound)] = 1e9 / fastest if fastest else math.nan
+        blocks[reported_column("ns", bound)] = 1e9 / fastest if fastest else math.nan
     provenance = "measured" if found.treatment == "none" else "emulated"
     log = RoundLog(started_s=0.0, throttled_periods=0, regions=[], refusals=[])
     stored = msgspec.json.decode(msgspec.json.encode(found, enc_hook=str))
@@ -196,25 +187,14 @@ def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
     )
 
 
-def _migrated(stored: dict[str, Any]) -> dict[str, Any]:
-    """Returns an older probe's findings with the trial's arguments, and today's TLB verdict."""
-    load = ["--load", shlex.join(stored["load"])] if stored.get("load") else []
-    command = ["COMMAND"] if stored["pid"] else stored["command"]
-    memory = dict(stored["memory"])
-    # Its "likely" went by the dearest walks alone, which now show only a possibility.
-    if "miss_share" not in memory and memory.get("tlb_bound") == "likely":
-        memory["tlb_bound"] = "possibly"
-    return {"trial_arguments": shlex.join([*load, "--", *command])} | stored | {"memory": memory}
-
-
 def from_run(run: Run) -> ProbeResults:
     figures = run.samples.filter(regex=f"^{_PREFIX}")
     figures = figures.rename(columns=lambda name: name.removeprefix(_PREFIX)).astype(float)
     try:
-        found = msgspec.convert(_migrated(run.plan["probe"]), Findings)
-    except (ValueError, msgspec.ValidationError, KeyError, TypeError) as error:
+        found = msgspec.convert(run.plan["probe"], Findings)
+    except msgspec.ValidationError as error:
         raise SyscostError(f"That probe's file is damaged: {error}.") from None
-    is_whole = set(found.counts) == set(COUNTS) and set(EFFECTS) <= set(figures)
+    is_whole = set(found.counts) == set(_COUNTS) and set(EFFECTS) <= set(figures)
     if not (is_whole and found.command and found.treatment in TREATMENTS):
         raise SyscostError("That probe's file is damaged: it lacks some of its figures.")
     return ProbeResults(found, run.host, figures)

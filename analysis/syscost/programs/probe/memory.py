@@ -20,7 +20,7 @@ from syscost.programs.probe.calibration import Loops
 from syscost.programs.probe.findings import Memory, Window
 from syscost.stats.estimate import WALKS_IN_A_PROGRAM, Estimate, across_rounds
 
-WINDOWS_S = (0.001, 0.003, 0.01, 0.03, 0.1)
+_WINDOWS_S = (0.001, 0.003, 0.01, 0.03, 0.1)
 LIKELY, POSSIBLY, UNLIKELY, UNKNOWN = "likely", "possibly", "unlikely", "unknown"
 # The share of its CPU time that walks must take at their usual price to make it likely, and
 # at their dearest to make it possible.
@@ -104,15 +104,15 @@ def _footprint(processes: Sequence[int], flush: bool, longest_s: float) -> Footp
     began += (time.monotonic() - began) / 4
     # Each window as it turned out, which for a large process is longer than was asked.
     sizes: dict[float, int] = {}
-    for window_s in WINDOWS_S:
+    for window_s in _WINDOWS_S:
         if max(sizes, default=0) < window_s <= longest_s:
             time.sleep(max(began + window_s - time.monotonic(), 0))
             before, size = time.monotonic(), _summed(cleared, "Referenced")
             sizes |= {(before + time.monotonic()) / 2 - began: size} if size else {}
     if not (sizes and (resident := _summed(cleared, "Pss", *_POOL_FIELDS))):
         return None
-    logs = np.interp(np.log(WINDOWS_S), np.log(list(sizes)), np.log(list(sizes.values())))
-    is_near = [min(sizes) / _NEAR <= window_s <= max(sizes) * _NEAR for window_s in WINDOWS_S]
+    logs = np.interp(np.log(_WINDOWS_S), np.log(list(sizes)), np.log(list(sizes.values())))
+    is_near = [min(sizes) / _NEAR <= window_s <= max(sizes) * _NEAR for window_s in _WINDOWS_S]
     huge = min(_summed(cleared, *_HUGE_FIELDS, *_POOL_FIELDS), resident)
     return Footprint(list(np.where(is_near, np.exp(logs).round(), math.nan)), resident, huge, flush)
 
@@ -183,7 +183,7 @@ def diagnose(footprints: Sequence[Footprint], host: Host, loops: Loops, busy: fl
     page, sizes = base_page_bytes(host), cache_bytes(host)
     sizes |= {"tlb-reach": loops.tlb.entries * page} if loops.tlb.entries else {}
     windows = []
-    for place, seconds in enumerate(WINDOWS_S):
+    for place, seconds in enumerate(_WINDOWS_S):
         wss = across_rounds(footprint.referenced_bytes[place] for footprint in footprints)
         if wss.value is not None:
             windows.append(Window(seconds, wss, [n for n, s in sizes.items() if wss.value > s]))

@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import msgspec
 import pandas as pd
 
-from syscost.cards.card import Card, Command
+from syscost.cards.card import Card, CommandToCopy
 from syscost.cards.tables import Table
 from syscost.cards.words import CAUSE_NAMES, percent
 from syscost.core.errors import unknown_name
+from syscost.core.records import in_json
 from syscost.core.run import Run
 from syscost.core.units import counted, format_size
 from syscost.host.description import host_line
+from syscost.model.predict.workload import Advice
 from syscost.programs.probe.findings import (
     EFFECTS,
     MOST_CALLS,
@@ -21,12 +22,11 @@ from syscost.programs.probe.findings import (
     Findings,
     Memory,
     ProbeResults,
-    Tip,
     from_run,
     tax_lines,
 )
 from syscost.readers.own_json import probe_report
-from syscost.readers.reading import Evidence
+from syscost.readers.reading import WorkloadSource
 from syscost.results.measurement import Measurement
 from syscost.stats.estimate import Estimate
 
@@ -115,7 +115,7 @@ def _memory_table(memory: Memory) -> Table:
     ]
 
 
-def trial_command(found: Findings) -> str:
+def _trial_command(found: Findings) -> str:
     """Returns the command that settles whether huge pages matter to the program."""
     return f"syscost trial --set change={found.memory.change} {found.trial_arguments}"
 
@@ -163,11 +163,11 @@ def _memory_lines(found: Findings) -> list[str]:
     return [
         " ".join([*lines, f"{_TLB_WORDS[memory.tlb_bound]}: {memory.reason}."]),
         "If you give it a set amount of work, this trial settles it:",
-        Command(trial_command(found)),
+        CommandToCopy(_trial_command(found)),
     ]
 
 
-def probe_card(results: ProbeResults, warnings: Sequence[str]) -> Card:
+def _probe_card(results: ProbeResults, warnings: Sequence[str]) -> Card:
     found = results.found
     lines = [_how_line(results), *_kernel_lines(found), *tax_lines(found)]
     if found.twins:
@@ -181,7 +181,7 @@ def probe_card(results: ProbeResults, warnings: Sequence[str]) -> Card:
     return Card(f"Probe: {found.name}", lines, tables, warnings, _memory_lines(found))
 
 
-class Probe(Measurement, Evidence):
+class Probe(Measurement, WorkloadSource):
     """A program's calls and memory, and a treatment's overhead in it. Made by `probe`.
 
     It is a run, so it can be saved and replayed. `predict` and `bill` take it.
@@ -202,17 +202,17 @@ class Probe(Measurement, Evidence):
         ]
         self._ghz = self._found.ghz
 
-    @property
+    @in_json
     def values(self) -> dict[str, float | None]:
         """Named as the settings of a prediction, so rates are per CPU-second. None if unknown."""
         return {name: count.estimate.value for name, count in self._found.counts.items()}
 
-    @property
+    @in_json
     def methods(self) -> dict[str, str]:
         """How each value was obtained and how complete it is, or why it is unknown."""
         return {name: count.method for name, count in self._found.counts.items()}
 
-    @property
+    @in_json
     def calls(self) -> dict[str, float]:
         """Each syscall's share of them all, most frequent first."""
         ranked = sorted(self._found.calls, key=lambda call: -call.share)
@@ -225,7 +225,7 @@ class Probe(Measurement, Evidence):
         return pd.DataFrame(map(vars, self._found.calls), columns=columns).set_index("name")
 
     @property
-    def advice(self) -> list[Tip]:
+    def advice(self) -> list[Advice]:
         """Best first. Each has an `action`, a `saving` as a share of CPU time, and a `note`."""
         return list(self._found.advice)
 
@@ -244,22 +244,22 @@ class Probe(Measurement, Evidence):
         """The overhead that the probe's own treatment was predicted to have."""
         return self._found.predicted
 
-    @property
+    @in_json
     def measured(self) -> Estimate:
         """The CPU time that the treatment added, over the untreated CPU time."""
         return self._results.effect("overhead")
 
-    @property
+    @in_json
     def a_a(self) -> Estimate:
         """The same, between two untreated arms."""
         return self._results.effect("a_a")
 
-    @property
+    @in_json
     def verdict(self) -> str:
         """`agrees`, `disagrees`, `the program adapts`, `nothing to check` or `cannot resolve`."""
         return self._found.verdict.verdict
 
-    @property
+    @in_json
     def warnings(self) -> list[str]:
         """Sentences about the rounds, and about the calls that could not be treated."""
         return [*self._found.warnings, *self._notes]
@@ -298,36 +298,20 @@ class Probe(Measurement, Evidence):
 
         return probe_chart(self._results, part)
 
-    def to_json(self) -> dict[str, Any]:
-        """Returns what `syscost probe --json` prints.
-
-        Example:
-            >>> sc.probe("true").to_json()["values"]["page_faults_per_s"]
-        """
+    def _more_json(self) -> dict[str, Any]:
         found = self._found
-        estimates = {
-            name: getattr(self, name) for name in ("predicted", "measured", "a_a", "flush")
-        }
-        estimates["throughput_loss"] = self._results.effect("throughput_loss")
-        kept = ("seen_share", "treatment", "advice", "memory", "flush_ns", "walk_ns", "code_pages")
-        how = ("warm_up_s", "pid", "cpu", "twins", "is_settled")
-        return {
-            **{name: getattr(self, name) for name in ("values", "methods", "calls", "verdict")},
-            **{name: estimate.to_json() for name, estimate in estimates.items()},
-            **{name: msgspec.to_builtins(getattr(found, name)) for name in (*kept, *how)},
-            "estimates": {name: count.estimate.to_json() for name, count in found.counts.items()},
-            "costs": msgspec.to_builtins(found.calls),
-            "trial": trial_command(found),
+        return found.to_json() | {
+            "throughput_loss": self._results.effect("throughput_loss"),
+            "estimates": {name: count.estimate for name, count in found.counts.items()},
+            "costs": found.calls,
+            "trial": _trial_command(found),
             "reason": found.verdict.reason,
             "next_step": found.verdict.next_step or None,
             "tax_ns": found.tax and found.tax.ns,
             "tax_is_default": found.tax and found.tax.is_default,
-            "complete": self.complete,
             "provenance": self._run.provenance,
             "rounds": len(self._results.rounds),
-            "host": self.host,
-            "warnings": self.warnings,
         }
 
     def _card(self) -> Card:
-        return probe_card(self._results, self.warnings)
+        return _probe_card(self._results, self.warnings)

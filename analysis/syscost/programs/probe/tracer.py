@@ -53,8 +53,8 @@ _PATIENCE_STOPS, _MOST_SAMPLES = 400, 1024
 _BURSTS, _BURST_S, _ATTACH_EVERY_S, _MOST_LETTING_GO_S = 8, 0.09, 0.015, 0.2
 # A stop usually follows within microseconds, so the tracer looks this often before it naps.
 _LOOKS_BEFORE_A_NAP, _NAP_S = 50, 0.00002
-CALL_COLUMNS = ["name", "by_shim", "result", "call_ns", "gap_ns"]
-SAMPLE_COLUMNS = ["private", "of_files", "code", "huge", "others_ns"]
+_CALL_COLUMNS = ["name", "by_shim", "result", "call_ns", "gap_ns"]
+_SAMPLE_COLUMNS = ["private", "of_files", "code", "huge", "others_ns"]
 
 
 @functools.cache
@@ -74,8 +74,8 @@ class Trace(NamedTuple):
     whole: bool
     usage: Usage | None = None
     # A row for each call, and for each sample of the pages between two calls.
-    calls: pd.DataFrame = pd.DataFrame(columns=CALL_COLUMNS)
-    samples: pd.DataFrame = pd.DataFrame(columns=SAMPLE_COLUMNS)
+    calls: pd.DataFrame = pd.DataFrame(columns=_CALL_COLUMNS)
+    samples: pd.DataFrame = pd.DataFrame(columns=_SAMPLE_COLUMNS)
     # How many programs loaded the shim.
     programs: int = 0
 
@@ -248,8 +248,8 @@ class Tracer:
     def trace(self, whole: bool, usage: Usage | None, since: tuple[int, int] = (0, 0)) -> Trace:
         if self._refusal and not self._rows:
             raise SyscostError(f"ptrace was refused ({os.strerror(self._refusal)}).")
-        calls = pd.DataFrame(self._rows[since[0] :], columns=CALL_COLUMNS)
-        samples = pd.DataFrame(self._sampler.rows[since[1] :], columns=SAMPLE_COLUMNS)
+        calls = pd.DataFrame(self._rows[since[0] :], columns=_CALL_COLUMNS)
+        samples = pd.DataFrame(self._sampler.rows[since[1] :], columns=_SAMPLE_COLUMNS)
         counts = Counter(calls["name"]), Counter(calls["name"][calls["by_shim"].astype(bool)])
         return Trace(*counts, whole, usage, calls.dropna().astype({"result": float}), samples)
 

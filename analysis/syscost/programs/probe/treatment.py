@@ -20,7 +20,7 @@ from syscost.programs.trial.schedule import Schedule
 from syscost.stats.estimate import IN_A_FILTER, MIN_ROUNDS, Estimate, across_rounds
 from syscost.treatments.profiles import INSTRUCTION_BYTES
 
-AGREES, DISAGREES = "agrees", "disagrees"
+_AGREES, _DISAGREES = "agrees", "disagrees"
 
 UNTREATED = "nothing to check"
 
@@ -38,7 +38,7 @@ _MORE_DATA = (
 )
 
 # Each treatment's arm, and the arm that it is compared with.
-PAIRS = {"none": ("twin", "plain"), "seccomp": ("taxed", "plain"), "flush": ("flushed", "inert")}
+_PAIRS = {"none": ("twin", "plain"), "seccomp": ("taxed", "plain"), "flush": ("flushed", "inert")}
 
 _MEASURES = ["own_ns", "wall_ns"]
 
@@ -105,7 +105,7 @@ def _habits(slices: pd.DataFrame, arm: str, reference: str) -> Figures:
 def without_treatment(done: Round, treatment: str, added_ns: float) -> Round:
     """Takes off its CPU time what the treatment added, at `added_ns` for each treated call."""
     slices, usage = done.slices, done.usage
-    treated = slices[slices["arm"] == PAIRS[treatment][0]]
+    treated = slices[slices["arm"] == _PAIRS[treatment][0]]
     ours_ns = min(
         treated["calls"].sum() * added_ns, (treated["cpu_ns"] - treated["toggling_ns"]).sum()
     )
@@ -121,14 +121,14 @@ def effects_in_round(done: Round, treatment: str) -> Figures:
     counts["work"] = seen - int(slices["calls"].sum() - slices["work"].sum())
     figures = {name: _per_cpu_second(done, slices, name, n) for name, n in counts.items()}
 
-    change, usual = _compared(slices, *PAIRS[treatment])
+    change, usual = _compared(slices, *_PAIRS[treatment])
     work_per_ns = figures["work"] / 1e9
     figures["overhead"] = change["own_ns"] * work_per_ns
     figures["a_a"] = _compared(slices, "twin", "plain")[0]["own_ns"] * work_per_ns
     # By the clock, an mprotect's own time cannot be taken off.
     slower = math.nan if treatment == "flush" else change["wall_ns"]
     figures["throughput_loss"] = slower / (usual["wall_ns"] + slower)
-    figures |= _habits(slices, *PAIRS[treatment])
+    figures |= _habits(slices, *_PAIRS[treatment])
     figures["sibling_share"] = slices["sibling_calls"].sum() / max(slices["calls"].sum(), 1)
     return figures | {"cpu_s": usage.cpu_s}
 
@@ -190,14 +190,14 @@ def judge(rounds: pd.DataFrame, predicted: Estimate) -> Verdict:
         )
     if measured.low > predicted.high or measured.high < predicted.low:
         side = "above" if measured.low > predicted.high else "below"
-        return Verdict(DISAGREES, f"the measurement's whole interval lies {side} the prediction's")
+        return Verdict(_DISAGREES, f"the measurement's whole interval lies {side} the prediction's")
     if measured.low <= 0:
         return Verdict(
             UNRESOLVED, "the interval allows both the prediction and no effect at all", _MORE_DATA
         )
     if measured.high - measured.low > 2 * predicted.value:
         return Verdict(UNRESOLVED, "the interval is too wide to test the prediction", _MORE_DATA)
-    return Verdict(AGREES, "the two intervals overlap")
+    return Verdict(_AGREES, "the two intervals overlap")
 
 
 def affordable_rounds(results: ProbeResults, probing: Probing, left_s: float) -> int:

@@ -31,7 +31,7 @@ _MADV_COLLAPSE = 25
 
 _LEAST_BYTES, _BASE_PAGES_IN_HUGE = 2 * MIB, 512
 
-MOST_CHANGES = 16
+_MOST_CHANGES = 16
 
 # A smaller move in the share of memory on huge pages is no trial of them.
 _LEAST_SHARE = 0.1
@@ -42,7 +42,7 @@ _LEAST_ANONYMOUS_BYTES = 4 * MIB
 _REACHED_SHARE = 0.5
 
 # The lines of /proc/PID/status that a change may alter, and the starter's flag that alters each.
-THP_ENABLED = "THP_enabled"
+_THP_ENABLED = "THP_enabled"
 
 _SPECULATION_FLAGS = {STORE_BYPASS: "-s", INDIRECT_BRANCH: "-b"}
 
@@ -111,7 +111,7 @@ class Seen:
 
     def note_status(self, process: int) -> dict[str, str]:
         status = procfs.fields(process, "status")
-        for name in status.keys() & {STORE_BYPASS, INDIRECT_BRANCH, THP_ENABLED}:
+        for name in status.keys() & {STORE_BYPASS, INDIRECT_BRANCH, _THP_ENABLED}:
             self.states.setdefault(name, set()).add(status[name])
         return status
 
@@ -174,7 +174,7 @@ def _verify_thp(plain: Seen, changed: Seen) -> Evidence:
         why = "it has them already, so try no-thp"
     elif changed.anonymous_bytes < _LEAST_ANONYMOUS_BYTES:
         why = "it is too small or too brief for them"
-    elif "1" not in changed.states.get(THP_ENABLED, "1"):
+    elif "1" not in changed.states.get(_THP_ENABLED, "1"):
         why = "they are disabled for this process"
     elif read_choice(Path("/sys/kernel/mm/transparent_hugepage/enabled")) in ("never", None):
         why = "transparent huge pages are off on this system"
@@ -331,7 +331,7 @@ _WITH_ARGUMENT: dict[str, Callable[[str, str], Change]] = {
     "under": _wrapped,
     "command": _other,
 }
-CHOICES = (*_PLAIN, "seccomp:PROFILE.json", "env:NAME=VALUE", "under:WRAPPER", "command:OTHER")
+_CHOICES = (*_PLAIN, "seccomp:PROFILE.json", "env:NAME=VALUE", "under:WRAPPER", "command:OTHER")
 
 
 def _takes_argument(name: str) -> bool:
@@ -371,7 +371,7 @@ def _change(name: str) -> Change:
     if name.lower() in _PLAIN:
         return _PLAIN[name.lower()]()
     if not _takes_argument(name):
-        raise unknown_name("change", mask(name), CHOICES)
+        raise unknown_name("change", mask(name), _CHOICES)
     kind, _, argument = name.partition(":")
     try:
         return _WITH_ARGUMENT[kind](masked_name(name), argument)
@@ -384,8 +384,8 @@ def parse_changes(given: str | Iterable[str]) -> list[Change]:
     if isinstance(given, str):
         given = split_changes(given)
     names = list(given) if isinstance(given, Iterable) else []
-    if not 0 < len(names) <= MOST_CHANGES or not all(isinstance(name, str) for name in names):
-        raise SyscostError(f"Bad change: give from 1 to {MOST_CHANGES} of {', '.join(CHOICES)}.")
+    if not 0 < len(names) <= _MOST_CHANGES or not all(isinstance(name, str) for name in names):
+        raise SyscostError(f"Bad change: give from 1 to {_MOST_CHANGES} of {', '.join(_CHOICES)}.")
     changes, seen = [], Counter[str]()
     for change in map(_change, dict.fromkeys(name.strip() for name in names)):
         seen[change.name] += 1

@@ -83,7 +83,7 @@ def _amounts(row: TrialRow, changed: bool, per_request: bool) -> dict[str, str]:
     return {f"for one {'request' if per_request else 'run'}": label} | written
 
 
-def trial_card(summary: Summary, warnings: Sequence[str]) -> Card:
+def _trial_card(summary: Summary, warnings: Sequence[str]) -> Card:
     rows = [row for row in summary.rows if isinstance(row, TrialRow)]
     measured, per_request = [row for row in rows if row.rounds], summary.calibration["per_request"]
     amounts, baseline = [], None
@@ -143,4 +143,4 @@ class Trial(Measurement):
         return trial_chart(self._summary, self._select(options), y)
 
     def _card(self) -> Card:
-        return trial_card(self._summary, self.warnings)
+        return _trial_card(self._summary, self.warnings)

@@ -14,11 +14,11 @@ from syscost.programs.launch import procfs
 from syscost.programs.launch.run import Program, Run
 from syscost.programs.launch.starter import Effects, Life, RunFailed, RunHung, listen
 from syscost.programs.trial.changes import Change, Part, Seen, collapse
-from syscost.readers import (
-    load_generators as pgbench,
-    load_generators as redis_benchmark,
-    load_generators as sysbench,
-    load_generators as wrk,
+from syscost.readers.load_generators import (
+    read_pgbench,
+    read_redis_benchmark,
+    read_sysbench,
+    read_wrk,
 )
 from syscost.readers.text import Text
 
@@ -54,14 +54,14 @@ def _asked_of_redis(command: Sequence[str]) -> int | None:
 
 def requests_in(output: str, command: Sequence[str]) -> Requests | None:
     """Returns the requests that a load made, or None if its output does not show them."""
-    for reader in (wrk, redis_benchmark, pgbench, sysbench):
+    for read in (read_wrk, read_redis_benchmark, read_pgbench, read_sysbench):
         try:
-            report = reader.read(Text("the load's output", output))
+            report = read(Text("the load's output", output))
         except ValueError:
             continue
         if report is None:
             continue
-        usual = _asked_of_redis(command) if reader is redis_benchmark else 0
+        usual = _asked_of_redis(command) if read is read_redis_benchmark else 0
         count = failed = 0.0
         for values in report.runs:
             if (made := values.get("requests", usual)) is None:

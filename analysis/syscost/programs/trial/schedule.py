@@ -68,7 +68,7 @@ _LEAST_PACED_S = 0.02
 _ARMS = ("plain", "twin", "treated")
 
 
-def clashes(pilot: Outcome) -> Iterator[str]:
+def _clashes(pilot: Outcome) -> Iterator[str]:
     """Yields each reason why twins could harm each other, or anything of the user's."""
     if pilot.effects:
         own = f" (each run has a folder of its own, {FOLDER})" if pilot.effects.files else ""
@@ -86,7 +86,7 @@ def _waiting_share(pilot: Outcome) -> float:
     return min(off_cpu, steps.count(0) / len(steps)) if steps else off_cpu
 
 
-def twin_distortions(pilots: Sequence[Outcome], is_server: bool) -> Iterator[str]:
+def _twin_distortions(pilots: Sequence[Outcome], is_server: bool) -> Iterator[str]:
     """Yields each reason why a twin's CPU time would not stand for the program's elapsed time."""
     pilot = pilots[0]
     if is_server:
@@ -106,7 +106,7 @@ def twin_distortions(pilots: Sequence[Outcome], is_server: bool) -> Iterator[str
         yield "it keeps more than one CPU busy"
 
 
-def lack_of_memory(pilots: Sequence[Outcome], headroom: Headroom | None) -> str | None:
+def _lack_of_memory(pilots: Sequence[Outcome], headroom: Headroom | None) -> str | None:
     needed = sum(pilot.life.peak_bytes for pilot in pilots)
     if headroom is None or needed <= _MEMORY_SHARE * headroom.bytes:
         return None
@@ -116,7 +116,7 @@ def lack_of_memory(pilots: Sequence[Outcome], headroom: Headroom | None) -> str 
     )
 
 
-def how_twins_differ(twins: Sequence[Outcome], alone: Sequence[Outcome]) -> str | None:
+def _how_twins_differ(twins: Sequence[Outcome], alone: Sequence[Outcome]) -> str | None:
     """Returns how the twins did other work than the same command alone, if they did."""
     outputs = {run.life.digest for run in alone}
     if len(outputs) == 1 and any(twin.life.digest not in outputs for twin in twins):
@@ -140,7 +140,7 @@ def how_twins_differ(twins: Sequence[Outcome], alone: Sequence[Outcome]) -> str 
     return None
 
 
-def runs_for_a_set_time(crowded: Outcome, alone: Sequence[Outcome]) -> bool:
+def _runs_for_a_set_time(crowded: Outcome, alone: Sequence[Outcome]) -> bool:
     lost_time = crowded.life.usage.cpu_s < (1 - _LOST_TIME) * max(
         run.life.usage.cpu_s for run in alone
     )
@@ -317,15 +317,15 @@ class Schedule:
     def _choose_methods(self) -> None:
         baselines, is_server = self._baseline.alone, self._findings.is_server
         for entry in self._open:
-            own = (f"{why} with the change" for why in twin_distortions(entry.alone, is_server))
-            distortions = [*twin_distortions(baselines, is_server), *own]
+            own = (f"{why} with the change" for why in _twin_distortions(entry.alone, is_server))
+            distortions = [*_twin_distortions(baselines, is_server), *own]
             entry.is_faithful = not distortions
             reasons = ["that was asked for"] if self._method == SEQUENTIAL else []
-            reasons += [*clashes(baselines[0]), *clashes(entry.alone[0])]
+            reasons += [*_clashes(baselines[0]), *_clashes(entry.alone[0])]
             if reasons := reasons + ([] if self._method == TWINS else distortions):
                 entry.leave_twins(reasons[0])
         twinned = [entry for entry in self._open if entry.finding.method == TWINS]
-        why = lack_of_memory([*baselines, *(e.alone[0] for e in twinned)], self._headroom)
+        why = _lack_of_memory([*baselines, *(e.alone[0] for e in twinned)], self._headroom)
         for entry in twinned if why else ():
             entry.leave_twins(why or "")
 
@@ -420,7 +420,7 @@ class Schedule:
 
     def _unlike(self, entry: _Entry, twins: Sequence[Outcome]) -> str | None:
         """Returns how its twins differ from its lone runs, once more of those rule out drift."""
-        while (why := how_twins_differ(twins, entry.alone)) and len(entry.alone) < _MOST_ALONE:
+        while (why := _how_twins_differ(twins, entry.alone)) and len(entry.alone) < _MOST_ALONE:
             try:
                 entry.alone.append(self._alone(entry.arm))
             except RunFailed:
@@ -437,7 +437,7 @@ class Schedule:
                     self._baseline.arm.setup,
                     lambda run: Follower(run, None, self._limits).crowded(alone_s / 5, self._cpu),
                 )
-                self._findings.is_paced = runs_for_a_set_time(crowded, alone)
+                self._findings.is_paced = _runs_for_a_set_time(crowded, alone)
 
     @property
     def run(self) -> Run:

@@ -29,7 +29,7 @@ _PICTURE_TYPES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif", "imag
 _BLANK_GUESS = re.compile(r"guess = None( +#.*)?")
 
 
-def code_html(code: str, language: str) -> str:
+def _code_html(code: str, language: str) -> str:
     try:
         lexer = get_lexer_by_name(language)
     except ClassNotFound:
@@ -37,12 +37,12 @@ def code_html(code: str, language: str) -> str:
     return highlight(code, lexer, HtmlFormatter())
 
 
-def cell_html(source: str) -> str:
+def _cell_html(source: str) -> str:
     if source.startswith("%%kernel"):
         line, _, code = source.partition("\n")
         magic = f'<pre><span class="nd">{html.escape(line)}</span>\n'
-        return code_html(code, "c").replace("<pre>", magic, 1)
-    return code_html(source, "ipython3")
+        return _code_html(code, "c").replace("<pre>", magic, 1)
+    return _code_html(source, "ipython3")
 
 
 def code_styles() -> str:
@@ -63,7 +63,7 @@ class _Renderer(HTMLRenderer):
         self._warnings = warnings
 
     def block_code(self, code: str, info: str | None = None) -> str:
-        return code_html(code, next(iter((info or "").split()), "text"))
+        return _code_html(code, next(iter((info or "").split()), "text"))
 
     def inline_math(self, body: str, display: str = "inline") -> str:
         try:
@@ -157,7 +157,7 @@ class _Writer:
             return f'<div class="prose">{self._markdown(cell.source)}</div>'
         if cell.cell_type != "code" or not cell.source.strip():
             return _text_html(cell.source) if cell.source.strip() else ""
-        code = cell_html(cell.source)
+        code = _cell_html(cell.source)
         if cell.metadata.get("jupyter", {}).get("source_hidden"):
             code = f"<details><summary>Code</summary>{code}</details>"
         outputs = "".join(f'<div class="output">{self._output(o)}</div>' for o in cell.outputs)

@@ -11,7 +11,7 @@ from syscost.core.errors import SyscostError
 
 DEFAULT_TITLE = "What system calls and TLB misses cost"
 
-SOFTWARE_AUTHOR = "The syscost maintainers"
+_SOFTWARE_AUTHOR = "The syscost maintainers"
 
 _ADDRESS = re.compile(r"https?://[^\s{}\\<>\"]+")
 
@@ -52,7 +52,7 @@ def listed(names: Sequence[str]) -> str:
 def citation(site: Mapping[str, Any]) -> dict[str, str]:
     """The byline, and the reference as a sentence and as BibTeX. `site` is its manifest."""
     authors, title, year = listed(site["authors"]), site["title"], site["date"][:4]
-    made = f"Made with syscost {site['packages']['syscost']}, by {SOFTWARE_AUTHOR}"
+    made = f"Made with syscost {site['packages']['syscost']}, by {_SOFTWARE_AUTHOR}"
     opening = [f"{authors} ({year})", title] if authors else [f"{title} ({year})"]
     sentences = (
         text if text.endswith((".", "?", "!")) else f"{text}." for text in [*opening, made]

@@ -13,9 +13,8 @@ from syscost.core.units import format_size
 from syscost.host.cpu import cpu_name
 from syscost.host.description import cache_bytes
 from syscost.host.mitigations import active_mitigations
-from syscost.model.explain.anomalies import Anomaly
 from syscost.model.explain.function import explain
-from syscost.model.explain.result import Explanation
+from syscost.model.explain.result import Anomaly, Explanation
 from syscost.results.drawing import intervals_chart
 from syscost.results.measurement import Measurement
 from syscost.stats.estimate import Estimate

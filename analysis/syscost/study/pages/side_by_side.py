@@ -10,7 +10,7 @@ import pandas as pd
 from syscost.cards.words import setting_value
 from syscost.charts import style
 from syscost.core.quantities import Quantity
-from syscost.host.description import differences, host_line, machines_among
+from syscost.host.description import host_differences, host_line, machines_among
 from syscost.results.measurement import Measurement
 from syscost.stats.estimate import Estimate
 from syscost.stats.summary import Row
@@ -18,7 +18,7 @@ from syscost.study.pages.chapters import chart_html
 from syscost.study.pages.report import host_facts
 from syscost.study.plan import STUDY
 
-SIDES = ("published", "measured again")
+_SIDES = ("published", "measured again")
 
 _MOST_CHARTED, _ROW_HEIGHT = 14, 24
 
@@ -79,7 +79,7 @@ def _chart(name: str, runs: tuple[Measurement, Measurement], points: Points, y: 
     data = pd.DataFrame(
         {"point": label, "side": side, **_estimate(row, y).to_json()}
         for label in shown
-        for side, row in zip(SIDES, points[label], strict=True)
+        for side, row in zip(_SIDES, points[label], strict=True)
     ).dropna(subset="value")
     if data.empty:
         return ""
@@ -87,8 +87,8 @@ def _chart(name: str, runs: tuple[Measurement, Measurement], points: Points, y: 
     numbers = {"value": quantity.title, "low": "95% interval, from", "high": "to"}
     base = alt.Chart(style.rounded(data)).encode(
         y=alt.Y("point:N", title=None, sort=shown, axis=alt.Axis(labelLimit=360, grid=True)),
-        yOffset=alt.YOffset("side:N", sort=list(SIDES)),
-        color=style.colours("side", SIDES),
+        yOffset=alt.YOffset("side:N", sort=list(_SIDES)),
+        color=style.colours("side", _SIDES),
         tooltip=[
             *("point:N", "side:N"),
             *(alt.Tooltip(f"{k}:Q", title=v, format=quantity.exact) for k, v in numbers.items()),
@@ -119,12 +119,12 @@ def _pair(name: str, runs: tuple[Measurement, Measurement]) -> Pair:
         | {
             f"{quantity}, {side}": str(_estimate(row, quantity))
             for quantity in known
-            for side, row in zip(SIDES, pair, strict=True)
+            for side, row in zip(_SIDES, pair, strict=True)
         }
         for label, pair in points.items()
     ]
     warnings = [
-        f"{s.capitalize()}: {w}" for s, run in zip(SIDES, runs, strict=True) for w in run.warnings
+        f"{s.capitalize()}: {w}" for s, run in zip(_SIDES, runs, strict=True) for w in run.warnings
     ]
     return Pair(name, _chart(name, runs, points, known[0]) if known else "", table, warnings)
 
@@ -148,7 +148,9 @@ def side_by_side(
             unpaired.append(name)
     first, second = sides[0] if sides else ({}, {})
     same = (
-        bool(sides) and not differences(first, second) and len(machines_among([first, second])) < 2
+        bool(sides)
+        and not host_differences(first, second)
+        and len(machines_among([first, second])) < 2
     )
     facts = host_facts(second)
     hosts = {name: (fact, facts[name]) for name, fact in host_facts(first).items()}
