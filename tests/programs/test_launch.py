@@ -17,7 +17,7 @@ from support import built, is_running, wait_until
 from syscost.programs.launch import procfs, run as running
 from syscost.programs.launch.command import parse_command
 from syscost.programs.launch.launcher import Launcher
-from syscost.programs.launch.run import Program, Run, Setup
+from syscost.programs.launch.run import Program, ProgramRun, Setup
 from syscost.programs.launch.secrets import MASK, mask, mask_variable, mask_words
 from syscost.programs.launch.starter import Effects, RunFailed
 
@@ -269,7 +269,9 @@ def test_a_status_is_accepted_only_if_it_is_named():
 def test_a_twin_cannot_make_a_change_that_its_watched_run_did_not(data):
     if procfs.syscall("landlock_create_ruleset", 0, 0, 1) < 0:
         pytest.skip("this kernel lacks Landlock")
-    with Run(program_of(["sh", "-c", REOPENING, data]), Setup(known=Effects(), fenced=True)) as run:
+    with ProgramRun(
+        program_of(["sh", "-c", REOPENING, data]), Setup(known=Effects(), fenced=True)
+    ) as run:
         run.set_up()
         run.go()
         assert run.ends(60) and run.command.has_failed

@@ -16,12 +16,12 @@ from syscost.core.installation import REFERENCE_RUNS
 from syscost.core.run import load_run
 from syscost.study import plan as study_plan
 from syscost.study.contents import gather_attachments, paths_of_this_machine
-from syscost.study.manifest import ARCHIVE, read_site
 from syscost.study.notebooks import read_notebook
 from syscost.study.pages.citation import citation
 from syscost.study.pages.report import headlines
 from syscost.study.privacy import Scrubber
 from syscost.study.publish import Order, publish
+from syscost.study.site_folder import ARCHIVE, read_site
 
 PROSE = """\
 # Mine & yours

@@ -18,10 +18,10 @@ from support import SYSCOST, cli, cli_here, is_running, wait_until
 from syscost.core.files import claim
 from syscost.core.run import load_run, save_run
 from syscost.study import make
-from syscost.study.destination import Destination
 from syscost.study.pages.side_by_side import side_by_side
 from syscost.study.plan import Planned
 from syscost.study.publish import Order, publish
+from syscost.study.site_folder import Destination
 
 HOSTILE = '</title></script><img src=x onerror="window.hacked=1">'
 PROSE = """\

@@ -9,8 +9,9 @@ from typing import Any, cast
 
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.installation import require_extension
-from syscost.core.parameters import parse_named, parse_settings
+from syscost.core.parameters import Parameter, parse_named, parse_settings
 from syscost.core.run import Run
+from syscost.core.schemas import Amount, Positive, Scalar, check_type
 from syscost.core.units import parse_count
 from syscost.experiments.batching import BATCHING
 from syscost.experiments.faults import FAULTS
@@ -48,7 +49,7 @@ from syscost.sampling.request import (
 )
 from syscost.stats.summarising import summarise_as
 from syscost.stats.summary import Analysis, Summary
-from syscost.treatments.catalog import effect_on
+from syscost.treatments.catalog import TREATMENTS, effect_on
 from syscost.treatments.treatment import Loop
 
 TRIAL = "trial"
@@ -80,6 +81,9 @@ EXPERIMENTS = {experiment.name: experiment for experiment in _IN_ORDER}
 
 # For a run of an experiment that a later syscost has: its times, and what any treatment added.
 _UNKNOWN = Analysis(effect=functools.partial(effect_on, Loop(works_in_kernel=True)))
+
+# Only the points with that treatment have these.
+_OF_TREATMENTS = {p.name: "absent" for each in TREATMENTS.values() for p in each.parameters}
 
 
 def result_class(run: Run) -> Any:
@@ -190,3 +194,33 @@ def repeat_request(
     request = repeating(to_precision(asked, plan.get("precision")), run)
     check_memory(declare(request, request.grid)[1])
     return request
+
+
+def _type_of(parameter: Parameter, is_optional: bool) -> Any:
+    """Simulated and imported runs have words and sizes that `measure` would not take."""
+    if not parameter.default:
+        return Scalar
+    if isinstance(parameter.default[0], str):
+        return str
+    try:
+        parameter.parse(0)
+    except SyscostError:
+        # A table may have a zero where the setting does not apply.
+        return Amount if is_optional else Positive
+    return Amount
+
+
+def check_settings(run: Run) -> None:
+    """Raises a ValueError if a point lacks a setting, or has one that cannot be analysed."""
+    is_own = run.experiment not in EXPERIMENTS and has_own_code(run)
+    experiment = stored_experiment(run) if is_own else EXPERIMENTS.get(run.experiment)
+    if experiment is None:
+        return
+    optional = {**_OF_TREATMENTS, **experiment.optional_settings}
+    for parameter in experiment.parameters:
+        name, kind = parameter.name, _type_of(parameter, parameter.name in optional)
+        for number, point in run.results.items():
+            place = f"header.points[{number}].params.{name}"
+            if name not in point.params and optional.get(name) != "absent":
+                raise ValueError(f"{place} is missing")
+            check_type(point.params.get(name), kind | None if name in optional else kind, place)

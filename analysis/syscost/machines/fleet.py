@@ -19,7 +19,7 @@ from syscost.core.units import counted
 from syscost.host.cpu import cpu_name
 from syscost.host.description import machines_among
 from syscost.host.mitigations import state_of
-from syscost.readers.stored import open_run_file
+from syscost.readers.run_files import open_run_file
 from syscost.results.measurement import Measurement
 from syscost.stats.summary import Row, Summary
 

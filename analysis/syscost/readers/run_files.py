@@ -1,14 +1,15 @@
 """Opens whatever can stand for a run, by what is in it."""
 
 import os
+from pathlib import Path
 
 from syscost.core.errors import SyscostError
 from syscost.core.files import PathLike, as_path, read_start
-from syscost.core.run import PARQUET_MAGIC, Run
+from syscost.core.run import PARQUET_MAGIC, Run, load_run
+from syscost.experiments.catalog import check_settings
 from syscost.readers import published, s1bench
 from syscost.readers.delimited import run_table
 from syscost.readers.run_tables import table_run
-from syscost.readers.stored import open_run_file
 from syscost.readers.text import (
     MAX_LOG_BYTES,
     MAX_OUTPUT_BYTES,
@@ -18,6 +19,15 @@ from syscost.readers.text import (
     open_text,
 )
 from syscost.readers.tools import damaged
+
+
+def open_run_file(path: Path) -> Run:
+    run = load_run(path)
+    try:
+        check_settings(run)
+    except ValueError as error:
+        raise SyscostError(f"{path} is damaged: {error}.") from None
+    return run
 
 
 def is_run_file(source: PathLike) -> bool:

@@ -22,10 +22,9 @@ from syscost.core.run import (
 )
 from syscost.core.schemas import Plan, check_header
 from syscost.core.units import CACHES, LINE_BYTES
-from syscost.experiments.catalog import EXPERIMENTS, TRIAL
+from syscost.experiments.catalog import EXPERIMENTS, TRIAL, check_settings
 from syscost.readers.delimited import BY_ROUND_COLUMNS, EFFECT_COLUMNS, SAMPLE_COLUMNS, Row, Table
 from syscost.readers.numbers import is_number, quoted
-from syscost.readers.stored import check_settings
 from syscost.treatments.loops import PATTERNS
 
 _SWEEP_CHOICES = {

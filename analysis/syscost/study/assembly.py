@@ -15,11 +15,8 @@ from syscost.core.schemas import Host
 from syscost.host.description import host_differences
 from syscost.results.measurement import Measurement, load
 from syscost.results.recording import CELL_RUNS
-from syscost.study import manifest as listing
 from syscost.study.contents import Entry
-from syscost.study.destination import Destination, run_files
 from syscost.study.execution import Executed
-from syscost.study.manifest import ARCHIVE, CHECKSUMS, MANIFEST, PUBLISHED_RUNS, RUNS
 from syscost.study.notebooks import add_pictures, cells_digest, notebook_bytes, notebook_differences
 from syscost.study.pages.chapters import Chapter, Finding, write_chapter
 from syscost.study.pages.citation import DEFAULT_TITLE, Imprint
@@ -27,6 +24,22 @@ from syscost.study.pages.layout import COMPARISON_PAGE, FRONT_PAGE, REPRODUCE_PA
 from syscost.study.pages.report import Headline, headlines, judge_study
 from syscost.study.pages.side_by_side import side_by_side
 from syscost.study.privacy import Scrubber
+from syscost.study.site_folder import (
+    ARCHIVE,
+    CHECKSUMS,
+    COMMANDS,
+    FORMAT,
+    FORMAT_VERSION,
+    MANIFEST,
+    PUBLISHED_RUNS,
+    RUNS,
+    Destination,
+    archive,
+    checksums,
+    describe_run,
+    package_versions,
+    run_files,
+)
 
 FIXED_FILES = (FRONT_PAGE, REPRODUCE_PAGE, MANIFEST, CHECKSUMS, ARCHIVE)
 
@@ -225,8 +238,8 @@ class Assembly:
         planned = {name.removesuffix(".parquet"): run for name, run in runs.items()}
         report = list(headlines(planned)) if edition.has_course else []
         manifest = {
-            "format": listing.FORMAT,
-            "format_version": listing.FORMAT_VERSION,
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
             **self._imprint(runs),
             "headlines": self._headlines(report, runs, host),
             "standalone": edition.standalone,
@@ -234,12 +247,12 @@ class Assembly:
             "original": edition.original,
             "host": host,
             "verdict": trust.verdict,
-            "packages": listing.package_versions(),
-            "commands": listing.COMMANDS,
+            "packages": package_versions(),
+            "commands": COMMANDS,
             "notebooks": notebooks,
             "attachments": [name for name in attached if name in files],
             "runs": [
-                listing.describe_run(f"{folder}/{name}", files[f"{folder}/{name}"], run)
+                describe_run(f"{folder}/{name}", files[f"{folder}/{name}"], run)
                 for folder, group in ((RUNS, runs), (PUBLISHED_RUNS, published))
                 for name, run in group.items()
             ],
@@ -256,5 +269,5 @@ class Assembly:
             side_by_side(published, runs, self._run_titles) if published else None,
         )
         files[MANIFEST] = f"{json.dumps(manifest, indent=1)}\n".encode()
-        files[ARCHIVE] = listing.archive(files)
-        return files | {CHECKSUMS: listing.checksums(files)}, manifest
+        files[ARCHIVE] = archive(files)
+        return files | {CHECKSUMS: checksums(files)}, manifest

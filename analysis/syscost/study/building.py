@@ -12,17 +12,16 @@ from syscost.core.errors import SyscostError
 from syscost.core.files import write_atomically
 from syscost.core.installation import NOTEBOOKS
 from syscost.core.run import save_run
-from syscost.readers.stored import open_run_file
+from syscost.readers.run_files import open_run_file
 from syscost.results.recording import CELL_RUNS, Recording
 from syscost.sampling.stopping import uninterrupted
 from syscost.study.assembly import FIXED_FILES, Assembly, Edition, page_names
 from syscost.study.contents import Entry, paths_of_this_machine
-from syscost.study.destination import Destination, run_files
 from syscost.study.execution import Executed, Say, Task, execute_notebooks
-from syscost.study.manifest import MANIFEST, PUBLISHED_RUNS, RUNS
 from syscost.study.notebooks import code_cells, measures
 from syscost.study.privacy import Scrubber
 from syscost.study.runs import SITE_SOURCE
+from syscost.study.site_folder import MANIFEST, PUBLISHED_RUNS, RUNS, Destination, run_files
 
 
 def check_destination(destination: Destination, entries: Sequence[Entry]) -> None:

@@ -11,9 +11,9 @@ from nbformat import NotebookNode
 from syscost.core.errors import SyscostError
 from syscost.core.files import as_path, read_start
 from syscost.study.execution import notebook_paths
-from syscost.study.manifest import Site
 from syscost.study.notebooks import cells_digest, code_cells, read_notebook
 from syscost.study.privacy import Scrubber
+from syscost.study.site_folder import Site
 
 _ABSOLUTE_PATH = re.compile(r"""["'](~?/[^"'\n\0]+)["']""")
 

@@ -24,13 +24,12 @@ from syscost.study.contents import (
     to_record_again,
     with_own,
 )
-from syscost.study.destination import PENDING_RUNS, Destination, run_files
 from syscost.study.execution import Say
-from syscost.study.manifest import RUNS
 from syscost.study.pages.citation import Imprint
 from syscost.study.plan import STUDY, study_request
 from syscost.study.privacy import Scrubber
 from syscost.study.runs import measure_together
+from syscost.study.site_folder import PENDING_RUNS, RUNS, Destination, run_files
 
 
 def remove_pending(folder: Path, names: Mapping[str, Path]) -> None:

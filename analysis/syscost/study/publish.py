@@ -9,7 +9,7 @@ from syscost.core.errors import SyscostError
 from syscost.core.files import as_path, claim
 from syscost.core.installation import REFERENCE_RUNS
 from syscost.experiments.catalog import EXPERIMENTS, repeat_request
-from syscost.readers.stored import open_run_file
+from syscost.readers.run_files import open_run_file
 from syscost.results.recording import CELL_RUNS
 from syscost.sampling.request import Request
 from syscost.study.assembly import Edition
@@ -24,14 +24,21 @@ from syscost.study.contents import (
     to_record_again,
     with_own,
 )
-from syscost.study.destination import PENDING_RUNS, Destination, run_files
 from syscost.study.execution import Say
 from syscost.study.make import measure_and_build, remove_pending
-from syscost.study.manifest import PUBLISHED_RUNS, RUNS, Site, read_site
 from syscost.study.notebooks import read_notebook, source_of
 from syscost.study.pages.citation import DEFAULT_TITLE, Imprint
 from syscost.study.plan import LATER_RUNS, STUDY, quickened
 from syscost.study.privacy import Scrubber
+from syscost.study.site_folder import (
+    PENDING_RUNS,
+    PUBLISHED_RUNS,
+    RUNS,
+    Destination,
+    Site,
+    read_site,
+    run_files,
+)
 
 _REFERENCE, _USUAL_STUDY = "reference", "study"
 

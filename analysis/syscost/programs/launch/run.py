@@ -70,7 +70,7 @@ class Setup:
     with_clock: bool = False
 
 
-class Run(contextlib.ExitStack):
+class ProgramRun(contextlib.ExitStack):
     """Call `set_up`, `go` and `finish` in turn, inside a `with` block."""
 
     load: Started | None = None

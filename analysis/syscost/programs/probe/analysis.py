@@ -20,8 +20,8 @@ from syscost.programs.probe.calls import TRACING_NOISE, EmptyTrace, advise, rank
 from syscost.programs.probe.findings import (
     EFFECTS,
     UNRESOLVED,
-    Count,
-    Findings,
+    ProbedValue,
+    ProbeFindings,
     ProbeResults,
     Verdict,
 )
@@ -264,16 +264,16 @@ def _about_rounds(probing: Probing, program: Program) -> Iterator[str]:
         yield f"It {probing.effects}. It was ended as you allowed, so its work may be half done."
 
 
-def _hot_pages(rounds: pd.DataFrame, costs: LoopCosts | None, verdict: Verdict) -> Count:
+def _hot_pages(rounds: pd.DataFrame, costs: LoopCosts | None, verdict: Verdict) -> ProbedValue:
     if costs is None:
-        return Count(Estimate(), "it takes treatment=flush")
+        return ProbedValue(Estimate(), "it takes treatment=flush")
     if verdict.verdict in (ADAPTS, UNRESOLVED):
-        return Count(Estimate(), "the flush's cost could not be measured")
+        return ProbedValue(Estimate(), "the flush's cost could not be measured")
     pages = map(costs.pages_costing, rounds["overhead"] / rounds["calls"] * 1e9)
     estimate = across_rounds(math.nan if count is None else round(count) for count in pages)
     if estimate.value is None:
-        return Count(estimate, "the flush cost more than it does any loop of hot pages")
-    return Count(estimate, "inferred: a loop with this many pays as much for each flush")
+        return ProbedValue(estimate, "the flush cost more than it does any loop of hot pages")
+    return ProbedValue(estimate, "inferred: a loop with this many pays as much for each flush")
 
 
 def _is_out_of_reach(program: Program | None, seen_share: float | None) -> bool:
@@ -401,26 +401,26 @@ def gather_results(probing: Probing) -> ProbeResults:
     )
 
     outlasted = any(done.outlasted for done in rounds)
-    wss = Count(Estimate(), its_memory.reason)
+    wss = ProbedValue(Estimate(), its_memory.reason)
     if windows := its_memory.windows:
         method = f"pages referenced in {windows[-1].seconds * 1000:g} ms; shared pages count for "
         method += "each process, and huge ones whole"
         if not all(footprint.flushed for footprint in probing.footprints):
             method += ". Those that stayed in the TLB are missed, so it is a lower bound"
-        wss = Count(windows[-1].wss, method)
+        wss = ProbedValue(windows[-1].wss, method)
     counts = {
-        "syscalls_per_s": Count(rate.per_cpu_s, rate.method),
-        "context_switches_per_s": Count(switches, _FROM_PROC if outlasted else _FROM_RUSAGE),
-        "page_faults_per_s": Count(across_rounds(table["faults"]), _FROM_RUSAGE),
+        "syscalls_per_s": ProbedValue(rate.per_cpu_s, rate.method),
+        "context_switches_per_s": ProbedValue(switches, _FROM_PROC if outlasted else _FROM_RUSAGE),
+        "page_faults_per_s": ProbedValue(across_rounds(table["faults"]), _FROM_RUSAGE),
         "wss": wss,
-        "touched_pages": Count(touched.pages, touched.method),
+        "touched_pages": ProbedValue(touched.pages, touched.method),
         "hot_pages": _hot_pages(
             table, loops.chase if probing.treatment == "flush" else None, verdict
         ),
     }
     doubts = [*probing.notes, *(_about_rounds(probing, program) if program else ())]
     doubts += _about_treatment(probing, rate, table, why)
-    findings = Findings(
+    findings = ProbeFindings(
         command=mask_words(program.command.words) if program else [probing.name],
         pid=probing.pid,
         cpu=probing.cpu,

@@ -39,7 +39,7 @@ TREATMENT_WORDS = {
 MOST_CALLS = 8
 
 
-class Count(NamedTuple):
+class ProbedValue(NamedTuple):
     estimate: Estimate
     # How it was obtained and how complete it is or, if it is unknown, why.
     method: str
@@ -106,7 +106,7 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class Findings(Record):
+class ProbeFindings(Record):
     """What a probe concluded. A run's file holds all of it, and its JSON the fields with a repr."""
 
     # With its secrets masked.
@@ -120,7 +120,7 @@ class Findings(Record):
     # The start-up that the figures leave out.
     warm_up_s: float
     # By the name of the setting that each is in a prediction.
-    counts: dict[str, Count] = field(repr=False)
+    counts: dict[str, ProbedValue] = field(repr=False)
     seen_share: float | None
     calls: list[CallCost] = field(repr=False)
     advice: list[Advice]
@@ -150,7 +150,7 @@ class Findings(Record):
 
 
 class ProbeResults(NamedTuple):
-    found: Findings
+    found: ProbeFindings
     host: Host
     # A row of `round_figures` for each round.
     rounds: pd.DataFrame
@@ -191,7 +191,7 @@ def from_run(run: Run) -> ProbeResults:
     figures = run.samples.filter(regex=f"^{_PREFIX}")
     figures = figures.rename(columns=lambda name: name.removeprefix(_PREFIX)).astype(float)
     try:
-        found = msgspec.convert(run.plan["probe"], Findings)
+        found = msgspec.convert(run.plan["probe"], ProbeFindings)
     except msgspec.ValidationError as error:
         raise SyscostError(f"That probe's file is damaged: {error}.") from None
     is_whole = set(found.counts) == set(_COUNTS) and set(EFFECTS) <= set(figures)
@@ -200,7 +200,7 @@ def from_run(run: Run) -> ProbeResults:
     return ProbeResults(found, run.host, figures)
 
 
-def tax_lines(found: Findings) -> list[str]:
+def tax_lines(found: ProbeFindings) -> list[str]:
     """A reader could otherwise take the overhead for a cost that this machine really has."""
     if found.tax is None:
         return []

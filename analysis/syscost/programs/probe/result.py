@@ -19,8 +19,8 @@ from syscost.programs.probe.findings import (
     MOST_CALLS,
     TREATMENT_WORDS,
     CallCost,
-    Findings,
     Memory,
+    ProbeFindings,
     ProbeResults,
     from_run,
     tax_lines,
@@ -54,7 +54,7 @@ def _size(estimate: Estimate) -> str:
     return f"{value} ({low} to {high})" if low and high else value or "unknown"
 
 
-def _counts_table(found: Findings) -> Table:
+def _counts_table(found: ProbeFindings) -> Table:
     counts = {name: found.counts[name] for name in _COUNT_NAMES}
     return [
         {"count": _COUNT_NAMES[name], "value": f"{count.estimate:,.0f}", "how": count.method}
@@ -77,7 +77,7 @@ def _effects_table(results: ProbeResults) -> Table:
     return [{treatment: name, "value": value} for name, value in rows.items()]
 
 
-def _calls_table(found: Findings) -> Table:
+def _calls_table(found: ProbeFindings) -> Table:
     def written(number: float | None, spec: str) -> str:
         return "-" if number is None else format(number, spec)
 
@@ -94,7 +94,7 @@ def _calls_table(found: Findings) -> Table:
     ]
 
 
-def _advice_table(found: Findings) -> Table:
+def _advice_table(found: ProbeFindings) -> Table:
     return [
         {"advice": tip.action, "CPU time saved": percent(tip.saving), "why": tip.note}
         for tip in found.advice
@@ -115,7 +115,7 @@ def _memory_table(memory: Memory) -> Table:
     ]
 
 
-def _trial_command(found: Findings) -> str:
+def _trial_command(found: ProbeFindings) -> str:
     """Returns the command that settles whether huge pages matter to the program."""
     return f"syscost trial --set change={found.memory.change} {found.trial_arguments}"
 
@@ -135,7 +135,7 @@ def _how_line(results: ProbeResults) -> str:
     )
 
 
-def _kernel_lines(found: Findings) -> list[str]:
+def _kernel_lines(found: ProbeFindings) -> list[str]:
     if not found.is_settled:
         return ["It had not settled, so the figures below may not hold for the rest of its life."]
     if found.counts["syscalls_per_s"].estimate.value == 0:
@@ -155,7 +155,7 @@ def _kernel_lines(found: Findings) -> list[str]:
     return lines
 
 
-def _memory_lines(found: Findings) -> list[str]:
+def _memory_lines(found: ProbeFindings) -> list[str]:
     memory, lines = found.memory, []
     if memory.resident_bytes is not None:
         resident, huge = format_size(memory.resident_bytes), memory.huge_share or 0

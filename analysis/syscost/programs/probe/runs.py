@@ -15,7 +15,7 @@ import pandas as pd
 from syscost.core.errors import SyscostError
 from syscost.core.schemas import Host
 from syscost.programs.launch.procfs import Usage, resident_bytes
-from syscost.programs.launch.run import MOST_START_UP_S, Program, Run
+from syscost.programs.launch.run import MOST_START_UP_S, Program, ProgramRun
 from syscost.programs.launch.starter import Effects, Life, RunHung
 from syscost.programs.probe.calibration import Loops
 from syscost.programs.probe.calls import EmptyTrace
@@ -143,7 +143,7 @@ def _nearest(moments: Sequence[Moment], at_s: float) -> Moment:
 class Probed:
     """A run with the shim in it. Each of the public methods carries out the whole run."""
 
-    def __init__(self, run: Run, tick: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, run: ProgramRun, tick: Callable[[], None] = lambda: None) -> None:
         self._run, self._tick = run, tick
 
     def _set_up(self, board: Board, traced: bool = False, shim: bool = True) -> int:

@@ -18,7 +18,7 @@ from syscost.core.errors import SyscostError
 from syscost.programs.launch import procfs
 from syscost.programs.launch.command import parse_command
 from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher
-from syscost.programs.launch.run import Program, Run, Setup
+from syscost.programs.launch.run import Program, ProgramRun, Setup
 from syscost.programs.launch.starter import Effects, Life
 from syscost.programs.probe.analysis import is_like_a_round
 from syscost.programs.probe.calls import EmptyTrace, steady_mean
@@ -43,7 +43,9 @@ _Result = TypeVar("_Result")
 
 def _trace_own(*words: str, shim: bool = False) -> Trace:
     """Traces a small program of syscost's own choosing, to find what tracing itself adds."""
-    with Run(Program(parse_command(words, "command")), Setup(known=Effects(), may_end=True)) as run:
+    with ProgramRun(
+        Program(parse_command(words, "command")), Setup(known=Effects(), may_end=True)
+    ) as run:
         return Probed(run).trace(60, shim=shim)
 
 
@@ -68,7 +70,7 @@ class CommandSchedule:
         self._setup = Setup(with_clock=True)
 
     def _run(self, act: Callable[[Probed], _Result]) -> _Result:
-        def carry_out(run: Run) -> _Result:
+        def carry_out(run: ProgramRun) -> _Result:
             self._latest = run
             return act(Probed(run, self._loop.tick))
 

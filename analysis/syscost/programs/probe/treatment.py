@@ -16,7 +16,7 @@ from syscost.programs.probe.findings import EFFECTS, UNRESOLVED, ProbeResults, V
 from syscost.programs.probe.runs import Probing, Round
 from syscost.programs.trial.analysis import TWINS, findings_of, round_figures
 from syscost.programs.trial.changes import filtered
-from syscost.programs.trial.schedule import Schedule
+from syscost.programs.trial.schedule import TrialSchedule
 from syscost.stats.estimate import IN_A_FILTER, MIN_ROUNDS, Estimate, across_rounds
 from syscost.treatments.profiles import INSTRUCTION_BYTES
 
@@ -230,7 +230,7 @@ def check_with_twins(
     length = extension.lib.sc_write_tax(extension.ffi.from_buffer(room), steps)
     found, tax = results.found, bytes(room[: length * INSTRUCTION_BYTES])
     whole_life = replace(program, warm_up_s=program.warm_up_s if program.load else 0)
-    trial = Schedule(whole_life, [filtered("tax", tax)], rounds=rounds)
+    trial = TrialSchedule(whole_life, [filtered("tax", tax)], rounds=rounds)
     try:
         if (ns := filter_ns(tax, results.host, cpu)) is None:
             raise SyscostError("A filter could not be installed.")

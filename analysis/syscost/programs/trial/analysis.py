@@ -70,7 +70,7 @@ _PAIRED = {
 _LABEL_LENGTH = 28
 
 
-class Finding(msgspec.Struct):
+class ChangeRecord(msgspec.Struct):
     """What became of one change."""
 
     applied: bool = False
@@ -85,7 +85,7 @@ class Finding(msgspec.Struct):
     failures: list[str] = []
 
 
-class Findings(msgspec.Struct):
+class TrialFindings(msgspec.Struct):
     """What a trial's plan holds of it."""
 
     program: str
@@ -96,13 +96,13 @@ class Findings(msgspec.Struct):
     is_paced: bool = False
     # Whether two unchanged runs printed different things.
     output_varies: bool = False
-    changes: list[Finding] = []
+    changes: list[ChangeRecord] = []
     warnings: list[str] = []
 
 
 @dataclass(frozen=True)
 class TrialRow(Row):
-    finding: Finding = field(default_factory=Finding)
+    finding: ChangeRecord = field(default_factory=ChangeRecord)
     verdict: str = ""
     # Which of UNRESOLVED, NOT_APPLIED and NOT_TRIED the verdict is, if it gives no answer.
     no_answer: str = ""
@@ -160,9 +160,9 @@ ANALYSIS = Analysis(
 )
 
 
-def findings_of(run: Run) -> Findings:
+def findings_of(run: Run) -> TrialFindings:
     try:
-        found = msgspec.convert(run.plan.get("trial"), Findings)
+        found = msgspec.convert(run.plan.get("trial"), TrialFindings)
     except msgspec.ValidationError as error:
         raise SyscostError(f"That trial is damaged: {error}.") from None
     named = all(isinstance(point.params.get("change"), str) for point in run.points)
@@ -230,7 +230,7 @@ def turns_disagree(figures: pd.DataFrame) -> bool:
     return (gap.low or 0) > max(_TURN_POINTS, _TURN_SHARE * abs(means.iloc[-1]))
 
 
-def _doubts(figures: pd.DataFrame, finding: Finding, findings: Findings) -> Iterator[str]:
+def _doubts(figures: pd.DataFrame, finding: ChangeRecord, findings: TrialFindings) -> Iterator[str]:
     yield from finding.doubts
     yield from (failure.rstrip(".") for failure in finding.failures)
     if (held := figures["treated_applied"].sum()) < _USUALLY * len(figures):
@@ -270,7 +270,7 @@ def _more_rounds(run: Run, rounds: int) -> str:
     return f"Run it with --rounds {wanted} and no --budget (rounds= in Python){time}"
 
 
-def _is_paced(figures: pd.DataFrame, findings: Findings) -> bool:
+def _is_paced(figures: pd.DataFrame, findings: TrialFindings) -> bool:
     """Returns whether both sides took the same time only because the program races a clock."""
     elapsed, calls = (across_rounds(figures[name]) for name in ("elapsed_change", "added_calls"))
     # A set amount of work makes the same reads and writes every time.
@@ -331,7 +331,11 @@ def _memory_words(estimates: Estimates) -> str:
 
 
 def _verdict(
-    run: Run, finding: Finding, findings: Findings, figures: pd.DataFrame, estimates: Estimates
+    run: Run,
+    finding: ChangeRecord,
+    findings: TrialFindings,
+    figures: pd.DataFrame,
+    estimates: Estimates,
 ) -> tuple[str, str]:
     """Returns the kind of verdict if it gives no answer, and the verdict itself."""
     if finding.failed:
@@ -347,7 +351,7 @@ def _verdict(
     return "", words + _memory_words(estimates)
 
 
-def _notices(run: Run, findings: Findings, rows: list[TrialRow]) -> Iterator[Notice]:
+def _notices(run: Run, findings: TrialFindings, rows: list[TrialRow]) -> Iterator[Notice]:
     reasons: dict[str, list[str]] = {}
     for row in rows:
         name, finding = row.params["change"], row.finding

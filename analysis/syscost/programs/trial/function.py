@@ -12,7 +12,7 @@ from syscost.programs.launch.launcher import checked_program, saving_to
 from syscost.programs.trial.analysis import MOST_ROUNDS, SEQUENTIAL, TWINS
 from syscost.programs.trial.changes import parse_changes
 from syscost.programs.trial.result import Trial
-from syscost.programs.trial.schedule import Schedule
+from syscost.programs.trial.schedule import TrialSchedule
 from syscost.results.recording import making_for_a_study, recordable
 from syscost.sampling.stopping import keeping_rounds
 
@@ -81,7 +81,7 @@ def trial(
         saving_to(out) as save,
         checked_program(command, load, prepare, stdin, warm_up, ok_status, end_writers) as program,
     ):
-        schedule = Schedule(program, changes, budget_s, count, chosen, _quote)
+        schedule = TrialSchedule(program, changes, budget_s, count, chosen, _quote)
 
         def conduct() -> None:
             with progress_bar(f"Trying {program.command.name}", progress) as report:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from syscost.programs.launch import procfs
-from syscost.programs.launch.run import Program, Run
+from syscost.programs.launch.run import Program, ProgramRun
 from syscost.programs.launch.starter import Effects, Life, RunFailed, RunHung, listen
 from syscost.programs.trial.changes import Change, Part, Seen, collapse
 from syscost.readers.load_generators import (
@@ -98,7 +98,7 @@ class Outcome(NamedTuple):
 class Follower:
     """Sets up one run, looks at it now and then, and gives its outcome."""
 
-    def __init__(self, run: Run, part: Part | None, limits: Limits) -> None:
+    def __init__(self, run: ProgramRun, part: Part | None, limits: Limits) -> None:
         self.run, self._part, self._limits = run, part, limits
         self._seen, self._problem = Seen(), ""
         status = self._seen.note_status(run.set_up())
@@ -223,7 +223,7 @@ def run_twins(
     def set_up(number: int) -> None:
         own = changes[number].setup
         twin = replace(own, flags=(*own.flags, f"-c{cpu}", f"-t{turn_ms}"), fenced=True)
-        run = stack.enter_context(Run(program, twin))
+        run = stack.enter_context(ProgramRun(program, twin))
         followers[number] = Follower(run, changes[number].collapse, limits)
 
     def step(number: int) -> Outcome | None:

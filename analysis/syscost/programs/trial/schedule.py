@@ -26,7 +26,7 @@ from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher, core_wait
 from syscost.programs.launch.run import Program
 from syscost.programs.launch.starter import RunFailed
 from syscost.programs.trial import analysis
-from syscost.programs.trial.analysis import SEQUENTIAL, TWINS, Finding, Findings
+from syscost.programs.trial.analysis import SEQUENTIAL, TWINS, ChangeRecord, TrialFindings
 from syscost.programs.trial.changes import Change
 from syscost.programs.trial.runs import TOOLS, Follower, Limits, Outcome, in_random_order, run_twins
 from syscost.sampling.schedule import Progress, RoundLoop
@@ -159,7 +159,7 @@ class _Entry:
     """The part of one change, or of the baseline, in the trial."""
 
     change: Change
-    finding: Finding = field(default_factory=Finding)
+    finding: ChangeRecord = field(default_factory=ChangeRecord)
     # Its runs outside the rounds, each made alone. The first is the pilot that later runs rely on.
     alone: list[Outcome] = field(default_factory=list)
     # The outcomes of `_ARMS` in each round that it kept, and the same as rows of the run's samples.
@@ -210,7 +210,7 @@ class _Entry:
             self.blocks.append(labels | block | {"applied": int(applied)})
 
 
-class Schedule:
+class TrialSchedule:
     """Conducts a trial. Whatever `conduct` raises, `run` holds the rounds that finished."""
 
     def __init__(
@@ -228,7 +228,7 @@ class Schedule:
         self._budget_s, self._wanted_rounds = budget_s, rounds
         self._most_rounds = rounds or analysis.MOST_ROUNDS
         self._baseline, self._entries = _Entry(Change("none")), list(map(_Entry, changes))
-        self._findings = Findings(program.command.name, bool(program.load))
+        self._findings = TrialFindings(program.command.name, bool(program.load))
         self._launcher, self._cpu = Launcher(program, self._promise_runs), choose_cpu()
         self._host, self._headroom = describe_host(self._cpu), memory_headroom()
         self._created = datetime.now(UTC).isoformat(timespec="seconds")

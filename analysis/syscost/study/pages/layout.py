@@ -13,11 +13,11 @@ import vl_convert
 from syscost.charts.renderer import VEGA_LITE
 from syscost.host.description import host_line
 from syscost.host.limits import why_no_drawing
-from syscost.study.manifest import ARCHIVE
 from syscost.study.pages.chapters import Chapter, code_styles
 from syscost.study.pages.citation import citation
 from syscost.study.pages.report import Headline, host_facts
 from syscost.study.pages.side_by_side import SideBySide
+from syscost.study.site_folder import ARCHIVE
 
 FRONT_PAGE, REPRODUCE_PAGE, COMPARISON_PAGE = "index.html", "reproduce.html", "comparison.html"
 
