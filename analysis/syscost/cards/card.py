@@ -1,4 +1,4 @@
-"""A titled block of sentences, tables and warnings, in text or HTML."""
+"""`Result`, the base of everything that syscost returns, and the `Card` that lays one out."""
 
 import html
 import shutil
@@ -26,12 +26,15 @@ class CommandToCopy(str):
 
 
 def escape(text: str) -> str:
+    """Returns text as HTML that shows it literally."""
     # Jupyter would typeset text between dollar signs as maths.
     return html.escape(text).replace("$", "<span>$</span>")
 
 
 @dataclass(frozen=True)
 class Card:
+    """What a result shows: a title, sentences, tables and warnings."""
+
     title: str
     lines: Sequence[str] = ()
     tables: Sequence[Table] = ()
@@ -40,6 +43,7 @@ class Card:
     closing: Sequence[str] = ()
 
     def text(self, with_warnings: bool = True) -> str:
+        """Returns the card as plain text, folded to the terminal's width."""
         warnings = [f"Warning: {warning}" for warning in self.warnings if with_warnings]
         blocks = [
             "\n".join(map(_text_line, [self.title, *self.lines])),
@@ -50,6 +54,7 @@ class Card:
         return "\n\n".join(block for block in blocks if block)
 
     def html(self) -> str:
+        """Returns the card as HTML for a notebook."""
         warning_style = "border-left:4px solid #E69F00;padding-left:.6em;margin:.4em 0"
         parts = [
             f"<p><strong>{escape(self.title)}</strong></p>",

@@ -9,11 +9,8 @@ from typing import NamedTuple
 Table = Sequence[dict[str, str]]
 
 _NUMERIC = re.compile(r"[-−+]?\d[\d.,]*%?( \(.*\)| \w?i?B| of \d+)?|-|unknown")
-
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-
 _MINUS = re.compile(r"(?<![\w.])-(?=\d)")
-
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "#$%&_{}"},
     # After a row's end these would be read as its options. The rest would join their neighbours.
@@ -24,16 +21,20 @@ _LATEX = {
 
 
 class Captioned(NamedTuple):
+    """A table, with the provenance and the warnings that must be saved beside it."""
+
     rows: Table
     caption: str
     warnings: Sequence[str]
 
 
 def is_numeric(table: Table, column: str) -> bool:
+    """Returns whether a column holds only figures, and so is aligned to the right."""
     return all(_NUMERIC.fullmatch(row[column]) for row in table)
 
 
 def one_line(text: str) -> str:
+    """Returns text with a space in place of each control character."""
     return _CONTROL.sub(" ", text)
 
 
@@ -42,7 +43,7 @@ def _lines(table: Table) -> list[list[str]]:
 
 
 def _for_a_spreadsheet(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Returns a cell's text in a form that no spreadsheet will run as a formula."""
     text = one_line(text)
     if re.fullmatch(r"-[\d.,]*%?", text):
         return text
@@ -74,6 +75,7 @@ def _markdown(table: Captioned) -> str:
 
 
 def latex_text(text: str) -> str:
+    """Returns text as LaTeX that prints it literally."""
     return "".join(_LATEX.get(character, character) for character in one_line(text))
 
 

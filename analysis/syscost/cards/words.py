@@ -1,4 +1,4 @@
-"""How settings, calls, sources and shares are worded for readers."""
+"""How settings, causes, sources and shares are worded for readers."""
 
 from typing import Any
 
@@ -14,22 +14,20 @@ FACTOR_NAMES = {
     "cache": "cache steps",
     "background": "background",
 }
-
 CAUSE_NAMES = {"l1": "L1", "l2": "L2", "llc": "LLC", "tlb-reach": "TLB reach", "unknown": "unknown"}
-
 _PAGE_NAMES = {"base": "base pages", "thp": "huge pages (THP)", "hugetlb": "huge pages (hugetlb)"}
-
 _UNITS = {"s": 1e9, "ms": 1e6, "µs": 1e3, "ns": 1.0}
-
 INTERVALS = "Brackets hold 95% intervals."
 
 
 def percent(estimate: Estimate) -> str:
+    """Writes an estimate of a fraction as a percentage, with more decimals if it is small."""
     spec = "z.2%" if abs(estimate.value or 0) < 0.1 else "z.1%"
     return format(Estimate(estimate.value) if estimate.low == estimate.high else estimate, spec)
 
 
 def setting_value(name: str, value: Any) -> str:
+    """Writes a setting's value for a table, such as `64 KiB`."""
     if value is None:
         return "-"
     if name in SIZE_SETTINGS:
@@ -40,7 +38,7 @@ def setting_value(name: str, value: Any) -> str:
 
 
 def setting_label(name: str, value: Any, declared: Quantity | None = None) -> str:
-    """A setting as it reads in a legend: as its experiment declares, or else by its name."""
+    """Writes a setting for a legend: as its experiment declares, or else by its name."""
     if declared and declared.legend:
         return declared.legend.replace("{}", setting_value(name, value))
     if name == "pages" and value in _PAGE_NAMES:
@@ -65,10 +63,11 @@ def setting_label(name: str, value: Any, declared: Quantity | None = None) -> st
 
 
 def source_line(provenance: str, host: Host, credit: str | None, capital: bool = True) -> str:
+    """Returns the sentence that says where some figures come from."""
     where = f"by {credit}, from {host_line(host)}" if credit else f"on {host_line(host)}"
     return f"{provenance.capitalize() if capital else provenance} {where}."
 
 
 def time_unit(ns: float) -> tuple[str, float]:
-    """The unit that suits a time, and its size in nanoseconds."""
+    """Returns the unit that suits a time, and its size in nanoseconds."""
     return next((unit for unit in _UNITS.items() if ns >= unit[1]), ("ns", 1.0))

@@ -52,7 +52,7 @@ class Slider(NamedTuple):
         return f"slide_{self.name}_step"
 
     def row(self) -> alt.LayerChart:
-        """The chosen step's label, and under it a track to click or drag along."""
+        """Draws the chosen step's label, and under it a track to click or drag along."""
         gaps = len(self.labels) - 1
         gap = min((_TRACK_END - _TRACK_START) / max(gaps, 1), _LONGEST_STEP)
         places = np.round(_TRACK_START + gap * np.arange(gaps + 1), 1)

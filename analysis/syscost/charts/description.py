@@ -29,12 +29,13 @@ class Layer(NamedTuple):
     panel_title: str
 
     def column(self, channel: str) -> "pd.Series[Any] | None":
-        """None where the browser works the values out, as it does a count."""
+        """Returns a channel's values, or None where the browser works them out, as for a count."""
         found = self.channels.get(channel, {})
         held = "aggregate" not in found and found.get("field") in self.data
         return self.data[str(found["field"])] if held else None
 
     def write(self, channel: str, value: float) -> str:
+        """Writes a value as the channel's axis would."""
         axis = self.channels[channel].get("axis") or {}
         layout = str(axis.get("labelExpr") or axis.get("format") or "")
         if "KiB" in layout:
@@ -43,11 +44,12 @@ class Layer(NamedTuple):
         return f"{format_number(100 * value)}%" if percent else format_number(value)
 
     def has_scale(self, channel: str) -> bool:
-        """Whether this layer, and not another, says how the channel's numbers are written."""
+        """Returns whether this layer, and not another, says how a channel's numbers are written."""
         found = self.channels.get(channel, {})
         return found.get("type") == "quantitative" and ("axis" in found or "title" in found)
 
     def title(self, channel: str) -> str:
+        """Returns the title of a numeric axis, or an empty string."""
         found = self.channels.get(channel, {})
         if found.get("type") != "quantitative":
             return ""
@@ -62,6 +64,7 @@ def _frame(data: object) -> pd.DataFrame | None:
 
 
 def layers_of(chart: Any, data: pd.DataFrame = _NO_DATA, title: str = "") -> Iterator[Layer]:
+    """Yields each layer of a chart, however it is nested, with the data that it inherits."""
     own = _frame(chart._get("data"))
     data = data if own is None else own
     if isinstance(heading := chart._get("title"), alt.Title):
@@ -97,7 +100,7 @@ def _axis(layers: Sequence[Layer], channel: str, title: str) -> str:
     if columns and (scale.get("type") == "log" or not isinstance(values, list)):
         low, high = values if isinstance(values, list) else (-float("inf"), float("inf"))
         values = [value for column in columns for value in column if low <= value <= high]
-    parts = [title, *["logarithmic"] * (scale.get("type") == "log")]
+    parts = [title, "logarithmic"] if scale.get("type") == "log" else [title]
     if isinstance(values, list) and values:
         first, last = (own[0].write(channel, value) for value in (min(values), max(values)))
         parts.append(f"from {first} to {last}")
@@ -105,7 +108,7 @@ def _axis(layers: Sequence[Layer], channel: str, title: str) -> str:
 
 
 def _lines(marks: Layer) -> list[str]:
-    """Where each line starts and ends."""
+    """Returns a sentence that says where each line starts and ends."""
     x, y, names = (marks.column(channel) for channel in ("x", "y", "color"))
     if x is None or y is None or not (marks.has_scale("x") and marks.has_scale("y")):
         return []
@@ -124,7 +127,7 @@ def _lines(marks: Layer) -> list[str]:
 
 
 def _rows(marks: Layer) -> list[str]:
-    """Each row's label, or else its value, or that of its stacked parts together."""
+    """Returns a sentence with each row's label, or else its value or its stacked parts' sum."""
     x, names = marks.column("x"), marks.column("y")
     if x is None or names is None or marks.channels["y"].get("type") != "nominal":
         return []
@@ -147,7 +150,7 @@ def _marked(marks: Layer) -> list[str]:
 
 
 def describe(chart: object) -> list[str]:
-    """Sentences for a reader who cannot see the chart."""
+    """Returns sentences that describe a chart to a reader who cannot see it."""
     layers = list(layers_of(chart))
     sentences = [
         _axis(layers, channel, title)

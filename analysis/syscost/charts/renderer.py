@@ -26,22 +26,19 @@ _UNDRAWABLE = re.compile(
 _Part = TypeVar("_Part")
 
 MIME_TYPE = "application/vnd.vegalite.v5+json"
-
 # The nearest to JupyterLab's 5.6 that vl-convert has.
 VEGA_LITE = "5.8"
-
 _SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
-
 _SCALE, _COLOURS = 1.5, 48
-
 # JupyterLab's dark theme would put a dark grey behind the black lines and the grey subtitle.
 _KEEP_WHITE = {"usermeta": {"embedOptions": {"theme": None}}}
 
 
 def drawable(part: _Part) -> _Part:
-    """A copy of a chart, a specification or a text, with each such character written as its code.
+    """Returns a copy of a chart or a text in which each unsafe character is written as its code.
 
-    Labels that differed still differ, and still match between the data and the scales.
+    The engine that draws pictures measures text as XML, and aborts the whole process at a character
+    that XML forbids. Labels that differed still differ, and still match their scales.
     """
     cleaned: _Part = _cleaned(part)
     return cleaned
@@ -69,7 +66,7 @@ def _cleaned(part: Any) -> Any:
 
 
 def small_png(spec: dict[str, Any]) -> tuple[bytes, dict[str, int]]:
-    """A sharp picture with few colours, and the size at which to show it."""
+    """Draws a chart as a sharp PNG with few colours, and returns the size to show it at too."""
     png = vl_convert.vegalite_to_png(
         drawable(spec) | {"$schema": _SCHEMA}, vl_version=VEGA_LITE, scale=_SCALE
     )
@@ -83,12 +80,13 @@ def small_png(spec: dict[str, Any]) -> tuple[bytes, dict[str, int]]:
 
 
 def as_svg(chart: alt.TopLevelMixin) -> str:
+    """Draws a chart as an SVG picture."""
     spec = chart.to_dict(validate=False) | {"$schema": _SCHEMA}
     return vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE)
 
 
 def interactive(spec: dict[str, Any]) -> dict[str, Any]:
-    """What JupyterLab needs to draw a chart, and its description for where it cannot."""
+    """Returns what JupyterLab needs to draw a chart, and a description for where it cannot."""
     return {
         MIME_TYPE: _KEEP_WHITE | spec | {"$schema": _SCHEMA},
         "text/plain": spec.get("description", "A chart"),
@@ -107,7 +105,7 @@ def _render(spec: dict[str, Any], **_options: Any) -> Any:
 
 
 def enable_renderer() -> None:
-    """Leaves alone any renderer that the user chose."""
+    """Makes Altair use this renderer, unless the user has chosen another."""
     if alt.renderers.active == "default":
         alt.renderers.register("syscost", _render)
         alt.renderers.enable("syscost")

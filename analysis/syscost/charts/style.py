@@ -23,21 +23,15 @@ QUANTITIES = COMMON_QUANTITIES | {
     for name, quantity in experiment.quantities.items()
     if name not in COMMON_QUANTITIES
 }
-
 WIDTH, HEIGHT = 560, 300
-
 # Okabe and Ito's palette, which stays distinct with any common colour blindness.
 PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
-
 GUIDE, BAND = "#666666", "#e8e8e8"
-
 _SHAPES = [
     *("circle", "square", "triangle-up", "diamond"),
     *("cross", "triangle-down", "triangle-right", "triangle-left"),
 ]
-
 _DASHES = [[1, 0], [6, 3], [2, 2], [8, 3, 2, 3]]
-
 _SUBTITLE_CHARACTERS, _SHORT_LABEL = 115, 28
 
 Chart = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChart | alt.HConcatChart
@@ -49,7 +43,7 @@ def quantity_of(name: str, experiment: str) -> Quantity:
 
 
 def _vega_format(value: str, layout: str) -> str:
-    """A Vega expression that writes `value` in a d3 format, or as a `size` such as 64 KiB."""
+    """Returns a Vega expression that writes `value` in a d3 format, or as a size such as 64 KiB."""
     if layout != "size":
         return f"format({value}, '{layout}')"
     larger = (
@@ -60,7 +54,7 @@ def _vega_format(value: str, layout: str) -> str:
 
 
 def log_axis(quantity: Quantity, values: "pd.Series[float]") -> dict[str, Any]:
-    """The scale and axis for the positive values, with a little room at each end."""
+    """Returns a log scale and its axis for the positive values, as options for `alt.X`."""
     positive = values[values > 0]
     low, high = (positive.min() / 1.4, positive.max() * 1.4) if len(positive) else (1, 10)
     powers = np.arange(
@@ -73,6 +67,7 @@ def log_axis(quantity: Quantity, values: "pd.Series[float]") -> dict[str, Any]:
 
 
 def linear_axis(quantity: Quantity, domain: Sequence[float] | None = None) -> dict[str, Any]:
+    """Returns a linear scale and its axis, as options for `alt.X`."""
     scale = alt.Scale(domain=list(domain)) if domain else alt.Scale()
     return {"scale": scale, "axis": _axis(quantity, tickCount=7)}
 
@@ -83,7 +78,7 @@ def _axis(quantity: Quantity, **options: Any) -> alt.Axis:
 
 
 def _legend(names: Sequence[str], shown: bool, headroom: int) -> alt.Legend | None:
-    """`headroom` is the pixels to leave for labels above the plot."""
+    """Returns a legend above the plot, which leaves `headroom` pixels for labels under it."""
     columns = 4 if max(map(len, names), default=0) <= _SHORT_LABEL else 2
     options: dict[str, Any] = {"labelLimit": 300, "symbolOpacity": 1, "symbolLimit": 0}
     legend = alt.Legend(title=None, orient="top", columns=columns, offset=14 + headroom, **options)
@@ -109,14 +104,14 @@ def colours(field: str, names: Sequence[str], legend: bool = True, headroom: int
 
 
 def shapes(field: str, names: Sequence[str], legend: bool = True, headroom: int = 0) -> alt.Shape:
-    """Each lap of the palette starts one shape later, so 64 names get 64 different markers."""
+    """Returns a shape encoding that, with `colours`, gives 64 names 64 different markers."""
     order = [_SHAPES[(i + i // len(PALETTE)) % len(_SHAPES)] for i in range(len(names))]
     scale = alt.Scale(domain=list(names), range=order)
     return alt.Shape(f"{field}:N", scale=scale, legend=_legend(names, legend, headroom))
 
 
 def dashes(field: str, names: Sequence[str]) -> dict[str, Any]:
-    """An encoding with a dash for each lap of the palette; empty while one lap is enough."""
+    """Returns an encoding with a dash for each lap of the palette, or none if one lap is enough."""
     if len(names) <= len(PALETTE):
         return {}
     order = [_DASHES[i // len(PALETTE) % len(_DASHES)] for i in range(len(names))]
@@ -129,7 +124,10 @@ def with_tooltip(
     fields: Mapping[str, Quantity | str],
     intervals: Mapping[str, tuple[str, str]] | None = None,
 ) -> alt.Chart:
-    """Each field has a quantity, or a title if it is text. `intervals` names fields' two ends."""
+    """Returns the marks with a tooltip.
+
+    Each field has a quantity, or a title if it is text. `intervals` names a field's two ends.
+    """
     texts: dict[str, Any] = {}
     lines = []
     for number, (field, what) in enumerate(fields.items()):
@@ -154,7 +152,7 @@ def _tooltip_text(field: str, quantity: Quantity, ends: tuple[str, str] | None) 
 
 
 def rounded(table: pd.DataFrame) -> pd.DataFrame:
-    """Five significant figures keep a notebook small, and its diffs readable."""
+    """Returns a table with five significant figures, which keeps a notebook small."""
     table = table.copy()
     for name in table.select_dtypes("float").columns:
         table[name] = table[name].map(lambda value: float(f"{value:.5g}"))
@@ -162,14 +160,14 @@ def rounded(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def compact(table: pd.DataFrame) -> alt.InlineData:
-    """A wide table as CSV, which takes a tenth of the room of JSON in a notebook."""
+    """Returns a wide table as CSV data, which takes a tenth of the room of JSON in a notebook."""
     numbers = dict.fromkeys(map(str, table.select_dtypes("number").columns), "number")
     layout = alt.CsvDataFormat(type="csv", parse=numbers)
     return alt.InlineData(values=drawable(rounded(table)).to_csv(index=False), format=layout)
 
 
 def marks_at(positions: dict[str, float], field: str, on_left: bool = False) -> list[alt.Chart]:
-    """Labelled vertical lines on a chart's x axis."""
+    """Returns labelled vertical lines at places on a chart's x axis."""
     if not positions:
         return []
     base = alt.Chart(pd.DataFrame({field: positions.values(), "label": positions.keys()})).encode(
@@ -197,7 +195,7 @@ def upright_zero_line() -> alt.Chart:
 
 
 def source_of(summary: Summary, table: pd.DataFrame) -> str:
-    """The provenance of the rows that are charted, which may be narrower than the run's."""
+    """Returns the source line of the charted rows, which may be narrower than the run's."""
     provenance = " and ".join(sorted(set(table["provenance"])))
     return source_line(provenance, summary.host, summary.credit)
 
@@ -231,5 +229,6 @@ def finish(chart: Chart, title: str, source: str, *notes: str) -> Chart:
 
 
 def nothing_to_chart(reasons: Sequence[str]) -> Chart:
+    """Returns an empty chart whose subtitle says why there is nothing to draw."""
     blank = alt.Chart(pd.DataFrame({"blank": []}), width=WIDTH, height=1).mark_point()
     return finish(blank, "Nothing to chart", *reasons)

@@ -14,6 +14,7 @@ class SyscostError(Exception):
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> SyscostError:
+    """Returns the error for a name that is not among the known ones, with the nearest as a hint."""
     choices = list(known)
     close = difflib.get_close_matches(str(name).lower(), choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -68,4 +69,5 @@ class Obstacle(str):
 
 
 def of_kind(kind: Kind, warnings: Iterable[str]) -> list[Notice]:
+    """Returns the warnings that are of one kind."""
     return [warning for warning in warnings if isinstance(warning, Notice) and warning.kind is kind]

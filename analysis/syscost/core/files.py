@@ -31,7 +31,10 @@ def _cannot_write(path: Path, error: OSError) -> SyscostError:
 
 
 def _followed(path: Path) -> Path:
-    """Unlike `resolve`, this treats a loop of links alike in every Python."""
+    """Returns a path with its links followed.
+
+    Unlike `resolve`, this treats a loop of links alike in every Python.
+    """
     return Path(os.path.realpath(path))
 
 
@@ -51,13 +54,17 @@ def check_writable(path: Path) -> None:
 
 
 def write_through(file: IO[bytes], content: bytes) -> None:
+    """Writes to a file, and waits until the bytes are on its disk."""
     file.write(content)
     file.flush()
     os.fsync(file.fileno())
 
 
 def _create(path: Path, content: bytes) -> None:
-    """Where it can, this names the file only when it is whole, so that a kill leaves nothing."""
+    """Writes a new file.
+
+    Where it can, it names the file only when it is whole, so that a kill leaves nothing.
+    """
     with suppress(AttributeError, OSError):
         unnamed = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
         with os.fdopen(unnamed, "wb") as file:
@@ -70,6 +77,7 @@ def _create(path: Path, content: bytes) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Replaces a file's content in one step, so that a failure leaves the old content."""
     check_writable(path)
     target = _followed(path)
     scratch = target.with_name(f".{secrets.token_hex(6)}.tmp")
@@ -115,7 +123,7 @@ def claim(path: Path) -> Iterator[None]:
 
 
 def read_start(path: Path, size: int) -> bytes:
-    """At most the first `size` bytes of a file."""
+    """Returns at most the first `size` bytes of a file."""
     try:
         with path.open("rb") as file:
             return file.read(size)

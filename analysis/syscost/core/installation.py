@@ -16,17 +16,14 @@ __version__ = "0.1.0"
 _PACKAGE = Path(__file__).parents[1]
 
 DATA = _PACKAGE / "data"
-
 REFERENCE_RUNS = DATA / "reference"
-
 REFERENCE_BOOTS = DATA / "boots"
-
 NOTEBOOKS = _PACKAGE / "notebooks"
-
 C_SOURCES = _PACKAGE / "kernels_c"
 
 
 def find_extension() -> ModuleType | None:
+    """Returns the compiled C kernels, or None if they were not built."""
     try:
         return importlib.import_module("syscost._kernels")
     except ImportError:
@@ -34,7 +31,7 @@ def find_extension() -> ModuleType | None:
 
 
 def why_no_compiling() -> str | None:
-    """What this machine lacks for compiling C against this Python, and where to get it."""
+    """Returns what this machine lacks for compiling C and where to get it, or None if nothing."""
     command = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")
     if command and not shutil.which(command[0]):
         return (
@@ -47,6 +44,7 @@ def why_no_compiling() -> str | None:
 
 
 def build_remedy() -> str:
+    """Returns what the user must do to get the C kernels built."""
     if sys.platform != "linux":
         return "Measuring needs Linux."
     if lacking := why_no_compiling():
@@ -55,6 +53,7 @@ def build_remedy() -> str:
 
 
 def why_no_measuring() -> str | None:
+    """Returns why this installation cannot measure and what to do, or None if it can."""
     if find_extension():
         return None
     return (
@@ -63,6 +62,7 @@ def why_no_measuring() -> str | None:
 
 
 def require_extension() -> ModuleType:
+    """Returns the compiled C kernels, or raises an error that says how to build them."""
     extension = find_extension()
     if extension is None:
         raise SyscostError(why_no_measuring())

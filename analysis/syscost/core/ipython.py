@@ -11,14 +11,17 @@ _STOPPED = "Stopped before this cell had finished. Run it again to start afresh.
 
 
 def notebook_shell() -> Any:
-    """IPython's shell if this is a notebook's kernel, and otherwise None."""
+    """Returns IPython's shell if this is a notebook's kernel, and otherwise None."""
     ipython = sys.modules.get("IPython")
     shell = ipython and ipython.get_ipython()
     return shell if hasattr(shell, "kernel") else None
 
 
 def shorten_tracebacks() -> None:
-    """Leaves alone any handler that the user chose. `%tb` still shows the whole traceback."""
+    """Makes a notebook show syscost's errors and interrupts as one line.
+
+    It leaves alone any handler that the user chose. `%tb` still shows the whole traceback.
+    """
     shell = notebook_shell()
     if shell and not shell.custom_exceptions:
         shell.set_custom_exc((SyscostError, KeyboardInterrupt), _show)

@@ -14,7 +14,6 @@ from syscost.core.run import Params
 from syscost.core.units import SIZE_SETTINGS, parse_number, parse_size
 
 MAX_POINTS = 5000
-
 PAGE_KINDS = ("base", "thp", "hugetlb")
 
 Parser = Callable[[object], Any]
@@ -22,6 +21,8 @@ Parser = Callable[[object], Any]
 
 @dataclass(frozen=True)
 class Parameter:
+    """A setting that an experiment takes: how to parse it, its default values and its help."""
+
     name: str
     parse: Parser
     default: Sequence[Any]
@@ -42,10 +43,13 @@ class OneOf:
 
 
 def one_of(*choices: str) -> Parser:
+    """Returns a parser that accepts only these words, in any case."""
     return OneOf(choices)
 
 
 def between(parse_value: Callable[[object], float], low: int, high: int) -> Parser:
+    """Returns a parser that refuses a number outside `low` to `high`."""
+
     def parse(value: object) -> float:
         number = parse_value(value)
         if not low <= number <= high:
@@ -61,7 +65,7 @@ def _plain(value: object) -> object:
 
 
 def doubtful_parts(text: str) -> list[str]:
-    """The parts of a list, such as 65,536, that could each be one number or several.
+    """Returns the parts of a list, such as 65,536, that could each be one number or several.
 
     Powers of two, as in 64,256, are beyond doubt.
     """
@@ -70,6 +74,7 @@ def doubtful_parts(text: str) -> list[str]:
 
 
 def ways_to_write(part: str) -> str:
+    """Returns advice on how to write an unclear list, such as 65,536, with one meaning."""
     several = "" if ",0" in part else f" for one value, or '{part.replace(',', ', ')}' for several"
     return f"write {part.replace(',', '')}{several}"
 
@@ -104,6 +109,7 @@ def _split(value: object) -> list[object]:
 
 
 def parse_named(name: str, parse: Parser, value: object) -> Any:
+    """Parses a value, and names the setting in any error."""
     try:
         return parse(_plain(value))
     except SyscostError as error:
@@ -111,7 +117,7 @@ def parse_named(name: str, parse: Parser, value: object) -> Any:
 
 
 def _values_to_match(name: str, wanted: object) -> list[object]:
-    """What a point's setting may equal, if a user selects it by one value or by several."""
+    """Returns what a point's setting may equal, if a user selects it by one value or several."""
     wanted = _plain(wanted)
     values = list(map(_plain, wanted)) if _is_many(wanted) else [wanted]
     if name in SIZE_SETTINGS:
@@ -124,7 +130,7 @@ def _values_to_match(name: str, wanted: object) -> list[object]:
 
 
 def _blank_as_none(value: object) -> object:
-    """A table shows a blank setting as NaN, which equals nothing."""
+    """Returns None for NaN, which is how a table shows a blank setting and equals nothing."""
     return None if isinstance(value, float) and math.isnan(value) else value
 
 
@@ -146,7 +152,7 @@ def where_filter(
 
 
 def parse_single_settings(parsers: Mapping[str, Parser], settings: Mapping[str, object]) -> Params:
-    """Settings that take one value each. One that is None counts as not given."""
+    """Parses settings that take one value each. One that is None counts as not given."""
     for name in settings:
         if name not in parsers:
             raise unknown_name("setting", name, parsers)
@@ -157,7 +163,7 @@ def parse_single_settings(parsers: Mapping[str, Parser], settings: Mapping[str, 
 def parse_settings(
     parameters: Sequence[Parameter], settings: Mapping[str, object]
 ) -> dict[str, list[Any]]:
-    """The given settings, each as a list of distinct, checked values."""
+    """Returns the given settings, each as a list of distinct, checked values."""
     known = {parameter.name: parameter for parameter in parameters}
     parsed = {}
     for name, value in settings.items():
@@ -171,7 +177,7 @@ def parse_settings(
 
 
 def make_grid(parameters: Sequence[Parameter], parsed: Mapping[str, list[Any]]) -> list[Params]:
-    """Every combination of the values. The last parameter changes fastest."""
+    """Returns every combination of the values. The last parameter changes fastest."""
     axes = {p.name: parsed.get(p.name, p.default) for p in parameters}
     if (size := math.prod(map(len, axes.values()))) > MAX_POINTS:
         raise SyscostError(f"The grid has {size:,} points, and the limit is {MAX_POINTS:,}.")
@@ -179,5 +185,5 @@ def make_grid(parameters: Sequence[Parameter], parsed: Mapping[str, list[Any]]) 
 
 
 def distinct(grid: Iterable[Params]) -> list[Params]:
-    """Each point once, since blanking a setting that does not apply makes some alike."""
+    """Returns each point once, since blanking a setting that does not apply makes some alike."""
     return list({tuple(params.values()): params for params in grid}.values())

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Quantity(NamedTuple):
+    """How one setting or result is titled, and how its values are written on a chart."""
+
     title: str
     # A d3 format for tooltips, and one for ticks, which is "size" for bytes.
     exact: str = ",.4~r"
@@ -36,14 +38,17 @@ class Quantity(NamedTuple):
 
 
 def fraction(title: str) -> Quantity:
+    """Returns a quantity that is written as a percentage."""
     return Quantity(title, ".2%", "~p")
 
 
 def size(title: str) -> Quantity:
+    """Returns a quantity that is a number of bytes."""
     return Quantity(title, ",", "size", 4)
 
 
 def count(title: str, ratio: int = 4) -> Quantity:
+    """Returns a quantity that is a whole number."""
     return Quantity(title, ",", ",", ratio)
 
 

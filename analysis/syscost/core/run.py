@@ -18,15 +18,11 @@ from syscost.core.schemas import Host, Plan, RoundLog, check_header, parse_json
 from syscost.core.units import GIB, format_size
 
 FORMAT_VERSION = 1
-
 # Values are blocks times columns, and take 8 bytes each in memory.
 MAX_VALUES, MAX_FILE_BYTES = 250_000_000, GIB
-
 # In one fleet, fit or comparison.
 MAX_RUNS = 1000
-
 PARQUET_MAGIC = b"PAR1"
-
 _METADATA_KEY = b"syscost"
 
 # These identify a block. Every other column of the samples is a metric: the block's total.
@@ -37,7 +33,6 @@ BLOCK_COLUMNS = ["point", "round", "set", "arm", "iterations"]
 TWO_RUNS, SIMULATED_PTI = "two runs", "pti"
 
 PROVENANCES = ("measured", "emulated", "simulated", "published")
-
 # What disturbed a point's rounds, the least first.
 CONDITIONS = ("quiet", "contended", "preempted")
 
@@ -63,6 +58,8 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Run:
+    """The raw samples of one measurement, with its points, plan, host and provenance."""
+
     experiment: str
     points: tuple[Point, ...]
     samples: pd.DataFrame
@@ -93,6 +90,7 @@ class Run:
 
 
 def save_run(run: Run, path: Path) -> None:
+    """Writes a run as a Parquet file, with everything but the samples in a JSON header."""
     _check_size(path, values=run.samples.size)
     header = {item.name: getattr(run, item.name) for item in fields(run) if item.name != "samples"}
     header |= {"format_version": FORMAT_VERSION, "points": [asdict(p) for p in run.points]}
@@ -110,6 +108,7 @@ def save_run(run: Run, path: Path) -> None:
 
 
 def load_run(path: Path) -> Run:
+    """Reads a run's file, checks its types, and migrates it if it is from an earlier release."""
     if read_start(path, len(PARQUET_MAGIC)) != PARQUET_MAGIC:
         raise SyscostError(f"{path} is not a syscost run: it is not a Parquet file.")
     try:
@@ -126,12 +125,13 @@ def load_run(path: Path) -> Run:
 
 
 def check_run_count(count: int) -> None:
+    """Refuses more runs than one fleet, fit or comparison may have."""
     if count > MAX_RUNS:
         raise SyscostError(f"That is more than {MAX_RUNS:,} runs, the limit. Take fewer at a time.")
 
 
 def _check_size(path: Path, file_bytes: int = 0, values: int = 0) -> None:
-    """The same for saving and for loading, so that whatever was saved opens."""
+    """Refuses a run that is too large. Saving checks it too, so whatever was saved opens."""
     if file_bytes > MAX_FILE_BYTES or values > MAX_VALUES:
         raise SyscostError(
             f"{path} is too large: a run holds at most {MAX_VALUES:,} values, in "
@@ -140,7 +140,7 @@ def _check_size(path: Path, file_bytes: int = 0, values: int = 0) -> None:
 
 
 def _opened(path: Path) -> pa.NativeFile:
-    """By its name in bytes, since pyarrow refuses a name in text that is not UTF-8."""
+    """Opens a file by its name in bytes, since pyarrow refuses text that is not UTF-8."""
     return pa.OSFile(os.fsencode(path))
 
 
@@ -155,7 +155,7 @@ def _header(metadata: dict[bytes, bytes], path: Path) -> dict[str, Any]:
 
 
 def _samples(path: Path, points: int) -> pd.DataFrame:
-    """Plain numbers and names alone: nothing in the file chooses a Python type."""
+    """Reads the blocks as plain numbers and names, so that no file can choose a Python type."""
     with _opened(path) as raw, pq.ParquetFile(raw, page_checksum_verification=True) as file:
         names = file.schema_arrow.names
         if len(set(names)) < len(names) or not {*BLOCK_COLUMNS, "elapsed_ns"} <= set(names):

@@ -14,17 +14,11 @@ from msgspec import Meta
 from syscost.core.units import SIZE_SETTINGS
 
 Amount = Annotated[float, Meta(ge=0, le=2.0**64)]
-
 Positive = Annotated[float, Meta(gt=0, le=2.0**64)]
-
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-
 Size = Annotated[int, Meta(gt=0, le=2**63 - 1)]
-
 Scalar = str | int | float | bool | None
-
 NOT_EMPTY = Meta(min_length=1)
-
 # Tables and charts treat these settings as numbers, whatever the experiment.
 _AMOUNTS = (*SIZE_SETTINGS, "rate", "tax_ns", "hot_pages")
 
@@ -101,6 +95,8 @@ class _PlannedRegion(_Region):
 
 
 class GrantedRegion(_Region):
+    """A mapping that a worker made, with how much of it was on huge pages before and after."""
+
     huge_before: Amount
     huge_after: Amount
 
@@ -113,6 +109,8 @@ class _PlannedArm(TypedDict):
 
 
 class PlannedGroup(TypedDict):
+    """The arms that are timed in turn for one point, as they were calibrated."""
+
     arms: Annotated[list[_PlannedArm], NOT_EMPTY]
     stage: Count
     weight: Positive
@@ -122,6 +120,8 @@ class PlannedGroup(TypedDict):
 
 
 class CounterPlan(TypedDict, total=False):
+    """The hardware events that a run asked for, and why any could not be counted."""
+
     scope: str | None
     # Why each count is unknown.
     unknown: dict[str, str]
@@ -130,6 +130,8 @@ class CounterPlan(TypedDict, total=False):
 
 
 class BootRecord(TypedDict):
+    """Which guest a run was made in."""
+
     cmdline: str
     accel: str
     started: str
@@ -210,6 +212,7 @@ def _finite(text: str) -> float:
 
 
 def parse_json(content: bytes) -> Any:
+    """Parses JSON, and raises a ValueError for NaN or an infinite number."""
     return json.loads(content, parse_float=_finite, parse_constant=_finite)
 
 

@@ -8,11 +8,8 @@ from decimal import Decimal
 from syscost.core.errors import SyscostError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
-
 LINE_BYTES = 64
-
 CACHES = ("l1", "l2", "llc")
-
 # The settings whose values are bytes.
 SIZE_SETTINGS = (
     *("wss", "stride", "bytes_between_calls", "size", "footprint", "message_bytes"),
@@ -21,21 +18,17 @@ SIZE_SETTINGS = (
 
 # The relative error that a float may gather in arithmetic, as in np.geomspace(1, 1024, 11).
 _ROUNDING = 1e-13
-
 # What lies beyond this many decimals is such an error, and no figure.
 _DECIMALS = 9
-
 _MARK = re.compile(r"(?<=\d)[,'’\s](?=\d{3}(?!\d)|\d\d,\d{3})")
-
 _PREFIXES = "kmgt"
-
 _SIZE = re.compile(
     r"(?P<number>\d+(?:\.\d+)?(?:e\d+)?)\s*(?:(?P<prefix>[kmgt])(?P<suffix>ib|i|b)?|b)?"
 )
 
 
 def _refuse_thousands_marks(text: str) -> None:
-    """A comma is also a decimal point in much of the world, so no reading of one is safe."""
+    """Refuses a number with thousands marks, since a comma is also a decimal point to many."""
     if _MARK.search(text):
         raise SyscostError(
             f"{text!r} seems to have thousands marks; write {_MARK.sub('', text).strip()}"
@@ -43,7 +36,7 @@ def _refuse_thousands_marks(text: str) -> None:
 
 
 def parse_number(value: object) -> float:
-    """A finite number that is not negative. One that is whole but for rounding is made whole."""
+    """Returns a finite number that is not negative. A rounding error is taken off a whole one."""
     if isinstance(value, bool) or not isinstance(value, str | numbers.Real | Decimal):
         raise SyscostError(f"{value!r} is not a number")
     if isinstance(value, str):
@@ -60,6 +53,7 @@ def parse_number(value: object) -> float:
 
 
 def parse_count(value: object) -> int:
+    """Returns a whole number that is not negative."""
     number = parse_number(value)
     if not number.is_integer():
         raise SyscostError(f"{value!r} is not a whole number")
@@ -69,7 +63,7 @@ def parse_count(value: object) -> int:
 
 
 def parse_size(value: object) -> int:
-    """Bytes, from a number or from text such as `4096`, `64KiB` or `1.5 MiB`."""
+    """Returns bytes, from a number or from text such as `4096`, `64KiB` or `1.5 MiB`."""
     if not isinstance(value, str):
         return parse_count(value)
     _refuse_thousands_marks(value)
@@ -87,6 +81,7 @@ def parse_size(value: object) -> int:
 
 
 def parse_switch(value: object) -> bool:
+    """Returns True or False for a word such as `on` or `no`."""
     word = str(value).strip().lower().removesuffix(".0")
     if word not in {"true", "on", "yes", "1", "false", "off", "no", "0"}:
         raise SyscostError(f"{value!r} is neither on nor off")
@@ -120,4 +115,5 @@ def format_number(number: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns a count with its noun, such as `1 round` or `9 rounds`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -13,19 +13,15 @@ from syscost.core.units import format_size
 from syscost.kpti.curves import CURVES, WORKING_SETS, CurveSet
 
 _RATE, _OVERHEAD = QUANTITIES["syscalls_per_s"], QUANTITIES["overhead"]
-
 _WIDTH, _HEIGHT = 255, 170
-
 _RATES = pd.Series([1e3, 1e6])
-
 _LOG_RANGE = pd.Series([2e-4, 2.0])
-
 # The zoom reaches this far above 0, and as far below it as the greatest gain.
 _ZOOM = 0.1
 
 
 def _panel(points: pd.DataFrame, wss: int, least: float | None) -> style.Chart:
-    """With `least`, a linear axis goes down that far. Otherwise it is a log axis."""
+    """Draws one working set: on a log axis or, with `least`, a linear one that goes that low."""
     up = _OVERHEAD._replace(title="Overhead" if wss == WORKING_SETS[0] else "")
     own = points[points["wss"] == wss]
     if least is None:
@@ -77,5 +73,6 @@ def _figure(curves: CurveSet) -> style.Chart:
 
 
 def kpti_chart(sets: Sequence[CurveSet]) -> style.Chart:
+    """Draws the figure once for each source."""
     figures = [_figure(curves) for curves in sets]
     return figures[0] if len(figures) == 1 else style.stacked(*figures)

@@ -18,11 +18,8 @@ from syscost.stats.estimate import Estimate, unpaired_difference
 from syscost.stats.summary import Summary
 
 NO_PCID, PCID, HUGE = CURVES = ("no PCID", "PCID", "PCID and huge pages")
-
 WORKING_SETS = (0, 100 * MIB)
-
 RATES = tuple(round(rate) for rate in np.geomspace(1e3, 1e6, 19))
-
 _RATE = "syscalls_per_s"
 
 
@@ -41,6 +38,7 @@ class CurveSet:
     warnings: list[str] = field(default_factory=list)
 
     def add(self, wss: int, curve: str, rate: float, overhead: Estimate) -> None:
+        """Adds a point to a curve, unless its overhead is unknown."""
         if overhead.value is not None:
             self.rows.append({"wss": wss, "curve": curve, _RATE: rate, "overhead": overhead})
 
@@ -64,7 +62,10 @@ class CurveSet:
 
 
 def published_curves(boots: dict[bool, Summary]) -> CurveSet:
-    """`boots` compare each of Gregg's boots with PTI, by whether it had PCID, with none."""
+    """Returns the curves of Gregg's logs.
+
+    `boots` compares each of his PTI boots with the one without. The key is whether it had PCID.
+    """
     his = boots[True]
     found = CurveSet("Gregg's logs", his.provenance, his.host, his.credit, "Real KPTI.")
     for pcid, summary in boots.items():
@@ -76,6 +77,7 @@ def published_curves(boots: dict[bool, Summary]) -> CurveSet:
 
 
 def simulated_curves(summary: Summary) -> CurveSet:
+    """Returns the curves of a simulated sweep."""
     table = summary.table
     if summary.experiment != "sweep" or set(table.get("treatment", [])) != {SIMULATED_PTI}:
         raise SyscostError("A run can give these curves only if it is simulated. Fit it first.")
@@ -119,7 +121,10 @@ def _huge_page_gains(model: AdditiveModel, wss: int, hot_pages: int) -> dict[flo
 
 
 def model_curves(model: AdditiveModel) -> CurveSet:
-    """The model knows only added times, so the gain from huge pages is that of its points."""
+    """Returns the curves that a model predicts.
+
+    A model knows only added times, so the gain from huge pages is taken from its fitted points.
+    """
     hot_pages = int(pd.DataFrame(model.points)["hot_pages"].mode()[0])
     bases = {pcid: under_pti(model, pcid) for pcid in (False, True)}
     note = (

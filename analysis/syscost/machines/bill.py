@@ -35,23 +35,6 @@ _RATES = {
 }
 
 
-def _for_program(charge: Charge, rates: Mapping[str, float | None]) -> Charge:
-    """Returns the charge with its overhead, which needs at least the first of its event's rates."""
-    events = _RATES.get(charge.event, ())
-    if charge.ns.value is None or not events or rates.get(events[0]) is None:
-        return charge
-    rate = sum(rates.get(event) or 0 for event in events)
-    ends = (charge.ns.value if end is None else end for end in (charge.ns.low, charge.ns.high))
-    costs = (charge.ns.value, *IN_A_PROGRAM.widen(*(max(end, 0) for end in ends)))
-    return replace(charge, overhead=Estimate(*(max(ns, 0) * rate / 1e9 for ns in costs)))
-
-
-def _overhead(charge: Charge) -> str:
-    if charge.paid or charge.overhead.value is None:
-        return "not paid" if charge.paid is False else percent(charge.overhead)
-    return f"{percent(Estimate(charge.overhead.value))} if paid"
-
-
 @dataclass(repr=False, eq=False)
 class Bill(Result):
     """Each mitigation that is on, with its event and its cost. Made by `bill` and `doctor`.
@@ -130,6 +113,17 @@ class Bill(Result):
         return Card(title, lines, [self._table()], self.warnings)
 
 
+def _for_program(charge: Charge, rates: Mapping[str, float | None]) -> Charge:
+    """Returns the charge with its overhead, which needs at least the first of its event's rates."""
+    events = _RATES.get(charge.event, ())
+    if charge.ns.value is None or not events or rates.get(events[0]) is None:
+        return charge
+    rate = sum(rates.get(event) or 0 for event in events)
+    ends = (charge.ns.value if end is None else end for end in (charge.ns.low, charge.ns.high))
+    costs = (charge.ns.value, *IN_A_PROGRAM.widen(*(max(end, 0) for end in ends)))
+    return replace(charge, overhead=Estimate(*(max(ns, 0) * rate / 1e9 for ns in costs)))
+
+
 def make_bill(prices: Prices, rates: Mapping[str, float | None] | None, process: Host) -> Bill:
     """Returns a host's bill, with what a program pays if its `rates` per CPU-second are given.
 
@@ -203,3 +197,9 @@ def bill(*sources: Measurement | ReadingLike, boots: Boots | Sequence[RunLike] =
     # Pasted rates are those of some other process than the one that described the host.
     is_pasted = told and not (runs and isinstance(runs[0], WorkloadSource))
     return make_bill(replace(prices, boots=booted), rates, {} if is_pasted else prices.host)
+
+
+def _overhead(charge: Charge) -> str:
+    if charge.paid or charge.overhead.value is None:
+        return "not paid" if charge.paid is False else percent(charge.overhead)
+    return f"{percent(Estimate(charge.overhead.value))} if paid"

@@ -8,7 +8,6 @@ from syscost.charts.estimates import extent_of, in_rows
 from syscost.core.quantities import Quantity
 
 _ROW_HEIGHT = 24
-
 # In a fixed order, so that a state keeps its colour from chart to chart.
 _STATES = ["PTI off", "PTI on, no PCID", "PTI on, PCID", "mitigations off"]
 

@@ -19,11 +19,9 @@ from syscost.sampling.job import Job
 from syscost.sampling.schedule import run_jobs
 from syscost.stats.counters import COUNTS
 
-_TRIAL_BUDGET_S, _TRIAL_ROUNDS = 0.4, 3
-
+_TEST_BUDGET_S, _TEST_ROUNDS = 0.4, 3
 _BARE: dict[str, object] = {"reads": 0, "hot_pages": 8}
-
-_TRIALS: dict[str, tuple[str, dict[str, object]]] = {
+_TESTS: dict[str, tuple[str, dict[str, object]]] = {
     "empty_syscall": ("syscall", {"call": "invalid"}),
     "counters": ("syscall", {"call": "getpid"}),
     "flush": ("sweep", _BARE | {"treatment": "flush"}),
@@ -35,7 +33,6 @@ _TRIALS: dict[str, tuple[str, dict[str, object]]] = {
         {"entries": [8 << shift for shift in range(12)], "pages": "base,thp"},
     ),
 }
-
 # These only have to start, so one round of them tells.
 _FACILITIES: dict[str, tuple[str, dict[str, object]]] = {
     "io_uring": ("batching", {"method": "io_uring", "batch": 2}),
@@ -45,9 +42,7 @@ _FACILITIES: dict[str, tuple[str, dict[str, object]]] = {
     ),
     "executable_memory": ("itlb", {"pages": "base", "entries": 8}),
 }
-
 _FACILITY_BUDGET_S = 0.02
-
 _WORKED = {
     "io_uring": "io_uring can carry batches of messages.",
     "populate": "MADV_POPULATE_WRITE can fault in many pages at once.",
@@ -61,6 +56,8 @@ _WORKED = {
 
 @dataclass(frozen=True)
 class Capability:
+    """Whether a machine has one facility, why, and what to do if it lacks it."""
+
     # None where it cannot be told.
     available: bool | None
     reason: str
@@ -68,6 +65,7 @@ class Capability:
 
 
 def described_capabilities(host: Host) -> dict[str, Capability]:
+    """Returns the capabilities that a host's description tells, without trying anything."""
     built = (
         Capability(True, f"Built with {host['compiler']} {host['compiler_flags']}.")
         if host["compiler"]
@@ -206,11 +204,11 @@ def doctor(*, verify: bool = False, progress: bool = True) -> Checkup:
 def _tried(progress: bool) -> dict[str, Capability]:
     jobs = {
         name: Job(make_request(experiment, settings, budget_s, rounds, what_fits=True))
-        for trials, budget_s, rounds in (
-            (_TRIALS, _TRIAL_BUDGET_S, _TRIAL_ROUNDS),
+        for tests, budget_s, rounds in (
+            (_TESTS, _TEST_BUDGET_S, _TEST_ROUNDS),
             (_FACILITIES, _FACILITY_BUDGET_S, 1),
         )
-        for name, (experiment, settings) in trials.items()
+        for name, (experiment, settings) in tests.items()
     }
     run_jobs(dict.fromkeys(jobs.values()), "Trying this machine", progress)
     return {name: _judge(name, job) for name, job in jobs.items()}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from syscost.cards.card import Card, Result
-from syscost.cards.words import setting_value
+from syscost.cards.words import INTERVALS, setting_value
 from syscost.core.errors import NOISY, SyscostError, of_kind, unknown_name
 from syscost.core.files import PathLike, as_path
 from syscost.core.parameters import where_filter
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from syscost.charts.style import Chart
 
 _NAMED_RUNS = 3
-
 _NOISY = "Noise: other work disturbed the timing. Each run's own warnings say how."
 
 
@@ -67,11 +66,12 @@ class CrossSection:
 
 
 def fleet_table(members: Sequence[Member]) -> pd.DataFrame:
+    """Returns a row for each point of each run, with its host's labels."""
     return pd.DataFrame([m.labels | row.flat() for m in members for row in m.summary.rows])
 
 
 def gathered_warnings(runs: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    """Each warning once, with the names of the runs that gave it."""
+    """Yields each warning once, with the names of the runs that gave it."""
     givers = defaultdict(list)
     for name, warnings in runs.items():
         noisy = [notice for kind in NOISY for notice in of_kind(kind, warnings)]
@@ -104,7 +104,7 @@ def _matching(members: Sequence[Member], where: Mapping[str, object]) -> list[tu
 def cross_section(
     members: Sequence[Member], quantity: str, where: Mapping[str, object]
 ) -> CrossSection:
-    """The matching point that the most runs share; getpid, if that is one of them."""
+    """Returns the matching point that the most runs share. In a tie, getpid wins."""
     matching, notes = _matching(members, where), []
     if not matching:
         raise SyscostError(f"No rows match {dict(where)}." if where else "No run has any rows.")
@@ -127,31 +127,13 @@ def cross_section(
 
 
 def _point_label(section: CrossSection) -> str:
-    """Such as `syscall with call=getpid`."""
+    """Names a point, as in `syscall with call=getpid`."""
     settings = (
         f"{name}={setting_value(name, value)}"
         for name, value in section.params.items()
         if value is not None and name in section.summary.settings
     )
     return f"{section.experiment} with {', '.join(settings)}"
-
-
-def _fleet_card(
-    members: Sequence[Member], section: CrossSection | None, warnings: Sequence[str]
-) -> Card:
-    times = {m.name: str(row.estimates["ns"]) for m, row in section.rows} if section else {}
-    table = [
-        {name: str(m.labels[name] or "unknown") for name in ("run", "state")}
-        | {"ns": times.get(m.name, "-"), "provenance": m.summary.provenance}
-        | {name: str(m.labels[name] or "unknown") for name in ("kernel", "cpu")}
-        for m in members
-    ]
-    hosts = counted(len({member.host for member in members}), "host")
-    lines = [f"{counted(len(members), 'run')} of {hosts}. Each figure is one run's own."]
-    if section:
-        about = f"ns is for {_point_label(section)}. Brackets hold 95% intervals."
-        lines.append(" ".join([about, *section.notes]))
-    return Card("Fleet", lines, [table], warnings)
 
 
 def fleet_chart(section: CrossSection, y: str, title: str, source: str | None = None) -> "Chart":
@@ -193,7 +175,7 @@ class Fleet(Result):
         ]
 
     def __getitem__(self, name: str) -> Measurement:
-        """One run, by its name in the table's `run` column."""
+        """Returns one run, by its name in the table's `run` column."""
         if name not in self._runs:
             raise unknown_name("run", name, self._runs)
         return self._runs[name]
@@ -226,13 +208,26 @@ class Fleet(Result):
         return {"rows": [m.labels | row.to_json() for m in self._members for row in m.summary.rows]}
 
     def _card(self) -> Card:
-        measured = any(member.summary.rows for member in self._members)
-        section = cross_section(self._members, "ns", {}) if measured else None
-        return _fleet_card(self._members, section, self.warnings)
+        members = self._members
+        measured = any(member.summary.rows for member in members)
+        section = cross_section(members, "ns", {}) if measured else None
+        times = {m.name: str(row.estimates["ns"]) for m, row in section.rows} if section else {}
+        table = [
+            {name: str(m.labels[name] or "unknown") for name in ("run", "state")}
+            | {"ns": times.get(m.name, "-"), "provenance": m.summary.provenance}
+            | {name: str(m.labels[name] or "unknown") for name in ("kernel", "cpu")}
+            for m in members
+        ]
+        hosts = counted(len({member.host for member in members}), "host")
+        lines = [f"{counted(len(members), 'run')} of {hosts}. Each figure is one run's own."]
+        if section:
+            about = f"ns is for {_point_label(section)}. {INTERVALS}"
+            lines.append(" ".join([about, *section.notes]))
+        return Card("Fleet", lines, [table], self.warnings)
 
 
 def runs_under(folder: Path) -> tuple[dict[Path, Run], list[str]]:
-    """Every run file at any depth, and a note on each that had to be left out."""
+    """Returns every run in a folder at any depth, and a note on each file that was left out."""
     if not folder.is_dir():
         raise SyscostError(f"{folder} is not a folder.")
     runs = {}

@@ -22,17 +22,12 @@ from syscost.stats.summary import LEAST_WALK_NS, Summary
 
 # Of one lap of kernels_c/known_loop.c.
 _LAP_CYCLES, _LAP_INSTRUCTIONS = 100, 102
-
 _SHORT, _LONG = 1000, 6000
-
 # Within any first-level TLB; and far beyond the largest, even where it joins neighbouring pages.
 _FEW_PAGES, _MANY_DATA_PAGES, _MANY_CODE_PAGES = 8, 65536, 16384
-
 _HOT, _HOTTER = 128, 512
-
 # What the clock may contribute to a block's time.
 _CLOCK_NS = BLOCK_NS / 100
-
 # The most by which a shared core multiplies a time, and a count of the loop's own work.
 _SHARED_TIME, _SHARED_COUNT = 2.0, 1.1
 
@@ -49,6 +44,8 @@ _BUDGET_S = 10.0
 
 
 class KnownLoops(NamedTuple):
+    """A run that is made only to be checked against its known answers."""
+
     experiment: str | Experiment
     settings: Mapping[str, object]
     # Whether only counters can judge it.
@@ -73,6 +70,7 @@ class _Found(NamedTuple):
     disturbed: bool = False
 
     def over(self, other: "_Found | float") -> "_Found":
+        """Divides this figure by another."""
         below = other if isinstance(other, _Found) else _Found(other)
         if self.value is None or not below.value:
             return _Found(None, self.why_unknown or below.why_unknown or "its reference is zero")
@@ -133,7 +131,7 @@ def _answer(
 
 
 def _find(summary: Summary | str, quantity: str, **where: Any) -> _Found:
-    """In place of a run that could not be made, `summary` is the reason."""
+    """Returns one figure of a run. For a run that could not be made, `summary` is the reason."""
     if isinstance(summary, str):
         return _Found(None, summary)
     row = next((row for row in summary.rows if where.items() <= row.params.items()), None)
@@ -198,7 +196,10 @@ def _counters(runs: Mapping[str, Summary | str]) -> Iterator[Answer]:
 
 
 def answers(runs: Mapping[str, Summary | str], host: Host, clock_step_ns: float) -> list[Answer]:
-    """`runs` has a summary for each of `LOOPS`, or the reason why it was not run."""
+    """Judges every known answer.
+
+    `runs` has a summary for each of `LOOPS`, or the reason why it was not run.
+    """
     return [*_timer(runs, clock_step_ns), *_flush(runs["flush"], host), *_counters(runs)]
 
 

@@ -36,10 +36,8 @@ from syscost.stats.estimate import Estimate, unpaired_difference
 from syscost.stats.summary import Summary
 
 CYCLES = "mitigation-cycles"
-
 # The published table's rows. It parts Intel's desktops from its servers, by these models.
 _ROWS = {name: name for name in ("Broadwell", "Cascade Lake", "Zen 2", "Zen 3")} | {"Zen 1": "Zen"}
-
 _ROWS_BY_MODEL = {
     "Skylake": dict.fromkeys((0x4E, 0x5E), "Skylake client"),
     "Ice Lake": dict.fromkeys((0x7D, 0x7E), "Ice Lake client")
@@ -47,18 +45,13 @@ _ROWS_BY_MODEL = {
 }
 
 _GET_SPECULATION, _SET_SPECULATION, _INDIRECT_BRANCH = 52, 53, 1
-
 _PER_THREAD, _ENABLE, _DISABLE = 1, 2, 4
-
 _BUDGET_S, _ROUNDS = 0.3, 12
-
 # The rounds fall within a second and share its load, so their interval is widened by this share
 # of the cost. On a shared Zen 5 guest, 30 fresh processes gave from 4,810 to 6,280 ns.
 _DRIFT = 0.15
-
 # What an empty call goes through, and so what timing it under two boots can price.
 _IN_A_CALL = (ENTRY, SYSCALL, BRANCH, RETURN, UNKNOWN_EVENT)
-
 _BARRIER_ALONE = (
     "that is the barrier alone; with the mispredictions after it and a hypervisor's work, "
     "`syscost doctor` can measure far more"
@@ -66,6 +59,7 @@ _BARRIER_ALONE = (
 
 
 def published_cpu(host: Host) -> str | None:
+    """Returns the row of the published table that is for a host's CPU, or None if none is."""
     name = generation(host) or ""
     return _ROWS.get(name) or _ROWS_BY_MODEL.get(name, {}).get(cpu_number(host, "model"))
 

@@ -1,4 +1,4 @@
-"""A fitted additive model, and the records that it is made of."""
+"""A fitted additive model: the records that it is made of, and its card."""
 
 import functools
 from dataclasses import dataclass, field
@@ -17,7 +17,6 @@ Status = Literal["fitted", "assumed", "unknown"]
 
 # Validation counts a prediction as right within either of these.
 RELATIVE_TOLERANCE, OVERHEAD_TOLERANCE = 0.15, 0.002
-
 # Relative errors mean little where the overhead itself is lost in the noise.
 NOTABLE_OVERHEAD = 0.01
 

@@ -21,18 +21,15 @@ from syscost.results.chart import series_labels
 from syscost.treatments.loops import IN_ORDER
 
 _RATE = "syscalls_per_s"
-
 _MISS = Quantity("Predicted minus measured, relative", "+.1%", "+~p")
-
 _LINE_SETTINGS = ["treatment", "pages", "wss", "pattern", "hot_pages"]
-
 _MOST_BARS = 24
 
 
 def _residuals_chart(
     data: pd.DataFrame, x: alt.X, groups: str, tooltip: dict[str, Quantity | str], *words: str
 ) -> style.Chart:
-    """`data` has each point's `miss`, `low` and `high`. `words` are its source, then notes."""
+    """Draws each point's `miss`, from `low` to `high`. `words` are the source, then notes."""
     names = list(data[groups].unique())
     drawn = EstimateMarks(
         alt.Chart(style.rounded(data)).encode(x=x),
@@ -74,7 +71,7 @@ def _shares_chart(
     model: AdditiveModel | FittedFormula,
     note: str,
 ) -> style.Chart:
-    """`marks` are placed already, and their data has each `factor`, its `order` and its `share`."""
+    """Colours and titles stacked marks, whose data has each `factor`, `order` and `share`."""
     share = alt.Tooltip("share:Q", title="Its share", format=".0%")
     tooltip = [alt.Tooltip("factor:N", title="Term"), *details, share]
     chart = marks.encode(color=colours, order="order:Q", tooltip=tooltip)
@@ -154,6 +151,7 @@ def _overhead_shares(model: AdditiveModel) -> style.Chart:
 
 
 def model_chart(model: AdditiveModel) -> style.Chart:
+    """Draws each factor's share of the overhead, above the held-out residuals."""
     return style.stacked(_overhead_shares(model), _overhead_residuals(model))
 
 
@@ -232,7 +230,7 @@ def _formula_residuals(model: FittedFormula) -> style.Chart:
 
 
 def formula_chart(model: FittedFormula) -> style.Chart:
-    """Where no point can be predicted from the others, there are no residuals to show."""
+    """Draws each term's share and, if any point can be predicted from the others, the residuals."""
     if all(point.held_out is None for point in model.points):
         return _formula_shares(model)
     return style.stacked(_formula_shares(model), _formula_residuals(model))

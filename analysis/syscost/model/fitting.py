@@ -22,7 +22,6 @@ from syscost.stats.summary import Row, Summary
 from syscost.treatments.loops import PURE_LOOPS
 
 _EVENTS = {"syscalls": "syscall", "switches": "switch", "faults": "fault"}
-
 _COST_NOTES = {
     "syscall": "close, of a bad descriptor",
     "switch": "on one core, less the pipe's calls",
@@ -30,17 +29,13 @@ _COST_NOTES = {
 }
 
 _FACTORS = get_args(Factor)
-
 _POOR_ERROR = 0.25
-
 _ABSENT = {
     "direct": "a flush is compared with a control, which cancels it; add a seccomp sweep",
     "background": "medians of short blocks leave out interrupts; it takes two boots",
     "per_walk": "no sweep flushed hot pages on base pages, or varied their number",
 }
-
 _LIKE_DIRECT = "taken as equal to direct; mixed runs of two boots would measure it"
-
 # Enough to fit the model again from its own table.
 _KEPT_COLUMNS = [
     *("treatment", "pages", "wss", "pattern", "hot_pages", "reads", "bytes_between_calls"),
@@ -50,8 +45,11 @@ _KEPT_COLUMNS = [
 
 
 def _pure_rows(summaries: Sequence[Summary]) -> Iterator[tuple[str, Summary, Row]]:
-    """Each kind's pure loops. Switches between threads come last, and so are the ones kept:
-    they keep the TLB, which leaves a flush the most to take."""
+    """Yields the loops that have only one kind of event, with that kind and their run.
+
+    Switches between threads come last, and so are the ones that are kept. They keep the TLB, which
+    leaves a flush the most to take.
+    """
     found = [
         (kind, summary, row)
         for summary in summaries
@@ -67,6 +65,7 @@ def _partner(row: Row) -> str:
 
 
 def _event_costs(summaries: Sequence[Summary]) -> dict[str, Term]:
+    """Returns the whole, untreated time of each kind of event that mixed runs measured."""
     costs = {
         _EVENTS[kind]: Term(
             row.estimates["event_ns"],
@@ -85,7 +84,10 @@ def _not_negative(estimate: Estimate) -> Estimate:
 
 
 def _event_terms(summaries: Sequence[Summary]) -> dict[str, Term]:
-    """A flush shows whether an event's refill is a syscall's; two boots show its direct cost."""
+    """Returns the terms for switches and faults that mixed runs can identify.
+
+    A flush shows whether an event's refill is a syscall's, and two boots show its direct cost.
+    """
     terms = {}
     for kind, summary, row in _pure_rows(summaries):
         event = _EVENTS[kind]
@@ -169,7 +171,10 @@ def _terms(
     absorbed: dict[str, list[str]],
     shape: Shape,
 ) -> dict[str, Term]:
-    """`absorbed` names, for each term that had to be left out, the terms that took up its cost."""
+    """Returns each term with its status and note.
+
+    `absorbed` names, for each term that had to be left out, the terms that took up its cost.
+    """
     terms = {}
     for name in names:
         unit, estimate = KINDS[name].unit, estimates.get(name, Estimate())

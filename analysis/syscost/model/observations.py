@@ -16,17 +16,12 @@ from syscost.stats.summary import Summary
 from syscost.treatments.real import PROFILE_PREFIX
 
 _MIN_POINTS = 4
-
 _EFFECTS = ("flush", *DIRECT_TREATMENTS, *WHOLE_TREATMENTS)
-
 # A model is of one treatment on one machine, so none of these may vary.
 _FIXED = ("tax_ns", "label", "pcid", *CACHES, "policy", "prefetch", "kernel_pages", "direct_ns")
-
 # The model is not expected to do better than this, so no point may weigh more than it implies.
 _RELATIVE_ERROR = 0.05
-
 _OVERHEAD_ERROR = 0.0007
-
 _ERROR_PER_HOT_PAGE_NS = 1.0
 
 
@@ -41,12 +36,16 @@ class Observations:
     refill_error: Floats
 
     def take(self, chosen: Flags) -> "Observations":
+        """Returns the chosen points alone."""
         arrays = (self.added, self.added_error, self.refill, self.refill_error)
         return Observations(self.loads.take(chosen), *(array[chosen] for array in arrays))
 
 
 def check_one_machine(first: Summary, other: Summary, across_boots: bool = False) -> None:
-    """`across_boots` is for a run that is the same under every boot, as a TLB's size is."""
+    """Refuses two runs from different machines or boots.
+
+    `across_boots` is for a run that is the same under every boot, as a TLB's size is.
+    """
     changed = host_differences(first.host, other.host)
     if changed := [name for name in changed if not across_boots or name == "cpu"]:
         raise SyscostError(
@@ -56,6 +55,7 @@ def check_one_machine(first: Summary, other: Summary, across_boots: bool = False
 
 
 def pooling_warnings(runs: Sequence[Summary]) -> Iterator[str]:
+    """Yields a warning if the runs come from several machines of one kind."""
     if (count := len(machines_among(run.host for run in runs))) > 1:
         yield (
             f"The runs come from {count} machines of one kind, and the model pools them. "
@@ -82,7 +82,7 @@ def sort_runs(summaries: Sequence[Summary]) -> tuple[list[Summary], list[Summary
 
 
 def usable_points(summaries: Sequence[Summary]) -> pd.DataFrame:
-    """The treated points of all the sweeps, with the number of the `run` that each came from."""
+    """Returns the treated points of all the sweeps, each with the number of its `run`."""
     tables = [s.table.reset_index().assign(run=i) for i, s in enumerate(summaries) if s.rows]
     table = pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
     if "added_ns" not in table:
@@ -107,7 +107,10 @@ def usable_points(summaries: Sequence[Summary]) -> pd.DataFrame:
 
 
 def _with_profile_as_filter(table: pd.DataFrame) -> pd.DataFrame:
-    """To the model, a real profile is a filter like the stand-in. Neither mixes with another."""
+    """Renames a real seccomp profile `seccomp`, since the model treats it as the stand-in.
+
+    It refuses points that mix two such treatments.
+    """
     names = table["treatment"].astype(str)
     is_profile = names.str.startswith(PROFILE_PREFIX)
     direct = sorted(set(names[is_profile | names.isin(DIRECT_TREATMENTS)]))
@@ -151,6 +154,7 @@ def _numbers(table: pd.DataFrame, name: str) -> Floats:
 
 
 def expected_errors(table: pd.DataFrame, name: str, floor: Floats) -> Floats:
+    """Returns the error by which to weigh each point: its interval's, the model's and `floor`."""
     value = np.abs(_numbers(table, name))
     standard = (_numbers(table, f"{name}_high") - _numbers(table, f"{name}_low")) / 4
     # A point without an interval counts for little.
@@ -159,6 +163,7 @@ def expected_errors(table: pd.DataFrame, name: str, floor: Floats) -> Floats:
 
 
 def observe(table: pd.DataFrame, host: Host) -> Observations:
+    """Turns a table of sweep points into the arrays that the solver takes."""
     loads = Loads.of(table.to_dict("records"), base_page_bytes(host))
     return Observations(
         loads,
@@ -172,6 +177,7 @@ def observe(table: pd.DataFrame, host: Host) -> Observations:
 
 
 def reach_summary(reach: RunLike) -> Summary:
+    """Returns the summary of a reach run, and refuses a run of any other experiment."""
     if (measured := summary_of(reach)).experiment != "reach":
         raise SyscostError(f"reach must be a reach run, and this one is {measured.experiment}.")
     return measured

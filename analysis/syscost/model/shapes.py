@@ -108,7 +108,7 @@ def learn_shape(data: Observations, start: Shape, reaches: Sequence[float] = _AN
 
 
 def _plausible_reaches(data: Observations, shape: Shape) -> tuple[float, float]:
-    """The range of reaches that fit about as well. Its top is infinite if the data set none."""
+    """Returns the range of reaches that fit about as well. The data may leave its top infinite."""
     best = _solve_shape(data, shape)
     slack = 2 * max(2 * best.loss / len(best.residuals), 1)
     by_reach = zip(_ANY_REACH, _loss_by_reach(data, shape, _ANY_REACH), strict=True)
@@ -118,6 +118,8 @@ def _plausible_reaches(data: Observations, shape: Shape) -> tuple[float, float]:
 
 
 class Reach(NamedTuple):
+    """What a fit found of the TLB's reach."""
+
     term: Term
     # The reaches that a fit to some of the points may choose from.
     candidates: Sequence[float]

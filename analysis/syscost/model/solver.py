@@ -17,17 +17,12 @@ from syscost.model.terms import KINDS, Flags, Floats
 
 # Residuals beyond this many errors count linearly, so a few misfits cannot drag the rest.
 _ROBUST_BEYOND = 2.0
-
 _REWEIGHTINGS = 2
-
 _SCREEN_CLIP = 10.0
-
 # A column this close to a mix of the earlier ones says nothing that they do not.
 COLLINEAR = 0.02
-
 # A term takes up the cost of one that was left out if it makes this share of that one's column.
 _ABSORBING = 0.1
-
 # A direction that the points fix this weakly is rounding error.
 _SINGULAR = 1e-10
 
@@ -65,14 +60,14 @@ class Solution:
 
 
 def in_errors(data: Observations, added: Floats, refill: Floats) -> Floats:
-    """Each point gives its added time and, where timed, the part of it that was refill."""
+    """Returns the added times, and then the refills that were timed, in units of their errors."""
     timed = ~np.isnan(data.refill)
     parts = [added / data.added_error, refill[..., timed] / data.refill_error[timed]]
     return np.concatenate(parts, axis=-1)
 
 
 def _design(data: Observations, columns: Columns) -> tuple[list[str], Floats]:
-    """The terms that any point pays, and an array by option, term and observation."""
+    """Returns the terms that any point pays, and an array by option, term and observation."""
     names = [name for name, column in columns.items() if column.any()]
     options = max(len(np.atleast_2d(column)) for column in columns.values())
     added = np.empty((options, len(names), len(data.added)))
@@ -87,7 +82,7 @@ def _lengths(vectors: Floats) -> Floats:
 
 
 def _distinguishable(design: Floats, lengths: Floats, collinear: float = COLLINEAR) -> Flags:
-    """For each option, the terms that the earlier ones which were kept cannot stand in for."""
+    """Returns, for each option, the terms that the earlier kept ones cannot stand in for."""
     kept, basis = np.zeros(lengths.shape, bool), np.zeros_like(design)
     for term in range(design.shape[1]):
         column, earlier = design[:, term, None], basis[:, :term]
@@ -99,7 +94,7 @@ def _distinguishable(design: Floats, lengths: Floats, collinear: float = COLLINE
 
 
 def _scaled(design: Floats) -> tuple[Floats, Floats]:
-    """Columns of length 1, and their divisors. A term that is left out has an infinite one."""
+    """Returns columns of length 1, and their divisors, which are infinite for terms left out."""
     lengths = _lengths(design)
     scale = np.where(_distinguishable(design, lengths), lengths, np.inf)
     return (design / scale[..., None]).swapaxes(1, 2).copy(), scale
@@ -121,7 +116,7 @@ def _robust_fits(
     priors: Floats | float,
     least_squares: Callable[[Floats, Floats, Floats], Floats] = _non_negative,
 ) -> tuple[Floats, Floats]:
-    """The coefficients and residuals of each matrix, by reweighting."""
+    """Returns the coefficients and residuals of each matrix, by reweighting."""
     found: Floats = np.zeros((len(matrices), matrices.shape[2]))
     residuals = np.zeros(matrices.shape[:2])
     for _ in range(1 + _REWEIGHTINGS):
@@ -139,6 +134,7 @@ def signed_fits(matrix: Floats, targets: Floats, weights: Floats | float = 1) ->
 
 
 def solve(data: Observations, columns: Columns) -> Solution:
+    """Finds the coefficients, none of them negative, that best fit the observations."""
     names, design = _design(data, columns)
     matrices, (scale,) = _scaled(design)
     (found,), (residuals,) = _robust_fits(matrices, in_errors(data, data.added, data.refill), 1)
@@ -148,7 +144,7 @@ def solve(data: Observations, columns: Columns) -> Solution:
 
 
 def losses(data: Observations, options: Columns) -> Floats:
-    """The loss that `solve` would find for each option."""
+    """Returns the loss that `solve` would find for each option."""
     matrices = _scaled(_design(data, options)[1])[0]
     residuals = _robust_fits(matrices, in_errors(data, data.added, data.refill), 1)[1]
     return robust_loss(residuals)
@@ -188,7 +184,7 @@ def refit(data: Observations, columns: Columns, noise: Floats, weights: Floats) 
 
 
 def likely_gains(data: Observations, solution: Solution, options: Columns) -> Floats:
-    """Roughly how far each option's columns would cut the loss: a cheap screen for many."""
+    """Estimates how far each option's columns would cut the loss, as a cheap screen for many."""
     design = _design(data, options)[1]
     design -= design @ solution.basis @ solution.basis.T
     target = np.clip(solution.residuals, -_SCREEN_CLIP, _SCREEN_CLIP)
@@ -201,4 +197,5 @@ def likely_gains(data: Observations, solution: Solution, options: Columns) -> Fl
 
 
 def added_by_term(coefficients: dict[str, float], columns: Columns) -> Columns:
+    """Returns the time that each term adds at each point."""
     return {name: value * columns[name] for name, value in coefficients.items()}

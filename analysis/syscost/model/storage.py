@@ -25,6 +25,7 @@ BOOTS = {True: "gregg-pcid", False: "gregg-nopcid"}
 
 
 def save_model(model: AdditiveModel | FittedFormula, path: Path) -> None:
+    """Writes a model of either kind as JSON, under the name and version of its format."""
     if isinstance(model, AdditiveModel):
         name, version = _ADDITIVE, _ADDITIVE_VERSION
         content = model.to_json() | {"points": model.points, "host": model.host}
@@ -64,6 +65,7 @@ def _fitted_formula(stored: dict[str, Any], path: Path) -> FittedFormula:
 
 
 def read_model(path: Path) -> AdditiveModel | FittedFormula:
+    """Reads a model of either kind, checks it, and migrates it if it is from an earlier release."""
     try:
         stored = parse_json(read_start(path, _MAX_FILE_BYTES))
     except (ValueError, RecursionError):
@@ -78,6 +80,7 @@ def read_model(path: Path) -> AdditiveModel | FittedFormula:
 
 
 def model_file(name: str) -> Path:
+    """Returns the path of a model that ships with syscost."""
     return DATA / f"{name}.model.json"
 
 

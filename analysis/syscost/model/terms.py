@@ -30,6 +30,8 @@ LINES_PER_HOT_PAGE = 2
 
 
 class TermKind(NamedTuple):
+    """What one term of the model means, and the factor that it belongs to."""
+
     factor: Factor
     unit: str
     meaning: str
@@ -89,7 +91,7 @@ class Step(NamedTuple):
 
 
 def shares_paid(steps: Sequence[Step], footprint: Floats) -> Floats:
-    """A row for each step: the share of its cost that each footprint pays."""
+    """Returns a row for each step, with the share of its cost that each footprint pays."""
     low, high, directions = zip(*steps, strict=True)
     start, end = np.log1p([low, high])[..., None]
     risen = np.clip((np.log1p(footprint) - start) / (end - start), 0, 1)
@@ -152,6 +154,7 @@ class Loads:
         )
 
     def take(self, chosen: NDArray[Any]) -> "Loads":
+        """Returns the chosen workloads alone."""
         return Loads(**{item.name: getattr(self, item.name)[chosen] for item in fields(self)})
 
     @property
@@ -168,7 +171,10 @@ class Refills(NamedTuple):
 
 
 def refills(loads: Loads, shape: Shape, reaches: Floats | None = None) -> Refills:
-    """With `reaches`, a row for each of them in place of the shape's own."""
+    """Returns the TLB entries that a flush costs each workload.
+
+    With `reaches`, there is a row for each of them in place of the shape's own.
+    """
     reach = shape.reach if reaches is None else reaches[:, None]
     large = loads.huge & shape.huge_extends_reach
     per_entry = np.where(large, shape.huge_page_bytes / shape.page_bytes, 1.0)
@@ -197,6 +203,7 @@ def _per_walk(loads: Loads, kept: Refills) -> dict[str, Floats]:
 
 
 def step_columns(number: int, paid: Floats, loads: Loads, kept: Refills) -> dict[str, Floats]:
+    """Returns the columns of one cache step's terms, given the share of it that each point pays."""
     # Between boots the kernel refills too, however many pages the loop touches.
     crossing = np.where(loads.rebooted, 1.0, kept.share)
     per_walk = {_step_name(number, name): paid * n for name, n in _per_walk(loads, kept).items()}
@@ -204,7 +211,7 @@ def step_columns(number: int, paid: Floats, loads: Loads, kept: Refills) -> dict
 
 
 def columns(loads: Loads, shape: Shape, reaches: Floats | None = None) -> dict[str, Floats]:
-    """For each term, the added ns per call that a coefficient of 1 would give."""
+    """Returns, for each term, the added ns per call that a coefficient of 1 would give."""
     kept = refills(loads, shape, reaches)
     found = {
         "direct": 1.0 * (loads.taxed | loads.rebooted),

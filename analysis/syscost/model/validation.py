@@ -22,10 +22,8 @@ from syscost.stats.resampling import resample
 from syscost.stats.summary import Summary
 
 _LEAST_MISFIT = 1e-6
-
 # Between Student's 2.31, for noise that nine whole rounds share, and 1.96 for independent points.
 ERRORS_PER_BOUND = 2.1
-
 _LEAVE_ONE_OUT_UP_TO, _FOLDS = 40, 10
 
 
@@ -80,6 +78,7 @@ def _folds(count: int) -> list[Flags]:
 
 
 def method_for(count: int) -> str:
+    """Returns the name of the cross-validation that this many points get."""
     return "leave-one-out" if count <= _LEAVE_ONE_OUT_UP_TO else f"{_FOLDS}-fold"
 
 
@@ -92,7 +91,7 @@ def held_out(count: int, predict: Callable[[Flags], Floats]) -> Floats:
 
 
 def score(measured: Floats, predicted: Floats, slack: Floats, notable: Flags) -> Score:
-    """A prediction is right within the relative tolerance, or within its point's `slack`."""
+    """Scores predictions. One is right within the relative tolerance, or its point's `slack`."""
     miss = np.abs(predicted - measured)
     allowed = np.maximum(RELATIVE_TOLERANCE * np.abs(measured), slack)
     relative = miss[notable] / np.abs(measured[notable])
@@ -107,7 +106,10 @@ def score(measured: Floats, predicted: Floats, slack: Floats, notable: Flags) ->
 def _held_out_sum(
     data: Observations, terms_from: Callable[[Observations], Callable[[Loads], Columns]]
 ) -> Floats:
-    """`terms_from` learns, from the points that a fold sees, how any loads pay each term."""
+    """Predicts each point's added time from a fit to the others.
+
+    `terms_from` learns, from the points that a fold sees, how any workloads pay each term.
+    """
 
     def predict(fold: Flags) -> Floats:
         seen, unseen = data.take(~fold), data.loads.take(fold)
@@ -119,7 +121,10 @@ def _held_out_sum(
 
 
 def held_out_added_ns(data: Observations, start: Shape, reaches: Sequence[float]) -> Floats:
-    """Every fold learns its own reach and steps, so no point helps to predict itself."""
+    """Predicts each point's added time from a fit that has not seen it.
+
+    Every fold learns its own reach and steps, so no point helps to predict itself.
+    """
     return _held_out_sum(
         data, lambda seen: functools.partial(columns, shape=learn_shape(seen, start, reaches))
     )
@@ -130,6 +135,7 @@ def _one_cost_per_call(loads: Loads) -> Columns:
 
 
 def validate(data: Observations, predicted: Floats) -> Validation:
+    """Scores a model's held-out predictions, beside those of one cost for each call."""
     count, ns = len(predicted), data.loads.ns
     own, simple = (
         score(data.added, each, OVERHEAD_TOLERANCE * ns, data.added > NOTABLE_OVERHEAD * ns)

@@ -21,15 +21,44 @@ from syscost.stats.summary import Analysis, Bars, ChartRequest, Curves, Misses, 
 
 # These move together along a sweep, so none of them names a line when another is the x axis.
 _PACE = {"rate", "reads", "bytes_between_calls", "syscalls_per_s"}
-
 # The zoom shows the points of a typical server's overhead and below.
 _ZOOM = 0.1
 
 _ROW_HEIGHT = 26
-
 _GOOD, _WIDEST = 0.1, 0.5
-
 _TIMES = {"ns": "Baseline time", "treated_ns": "Treated time", "added_ns": "Added time"}
+
+
+def run_chart(
+    summary: Summary,
+    table: pd.DataFrame,
+    x: str | None,
+    y: str | None,
+    zoom: bool,
+    log: bool | None,
+    landmarks: Landmarks,
+) -> style.Chart:
+    """Draws some of a run's rows, in the kind of chart that its experiment chooses for them."""
+    unavailable = of_kind(Kind.UNAVAILABLE, summary.warnings)
+    if unavailable and (table.empty or (y and y not in table)):
+        return nothing_to_chart(unavailable)
+    if table.empty:
+        raise SyscostError("No measured point matches, so there is nothing to chart.")
+    # Some charts have no use for x, and would pass over a misspelling.
+    if x is not None and x not in [*summary.rows[0].params, *summary.analysis.quantities]:
+        check_axis(x, table, summary.analysis, estimates_only=False)
+
+    params = {row.point: row.params for row in summary.rows if row.point in table.index}
+    asked = ChartRequest(table, x, y, params, summary.derived.figures, summary.is_comparison)
+    choice = summary.analysis.chart(asked)
+    if isinstance(choice, Curves):
+        return _curves_chart(summary, table, choice, landmarks, log, zoom)
+    labels = series_labels(table, choice.settings, "", summary.analysis.quantities)
+    if choice.labels is not None:
+        labels = (choice.labels + ", " + labels).str.removesuffix(", ")
+    if isinstance(choice, Bars):
+        return _bars_chart(summary, table, choice.y, labels, choice.title)
+    return _misses_chart(summary, table, choice, labels)
 
 
 def series_labels(
@@ -56,6 +85,7 @@ def series_labels(
 
 
 def check_axis(name: str, table: pd.DataFrame, analysis: Analysis, estimates_only: bool) -> None:
+    """Refuses a name that is no column of the table that can be drawn on an axis."""
     named = dict.fromkeys([*COMMON_QUANTITIES, *analysis.quantities, *sorted(COUNTER_QUANTITIES)])
     possible = [q for q in named if (f"{q}_low" if estimates_only else q) in table]
     if name not in possible:
@@ -70,7 +100,7 @@ def without_repeats(
         return table, []
     repeats = table.sort_values("reads", kind="stable").duplicated([*lines, x])
     note = f"Left out: {counted(repeats.sum(), 'point')} with more reads of the same bytes."
-    return table.drop(repeats.index[repeats]), [note] * bool(repeats.any())
+    return table.drop(repeats.index[repeats]), [note] if repeats.any() else []
 
 
 def _curves_chart(
@@ -81,6 +111,7 @@ def _curves_chart(
     log: bool | None,
     zoom: bool,
 ) -> style.Chart:
+    """Draws estimates against one setting, with a line for each combination of the others."""
     analysis, x, y, guides = summary.analysis, curves.x, curves.y, dict(curves.guides)
     table = table if curves.table is None else curves.table
     check_axis(x, table, analysis, estimates_only=False)
@@ -150,7 +181,7 @@ def _curves_chart(
 
 
 def _zoomed(values: "pd.Series[float]", up: Quantity) -> tuple[float, float]:
-    """A range about zero that keeps every negative value."""
+    """Returns a range about zero that keeps every negative value."""
     top = (
         min(_ZOOM, values.max() * 1.1) if up.is_fraction else float(np.quantile(values.abs(), 0.4))
     )
@@ -161,6 +192,7 @@ def _zoomed(values: "pd.Series[float]", up: Quantity) -> tuple[float, float]:
 def _bars_chart(
     summary: Summary, table: pd.DataFrame, y: str, labels: "pd.Series[str]", title: str = ""
 ) -> style.Chart:
+    """Draws one estimate for each of a few points, as labelled bars."""
     check_axis(y, table, summary.analysis, estimates_only=True)
     quantity = summary.analysis.quantity(y)
     data = table[[y, f"{y}_low", f"{y}_high"]].assign(point=labels).dropna(subset=y)
@@ -199,6 +231,7 @@ def _bars_chart(
 def _misses_chart(
     summary: Summary, table: pd.DataFrame, misses: Misses, labels: "pd.Series[str]"
 ) -> style.Chart:
+    """Draws how far each point lies from what some rules predict for it."""
     data = misses.table.astype({"low": float, "high": float})
     data.insert(0, "loop", data.pop("point").map(labels))
 
@@ -224,38 +257,8 @@ def _misses_chart(
     )
 
 
-def run_chart(
-    summary: Summary,
-    table: pd.DataFrame,
-    x: str | None,
-    y: str | None,
-    zoom: bool,
-    log: bool | None,
-    landmarks: Landmarks,
-) -> style.Chart:
-    unavailable = of_kind(Kind.UNAVAILABLE, summary.warnings)
-    if unavailable and (table.empty or (y and y not in table)):
-        return nothing_to_chart(unavailable)
-    if table.empty:
-        raise SyscostError("No measured point matches, so there is nothing to chart.")
-    # Some charts have no use for x, and would pass over a misspelling.
-    if x is not None and x not in [*summary.rows[0].params, *summary.analysis.quantities]:
-        check_axis(x, table, summary.analysis, estimates_only=False)
-
-    params = {row.point: row.params for row in summary.rows if row.point in table.index}
-    asked = ChartRequest(table, x, y, params, summary.derived.figures, summary.is_comparison)
-    choice = summary.analysis.chart(asked)
-    if isinstance(choice, Curves):
-        return _curves_chart(summary, table, choice, landmarks, log, zoom)
-    labels = series_labels(table, choice.settings, "", summary.analysis.quantities)
-    if choice.labels is not None:
-        labels = (choice.labels + ", " + labels).str.removesuffix(", ")
-    if isinstance(choice, Bars):
-        return _bars_chart(summary, table, choice.y, labels, choice.title)
-    return _misses_chart(summary, table, choice, labels)
-
-
 def timings_chart(table: pd.DataFrame, quantity: str) -> style.Chart:
+    """Draws one estimate for each kind of time, from a comparison of two sets of timings."""
     names = table["time"] + (": " + table["label"] if "label" in table else "")
     columns = {quantity: "value", f"{quantity}_low": "low", f"{quantity}_high": "high"}
     figures = table[list(columns)].rename(columns=columns).astype(float)

@@ -39,26 +39,6 @@ def _verdict(row: Row) -> str:
     return "slower" if overhead.low > 0 else "faster"
 
 
-def _timings_card(summary: Summary) -> Card:
-    table = [
-        {
-            "time": row.params["time"],
-            "baseline": _duration(row.estimates["ns"]),
-            "treated": _duration(row.estimates["treated_ns"]),
-            "overhead": percent(row.estimates["overhead"]),
-            "throughput_loss": percent(row.estimates["throughput_loss"]),
-            "verdict": _verdict(row),
-        }
-        | ({"label": row.params["label"]} if "label" in row.params else {})
-        for row in summary.rows
-    ]
-    line = (
-        "Measured by other tools. Each row compares the means of one kind of time. Brackets hold "
-        "95% intervals, which take the runs to be independent."
-    )
-    return Card("Comparison: timings", [line], [table], summary.warnings)
-
-
 class Comparison(ResultTable):
     """Treated minus baseline, in the columns of a live sweep. Made by `compare`.
 
@@ -87,7 +67,7 @@ class _TimingComparison(Comparison):
         reach: RunLike | None = None,
         **where: object,
     ) -> "Chart":
-        """One estimate, by default the overhead, in the rows that match `where`."""
+        """Charts one estimate, by default the overhead, in the rows that match `where`."""
         from syscost.results.chart import timings_chart
 
         quantities = self._summary.rows[0].estimates
@@ -102,7 +82,23 @@ class _TimingComparison(Comparison):
         return timings_chart(table, y or "overhead")
 
     def _card(self) -> Card:
-        return _timings_card(self._summary)
+        table = [
+            {
+                "time": row.params["time"],
+                "baseline": _duration(row.estimates["ns"]),
+                "treated": _duration(row.estimates["treated_ns"]),
+                "overhead": percent(row.estimates["overhead"]),
+                "throughput_loss": percent(row.estimates["throughput_loss"]),
+                "verdict": _verdict(row),
+            }
+            | ({"label": row.params["label"]} if "label" in row.params else {})
+            for row in self._summary.rows
+        ]
+        line = (
+            "Measured by other tools. Each row compares the means of one kind of time. Brackets "
+            "hold 95% intervals, which take the runs to be independent."
+        )
+        return Card("Comparison: timings", [line], [table], self.warnings)
 
 
 def _open(side: Side) -> Summary | list[Report]:
@@ -148,7 +144,7 @@ def compare(baseline: Side, treated: Side | Mapping[str, Side] | None = None) ->
 
 
 def effects_of(baseline: RunLike | None, run: RunLike) -> Summary:
-    """A run's own effects or, with a baseline, its difference from that."""
+    """Returns a run's own effects or, with a baseline, its difference from that."""
     if baseline is None:
         return summary_of(run)
     return compare_summaries(summary_of(baseline), {None: summary_of(run)})

@@ -21,9 +21,7 @@ _SETTINGS = (
     *("machine", "architecture", "kernel", "hypervisor", "cpus", "cpu_quota", "page_bytes"),
     *("clocksource", "seccomp", "compiler", "compiler_flags", "syscost", "core_kind", "runtime"),
 )
-
 _COMPARED_PARAMETERS = ("pti", "nopti", "kpti", "nopcid")
-
 # The kernel keeps a little more or less for itself at each boot.
 _SAME_MEMORY = 0.05
 
@@ -34,7 +32,7 @@ Key = tuple[tuple[str, object], ...]
 
 
 def _traits(host: Host) -> dict[str, Any]:
-    """What the host records. Imported runs record little."""
+    """Returns what a host records that could differ from another's. Imported runs record little."""
     traits = {name: host.get(name) for name in _SETTINGS if name in host}
     traits |= {f"cpu {name}": value for name, value in host.get("cpu", {}).items()}
     traits |= {f"{name.upper()} cache": format_size(n) for name, n in cache_bytes(host).items()}
@@ -49,7 +47,7 @@ def _traits(host: Host) -> dict[str, Any]:
 
 
 def _other_differences(first: Host, second: Host) -> Iterator[str]:
-    """Each as a phrase, such as `kernel (6.1.0 against 6.12.9)`."""
+    """Yields what differs besides PTI and PCID, as phrases such as `kernel (6.1 against 6.12)`."""
     ours, theirs = _traits(first), _traits(second)
     if one_sided := [name for name in ("cpu", "kernel") if (name in first) != (name in second)]:
         yield f"what they record (only one names its {' and '.join(one_sided)})"
@@ -70,7 +68,7 @@ def _by_loop(summary: Summary) -> dict[Key, Row]:
     def key(row: Row) -> Key:
         # Only in a sweep is a rate another way to ask for the reads.
         ignored = _NOT_THE_LOOP + (("rate",) if "bytes_between_calls" in row.params else ())
-        # A run that is older than `tables` left them cold.
+        # Cold tables are the same loop as that of a run without this setting.
         own = (item for item in row.params.items() if item != ("tables", "cold"))
         return tuple(sorted(item for item in own if item[0] not in ignored))
 
@@ -162,7 +160,10 @@ def _side(matched: Sequence[tuple[Summary, Sequence[Row]]]) -> Summary:
 
 
 def compare_summaries(baseline: Summary, treated: Mapping[str | None, Summary]) -> Summary:
-    """Each treated run's plain loop minus the baseline's, point by point. Keys label the runs."""
+    """Returns each treated run's plain loop minus the baseline's, point by point.
+
+    The keys of `treated` label the runs.
+    """
     before, rows, warnings = _by_loop(baseline), list[Row](), list(baseline.warnings)
     matched_before, matched_after = [], []
     for label, summary in treated.items():

@@ -17,9 +17,7 @@ from syscost.stats.summary import Summary
 from syscost.treatments.loops import IN_ORDER, bytes_between_calls, pages_between_calls
 
 _PAGE_AXES = ("hot_pages", "entries", "invalidated", "pages")
-
 _LABEL_HEIGHT = 13
-
 _DASHES = {"caches": [4, 3], "tlb": [4, 3], "knees": [1, 3]}
 
 
@@ -35,7 +33,7 @@ class Placed:
         return _LABEL_HEIGHT * len(self.rows)
 
     def layers(self, labelled: bool = True) -> list[alt.Chart]:
-        """The labels go above the plot, where no curve runs through them."""
+        """Returns a rule for each size, with its label above the plot, where no curve runs."""
         layers = []
         for row, (kind, places) in enumerate(self.rows.items()):
             data = pd.DataFrame({self.x: places.values(), "label": places.keys()})
@@ -60,7 +58,7 @@ class Landmarks:
     page_bytes: int
 
     def place(self, table: pd.DataFrame, x: str) -> Placed:
-        """The sizes that lie among the table's values of `x`."""
+        """Returns the sizes that lie among the table's values of `x`."""
         values = table[x][table[x] > 0]
         stated = {"TLB size": self.tlb_entries} if self.tlb_entries else {}
         known = {
@@ -96,7 +94,7 @@ class Landmarks:
         }
 
     def _bytes_to_fill(self, table: pd.DataFrame, x: str, entries: int) -> set[int]:
-        """Where on the axis each line spans that many base pages."""
+        """Returns where on the axis each line spans that many base pages."""
         if x == "bytes_between_calls":
             loops = table[["wss", "stride", "pattern"]].drop_duplicates().to_numpy()
             found = (_bytes_spanning(entries, self.page_bytes, *loop) for loop in loops)
@@ -108,7 +106,7 @@ class Landmarks:
 
 
 def _bytes_spanning(pages: int, page: int, wss: int, stride: int, pattern: str) -> int | None:
-    """The bytes that a sweep has read once it is on that many pages; None if it never is."""
+    """Returns the bytes that a sweep has read once it is on that many pages, or None if never."""
     reads = range(int(wss // stride) + 1)
     fewest = bisect.bisect_left(
         reads,

@@ -67,6 +67,7 @@ def measure(
 def measure_request(
     request: Request, out: PathLike | None, resume: bool, progress: bool
 ) -> Measurement:
+    """Measures a request that has been checked, and keeps the finished rounds if it is stopped."""
     if resume and out is None:
         raise SyscostError("Resuming needs out: the path that the stopped run was given.")
     journal = None if out is None else Journal(as_path(out))
@@ -114,7 +115,7 @@ def cell_kernel(
     name: str = DEFAULT_NAME,
     metrics: Mapping[str, str] | None = None,
 ) -> Kernel:
-    """The cell's first line holds the magic, so its code begins on the second."""
+    """Returns a cell's `Kernel`, whose lines count from 2, since the magic is on the first."""
     code = Source(source, label="cell", first_line=2)
     return Kernel(name, code, metrics=metrics or {}, time_limit=time_limit_s)
 
@@ -132,6 +133,7 @@ def measure_source(
     out: PathLike | None = None,
     resume: bool = False,
 ) -> Measurement:
+    """Measures the C of a `%%kernel` cell."""
     request = make_request(
         cell_kernel(source, time_limit_s, name, metrics), settings, budget, rounds
     )

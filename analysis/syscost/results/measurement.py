@@ -37,65 +37,6 @@ if TYPE_CHECKING:
 _EFFECTS = ("added_ns", "overhead")
 
 
-def _cell(name: str, quantity: Quantity, estimate: Estimate) -> str:
-    if estimate.value is None:
-        return "-"
-    if estimate.low == estimate.high:
-        estimate = Estimate(estimate.value)
-    if name == "syscalls_per_s":
-        return format_number(estimate.value or 0)
-    return percent(estimate) if quantity.is_fraction else str(estimate)
-
-
-def _rows_table(summary: Summary) -> Table:
-    rows, settings, analysis = summary.rows, summary.varied_settings, summary.analysis
-    untreated = not rows or "added_ns" not in rows[0].estimates
-    first = analysis.untreated_columns if untreated else ()
-    last = ["shared_ns"] if untreated else _EFFECTS
-    estimates = dict.fromkeys([*first, *analysis.columns, *_EFFECTS, *last])
-    known = [
-        n for n in estimates if any(r.estimates.get(n, Estimate()).value is not None for r in rows)
-    ]
-    return [
-        {name: setting_value(name, row.params[name]) for name in settings}
-        | {name: _cell(name, analysis.quantity(name), row.estimates[name]) for name in known}
-        for row in rows
-    ]
-
-
-def results_card(
-    kind: str, summary: Summary, rounds: int, findings: Sequence[str], warnings: Sequence[str]
-) -> Card:
-    rows = summary.rows
-    varied = summary.varied_settings
-    fixed = [
-        f"{name}={setting_value(name, rows[0].params[name])}"
-        for name in summary.settings
-        if name not in varied and rows[0].params[name] is not None
-    ]
-    counts = counted(len(rows), "point")
-    if rounds:
-        counts += f", {counted(rounds, 'round')} in fresh processes"
-    doubt = ""
-    if of_kind(Kind.ROUNDS_TOO_CLOSE, warnings):
-        doubt = " They may be too narrow: the budget was too short to space the rounds."
-    lines = [
-        source_line(summary.provenance, summary.host, summary.credit),
-        f"{counts}{', with ' + ', '.join(fixed) if fixed else ''}. {INTERVALS}{doubt}",
-        *findings,
-    ]
-    return Card(f"{kind}: {summary.experiment}", lines, [_rows_table(summary)], warnings)
-
-
-def _not_exactly_one(
-    things: str, count: int, where: Mapping[str, object], differing: Sequence[str]
-) -> SyscostError:
-    """The error for settings that should have chosen exactly one point or figure."""
-    found = f"{count} {things} match {where}" if where else f"There are {count} {things}"
-    hint = f" Choose by {', '.join(differing)}." if differing else ""
-    return SyscostError(f"{found}, and one is needed.{hint}")
-
-
 @dataclass(repr=False, eq=False)
 class Counters(Result):
     """Hardware counts in the columns of Gregg's tlbstat and pmcarch, per CPU-second.
@@ -299,6 +240,7 @@ RunLike = ResultTable | PathLike
 
 
 def summary_of(run: RunLike) -> Summary:
+    """Returns the summary of a run or a comparison, which may be given by its path."""
     if not isinstance(run, ResultTable | str | os.PathLike):
         raise SyscostError(f"Expected a run or the path of one, not {type(run).__name__}.")
     return run._summary if isinstance(run, ResultTable) else summarise(read_run(run))
@@ -450,3 +392,63 @@ def load(source: PathLike) -> Measurement:
         'published'
     """
     return result_of(read_run(source))
+
+
+def results_card(
+    kind: str, summary: Summary, rounds: int, findings: Sequence[str], warnings: Sequence[str]
+) -> Card:
+    """Returns the card of a run or a comparison: its source, its findings and its rows."""
+    rows = summary.rows
+    varied = summary.varied_settings
+    fixed = [
+        f"{name}={setting_value(name, rows[0].params[name])}"
+        for name in summary.settings
+        if name not in varied and rows[0].params[name] is not None
+    ]
+    counts = counted(len(rows), "point")
+    if rounds:
+        counts += f", {counted(rounds, 'round')} in fresh processes"
+    doubt = ""
+    if of_kind(Kind.ROUNDS_TOO_CLOSE, warnings):
+        doubt = " They may be too narrow: the budget was too short to space the rounds."
+    lines = [
+        source_line(summary.provenance, summary.host, summary.credit),
+        f"{counts}{', with ' + ', '.join(fixed) if fixed else ''}. {INTERVALS}{doubt}",
+        *findings,
+    ]
+    return Card(f"{kind}: {summary.experiment}", lines, [_rows_table(summary)], warnings)
+
+
+def _rows_table(summary: Summary) -> Table:
+    rows, settings, analysis = summary.rows, summary.varied_settings, summary.analysis
+    untreated = not rows or "added_ns" not in rows[0].estimates
+    first = analysis.untreated_columns if untreated else ()
+    last = ["shared_ns"] if untreated else _EFFECTS
+    estimates = dict.fromkeys([*first, *analysis.columns, *_EFFECTS, *last])
+    known = [
+        n for n in estimates if any(r.estimates.get(n, Estimate()).value is not None for r in rows)
+    ]
+    return [
+        {name: setting_value(name, row.params[name]) for name in settings}
+        | {name: _cell(name, analysis.quantity(name), row.estimates[name]) for name in known}
+        for row in rows
+    ]
+
+
+def _cell(name: str, quantity: Quantity, estimate: Estimate) -> str:
+    if estimate.value is None:
+        return "-"
+    if estimate.low == estimate.high:
+        estimate = Estimate(estimate.value)
+    if name == "syscalls_per_s":
+        return format_number(estimate.value or 0)
+    return percent(estimate) if quantity.is_fraction else str(estimate)
+
+
+def _not_exactly_one(
+    things: str, count: int, where: Mapping[str, object], differing: Sequence[str]
+) -> SyscostError:
+    """Returns the error for settings that should have chosen exactly one point or figure."""
+    found = f"{count} {things} match {where}" if where else f"There are {count} {things}"
+    hint = f" Choose by {', '.join(differing)}." if differing else ""
+    return SyscostError(f"{found}, and one is needed.{hint}")

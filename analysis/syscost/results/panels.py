@@ -18,30 +18,24 @@ from syscost.results.landmarks import Landmarks
 from syscost.stats.summary import Analysis, ChartRequest, Curves, Summary
 
 _PANEL_HEIGHT = 135
-
 _COUNTER_PANELS = ("added_dtlb_walks", "treated_cycles_per_walk", "treated_llc_hit_ratio")
-
 _TIMED_PANELS = ("cached_share", "added_cached_share")
-
 _LOG_PANELS = ("overhead", "ns")
-
 # An axis that hugged a steady share would make a landscape of its noise.
 _LEAST_SPANS = {
     "cached_share": (-0.04, 1.04),
     "treated_cached_share": (-0.04, 1.04),
     "added_cached_share": (-0.05, 0.05),
 }
-
 # Pointer events, which a finger makes too.
 _DRAG = "[pointerdown, window:pointerup] > window:pointermove!"
-
 _HOVER, _BRUSH = alt.selection_point("hover"), alt.selection_interval("brush")
 
 
 def _sliders(
     table: pd.DataFrame, names: Sequence[str], analysis: Analysis
 ) -> tuple[pd.DataFrame, list[Slider]]:
-    """Each slider's step for every row, and the sliders."""
+    """Returns each slider's step for every row, and the sliders."""
     steps, sliders = {}, []
     for name in dict.fromkeys(names):
         if table[name].isna().any():
@@ -166,7 +160,10 @@ def panels_chart(
     shaded: pd.DataFrame | None = None,
     title: str | None = None,
 ) -> style.Chart:
-    """`shaded` has the columns `start`, `end` and `label`, in units of `x`."""
+    """Draws a panel for each quantity, linked along the axis `x`.
+
+    `shaded` has bands to draw behind them: the columns `start`, `end` and `label`, in units of `x`.
+    """
     analysis = summary.analysis
     if table.empty and (unavailable := of_kind(Kind.UNAVAILABLE, summary.warnings)):
         return nothing_to_chart(unavailable)

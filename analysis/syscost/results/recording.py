@@ -26,28 +26,24 @@ from syscost.results.measurement import Measurement, load, result_of
 
 # Beside a study's named runs.
 CELL_RUNS = "cells"
-
 # Set for the kernels that execute a study's notebooks.
 _VARIABLE = "SYSCOST_RECORDING"
-
 # These change how a run is watched or kept, and not what is measured.
 _NOT_THE_REQUEST = ("progress", "out", "resume")
-
+# The share of its budget that a run gets in a quick study.
+QUICK_BUDGET_SHARE = 0.125
 # Starting the rounds would use up a shorter one, and each would end within one time slice.
 _LEAST_QUICK_BUDGET_S = 1.0
 
 _Arguments = ParamSpec("_Arguments")
-
 _Made = TypeVar("_Made", bound=Measurement)
-
 Maker = Callable[..., Measurement]
 
 _making = ContextVar("making", default=False)
 
-QUICK_BUDGET_SHARE = 0.125
-
 
 def _plain(value: Any) -> Any:
+    """Returns what stands for an argument in the hash of a call."""
     if isinstance(value, Measurement):
         # Not its estimates, whose last digits depend on the CPU that works them out.
         run = value._run
@@ -66,7 +62,7 @@ def _plain(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    """An iterator shows only its address. An endless one is left for `measure` to refuse."""
+    """Returns an iterator's items, so that they can be hashed. `measure` refuses an endless one."""
     if not isinstance(value, Iterator):
         return value
     first = list(itertools.islice(value, MAX_POINTS + 1))
@@ -78,7 +74,7 @@ def _name(make: Maker) -> str:
 
 
 def _own_code(make: Maker) -> list[str]:
-    """A user's function that has been edited makes another run."""
+    """Returns the source of a user's function, so that editing it makes another run."""
     with suppress(OSError, TypeError):
         if not str(getattr(make, "__module__", "")).startswith("syscost."):
             return [inspect.getsource(make)]
@@ -86,6 +82,7 @@ def _own_code(make: Maker) -> list[str]:
 
 
 def _call_name(make: Maker, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
+    """Returns the name under which a call's run is kept. It is part of the site format."""
     request = {name: value for name, value in kwargs.items() if name not in _NOT_THE_REQUEST}
     text = json.dumps([args, request, *_own_code(make)], default=_plain, sort_keys=True)
     text = json.dumps(json.loads(text, parse_float=lambda number: float(f"{float(number):.9g}")))
@@ -103,12 +100,14 @@ def _really_making() -> Iterator[None]:
 
 
 def making_for_a_study() -> bool:
+    """Returns whether the run that is being made will be recorded, or used by a lesson."""
     return _making.get()
 
 
 def make_now(
     make: Maker, args: Sequence[object], kwargs: Mapping[str, Any], quick: bool
 ) -> Measurement:
+    """Calls `make` for real, with a cut budget if the study is quick."""
     if quick and isinstance(budget := kwargs.get("budget"), numbers.Real):
         least = min(float(budget), _LEAST_QUICK_BUDGET_S)
         kwargs = {**kwargs, "budget": max(float(budget) * QUICK_BUDGET_SHARE, least)}
@@ -122,7 +121,7 @@ def _cell_number() -> int | None:
 
 
 def _borrowed(path: Path) -> Measurement:
-    """A study that is older than one of the course's cells shows the reference's run of it."""
+    """Returns the reference study's run of a cell that this study lacks, with a warning."""
     run = load(path)._run
     note = (
         "This study has no recording of this cell. The run shown is the reference study's, on "
@@ -161,6 +160,7 @@ class Recording:
     _asked_in: dict[str, int | None] = field(default_factory=dict, init=False)
 
     def run(self, make: Maker, args: Sequence[object], kwargs: Mapping[str, Any]) -> Measurement:
+        """Returns the run that this call recorded, and first makes and keeps it if it may."""
         if isinstance(make, functools.partial):
             return self.run(make.func, [*make.args, *args], {**make.keywords, **kwargs})
         args, kwargs = list(map(_listed, args)), {k: _listed(v) for k, v in kwargs.items()}
@@ -192,6 +192,7 @@ class Recording:
         return run
 
     def note(self, use: Use) -> None:
+        """Adds a request for a run to the log, if there is one."""
         if self.log:
             with self.log.open("a", encoding="utf-8") as file:
                 print(json.dumps(use), file=file)
@@ -200,7 +201,7 @@ class Recording:
         return self.folder / CELL_RUNS / f"{name}-{self._asked[name]}.parquet"
 
     def environment(self) -> dict[str, str]:
-        """What makes a new process use this recording for every run that it asks for."""
+        """Returns the variables that make a new process use this recording for all its runs."""
         folder, log = str(self.folder.resolve()), str(self.log or "")
         settings = [folder, self.may_add, self.quick, log, self.standalone]
         return {_VARIABLE: json.dumps(settings)}
@@ -213,11 +214,13 @@ def _parsed(text: str) -> Recording:
 
 
 def read_uses(log: Path) -> list[Use]:
+    """Returns the requests for runs that a notebook's log holds."""
     lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
     return [Use(*json.loads(line)) for line in lines]
 
 
 def imposed_recording() -> Recording | None:
+    """Returns the recording that `syscost study` or `publish` gave this process, if any."""
     text = os.environ.get(_VARIABLE)
     return _parsed(text) if text and not _making.get() else None
 

@@ -1,4 +1,4 @@
-"""Sets two tools' timings of a program against each other."""
+"""Compares other tools' timings of a program: pairs their runs, and finds each overhead."""
 
 import math
 import re
@@ -12,23 +12,18 @@ from syscost.stats.estimate import Estimate, throughput_loss, welch_interval
 from syscost.stats.summary import Row, Summary
 
 Groups = dict[str, Group]
-
 _MOST_SHOWN = 4
-
 _LEFT_OUT = "Groups of runs that only the baseline has are left out."
-
 _NO_NAMESAKE = (
     "The baseline has {count} of runs, and none has the same command or label as the treated "
     "side. Keep one group in it, or give it alone to compare its groups"
 )
-
 _NAMED_ALIKE = (
     "Several results have the same name, and no parameters that tell them apart. Give each its own "
     "name, or use hyperfine's --export-json, which records the parameters"
 )
 
 _TIMINGS = "timings"
-
 # The times that can be compared, the most telling first.
 _TIME_NAMES = {
     "request_s": "per request",
@@ -39,18 +34,12 @@ _TIME_NAMES = {
     "user_s": "user",
     "system_s": "system",
 }
-
 _PER_UNIT = ("request_s", "call_s", "operation_s")
-
 _WORK = ("requests", "operations", "syscalls")
-
 # A held rate decides these, however slow the program is.
 _SET_BY_A_RATE = (*_PER_UNIT, "elapsed_s")
-
 _ROUGH, _SAME_WORK = 0.05, 0.005
-
 _SUSPICIOUS_RATIO, _MOST_REASONS = 20, 3
-
 _HELD = (
     "The load was held to a fixed rate, so its throughput cannot show an overhead. Run it with no "
     "limit on the rate, or compare the server's CPU time from perf stat -p"
@@ -58,12 +47,16 @@ _HELD = (
 
 
 class Pair(NamedTuple):
+    """A treated group of runs, and the baseline that did the same work."""
+
     label: str
     base: Group
     treated: Group
 
 
 class Unpaired(NamedTuple):
+    """A group of runs that cannot be compared, and why."""
+
     label: str
     # Whole sentences, without the last full stop.
     reason: str
@@ -117,10 +110,10 @@ def _pairs_between(base: Groups, treated: Groups, warnings: list[str]) -> list[P
         name = _name(group, exact)
         candidates = bases.get(name, []) if by_name else list(base.values())
         alike = [other for other in candidates if not _differing(other, group)]
-        twins = [other for other in treateds[name] if not _differing(other, group)]
+        namesakes = [other for other in treateds[name] if not _differing(other, group)]
         if candidates and not alike:
             found.append(_other_work(label, candidates, group))
-        elif len(alike) == len(twins) == 1:
+        elif len(alike) == len(namesakes) == 1:
             found.append(Pair(label, alike[0], group))
         elif len({other.label for other in alike}) == 1:
             found.append(Unpaired(label, _NAMED_ALIKE))
@@ -199,14 +192,14 @@ def _if_finished(pair: Pair) -> Pair | Unpaired:
 
 
 def _variance(timing: Timing) -> float | None:
-    """Of the mean. Runs that all print alike are still no surer than their last digit."""
+    """Returns the variance of a mean. Runs that print alike are no surer than their last digit."""
     if timing.error is None or (timing.runs or 0) < 2:
         return None
     return timing.error**2 + timing.resolution**2 / 12
 
 
 def _interval(value: float, *parts: tuple[Timing, float]) -> Estimate:
-    """Welch's interval about `value`, which moves by each part's scale times its timing's error."""
+    """Returns Welch's interval about `value`, whose error is each timing's times its scale."""
     variances = []
     for timing, scale in parts:
         if (variance := _variance(timing)) is None:
@@ -231,7 +224,7 @@ def _estimates(base: Timing, treated: Timing) -> dict[str, Estimate]:
 
 
 def _timed_reports(reports: Sequence[Report], side: str) -> list[Report]:
-    """The reports that have times, or a failure in their place. A benchmark's comes first."""
+    """Returns the reports that have times, or a failure in their place, a benchmark's first."""
 
     def is_timed(report: Report) -> bool:
         return any(group.timings or group.failure for group in report.groups.values())
@@ -249,7 +242,7 @@ def _timed_reports(reports: Sequence[Report], side: str) -> list[Report]:
 
 
 def _timed_groups(reports: Sequence[Report]) -> Groups:
-    """The first report's groups, with what the other reports add to them."""
+    """Returns the first report's groups, with what the other reports add to them."""
     groups = dict(reports[0].groups)
     for report in reports[1:]:
         others = report.groups
@@ -268,7 +261,7 @@ def _timed_groups(reports: Sequence[Report]) -> Groups:
 
 
 def _lasted_a_set_time(base: Timing, treated: Timing) -> bool:
-    """Whether both ended just after the same whole number of seconds."""
+    """Returns whether both ended just after the same whole number of seconds."""
     whole = math.floor(base.mean)
     slack = min(0.02 * whole, 0.05 + 0.002 * whole)
     return whole > 0 and all(0 <= timing.mean - whole <= slack for timing in (base, treated))
@@ -362,7 +355,10 @@ def _summary(pairs: list[Pair | Unpaired], warnings: list[str]) -> Summary:
 def compare_timings(
     baseline: Sequence[Report], treated: Mapping[str | None, Sequence[Report]]
 ) -> Summary:
-    """Keys label the treated sides. With none, the baseline's later groups are the treated."""
+    """Compares other tools' timings of a program, with a row for each kind of time.
+
+    The keys of `treated` label its sides. With none, the baseline's later groups are the treated.
+    """
     base_reports = _timed_reports(baseline, "baseline")
     base = _timed_groups(base_reports)
     reports = [*baseline, *(report for side in treated.values() for report in side)]

@@ -17,7 +17,6 @@ from syscost.sampling.stopping import Attempt, keeping_rounds
 from syscost.stats.estimate import MIN_ROUNDS
 
 DEFAULT_RUNS = ("sweep", "syscall")
-
 # A run's experiment, and the settings in which it departs from that experiment's defaults.
 _PRESETS: dict[str, tuple[str, dict[str, object]]] = {
     **{name: (name, {}) for name in EXPERIMENTS},
@@ -39,7 +38,10 @@ def _takes(run: str, parameter: str) -> bool:
 def choose_runs(
     names: Sequence[str], settings: Mapping[str, object]
 ) -> dict[str, tuple[str, dict[str, object]]]:
-    """A setting goes to every experiment that takes it, or as `run.name` to that run alone."""
+    """Returns each named run's experiment and settings.
+
+    A setting goes to every experiment that takes it, or as `run.name` to that run alone.
+    """
     if not names:
         raise SyscostError("Boots need at least one experiment.")
     for name in names:
@@ -144,7 +146,8 @@ def _rotate(rotation: Rotation, out: PathLike | None, progress: bool) -> Boots:
         why = "Stopped by an error." if attempt.failed else f"Stopped early. {kept}".strip()
         # Closing the rotation fills in these paths.
         booted = [Booted(c.cmdline, c.runs, c.paths) for c in rotation.configurations if c.runs]
-        return Boots(booted, [why] * stopped + rotation.notes, complete=not stopped)
+        notes = [why, *rotation.notes] if stopped else rotation.notes
+        return Boots(booted, notes, complete=not stopped)
 
     try:
         return keeping_rounds(attempt, so_far, lambda _boots: rotation.close())

@@ -41,29 +41,25 @@ _WHERE_TO_GET_AN_IMAGE = (
 
 # From offset 0x1f1: setup_sects, syssize, the magic, xloadflags and cmdline_size.
 _BOOT_HEADER = struct.Struct("<497x B 2x I 10x 4s 48x H I")
-
 _MAGIC, _IS_64_BIT = b"HdrS", 1
-
 _SECTOR_BYTES, _PARAGRAPH_BYTES = 512, 16
 
 _REPLY_HEADER = re.compile(rb"(fact|file|end) (\d{1,10}) ([!-~]+)\n")
 
 ACCELERATORS = ("auto", "kvm", "tcg")
-
 # Linux turns transparent huge pages off below 512 MiB. Only what a guest touches costs the host.
 _SPARE_BYTES, _TOUCHED_BYTES = 640 * MIB, 300 * MIB
-
 # Page tables, and the scratch array that lays out a chase.
 _OVERHEAD = 1.25
-
 _MOST_TOGETHER = 2
-
 # A working KVM boots several times faster than this.
 _KVM_TRIAL_S = 8.0
 
 
 @dataclass(frozen=True)
 class KernelImage:
+    """An x86-64 kernel image, and the longest command line that it takes."""
+
     path: Path
     cmdline_bytes: int
 
@@ -124,7 +120,7 @@ def _padded(data: bytes) -> bytes:
 
 
 def _entry(inode: int, name: str, mode: int, content: bytes) -> bytes:
-    """One member of a `newc` cpio archive, as Linux's "initramfs buffer format" describes it."""
+    """Returns one member of a `newc` cpio archive, as Linux's "initramfs buffer format" has it."""
     owner, links, modified, devices, checksum = (0, 0), 1, 0, (0, 0, 0, 0), 0
     fields = (inode, mode, *owner, links, modified, len(content), *devices, len(name) + 1, checksum)
     header = "070701" + "".join(f"{field:08x}" for field in fields)
@@ -174,6 +170,8 @@ def _describe(reply: _Reply) -> Host:
 
 
 class Guest:
+    """A booted guest, which describes itself and runs rounds as a local worker would."""
+
     def __init__(self, link: Link, machine: Machine) -> None:
         self._link, self._timeout_s = link, machine.timeout_s
         link.allow(machine.timeout_s, "boot")
@@ -187,6 +185,7 @@ class Guest:
         waiting: Waiting | None,
         events: Sequence[Event],
     ) -> Records:
+        """Sends one round's plan to the guest, and returns its records."""
         patience = vars(waiting) if waiting else {}
         plan = encode_plan(groups, visits, events, cpu=0, seed=seed, **patience).encode()
         planned_ns = sum(visit.budget_ns for visit in visits) + patience.get("patience_ns", 0)
@@ -203,7 +202,7 @@ class Guest:
 def boot_each(
     machine: Machine, cmdlines: Sequence[str], tick: Callable[[], None]
 ) -> Generator[Guest, None, None]:
-    """A fresh guest for each command line, to use before the next is asked for.
+    """Yields a fresh guest for each command line, to use before the next is asked for.
 
     A few boot side by side, and all of them have gone idle before the first is handed out.
     Close the generator to end them early.
@@ -243,7 +242,7 @@ def _cpus(requests: Sequence[Request]) -> tuple[int, ...]:
 def plan_machine(
     kernel: Path, cmdlines: Sequence[str], requests: Sequence[Request], accel: str, timeout_s: float
 ) -> Machine:
-    """Refuses whatever can be refused without booting."""
+    """Sizes the guests' machine for the runs, and refuses what can be refused without booting."""
     image = _open_image(kernel)
     for cmdline in cmdlines:
         _check_cmdline(cmdline, image.cmdline_bytes - max(map(len, OWN_PARAMETERS.values())) - 1)
@@ -264,7 +263,7 @@ def plan_machine(
 
 
 def choose_accelerator(machine: Machine, tick: Callable[[], None]) -> tuple[Machine, list[str]]:
-    """Settles `auto` by a trial boot, since a device that opens may still hang its guests."""
+    """Settles `auto` by a test boot, since a KVM device that opens may still hang its guests."""
     if machine.accel != "auto":
         return machine, []
     if not (reason := why_no_kvm()):

@@ -18,34 +18,25 @@ from syscost.core.errors import SyscostError
 from syscost.core.units import MIB
 
 _TICK_S = 0.25
-
 # QEMU writes a byte at a time, and waking a reader for each would slow it severalfold.
 _GATHER_S = 0.01
-
 _LOG_LINES, _LOG_BYTES = 12, 1 << 16
 
 PROGRAM = "qemu-system-x86_64"
-
 KVM_DEVICE = Path("/dev/kvm")
-
 # A panic resets the machine at once, which ends QEMU.
 _ALWAYS = "console=ttyS0 loglevel=6 panic=-1 oops=panic"
-
 # An emulator's timers are too uneven for the checks that would reject the TSC, or the whole boot.
 _UNEVEN_TIMERS = "tsc=reliable no_timer_check"
-
 # Set-up for ciphers and tracing takes a quarter of an emulated boot, and no loop here uses them.
 _QUICKER = (
     "cryptomgr.notests "
     "initcall_blacklist=ftrace_check_for_weak_functions,trace_eval_init,tracer_init_tracefs"
 )
-
 OWN_PARAMETERS = {"kvm": _ALWAYS, "tcg": f"{_ALWAYS} {_UNEVEN_TIMERS} {_QUICKER}"}
-
 # Without host-cache-info, QEMU makes up the caches' sizes. The emulator walks page tables in
 # software, and a fifth level would only slow it.
 _CPU_MODELS = {"kvm": "host,host-cache-info=on", "tcg": "max,la57=off"}
-
 # Ties QEMU's life to this process's, so that not even SIGKILL leaves it behind.
 _LAUNCH = """\
 import ctypes, os, signal, sys
@@ -93,14 +84,17 @@ class Link:
         os.set_blocking(self._to_guest, False)
 
     def pin(self, cpus: Sequence[int]) -> None:
+        """Pins all of QEMU's threads to these CPUs."""
         for thread in Path(f"/proc/{self._process.pid}/task").iterdir():
             with suppress(ProcessLookupError):
                 os.sched_setaffinity(int(thread.name), cpus)
 
     def end(self) -> None:
+        """Kills QEMU."""
         self._process.kill()
 
     def allow(self, seconds: float, task: str) -> None:
+        """Sets the time within which the guest must finish a task."""
         self._task, self._allowed_s, self._deadline = task, seconds, time.monotonic() + seconds
 
     def send(self, data: bytes) -> None:
@@ -157,7 +151,7 @@ class Link:
         )
 
     def failure(self, what: str, remedy: str) -> GuestError:
-        """An error with the end of what the machine printed."""
+        """Returns an error that quotes the end of what the guest and QEMU printed."""
         which = repr(self._cmdline) if self._cmdline else "the kernel's defaults"
         cause = f"The {self._accel.upper()} guest with {which} {what}. {remedy}"
         console = _last_lines(self._console)[-_LOG_LINES:]
@@ -185,6 +179,7 @@ class Machine:
 
 
 def find_qemu() -> str:
+    """Returns QEMU's path, or raises an error that says how to install it."""
     if path := shutil.which(PROGRAM):
         return path
     raise SyscostError(
@@ -194,7 +189,7 @@ def find_qemu() -> str:
 
 
 def why_no_kvm() -> str | None:
-    """The reason and the remedy, unless the device opens."""
+    """Returns why KVM cannot be used and what to do, or None if its device opens."""
     try:
         os.close(os.open(KVM_DEVICE, os.O_RDWR))
     except OSError as error:
@@ -210,7 +205,7 @@ def why_no_kvm() -> str | None:
 def _command(
     machine: Machine, cmdline: str, kernel: int, initramfs: int, console: int
 ) -> list[str]:
-    """Files go by descriptor, since QEMU would read a comma in a path as the end of it."""
+    """Returns QEMU's command. Files go by descriptor, since a comma would end a path there."""
     return [
         *(machine.qemu, "-no-user-config", "-nodefaults", "-no-reboot"),
         *("-display", "none", "-nic", "none"),
@@ -225,7 +220,7 @@ def _command(
 
 @contextmanager
 def running(machine: Machine, cmdline: str, tick: Callable[[], None]) -> Iterator[Link]:
-    """However the block ends, QEMU ends with it. A guest has nothing to shut down for."""
+    """Starts QEMU and yields the link to its guest. However the block ends, QEMU is killed."""
     with (
         _opened(machine.kernel) as kernel,
         tempfile.TemporaryFile() as initramfs,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from syscost.cards.card import Card, Result
-from syscost.cards.words import source_line
+from syscost.cards.words import INTERVALS, source_line
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.files import PathLike, as_path
 from syscost.core.installation import REFERENCE_BOOTS
@@ -63,7 +63,7 @@ class Boot:
         return "simulated" if is_emulator(self.host) else "measured"
 
     def estimate(self, name: str, quantity: str, **where: object) -> Estimate:
-        """From the first matching row of one run; unknown if there is none."""
+        """Returns an estimate from a run's first matching row. It is unknown if none matches."""
         rows = self.summary(name).rows if name in self.names else []
         matches = where_filter(where)
         found = (row for row in rows if matches(row.params))
@@ -75,7 +75,7 @@ def _same_state_as(boot: Boot, boots: Sequence[Boot]) -> list[str]:
 
 
 def _mitigation_share(boot: Boot, boots: Sequence[Boot]) -> tuple[Estimate, str | None]:
-    """The part of a getpid's time that goes with mitigations=off, or why that is unknown."""
+    """Returns the part of a getpid's time that mitigations=off removes, or why that is unknown."""
     bare = next((other for other in boots if is_unmitigated(other.host)), None)
     if bare is None:
         return Estimate(), "no boot had mitigations=off"
@@ -131,29 +131,9 @@ def _known_columns(columns: Mapping[str, Sequence[Estimate]]) -> dict[str, list[
     }
 
 
-def _boots_card(boots: Sequence[Boot], rounds: int, warnings: Sequence[str]) -> Card:
-    figures = _known_columns(
-        {
-            f"{SHARE_OF_CALL} ns": [b.estimate("syscall", "ns", call=SHARE_OF_CALL) for b in boots],
-            "mitigations' share": [_mitigation_share(b, boots)[0] for b in boots],
-            "a flush adds, ns": [b.estimate("flush", "refill_ns") for b in boots],
-        }
-    )
-    table = [
-        {"cmdline": b.label, "PTI": _SWITCH[b.host["pti"]], "PCID": _SWITCH[b.host["pcid"]]}
-        | {name: column[i] for name, column in figures.items()}
-        for i, b in enumerate(boots)
-    ]
-    lines = [
-        _boots_source(boots),
-        f"{counted(rounds, 'boot')} of each command line, with the runs "
-        f"{', '.join(boots[0].names)}. PTI and PCID are as each guest reports them. "
-        "Brackets hold 95% intervals.",
-    ]
-    return Card("Boots", lines, [table], warnings)
-
-
 class Booted(NamedTuple):
+    """One command line's raw runs by name, and the files that hold them."""
+
     cmdline: str
     runs: Mapping[str, Run]
     paths: dict[str, Path]
@@ -261,8 +241,29 @@ class Boots(Result):
         return {"boots": boots, "complete": self.complete}
 
     def _card(self) -> Card:
+        boots = self._boots
         rounds = max(len(run._run.rounds) for runs in self._runs.values() for run in runs.values())
-        return _boots_card(self._boots, rounds, self.warnings)
+        figures = _known_columns(
+            {
+                f"{SHARE_OF_CALL} ns": [
+                    b.estimate("syscall", "ns", call=SHARE_OF_CALL) for b in boots
+                ],
+                "mitigations' share": [_mitigation_share(b, boots)[0] for b in boots],
+                "a flush adds, ns": [b.estimate("flush", "refill_ns") for b in boots],
+            }
+        )
+        table = [
+            {"cmdline": b.label, "PTI": _SWITCH[b.host["pti"]], "PCID": _SWITCH[b.host["pcid"]]}
+            | {name: column[i] for name, column in figures.items()}
+            for i, b in enumerate(boots)
+        ]
+        lines = [
+            _boots_source(boots),
+            f"{counted(rounds, 'boot')} of each command line, with the runs "
+            f"{', '.join(boots[0].names)}. PTI and PCID are as each guest reports them. "
+            f"{INTERVALS}",
+        ]
+        return Card("Boots", lines, [table], self.warnings)
 
 
 def load_boots(folder: PathLike, /) -> Boots:

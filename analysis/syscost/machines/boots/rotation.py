@@ -24,16 +24,16 @@ from syscost.sampling.schedule import Progress, RoundLoop
 from syscost.sampling.worker import Records
 
 _FOLDER_CHARACTERS = 60
-
 # Boots differ far more than the sets within one, and every set must cross a slow serial port.
 _EFFORT = 0.2
-
 # Only for the progress bar, until the first boot has been timed.
 _TYPICAL_BOOT_S = 5.0
 
 
 @dataclass(eq=False)
 class Configuration:
+    """One kernel command line, and the runs that its boots have made so far."""
+
     cmdline: str
     journals: dict[str, Journal]
     # Each run as far as it has got, and where it was left.
@@ -55,7 +55,7 @@ def _folder_names(cmdlines: Sequence[str]) -> list[str]:
 
 
 def _without_paths(cmdline: str) -> str:
-    """Runs get published, and so hold no path."""
+    """Returns a command line without its paths, since runs get published."""
     return re.sub(r"[^\s=]*/\S*", "…", cmdline)
 
 
@@ -76,6 +76,8 @@ def _for_guests(experiment: Experiment) -> Experiment:
 
 
 class Rotation:
+    """Boots each configuration in turn for each round, so that drift falls on all of them alike."""
+
     def __init__(
         self,
         machine: Machine,
@@ -130,7 +132,7 @@ class Rotation:
             configuration.runs[name] = run
 
     def run(self, progress: Progress) -> None:
-        """Whatever is raised, each configuration's `runs` hold the boots that it finished."""
+        """Makes all the boots. Whatever is raised, `runs` hold the ones that finished."""
         count = len(self.configurations)
         # Each round starts one further on, so that no configuration always follows another's.
         turns = [
@@ -161,6 +163,7 @@ class Rotation:
         return any(run.rounds for each in self.configurations for run in each.runs.values())
 
     def close(self) -> None:
+        """Saves each run, and notes where it went."""
         for configuration in self.configurations:
             for name, journal in configuration.journals.items():
                 if name in configuration.runs:
@@ -198,7 +201,10 @@ class Rotation:
             raise SyscostError(f"Nothing can be measured in the guests. {jobs[0].obstacles[0]}")
 
     def _request(self, configuration: Configuration, name: str, host: Host) -> Request:
-        """The first guest to plan a run calibrates it for all, so that their loops are the same."""
+        """Returns a run's request for one guest.
+
+        The first guest to plan a run calibrates it for all, so that their loops are the same.
+        """
         request = self._requests[name]
         if first := next((c.runs[name] for c in self.configurations if name in c.runs), None):
             request = repeating(request, first)

@@ -26,32 +26,23 @@ from syscost.stats.summary import Summary
 from syscost.treatments.loops import pages_between_calls, varying_axis
 
 _MIN_POINTS = 6
-
 # The column that places each point along its line, in bytes.
 _PLACE = "place"
-
 _PER_PAGE, _DECOYS = "refill_ns_per_page", "decoy_refill_ns"
-
 _CONTROLS = ("placebo", "none")
-
 _COUNTERS = (
     "added_dtlb_walks",
     "treated_cycles_per_walk",
     "treated_llc_hit_ratio",
     "added_walk_ns",
 )
-
 # What an interval does not cover: slow slopes, the clock's grain, and drift in the whole time.
 _SLOPE, _GRAIN_NS, _GRAIN_PER_PAGE_NS = 0.03, 5.0, 0.3
-
 _DRIFT = 0.0005
-
 # The points at which a cost per call is least, so that a share of all the time shows best.
 _SLOWEST_POINTS = 4
-
 # An intervention is judged on this many points on each side of a step.
 _NEIGHBOURS = 2
-
 # A step in the whole added time is the refill's if a step in that, this near, makes up this much.
 _SAME_PLACE, _MOSTLY = 2.0, 0.5
 
@@ -223,7 +214,7 @@ def _in_play(side: Mapping[Any, Any], axis: str, page: int) -> tuple[float, floa
     between = read + side["hot_pages"]
     if axis == "wss":
         return side["wss"], side["wss"] / max(page, side["stride"]) + side["hot_pages"], between
-    hot_lines = LINES_PER_HOT_PAGE * LINE_BYTES * side["hot_pages"] * (axis == "hot_pages")
+    hot_lines = LINES_PER_HOT_PAGE * LINE_BYTES * side["hot_pages"] if axis == "hot_pages" else 0
     return side[BYTES] + hot_lines, between, between
 
 
@@ -301,6 +292,7 @@ def _anomalies(
 
 
 def find_anomalies(summary: Summary, landmarks: dict[str, int]) -> Explanation:
+    """Finds the steps in each line of a sweep, and the cause of each."""
     if summary.experiment != "sweep":
         raise SyscostError(
             f"Only sweep and wss runs can be explained, and this run is {summary.experiment}."

@@ -10,28 +10,18 @@ from syscost.host.cpu import TlbSize
 
 # A boundary within this factor of a step may be its cause: no cache fills evenly.
 NEAR = 2.0
-
 # Where a second-level TLB's size may lie, when it has not been measured.
 ANY_TLB_ENTRIES = (512, 4096)
-
 # The core's own caches. A thread that shares it can leave a loop a quarter of one, or of the TLB.
 _PRIVATE, _LEFT_WHEN_SHARED = ("l1", "l2"), 0.25
-
 # A control that moves by less than this share of a step has stayed level.
 _LEVEL = 0.1
-
 _VANISHED = 0.25
-
 _DEARER = 1.15
-
 _STEADY_HIT_RATIO = 0.01
-
 _FEW_WALKS = 5
-
 _MOST = 0.5
-
 _NEIGHBOUR = "Another thread shared the core and took part of"
-
 _SOONER = "which brings the step earlier than on a quiet core."
 
 
@@ -104,11 +94,15 @@ class Clues:
 
 
 class Argument(NamedTuple):
+    """A sentence of evidence, and whether it is for a cause or against it."""
+
     supports: bool
     text: str
 
 
 class Diagnosis(NamedTuple):
+    """A step's cause with the evidence on each side or, if it is unknown, what was observed."""
+
     cause: str
     supporting: list[str]
     against: list[str]
@@ -248,6 +242,7 @@ def _of_counters(cause: str, clues: Clues) -> Iterator[Argument]:
 
 
 def control_steps_too(clues: Clues) -> bool:
+    """Returns whether a placebo or an A/A test has at least half of the step as well."""
     return any(moved.size / clues.added_ns.size >= _MOST for moved in clues.controls.values())
 
 

@@ -32,19 +32,14 @@ from syscost.stats.estimate import Estimate, across_rounds
 from syscost.stats.summary import Summary
 
 _SHARE = "cached_share"
-
 # A plateau climbs by about this much, as the level above it goes from few hits to none.
 _SLOPE = 0.08
-
 # What a treatment's added time cannot resolve, as a share of a read's time and in ns.
 _DRIFT, _GRAIN_NS = 0.01, 0.1
-
 # A cached share that falls by this much has moved, and by less than this has not.
 _FALLS, _STEADY = 0.25, 0.1
-
 # A cost within this share of its greatest has not begun to fall.
 _PEAK = 0.85
-
 _FITS_NOTHING = "No cache or TLB of known size accounts for it."
 
 
@@ -70,6 +65,7 @@ class _Curve:
         return across_step(self.points, step, _SHARE) if self.has_shares else None
 
     def is_near(self, step: FoundStep, cache: str) -> bool:
+        """Returns whether a step lies near a cache's size."""
         size, shared = self.landmarks.get(cache), on_shared_core(self.points, step)
         return bool(size and cache_distance(self.span(step), cache, size, shared) <= NEAR)
 
@@ -165,9 +161,10 @@ def _diagnose(curve: _Curve, step: FoundStep, cache: str | None) -> Diagnosis:
 
 
 def _added_steps(curve: _Curve) -> Iterator[tuple[FoundStep, Diagnosis]]:
-    """A flush's cost rises steadily until the TLB is full, so only its fall is a step.
+    """Yields the steps in a treatment's added time, each with its cause.
 
-    Random reads lose their hits slowly from there on, so the fall is placed where it begins.
+    A flush's cost rises steadily until the TLB is full, so only its fall is a step. Random reads
+    lose their hits slowly from there on, so the fall is placed where it begins.
     """
     points, flushes = curve.points, curve.points["treatment"].iloc[0] == "flush"
     floor = np.hypot(_DRIFT * points["ns"].to_numpy(float), _GRAIN_NS)
@@ -216,6 +213,7 @@ def _caches(
 
 
 def find_levels(summary: Summary, landmarks: dict[str, int]) -> Explanation:
+    """Finds the steps in each line of a wss run, names them, and sizes each cache by them."""
     warnings = list(summary.warnings)
     lines = lines_along(summary, "wss", "ns") if summary.rows else []
     anomalies, caches, untreated = [], list[EffectiveCache](), []

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from syscost.charts.style import Chart
 
 BYTES = "bytes_between_calls"
-
 _ALONG = {
     "bytes_between_calls": "read between calls",
     "wss": "of working set",
@@ -81,57 +80,6 @@ class EffectiveCache(Record):
     # How that was found, or why it is unknown.
     note: str
     line: dict[str, Any]
-
-
-def tlb_among(landmarks: Mapping[str, int]) -> TlbSize:
-    return TlbSize(landmarks.get("tlb_entries"), landmarks.get("tlb_knee_pages"))
-
-
-def _bands(anomalies: Sequence[Anomaly], x: str, page: int) -> pd.DataFrame:
-    """Returns the `start`, `end` and `label` of a band on the axis `x` for each cause."""
-
-    def span(step: Anomaly) -> list[float]:
-        if x == "syscalls_per_s" and step.syscalls_per_s:
-            return sorted(step.syscalls_per_s)
-        unit = page if x == "hot_pages" else 1
-        return [max(step.low_bytes / unit, 1), step.high_bytes / unit]
-
-    # A step that has no cause may lie anywhere, and one band for all of them would hide the rest.
-    spans = [
-        (*span(step), CAUSE_NAMES[step.cause], step.low_bytes if step.cause == "unknown" else 0)
-        for step in anomalies
-    ]
-    each = pd.DataFrame(spans, columns=["start", "end", "label", "apart"])
-    bands = each.groupby(["label", "apart"], as_index=False).agg({"start": "min", "end": "max"})
-    return bands.drop(columns="apart")
-
-
-def _place(summary: Summary, step: Anomaly, size: int) -> str:
-    """Returns a place along a step's line, in the unit of its chart's axis."""
-    if step.along == "hot_pages":
-        return f"{size // base_page_bytes(summary.host):,}"
-    return format_size(size)
-
-
-def _cause_words(step: Anomaly) -> str:
-    """Returns a step's one cause, which includes what an intervention showed."""
-    if not step.is_of_page_tables:
-        return CAUSE_NAMES[step.cause]
-    cache = step.cause.upper() if step.cause in CACHES else "a cache of unknown size"
-    return f"page-table lines evicted from {cache}"
-
-
-def _cache_row(cache: EffectiveCache) -> dict[str, str]:
-    size = cache.effective_bytes
-    effective = "unknown" if size.value is None else format_size(size.value)
-    if size.low is not None and size.high is not None:
-        effective += f" ({format_size(size.low)} to {format_size(size.high)})"
-    return {name: setting_value(name, value) for name, value in cache.line.items()} | {
-        "cache": CAUSE_NAMES[cache.name],
-        "nominal": format_size(cache.nominal_bytes) if cache.nominal_bytes else "unknown",
-        "effective": effective,
-        "note": cache.note if size.value is None else f"where {cache.note}",
-    }
 
 
 @dataclass(repr=False, eq=False)
@@ -240,3 +188,55 @@ class Explanation(Result):
                 lines += [Detail(f"{side.capitalize()}: {text}") for text in step.evidence[side]]
         title = f"{counted(len(self.anomalies), 'step')} that noise cannot account for"
         return Card(title, lines, [list(map(_cache_row, self.caches))], self.warnings)
+
+
+def tlb_among(landmarks: Mapping[str, int]) -> TlbSize:
+    """Returns the TLB's stated size and its knee, from an explanation's landmarks."""
+    return TlbSize(landmarks.get("tlb_entries"), landmarks.get("tlb_knee_pages"))
+
+
+def _bands(anomalies: Sequence[Anomaly], x: str, page: int) -> pd.DataFrame:
+    """Returns the `start`, `end` and `label` of a band on the axis `x` for each cause."""
+
+    def span(step: Anomaly) -> list[float]:
+        if x == "syscalls_per_s" and step.syscalls_per_s:
+            return sorted(step.syscalls_per_s)
+        unit = page if x == "hot_pages" else 1
+        return [max(step.low_bytes / unit, 1), step.high_bytes / unit]
+
+    # A step that has no cause may lie anywhere, and one band for all of them would hide the rest.
+    spans = [
+        (*span(step), CAUSE_NAMES[step.cause], step.low_bytes if step.cause == "unknown" else 0)
+        for step in anomalies
+    ]
+    each = pd.DataFrame(spans, columns=["start", "end", "label", "apart"])
+    bands = each.groupby(["label", "apart"], as_index=False).agg({"start": "min", "end": "max"})
+    return bands.drop(columns="apart")
+
+
+def _place(summary: Summary, step: Anomaly, size: int) -> str:
+    """Returns a place along a step's line, in the unit of its chart's axis."""
+    if step.along == "hot_pages":
+        return f"{size // base_page_bytes(summary.host):,}"
+    return format_size(size)
+
+
+def _cause_words(step: Anomaly) -> str:
+    """Returns a step's one cause, which includes what an intervention showed."""
+    if not step.is_of_page_tables:
+        return CAUSE_NAMES[step.cause]
+    cache = step.cause.upper() if step.cause in CACHES else "a cache of unknown size"
+    return f"page-table lines evicted from {cache}"
+
+
+def _cache_row(cache: EffectiveCache) -> dict[str, str]:
+    size = cache.effective_bytes
+    effective = "unknown" if size.value is None else format_size(size.value)
+    if size.low is not None and size.high is not None:
+        effective += f" ({format_size(size.low)} to {format_size(size.high)})"
+    return {name: setting_value(name, value) for name, value in cache.line.items()} | {
+        "cache": CAUSE_NAMES[cache.name],
+        "nominal": format_size(cache.nominal_bytes) if cache.nominal_bytes else "unknown",
+        "effective": effective,
+        "note": cache.note if size.value is None else f"where {cache.note}",
+    }

@@ -12,20 +12,14 @@ from syscost.model.terms import Floats
 # The loss, in half squared errors, that a new plateau must save. It is strict, because every
 # gap between points is a chance to be fooled.
 _PRICE_OF_A_PLATEAU = 10.0
-
 _ROBUST_BEYOND = 3.0
-
 _POINTS_PER_PLATEAU = 2
-
 # A change smaller than this share of the higher plateau is a slope, and no step.
 _LEAST_CHANGE = 0.15
-
 # A plateau narrower than this, between two steps the same way, is part of one slope.
 _NARROWEST_PLATEAU = 2.5
-
 # A point within this share of a step from one of its plateaus is on that plateau.
 _ON_A_PLATEAU = 0.15
-
 # Plateaus end at no more than this many places, so that the time grows only as the points do.
 _MOST_EDGES = 64
 
@@ -46,6 +40,8 @@ class Plateau(NamedTuple):
 
 
 class FoundStep(NamedTuple):
+    """A change from one plateau to the next, by the numbers of a line's points."""
+
     before: Plateau
     after: Plateau
     # The first point that belongs with the second plateau more than with the first.
@@ -127,7 +123,7 @@ def _located(values: Floats, before: Plateau, after: Plateau, edges: list[int]) 
 
 
 def _rests_on_one_point(values: Floats, before: Plateau, after: Plateau) -> bool:
-    """An end point that stands alone makes a plateau with its neighbour, and misplaces the step."""
+    """Returns whether a step is made by one end point alone, which would misplace it."""
     ends = []
     if (before.start, before.stop) == (0, _POINTS_PER_PLATEAU):
         ends.append((values[0], values[1], after.value))

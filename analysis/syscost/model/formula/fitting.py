@@ -32,7 +32,6 @@ from syscost.stats.summary import Summary
 
 # Terms that are only nearly collinear are fitted, and their wide intervals say so.
 _COLLINEAR = 1e-5
-
 # A fit is poor if it misses more than this share of the points that it has not seen.
 _POOR_SHARE = 0.25
 
@@ -99,7 +98,7 @@ def _gather(
 
 
 def _check_identified(columns: list[Column], matrix: Floats, remarks: list[str]) -> None:
-    """`remarks` are sentences about the points that may explain a refusal."""
+    """Refuses terms that the points cannot tell apart. `remarks` are sentences that may say why."""
     names = [column.name for column in columns]
     hint = "".join(f" {remark}" for remark in remarks)
     if empty := [name for name, values in zip(names, matrix.T, strict=True) if not values.any()]:
@@ -131,7 +130,10 @@ def _held_out(matrix: Floats, target: Floats) -> Floats:
 
 
 def _validate(value: Floats, width: Floats, errors: Floats, predicted: Floats) -> Validation:
-    """Relative errors are taken only where a value is larger than its interval is wide."""
+    """Scores the held-out predictions, and those of a constant.
+
+    Relative errors are taken only where a value is larger than its interval is wide.
+    """
     tested = ~np.isnan(predicted)
     constant = _held_out(1 / errors[:, None], value / errors) * errors
     own, flat = (
@@ -164,6 +166,7 @@ def _term(column: Column, estimate: Estimate, unit: str) -> Term:
 
 
 def fit_formula(text: str, runs: Sequence[Summary]) -> FittedFormula:
+    """Fits a formula to the points of some runs, by robust weighted least squares."""
     formula = parse_formula(text)
     _check_names(formula, runs)
     table, points, warnings = _gather(formula, runs)

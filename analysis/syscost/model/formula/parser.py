@@ -18,19 +18,14 @@ from syscost.core.units import SIZE_SETTINGS
 from syscost.model.terms import Floats
 
 Setting = bool | int | float | str | None
-
 Settings = Mapping[str, Setting]
 
 _EXAMPLE = '"ns ~ pages + helpers"'
-
 # Interactions multiply, so a longer formula could take for ever to expand.
 _MOST_CHARACTERS, _MOST_FACTORS = 500, 16
-
 # Least squares would overflow on the square of a much larger number.
 _LARGEST = 1e100
-
 _CATEGORICAL = "C"
-
 _FUNCTIONS: dict[str, np.ufunc] = {
     "I": np.positive,
     "log2": np.log2,
@@ -42,7 +37,6 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "min": np.minimum,
     "max": np.maximum,
 }
-
 _OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -56,7 +50,6 @@ _OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.GtE: np.greater_equal,
     ast.Eq: np.equal,
 }
-
 _COUNTED = {
     **{"pages": "page", "hot_pages": "hot page", "reads": "read", "helpers": "helper"},
     **{"syscalls": "syscall", "switches": "switch", "faults": "fault", "entries": "entry"},
@@ -100,6 +93,7 @@ def _arithmetic(node: ast.expr, names: list[str]) -> _Arithmetic:
 
 
 def is_numeric_setting(value: object) -> bool:
+    """Returns whether a value is a number, and not a switch or a word."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
@@ -124,6 +118,7 @@ class FormulaFactor:
 
     @classmethod
     def of(cls, text: str, node: ast.expr) -> "FormulaFactor":
+        """Returns the factor for an expression, and refuses one that is not plain arithmetic."""
         match node:
             case ast.Name(name):
                 unit = f"byte of {name}" if name in SIZE_SETTINGS else f"unit of {name}"
@@ -150,6 +145,7 @@ class FormulaFactor:
         return list(dict.fromkeys(map(setting_text, values)))
 
     def values(self, points: Sequence[Settings], categories: list[str]) -> Any:
+        """Returns its value at each point: a category, or else a number."""
         if categories:
             values = [setting_text(point[self.names[0]]) for point in points]
             if unseen := [value for value in values if value not in categories]:
@@ -189,6 +185,8 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
+    """A parsed formula: the quantity on its left, and the terms on its right."""
+
     quantity: str
     # The factors of each term. The intercept has none.
     terms: list[list[FormulaFactor]]
@@ -275,6 +273,7 @@ def _factors(term: Any) -> list[FormulaFactor]:
 
 @functools.lru_cache
 def parse_formula(text: str) -> Formula:
+    """Parses a formula, or raises an error that says what is wrong with it."""
     import formulaic
 
     if len(text) > _MOST_CHARACTERS:

@@ -31,6 +31,8 @@ from syscost.stats.estimate import Estimate
 
 @dataclass(frozen=True)
 class FormulaPoint:
+    """A point that a formula was fitted to, as measured and as predicted."""
+
     # Those that the formula names, and any others that vary.
     settings: dict[str, Setting]
     measured: Estimate
@@ -169,41 +171,6 @@ class FittedFormula(Result):
         )
 
 
-def _parse_like(example: Setting, value: object) -> Setting:
-    if isinstance(example, bool):
-        return parse_switch(value)
-    if not is_numeric_setting(example):
-        return str(value)
-    if (text := str(value).strip())[-1:].isalpha():
-        return parse_size(text)
-    return -parse_number(text[1:]) if text.startswith("-") else parse_number(value)
-
-
-def _extrapolations(model: FittedFormula, settings: Settings, row: Floats) -> list[str]:
-    points, warnings = [point.settings for point in model.points], []
-    for name, value in settings.items():
-        seen: list[Any] = [point[name] for point in points]
-        if all(map(is_numeric_setting, seen)) and not min(seen) <= value <= max(seen):
-            warnings.append(
-                f"Extrapolation: {name} is {setting_text(value)}, and the model was fitted from "
-                f"{setting_text(min(seen))} to {setting_text(max(seen))}."
-            )
-    design = model._design(points)[1]
-    scale = np.linalg.norm(design, axis=0)
-    # This is the leverage, which is at most 1 for any fitted point or mean of them.
-    if not warnings and np.sum((row / scale @ np.linalg.pinv(design / scale)) ** 2) > 1 + 1e-6:
-        warnings.append(
-            "Extrapolation: each setting is within the fitted range, but no fitted point is near "
-            "this combination."
-        )
-    return warnings
-
-
-def _figure(estimate: Estimate) -> str:
-    """A cost per byte can be tiny, and so keeps three significant figures however small it is."""
-    return format(estimate, "z.3g" if abs(estimate.value or 0) < 0.1 else "")
-
-
 @dataclass(repr=False, eq=False)
 class FormulaPrediction(Result):
     """A formula's quantity at settings of your choice. Made by `FormulaModel.predict`.
@@ -254,3 +221,38 @@ class FormulaPrediction(Result):
             [parts],
             self.warnings,
         )
+
+
+def _parse_like(example: Setting, value: object) -> Setting:
+    if isinstance(example, bool):
+        return parse_switch(value)
+    if not is_numeric_setting(example):
+        return str(value)
+    if (text := str(value).strip())[-1:].isalpha():
+        return parse_size(text)
+    return -parse_number(text[1:]) if text.startswith("-") else parse_number(value)
+
+
+def _extrapolations(model: FittedFormula, settings: Settings, row: Floats) -> list[str]:
+    points, warnings = [point.settings for point in model.points], []
+    for name, value in settings.items():
+        seen: list[Any] = [point[name] for point in points]
+        if all(map(is_numeric_setting, seen)) and not min(seen) <= value <= max(seen):
+            warnings.append(
+                f"Extrapolation: {name} is {setting_text(value)}, and the model was fitted from "
+                f"{setting_text(min(seen))} to {setting_text(max(seen))}."
+            )
+    design = model._design(points)[1]
+    scale = np.linalg.norm(design, axis=0)
+    # This is the leverage, which is at most 1 for any fitted point or mean of them.
+    if not warnings and np.sum((row / scale @ np.linalg.pinv(design / scale)) ** 2) > 1 + 1e-6:
+        warnings.append(
+            "Extrapolation: each setting is within the fitted range, but no fitted point is near "
+            "this combination."
+        )
+    return warnings
+
+
+def _figure(estimate: Estimate) -> str:
+    """Writes an estimate with three significant figures, however small a cost per byte is."""
+    return format(estimate, "z.3g" if abs(estimate.value or 0) < 0.1 else "")

@@ -1,1 +1,1 @@
-"""`predict`: what a fitted model says of a workload."""
+"""What a fitted model says of a workload: the `Prediction` that `predict` returns."""

@@ -26,21 +26,16 @@ from syscost.stats.estimate import Estimate, in_a_program
 from syscost.treatments.loops import IN_ORDER
 
 _DEFAULT_HOT_PAGES = 64
-
 _HOW_TO_FIND_OUT = (
     "it depends on the pages touched between two calls, which `syscost probe -- COMMAND` or "
     "`syscost probe --pid PID --trace` finds. Give that probe, or set touched_pages or hot_pages"
 )
-
 # Stands for a working set that no TLB comes near to holding.
 _VAST_BYTES = 1 << 62
 
 _REFILL_FACTORS: tuple[Factor, ...] = ("tlb", "cache")
-
 _EXTRAPOLATION_MARGIN = 1.25
-
 _NEGLIGIBLE = 1e-6
-
 _ONLY_BASE_PAGES = "the model has seen only base pages, and huge ones cost no more than those"
 
 
@@ -183,6 +178,8 @@ def _loads_of(model: AdditiveModel, workload: Workload) -> Loads:
 
 
 class Pricing(NamedTuple):
+    """What each crossing of a workload pays, and the doubts about that."""
+
     # For each term, how many times a crossing pays it.
     counts: dict[str, float]
     # The model's coefficients that are known, and stand-ins for those that it has not seen.
@@ -247,7 +244,10 @@ def _unseen(
 
 
 def _entangled(model: AdditiveModel, counts: dict[str, float], paid: list[str]) -> list[Doubt]:
-    """Terms that the points cannot tell apart are right together, but only in the mix they had."""
+    """Returns doubts about terms that the points could not tell apart.
+
+    Such terms are right together, but only in the mix that the points had.
+    """
     mixed = [n for n, t in model.terms.items() if n in counts and t.status != "fitted"]
     mixed = [name for name in mixed if model._design[name].any()]
     affected = [n for n in mixed if n in paid and KINDS[n].factor in _REFILL_FACTORS]
@@ -267,7 +267,7 @@ def _entangled(model: AdditiveModel, counts: dict[str, float], paid: list[str]) 
 
 
 def _near_reach(model: AdditiveModel, loads: Loads) -> list[Doubt]:
-    """Past the TLB's reach the model charges nothing, which is only as sure as that reach."""
+    """Returns any doubt about charging nothing beyond the TLB's reach, as the model does."""
     if "reach" not in model.terms or loads.taxed[0] or refills(loads, model.shape).share[0] == 1:
         return []
     if model.terms["reach"].status != "fitted":

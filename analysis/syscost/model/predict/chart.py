@@ -23,16 +23,11 @@ from syscost.stats.estimate import Estimate
 
 # The grid around a workload, for charts that have no kernel to ask.
 _RATES = [step * 10**power for power in range(3, 6) for step in (1, 2, 3, 5, 7)] + [10**6]
-
 _HOT_PAGES = [0, 16, 32, 64, 128, 256, 512, 1024]
-
 _USUAL_HOT_PAGES = 64
-
 # The model's factors come first, so that they keep the colours that its own chart gives them.
 _TERM_NAMES = FACTOR_NAMES | {"switches": "context switches", "faults": "page faults"}
-
 _RATE = "syscalls_per_s"
-
 _CAPTION = (
     "format(datum.syscalls_per_s, ',') + ' calls/s, ' + format(datum.hot_pages, ',') + "
     "' hot pages, PCID ' + (datum.pcid ? 'on, ' : 'off, ') + "
@@ -43,7 +38,7 @@ _CAPTION = (
 
 
 def _starting_point(workload: Workload) -> tuple[float, int]:
-    """The workload's rate and hot pages, which the grid includes."""
+    """Returns the workload's rate and hot pages, which the grid includes."""
     hot_pages = workload.hot_pages if workload.touched_pages is None else workload.touched_pages
     rate = max(round(workload.syscalls_per_s), 1)
     return rate, _USUAL_HOT_PAGES if hot_pages is None else hot_pages
@@ -90,6 +85,7 @@ def _source(model: AdditiveModel) -> str:
 def scenarios_chart(
     model: AdditiveModel, workload: Workload, scenarios: Mapping[str, Scenario]
 ) -> style.Chart:
+    """Draws a workload's scenarios side by side, each split into its terms."""
     parts, totals = [], []
     for title, scenario in scenarios.items():
         name = {"scenario": title}
@@ -158,7 +154,7 @@ def _switches(workload: Workload) -> list[alt.Parameter]:
 
 
 def _curve(line: alt.Chart, point: alt.Chart, grid: pd.DataFrame) -> style.Chart:
-    """The axes are fixed to the whole grid, so that a control moves the line and not them."""
+    """Draws the overhead by rate, on axes that are fixed so that a control moves only the line."""
     x = alt.X(f"{_RATE}:Q", **style.log_axis(QUANTITIES[_RATE], grid[_RATE]))
     y_axis = style.log_axis(QUANTITIES["overhead"], pd.concat([grid["value"], grid["high"]]))
     caption = point.transform_calculate(caption=_CAPTION).mark_text(
@@ -198,6 +194,7 @@ def _shares(point: alt.Chart, terms: list[str]) -> alt.Chart:
 
 
 def what_if_chart(model: AdditiveModel, workload: Workload) -> style.Chart:
+    """Draws a workload's overhead under PTI, with controls. Every answer is in its own data."""
     grid = _scenario_grid(model, workload).rename(columns=_TERM_NAMES)
     names = [name for name in _TERM_NAMES.values() if name in grid]
     terms = [name for name in names if grid[name].astype(float).gt(0).any()]

@@ -23,7 +23,6 @@ from syscost.readers.report import Values
 
 # The settings that say nothing of the program.
 _OF_THE_HOST = {"pti", "pcid", "treatment", "batch"}
-
 # Two figures for one overhead agree if they are within the larger of these.
 _SAME_SHARE, _SAME_POINTS = 0.1, 0.001
 
@@ -63,6 +62,10 @@ def predict_workload(
     evidence: Combined | None,
     settings: Mapping[str, object],
 ) -> Prediction:
+    """Predicts for the workload that some readings and settings describe.
+
+    `either_boot` lets the workload's PCID choose between the models of Gregg's two boots.
+    """
     workload, sources, warnings = gather_inputs(evidence, settings)
     if "pages" not in sources:
         workload = replace(workload, pages=usual_pages(model))

@@ -16,14 +16,11 @@ from syscost.model.terms import DIRECT_TREATMENTS, KINDS, WALK_TERMS
 from syscost.stats.estimate import IN_A_PROGRAM, Estimate, throughput_loss
 
 OWN = "this model"
-
 _NOTHING = Estimate(0.0, 0.0, 0.0)
-
 _REFILL_NOTES = {
     "tlb": "refilling the TLB",
     "cache": "steps where the work between calls outgrows a cache",
 }
-
 # The refill after each event, as a ratio to that after a syscall.
 _REFILL_RATIOS = {"context_switches_per_s": "switch_refill", "page_faults_per_s": "fault_refill"}
 
@@ -64,6 +61,7 @@ class Scenario:
         }
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the overhead and its terms as plain data, each term with its share."""
         shares = self.shares
         return {
             "overhead": self.overhead.to_json(),
@@ -75,6 +73,7 @@ class Scenario:
 
 
 def predict_overhead(model: AdditiveModel, workload: Workload) -> Scenario:
+    """Returns a workload's overhead under a model, with a term for each factor."""
     if workload.pcid is not None and model.compares_boots:
         raise SyscostError(
             "This model compares two boots, so PCID is as it was in the treated one. "
@@ -101,7 +100,7 @@ def predict_overhead(model: AdditiveModel, workload: Workload) -> Scenario:
 
 
 def overhead_by_rate(model: AdditiveModel) -> tuple[Workload, pd.DataFrame]:
-    """Each factor's overhead over the fitted rates, for the sweep's most usual loop."""
+    """Returns the sweep's most usual loop, and each factor's overhead over the fitted rates."""
     points = pd.DataFrame(model.points)
     wss, hot_pages = int(points["wss"].max()), int(points["hot_pages"].mode()[0])
     usual = Workload(0, wss=wss, hot_pages=hot_pages, pages=usual_pages(model))
@@ -166,7 +165,7 @@ def _with_doubts(estimate: Estimate, note: str, doubts: list[Doubt]) -> Term:
 
 
 def _refill_weight(model: AdditiveModel, workload: Workload) -> Estimate:
-    """The mean refill of this workload's crossings, where a syscall's is 1."""
+    """Returns the mean refill of this workload's crossings, where a syscall's is 1."""
     same = Estimate(1.0, 1.0, 1.0)
     if not workload.crossings_per_s:
         return same
@@ -180,13 +179,13 @@ def _refill_weight(model: AdditiveModel, workload: Workload) -> Estimate:
 
 
 def _product(first: Estimate, second: Estimate) -> Estimate:
-    """Of two estimates that are not negative."""
+    """Multiplies two estimates that are not negative."""
     numbers = np.array([[e.value, e.low, e.high] for e in (first, second)], dtype=float)
     return Estimate.of(*numbers.prod(axis=0))
 
 
 def _total(parts: list[Estimate]) -> Estimate:
-    """Bounds add outright, since the coefficients share their data and err together."""
+    """Adds estimates. Bounds add outright, since coefficients share their data and err together."""
     numbers = np.array([[part.value, part.low, part.high] for part in parts], dtype=float)
     return Estimate.of(*numbers.sum(axis=0))
 

@@ -14,17 +14,13 @@ from syscost.model.terms import WALK_TERMS
 from syscost.stats.estimate import IN_A_PROGRAM, Estimate
 
 _DIRECT_TERMS = ("direct", "per_switch", "per_fault")
-
 _NO_PTI, _AS_FITTED = "no PTI", "as fitted"
-
 PTI_NAMES = {True: "PTI with PCID", False: "PTI without PCID"}
-
 _COSTS = {
     "syscalls_per_s": "syscall",
     "context_switches_per_s": "switch",
     "page_faults_per_s": "fault",
 }
-
 # A smaller saving is not worth anyone's time.
 _WORTHWHILE = 0.0005
 
@@ -39,6 +35,7 @@ class ScenarioModel:
     source: str
 
     def scenario(self, workload: Workload) -> Scenario:
+        """Returns a workload's overhead with these coefficients."""
         pcid = None if self.model.compares_boots else self.pcid
         found = predict_overhead(self.model, replace(workload, pcid=pcid, treatment=None))
         source = self.source if workload.pti else "nothing is added"
@@ -51,13 +48,16 @@ def _may_be_of_pti(model: AdditiveModel) -> bool:
 
 
 def fitted_pcid(model: AdditiveModel) -> bool | None:
-    """Whether the treated boot had PCID, if it is known to have run PTI."""
+    """Returns whether the treated boot had PCID, or None unless it is known to have run PTI."""
     booted = model.points[0]["treatment"] == TWO_RUNS and _may_be_of_pti(model)
     return model.host.get("pcid") if booted and model.host.get("pti") else None
 
 
 def under_pti(model: AdditiveModel, pcid: bool) -> ScenarioModel:
-    """A seccomp filter's cost is no fact about PTI, so a stand-in model lends only its refills."""
+    """Returns the coefficients for PTI, with Gregg's in place of those that the model lacks.
+
+    A seccomp filter's cost is no fact about PTI, so a model of stand-ins lends only its refills.
+    """
     if fitted_pcid(model) == pcid:
         return ScenarioModel(model, pcid, OWN)
     published = published_model(BOOTS[pcid])
@@ -89,13 +89,14 @@ class StartingScenario:
 
     @classmethod
     def of(cls, model: AdditiveModel, workload: Workload) -> "StartingScenario":
+        """Returns the scenario that a workload is in now."""
         pcid = fitted_pcid(model) if model.compares_boots else bool(workload.pcid)
         basis = ScenarioModel(model, None, OWN) if pcid is None else under_pti(model, pcid)
         name = _NO_PTI if not workload.pti else _AS_FITTED if pcid is None else PTI_NAMES[pcid]
         return cls(name, basis, workload, model.costs)
 
     def with_fewer(self, rate: str, divisor: int) -> Workload:
-        """The same work with fewer of one event, and so with more of it between two crossings."""
+        """Returns the same work with fewer of one event, and so more of it between crossings."""
         before = self.workload
         after = replace(before, **{rate: getattr(before, rate) / divisor})
         if not (before.bytes_between_calls and after.crossings_per_s):
@@ -105,6 +106,7 @@ class StartingScenario:
 
 
 def scenarios(model: AdditiveModel, start: StartingScenario) -> dict[str, Scenario]:
+    """Returns the overhead with no PTI, with and without PCID, on other pages, and batched."""
     workload, basis = start.workload, start.basis
     found = {_NO_PTI: basis.scenario(replace(workload, pti=False))}
     for pcid, name in PTI_NAMES.items():
@@ -120,9 +122,10 @@ def scenarios(model: AdditiveModel, start: StartingScenario) -> dict[str, Scenar
 
 
 def _saving(before: Scenario, after: Scenario, own_time: float = 0.0) -> Estimate:
-    """`own_time` is what the events that are no longer made took untreated, per CPU-second.
+    """Returns the share of the CPU time that going from one scenario to another saves.
 
-    The two scenarios share their coefficients, so their difference errs in proportion.
+    `own_time` is what the events that are no longer made took untreated, per CPU-second. The two
+    scenarios share their coefficients, so their difference errs in proportion.
     """
     now, then = before.overhead, after.overhead
     if now.value is None or then.value is None or after.lacks_refills > before.lacks_refills:
@@ -178,7 +181,7 @@ def _system_changes(
 
 
 def advise(model: AdditiveModel, start: StartingScenario) -> list[Advice]:
-    """The changes that are worth making, best first, and then those of unknown worth."""
+    """Returns the changes that are worth making, best first, and then those of unknown worth."""
     now, batch = start.basis.scenario(start.workload), start.workload.batch
     found = [
         _fewer_events(start, now, "syscalls_per_s", batch, f"Batch syscalls by {batch}"),

@@ -15,7 +15,6 @@ from syscost.readers.report import EVENTS
 from syscost.stats.estimate import Estimate
 
 _RATE = between(parse_number, 0, 10**9)
-
 SETTINGS: dict[str, Parser] = {
     "syscalls_per_s": _RATE,
     "context_switches_per_s": _RATE,
@@ -32,17 +31,13 @@ SETTINGS: dict[str, Parser] = {
     "pcid": parse_switch,
     "batch": between(parse_count, 2, 10**6),
 }
-
 GIVEN = "given"
-
 # Each setting's name in a reading, where a rate `_per_s` is by the clock.
 _READ_AS = {name: name for name in SETTINGS} | {f"{e}_per_s": f"{e}_per_cpu_s" for e in EVENTS}
-
 # These give rates: each count over the CPU time.
 _COUNT_SETTINGS: dict[str, Parser] = dict.fromkeys(
     ("cpu_s", *EVENTS), between(parse_number, 0, 10**18)
 )
-
 _HOW_TO_COUNT = "count them with strace -f -c, or perf stat -e raw_syscalls:sys_enter,task-clock"
 
 
@@ -95,6 +90,8 @@ def _parse_workload(settings: Mapping[str, object]) -> Workload:
 
 
 class Inputs(NamedTuple):
+    """A workload, where each of its settings came from, and warnings about them."""
+
     workload: Workload
     # For each setting that is known, `GIVEN` or the tools that it was read from.
     sources: dict[str, str]
@@ -135,6 +132,7 @@ def _rates_from_counts(evidence: Combined, given: dict[str, Any]) -> dict[str, t
 
 
 def gather_inputs(evidence: Combined | None, settings: Mapping[str, object]) -> Inputs:
+    """Makes a workload from what was read and what was given. A given setting wins."""
     evidence = evidence or Combined([])
     given = parse_single_settings(SETTINGS | _COUNT_SETTINGS, settings)
     read = {
