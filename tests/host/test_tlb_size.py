@@ -7,7 +7,7 @@ import pytest
 
 import syscost as sc
 from support import FIXTURES
-from syscost.host.cpu import entries_by
+from syscost.host.cpu import tlb_entries_by
 from syscost.host.description import describe_host
 from syscost.host.limits import choose_cpu
 
@@ -44,7 +44,7 @@ def intel(*structures):
     ],
 )
 def test_the_stated_size_is_read_as_each_maker_gives_it(leaves, entries):
-    assert entries_by(lambda *leaf: leaves.get(leaf, (0, 0, 0, 0))) == entries
+    assert tlb_entries_by(lambda *leaf: leaves.get(leaf, (0, 0, 0, 0))) == entries
 
 
 def test_only_this_machine_gets_this_cpus_size(machine):

@@ -1,1 +1,1 @@
-"""Describes a machine and what it can do."""
+"""Describes a machine: its CPU, its mitigations and its limits. Claims its cores for timing."""

@@ -24,6 +24,8 @@ _POLL_S = 0.05
 
 
 class Turn(NamedTuple):
+    """The CPU that a claim got, and how long it waited for it."""
+
     cpu: int
     waited_s: float = 0.0
     # Whether the wait ran out, so that another syscost still has the core.
@@ -31,6 +33,8 @@ class Turn(NamedTuple):
 
 
 class _ThisThread(threading.local):
+    """The cores that this thread holds, so that a nested claim does not wait for itself."""
+
     held: frozenset[int] = frozenset()
     # Once a wait has run out, there is no other until a core has come free.
     gave_up = False
@@ -40,7 +44,10 @@ _ours = _ThisThread()
 
 
 def _lock(folder: Path, held: ExitStack, shared: bool = False) -> bool:
-    """False only if another has it: the work is worth doing even where no lock can be had."""
+    """Tries to lock `folder` for as long as `held` lasts.
+
+    Returns False only if another has it: the work is worth doing even where no lock can be had.
+    """
     import fcntl  # Windows lacks it, and only replays runs.
 
     try:
@@ -64,11 +71,12 @@ def _folder(cpu: int, root: Path) -> Path:
 
 
 def _queue(cpu: int, root: Path) -> Path:
-    """Whoever waits for a core holds a shared lock on this."""
+    """Returns the folder on which whoever waits for `cpu`'s core holds a shared lock."""
     return _folder(cpu, root) / "topology"
 
 
 def _is_wanted(cpu: int, root: Path) -> bool:
+    """Returns whether another syscost is waiting for `cpu`'s core."""
     with ExitStack() as briefly:
         return not _lock(_queue(cpu, root), briefly)
 
@@ -85,6 +93,8 @@ def _alike(cpu: int, root: Path) -> Iterator[int]:
 def _take_one(
     choices: Iterable[int], held: ExitStack, tick: Callable[[], None], root: Path
 ) -> Turn:
+    """Locks the first of `choices` that is free, or else queues for all of them."""
+
     def take(cpu: int) -> bool:
         return core_of(cpu, root) in _ours.held or _lock(_folder(cpu, root), held)
 

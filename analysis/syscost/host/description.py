@@ -26,15 +26,13 @@ from syscost.host.procfs import (
     read_text,
 )
 
-SOFTWARE_EMULATOR = "QEMU TCG"
-
-# These answer syscalls in Linux's place, and make up what /proc says.
-_GVISOR, _WSL_1 = NOT_LINUX = "gVisor", "WSL 1"
-
-_WSL_2 = "WSL 2"
-
 # The lines of /proc/PID/status that show the mitigations which can be on for one process.
 STORE_BYPASS, INDIRECT_BRANCH = "Speculation_Store_Bypass", "SpeculationIndirectBranch"
+
+SOFTWARE_EMULATOR = "QEMU TCG"
+# These answer syscalls in Linux's place, and make up what /proc says.
+_GVISOR, _WSL_1 = NOT_LINUX = "gVisor", "WSL 1"
+_WSL_2 = "WSL 2"
 
 # What each has in /proc/version. gVisor always claims the same moment for its build.
 _RUNTIMES = {
@@ -43,7 +41,7 @@ _RUNTIMES = {
     "-Microsoft ": _WSL_1,
     "-microsoft-standard": _WSL_2,
 }
-
+# By the signature that CPUID gives.
 _HYPERVISORS = {
     "KVMKVMKVM": "KVM",
     "TCGTCGTCGTCG": SOFTWARE_EMULATOR,
@@ -53,7 +51,7 @@ _HYPERVISORS = {
     "VBoxVBoxVBox": "VirtualBox",
 }
 
-# The rest of the kernel's command line may name disks, addresses and hosts.
+# Only these are kept. The rest of the kernel's command line may name disks, addresses and hosts.
 _BOOT_PARAMETERS = (
     *("mitigations", "pti", "nopti", "kpti", "nopcid", "noinvpcid", "spectre", "nospectre"),
     *("spec_", "nospec_", "retbleed", "mds", "l1tf", "tsx", "tsa", "mmio_stale_data", "nosmt"),
@@ -80,6 +78,7 @@ DESCRIBED_FILES = (
     "sys/hypervisor/type",
 )
 
+# The facts that must agree for two hosts to have the same costs.
 _SAME_MACHINE = (
     *("cpu", "core_kind", "architecture", "caches"),
     *("kernel", "runtime", "mitigations", "pti", "pcid"),
@@ -87,7 +86,7 @@ _SAME_MACHINE = (
 
 
 def describe_host(cpu: int, root: Path = ROOT) -> Host:
-    """This machine as `cpu` sees it. What cannot be read is None."""
+    """Describes this machine as `cpu` sees it. What cannot be read is None."""
     info = _cpuinfo(cpu, root)
     version = read_text(root / "proc/version") or ""
     runtime = next((name for mark, name in _RUNTIMES.items() if mark in version), None)
@@ -146,7 +145,7 @@ def describe_process(pid: int | str, root: Path = ROOT) -> Host:
 
 
 def describe_guest(root: Path, facts: Mapping[str, str]) -> Host:
-    """A guest of this machine, from a copy of its files and the facts that no file holds."""
+    """Describes a guest of this machine, from a copy of its files and the facts that none holds."""
     signature = facts["hypervisor"]
     return describe_host(0, root) | {
         "architecture": facts["architecture"],
@@ -161,7 +160,10 @@ def describe_guest(root: Path, facts: Mapping[str, str]) -> Host:
 
 
 def _machine_tag(root: Path) -> str | None:
-    """Tells like machines apart. It is a keyed hash, as machine-id(5) asks, and names nothing."""
+    """Returns a tag that tells like machines apart.
+
+    It is a keyed hash, as machine-id(5) asks, and names nothing.
+    """
     identity = read_text(root / "etc/machine-id")
     if not identity or identity == "uninitialized":
         return None
@@ -185,7 +187,7 @@ def _identity(info: dict[str, str]) -> dict[str, str | None]:
 
 
 def data_caches(cpu: int, root: Path) -> list[Cache]:
-    """The caches that hold data, smallest first."""
+    """Returns `cpu`'s caches that hold data, smallest first."""
     return [
         {
             "level": read_integer(folder / "level"),
@@ -214,6 +216,7 @@ def _hypervisor(flags: set[str] | None, root: Path) -> str | None:
 
 
 def _compiled_text(function: str) -> str | None:
+    """Returns the string that a function of the C extension gives, or None if it is not built."""
     extension = find_extension()
     if extension is None:
         return None
@@ -221,17 +224,19 @@ def _compiled_text(function: str) -> str | None:
 
 
 def cache_bytes(host: Host) -> dict[str, int]:
-    """The data caches that are known, named `l1`, `l2` and `llc`."""
+    """Returns the sizes of the data caches that are known, named `l1`, `l2` and `llc`."""
     sizes = {cache["level"]: cache["bytes"] for cache in host.get("caches", [])}
     named = {f"l{level}": sizes[level] for level in (1, 2) if level in sizes}
     return named | ({"llc": sizes[3]} if 3 in sizes else {})
 
 
 def base_page_bytes(host: Host) -> int:
+    """Returns the size of a base page, which is taken as 4 KiB if it is not known."""
     return int(host.get("page_bytes") or 4096)
 
 
 def page_bytes(host: Host, pages: str) -> int:
+    """Returns the size of a `base`, `thp` or `hugetlb` page. An unknown huge page is 2 MiB."""
     if pages == "base":
         return base_page_bytes(host)
     known = host.get("thp", {}).get("page_bytes") if pages == "thp" else None
@@ -239,7 +244,7 @@ def page_bytes(host: Host, pages: str) -> int:
 
 
 def host_differences(first: Host, second: Host) -> list[str]:
-    """What tells two hosts apart, among the things that change these costs."""
+    """Returns the keys in which two hosts differ, among those that change these costs."""
     return [key for key in _SAME_MACHINE if first.get(key) != second.get(key)]
 
 
@@ -250,12 +255,12 @@ def shared_facts(hosts: Sequence[Host]) -> Host:
 
 
 def machines_among(hosts: Iterable[Host]) -> set[str]:
-    """The tags of the machines that can be told apart, however alike they are."""
+    """Returns the tags of the machines that can be told apart, however alike they are."""
     return {tag for host in hosts if (tag := host.get("machine"))}
 
 
 def host_line(host: Host) -> str:
-    """A host in one line, such as `AMD EPYC (Zen 3), Linux 6.12, KVM guest, PTI off`."""
+    """Returns a host in one line, such as `AMD EPYC (Zen 3), Linux 6.12, KVM guest, PTI off`."""
     parts = [cpu_name(host) or host.get("architecture") or "unknown CPU"]
     if (runtime := host.get("runtime")) in NOT_LINUX:
         parts.append(f"{runtime} in place of Linux")

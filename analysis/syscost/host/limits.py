@@ -1,4 +1,4 @@
-"""The memory and CPU time that this process may use, cgroups included."""
+"""The CPUs, memory and CPU time that this process may use, cgroups and ulimits included."""
 
 import functools
 import os
@@ -27,12 +27,17 @@ _DRAWING_NEEDS = {"ulimit -v": (65 * GIB, "VmSize"), "ulimit -d": (2 * GIB, "VmD
 
 
 class Headroom(NamedTuple):
+    """The memory that this process can still take, and the limit that says so."""
+
     bytes: int
     limited_by: str
 
 
 def choose_cpu(wanted: int | None = None, root: Path = ROOT) -> int:
-    """By default the last fast CPU allowed, since the first tends to take the most interrupts."""
+    """Returns the CPU to measure on: `wanted`, or else the one that `CPU_VARIABLE` names.
+
+    By default it is the last fast CPU allowed, since the first tends to take the most interrupts.
+    """
     allowed = sorted(os.sched_getaffinity(0))
     if wanted is None and (text := os.environ.get(CPU_VARIABLE)):
         if not re.fullmatch("[0-9]{1,6}", text):
@@ -47,7 +52,7 @@ def choose_cpu(wanted: int | None = None, root: Path = ROOT) -> int:
 
 
 def core_of(cpu: int, root: Path = ROOT) -> int:
-    """The first of the hyperthreads that share `cpu`'s core."""
+    """Returns the first of the hyperthreads that share `cpu`'s core."""
     siblings = read_text(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
     first = re.match("[0-9]+", siblings or "")
     return int(first[0]) if first else cpu
@@ -67,12 +72,12 @@ def other_cores(cpu: int, root: Path = ROOT) -> list[int]:
 
 
 def second_core(cpu: int, root: Path = ROOT) -> int | None:
-    """The nearest allowed CPU that is not a hyperthread of `cpu`'s own core."""
+    """Returns the nearest allowed CPU that is not a hyperthread of `cpu`'s own core."""
     return next(iter(other_cores(cpu, root)), None)
 
 
 def _cgroup_folders(controller: str, root: Path) -> Iterator[Path]:
-    """This process's cgroup and its visible ancestors, under version 1 and version 2."""
+    """Yields this process's cgroup and its visible ancestors, under version 1 and version 2."""
     paths = {}
     for line in (read_text(root / "proc/self/cgroup") or "").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -100,9 +105,10 @@ def _ulimits(root: Path) -> dict[str, int]:
 
 @functools.cache
 def why_no_drawing(root: Path = ROOT) -> str | None:
-    """Ask before any use of vl-convert, which ends the process if it cannot reserve its memory.
+    """Returns why a ulimit leaves vl-convert too little memory, or None if there is room.
 
-    The first answer stands, since the engine reserves only once.
+    Ask before any use of vl-convert, which ends the process if it cannot reserve its memory. The
+    first answer stands, since the engine reserves only once.
     """
     status = parse_fields(read_text(root / "proc/self/status"))
     for name, limit in _ulimits(root).items():
@@ -116,7 +122,7 @@ def why_no_drawing(root: Path = ROOT) -> str | None:
 
 
 def memory_headroom(root: Path = ROOT) -> Headroom | None:
-    """The tightest of the available memory, every cgroup's unused allowance, and the ulimits."""
+    """Returns the tightest of the available memory, each cgroup's unused allowance and ulimits."""
     # A ulimit binds each process apart, and a worker starts with next to nothing.
     found = [Headroom(size, f"the process limit {name}") for name, size in _ulimits(root).items()]
     if (available := meminfo_bytes("MemAvailable", root)) is not None:
@@ -133,7 +139,7 @@ def memory_headroom(root: Path = ROOT) -> Headroom | None:
 
 
 def cpu_quota(root: Path = ROOT) -> float | None:
-    """The tightest cgroup quota, in CPUs; None without one."""
+    """Returns the tightest cgroup quota, in CPUs, or None without one."""
     quotas = []
     for folder in _cgroup_folders("cpu", root):
         version_1 = [read_text(folder / f"cpu.cfs_{name}_us") or "" for name in ("quota", "period")]
@@ -144,12 +150,12 @@ def cpu_quota(root: Path = ROOT) -> float | None:
 
 
 def throttled_periods(root: Path = ROOT) -> int:
-    """How often a CPU quota has paused this process's cgroups so far."""
+    """Returns how often a CPU quota has paused this process's cgroups so far."""
     stats = (read_text(folder / "cpu.stat") for folder in _cgroup_folders("cpu", root))
     return sum(int(parse_fields(stat, " ").get("nr_throttled", 0)) for stat in stats)
 
 
 def stolen_seconds(cpu: int, root: Path = ROOT) -> float | None:
-    """Time for which the hypervisor admits to having run something else on `cpu`."""
+    """Returns the time for which the hypervisor admits to having run something else on `cpu`."""
     ticks = parse_fields(read_text(root / "proc/stat"), " ").get(f"cpu{cpu}", "").split()
     return int(ticks[7]) / os.sysconf("SC_CLK_TCK") if len(ticks) > 7 else None

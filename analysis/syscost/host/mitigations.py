@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 from syscost.core.schemas import Host
 from syscost.host.description import INDIRECT_BRANCH, SOFTWARE_EMULATOR, STORE_BYPASS
 
+# The events at which a mitigation costs time.
 ENTRY, SYSCALL, SWITCH = "kernel entry", "syscall", "context switch"
-
 BRANCH, RETURN = "indirect branch in the kernel", "function return in the kernel"
-
 OWN_CODE, UNKNOWN_EVENT = "the program's own code", "unknown"
 
 _UNMITIGATED = "mitigations=off"
-
 # The boots worth comparing, by architecture. The first is the baseline.
 CONFIGURATIONS = {
     "x86_64": {
@@ -29,11 +27,13 @@ CONFIGURATIONS = {
         _UNMITIGATED: "No optional mitigation at all, for their share of a syscall",
     },
 }
-
-_STATE = ("pti", "pcid", "invpcid", "mitigations", "thp")
+# The facts of a host that a boot can change.
+_BOOT_STATE = ("pti", "pcid", "invpcid", "mitigations", "thp")
 
 
 class Payer(StrEnum):
+    """Which processes pay for a mitigation."""
+
     EVERY_PROGRAM = "every program"
     ASKING = "processes that ask for it"
     FILTERED = "processes that ask for it or are under a seccomp filter"
@@ -42,6 +42,8 @@ class Payer(StrEnum):
 
 
 class Mitigation(NamedTuple):
+    """Something that the kernel does against a flaw, and the event at which it costs time."""
+
     name: str
     event: str
     # Its column in the published table, and how many of those one event takes.
@@ -192,6 +194,7 @@ _CLAUSES: list[tuple[str, str, Mitigation | None]] = [
     (".*", "(KVM: )?(Not affected|Vulnerable)|No microcode|TSX disabled", None),
     (".*", "SMT (vulnerable|disabled|mitigated|Host state unknown|enabled with STIBP.*)", None),
 ]
+
 # lscpu prints a semicolon for the colon.
 _VERDICT = re.compile("^(KVM: )?(Mitigation|Vulnerable)[:;] ")
 _BETWEEN_CLAUSES = re.compile("[;,] | [+-] ")
@@ -200,7 +203,7 @@ _CUT_SHORT = re.compile("Vulnerable: (LFENCE|.*eBPF.*)")
 _UNLISTED = _uncertain("other Spectre v2 mitigations", UNKNOWN_EVENT, "the kernel does not say")
 
 
-def reported(flaw: str, state: str | None) -> list[Mitigation]:
+def mitigations_in(flaw: str, state: str | None) -> list[Mitigation]:
     """Returns what one file shows to run. Words that the table lacks are an unknown mitigation."""
     if not state:
         return [_uncertain(flaw, UNKNOWN_EVENT, "the kernel's file for it could not be read")]
@@ -217,7 +220,9 @@ def reported(flaw: str, state: str | None) -> list[Mitigation]:
 
 def _by_flaw(host: Host) -> dict[str, list[Mitigation]]:
     """Returns the mitigations that run for each flaw that the host lists."""
-    found = {flaw: reported(flaw, state) for flaw, state in (host.get("mitigations") or {}).items()}
+    found = {
+        flaw: mitigations_in(flaw, state) for flaw, state in (host.get("mitigations") or {}).items()
+    }
     # For TSA, only a guest makes the attempt, in case its host has the microcode.
     if host.get("hypervisor") == "none" and found.get("tsa") == [_ATTEMPTED_VERW]:
         found["tsa"] = []
@@ -262,6 +267,7 @@ def is_paid(mitigation: Mitigation, process: Host) -> bool | None:
 
 
 def is_emulator(host: Host) -> bool:
+    """Returns whether the host is QEMU without KVM, whose times say nothing about hardware."""
     return host.get("hypervisor") == SOFTWARE_EMULATOR
 
 
@@ -282,7 +288,7 @@ def is_unmitigated(host: Host) -> bool:
 
 
 def state_of(host: Host) -> str:
-    """Such as `PTI on, no PCID`."""
+    """Returns a boot's state in a few words, such as `PTI on, no PCID`."""
     if is_unmitigated(host):
         return "mitigations off"
     if host.get("pti") is None:
@@ -294,12 +300,12 @@ def state_of(host: Host) -> str:
 
 
 def same_state(first: Host, second: Host) -> bool:
-    """Whether two boots report the same, whatever their command lines asked for."""
-    return all(first.get(key) == second.get(key) for key in _STATE)
+    """Returns whether two boots report the same, whatever their command lines asked for."""
+    return all(first.get(key) == second.get(key) for key in _BOOT_STATE)
 
 
 def unmet_requests(cmdline: str, host: Host) -> list[str]:
-    """What a command line asked for, and the booted kernel did not do."""
+    """Returns what a command line asked for, and the booted kernel did not do."""
     words, unmet = cmdline.split(), []
     if "pti=on" in words and host["pti"] is False:
         why = "a later parameter or mitigations=off overrides it, or the kernel lacks it"
