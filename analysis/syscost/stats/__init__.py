@@ -1,1 +1,1 @@
-"""Samples to estimates, with intervals and warnings. Pure functions."""
+"""Turns a run's samples into its summary: estimates with intervals, and warnings."""

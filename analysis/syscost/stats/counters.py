@@ -20,7 +20,6 @@ TOOL_COUNTS = {
     "LLCREF": ("llc_references", 1),
     "LLCMISS": ("llc_misses", 1),
 }
-
 COUNTS = [metric for metric, _ in TOOL_COUNTS.values()]
 
 # Each ratio's numerator and denominator. A hit ratio is one minus its fraction.
@@ -32,7 +31,7 @@ _RATIOS = {
     "llc_hit_ratio": ("llc_misses", "llc_references"),
     "cycles_per_walk": ("dtlb_walk_cycles", "dtlb_walks"),
 }
-
+# Each tool column's ratio, and its scale.
 _TOOL_RATIOS = {
     "IPC": ("ipc", 1),
     "DTLB%": ("dtlb_share", 100),
@@ -43,7 +42,6 @@ _TOOL_RATIOS = {
 
 # Differences that say what a treatment does to translation.
 ADDED_COUNTS = ("dtlb_walks", "itlb_walks", "dtlb_walk_cycles", "itlb_walk_cycles")
-
 COUNTER_QUANTITIES = {
     *(prefix + name for prefix in ("", "treated_") for name in (*COUNTS, *_RATIOS)),
     *(f"added_{name}" for name in ADDED_COUNTS),
@@ -52,27 +50,30 @@ COUNTER_QUANTITIES = {
 
 @dataclass(frozen=True)
 class CounterStatus:
+    """What a run's counters covered, and why it lacks each count that it does."""
+
     # "user", "user and kernel", or None where that is not known.
     scope: str | None
     # The reason for each count that the run lacks.
     unknown: dict[str, str]
 
 
-def counted(samples: pd.DataFrame) -> list[str]:
-    """The counts that a run really has. Some hypervisors offer a PMU that only ever reads 0."""
-    if (
-        "cpu_cycles" in samples
-        and samples["cpu_cycles"].eq(0).any()
-        and not samples["cpu_cycles"].gt(0).any()
-    ):
+def available_counts(samples: pd.DataFrame) -> list[str]:
+    """Returns the counts that a run really has.
+
+    Some hypervisors offer a PMU that only ever reads 0.
+    """
+    cycles = samples.get("cpu_cycles")
+    if cycles is not None and cycles.eq(0).any() and not cycles.gt(0).any():
         return []
     return [name for name in COUNTS if name in samples and samples[name].notna().any()]
 
 
 def counter_status(run: Run) -> CounterStatus:
+    """Returns the status of a run's counters, from its plan and its samples."""
     planned = run.plan.get("counters", {})
     fallback = "the PMU never counted it" if planned else "this source does not record it"
-    have = counted(run.samples)
+    have = available_counts(run.samples)
     reasons = {
         name: planned.get("unknown", {}).get(name, fallback) for name in COUNTS if name not in have
     }
@@ -80,6 +81,7 @@ def counter_status(run: Run) -> CounterStatus:
 
 
 def arm_counters(blocks: Blocks, arm: str, names: list[str]) -> dict[str, PerRound]:
+    """Returns one arm's named counts per iteration, and each ratio that they allow."""
     found = {name: blocks.level(arm, name) for name in names}
     for name, (numerator, denominator) in _RATIOS.items():
         if numerator in found and denominator in found:
@@ -89,7 +91,7 @@ def arm_counters(blocks: Blocks, arm: str, names: list[str]) -> dict[str, PerRou
 
 
 def tool_columns(table: pd.DataFrame, prefix: str, ns: "pd.Series[float]") -> pd.DataFrame:
-    """tlbstat's and pmcarch's columns, per CPU-second, for the quantities under `prefix`."""
+    """Returns tlbstat's and pmcarch's columns, per CPU-second, for quantities under `prefix`."""
     own = table.reindex(columns=[prefix + name for name in (*COUNTS, *_RATIOS)])
     counts = {c: own[prefix + name] * 1e9 / ns / scale for c, (name, scale) in TOOL_COUNTS.items()}
     ratios = {c: own[prefix + name] * scale for c, (name, scale) in _TOOL_RATIOS.items()}

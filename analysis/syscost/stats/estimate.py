@@ -1,4 +1,4 @@
-"""The one estimate type, and its interval."""
+"""The one estimate type, its intervals, and what to allow when a loop stands for a program."""
 
 import functools
 import math
@@ -15,7 +15,6 @@ from syscost.core.units import format_number
 
 # Six is the fewest rounds whose range holds their median with 95% confidence.
 MIN_ROUNDS = 6
-
 # What the 2nd to 8th of nine rounds give. The margin over 95% pays for interpolating.
 _COVERAGE = 0.96
 
@@ -66,21 +65,6 @@ class Estimate(Record):
             return Estimate.of(monotonic(self.value))
         return Estimate.of(monotonic(self.value), *sorted(map(monotonic, (self.low, self.high))))
 
-    def centred_on(self, value: float, least: float) -> "Estimate":
-        """Returns the estimate with another value, and bounds that are widened to hold it.
-
-        Args:
-            value: The new value.
-            least: A number that the lower bound must also reach.
-
-        Example:
-            >>> print(sc.Estimate(5, 4, 6).centred_on(7, 3))
-            7 (3 to 7)
-        """
-        if self.low is None or self.high is None:
-            return Estimate.of(value)
-        return Estimate.of(value, min(self.low, least), max(self.high, value))
-
     def contains(self, number: float) -> bool:
         """Returns whether the interval allows a number. Without bounds, it allows anything.
 
@@ -122,7 +106,7 @@ class Estimate(Record):
 
 @functools.cache
 def _rank_of_bound(count: int) -> float:
-    """How far in from each end of the sorted values the bounds lie, counting from 0.
+    """Returns how far in from each end of the sorted values the bounds lie, counting from 0.
 
     The sign test gives exact coverage at whole ranks. Between them this interpolates as
     Hettmansperger and Sheather (1986) do, so that one lost round does not double the width.
@@ -135,7 +119,7 @@ def _rank_of_bound(count: int) -> float:
 
 
 def across_rounds(values: Iterable[float]) -> Estimate:
-    """The median of independent rounds, with an interval that assumes no distribution."""
+    """Returns the median of independent rounds, with an interval that assumes no distribution."""
     ordered = np.sort([value for value in values if math.isfinite(value)])
     count = len(ordered)
     if count < MIN_ROUNDS:
@@ -145,7 +129,10 @@ def across_rounds(values: Iterable[float]) -> Estimate:
 
 
 def unpaired_difference(first: Estimate, second: Estimate) -> Estimate:
-    """`first` minus `second`, measured apart. Each bound combines the two that pull its way."""
+    """Returns `first` minus `second`, where they were measured apart.
+
+    Each bound combines the two that pull its way.
+    """
     if first.value is None or second.value is None:
         return Estimate()
     value = first.value - second.value
@@ -173,7 +160,7 @@ def welch_interval(value: float, parts: Sequence[tuple[float, int]]) -> Estimate
 
 
 def throughput_loss(overhead: float) -> float:
-    """Overhead is added time over the baseline's; this is the share of work no longer done."""
+    """Returns the share of work no longer done, given the added time over the baseline's."""
     return overhead / (1 + overhead) if overhead > -1 else math.nan
 
 
@@ -184,6 +171,7 @@ class Allowance(NamedTuple):
     dearer: float
 
     def widen(self, low: float, high: float) -> tuple[float, float]:
+        """Returns a program's bounds, given a loop's."""
         return low * (1 - self.cheaper), high * (1 + self.dearer)
 
 

@@ -22,6 +22,7 @@ _SLOW_CLOCKS = ("hpet", "acpi_pm", "jiffies")
 def warnings_for(
     run: Run, analysis: Analysis, rows: Sequence[Row], checks: dict[str, FlushCheck]
 ) -> list[str]:
+    """Returns the common warnings about a run and its experiment's own, sorted by kind."""
     common = {
         Kind.UNAVAILABLE: _unavailable(run),
         Kind.TOO_FEW_ROUNDS: _too_few_rounds(run, rows),
@@ -43,7 +44,10 @@ def warnings_for(
 
 
 def imprecise_points(rows: Sequence[Row], analysis: Analysis, precision: float) -> set[int]:
-    """An effect that may be zero can never be known to a share of itself, so `ns` is its scale."""
+    """Returns the points with a time that is not known to within `precision`, a share of it.
+
+    An effect that may be zero can never be known to a share of itself, so `ns` is its scale.
+    """
 
     def is_wide(row: Row, name: str) -> bool:
         time = row.estimates.get(name)
@@ -67,7 +71,7 @@ def _imprecise(run: Run, analysis: Analysis, rows: Sequence[Row]) -> Iterator[st
 
 
 def _what_they_share(points: list[Point], others: list[Point]) -> str:
-    """The one setting, if there is one, that sets `points` apart."""
+    """Returns words such as ` with pages=thp`, if one setting sets `points` apart from `others`."""
     for name in ("pages", "call", "method", "cores", "treatment", "wss") if others else ():
         values = {point.params.get(name) for point in points}
         if len(values) == 1 and not any(other.params.get(name) in values for other in others):

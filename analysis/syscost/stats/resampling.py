@@ -35,7 +35,10 @@ def _by_round(summary: Summary, points: list[int], quantity: str) -> Figures:
 
 
 def _within_bounds(value: Figures, low: Figures, high: Figures, seed: int) -> Figures:
-    """Bounds do not say whether the points err together or apart, so this allows for both."""
+    """Returns draws of each point's value, spread as widely as its bounds.
+
+    Bounds do not say whether the points err together or apart, so this allows for both.
+    """
     random = np.random.default_rng(seed)
     errors = random.normal(size=(_DRAWS, 1)) + random.normal(size=(_DRAWS, len(value)))
     reach = np.nan_to_num(np.where(errors > 0, high - value, value - low))
@@ -43,10 +46,10 @@ def _within_bounds(value: Figures, low: Figures, high: Figures, seed: int) -> Fi
 
 
 def resample(summary: Summary, points: list[int], quantity: str, seed: int = 0) -> Figures:
-    """Returns `DRAWS` rows of values of a quantity, with a column for each of the points.
+    """Returns `_DRAWS` rows of values of a quantity, with a column for each of the points.
 
-    All points of a draw take the same rounds, since a slow round is slow for them all. So do
-    all quantities with the same `seed`. A point without enough rounds is drawn from its bounds.
+    All points of a draw take the same rounds, since a slow round is slow for them all. So do all
+    quantities with the same `seed`. A point without enough rounds is drawn from its bounds.
     """
     if summary.sides and quantity == "added_ns":
         baseline, treated = summary.sides

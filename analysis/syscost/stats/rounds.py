@@ -1,6 +1,7 @@
 """Grades blocks by what disturbed them, and reduces them to a figure for each point and round."""
 
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -14,23 +15,20 @@ from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds
 
 # The fewest sets whose median stands for a round.
 MIN_SETS = 3
-
 # The canary doubles beside a busy sibling thread, and wanders by a few percent when alone.
 _CANARY_LIMIT = 1.15
-
 _CANARY_FLOOR_QUANTILE = 0.02
-
 # The floors of quiet runs differ by less than this.
 _FLOORS_DIFFER = 1.05
-
 _LONG_BLOCK_NS = 300_000
-
 _ROUND = ["point", "round"]
 
 Array = NDArray[Any]
 
 
 class Grade(IntEnum):
+    """What disturbed a block or a round, from best to worst."""
+
     QUIET = 0
     # Another thread, perhaps another guest's, shared the physical core.
     CONTENDED = 1
@@ -39,28 +37,42 @@ class Grade(IntEnum):
 
 
 def _is_long(samples: pd.DataFrame) -> "pd.Series[bool]":
-    """The canary runs at a block's two ends, and so says little about the whole of a long one."""
+    """Marks the blocks of the points whose blocks are long.
+
+    The canary runs at a block's two ends, and so says little about the whole of a long one.
+    """
     return samples.groupby("point")["elapsed_ns"].transform("median") > _LONG_BLOCK_NS
 
 
 def _whole_block_grades(samples: pd.DataFrame, grades: "pd.Series[int]") -> "pd.Series[int]":
+    """Returns the grades without the canary's verdict on long blocks."""
     return grades.mask((grades == Grade.CONTENDED) & _is_long(samples), Grade.QUIET)
 
 
 def canary_cycles(samples: pd.DataFrame) -> "pd.Series[float]":
-    """In cycles, so that a change of clock speed is not contention; in ns if that is unknown."""
+    """Returns each block's canary in cycles, or in ns if the clock speed is unknown.
+
+    In cycles, a change of clock speed does not look like contention.
+    """
     khz = samples.groupby(["round", "point"])["khz"].transform("median")
     return samples["canary_ns"] * (khz / 1e6 if khz.notna().any() else 1)
 
 
 def canary_floor(cycles: ArrayLike, known: float | None = None) -> float:
-    """Pooled over a whole run, as one round may never be quiet. Nor may a run: hence `known`."""
+    """Returns what the canary takes on a quiet core.
+
+    `cycles` is pooled over a whole run, as one round may never be quiet. Nor may a run, so the
+    floor that is `known` from other runs caps the answer.
+    """
     own = float(np.nanquantile(np.asarray(cycles, float), _CANARY_FLOOR_QUANTILE))
     return min(own, _FLOORS_DIFFER * known) if known else own
 
 
 def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "pd.Series[int]":
-    """A block's own time plays no part, or one lucky process would set the standard for all."""
+    """Grades each block by its canary and its preemptions.
+
+    A block's own time plays no part, or one lucky process would set the standard for all.
+    """
     grades = pd.Series(int(Grade.QUIET), index=samples.index)
     if "canary_ns" in samples:
         canary = canary_cycles(samples)
@@ -71,7 +83,7 @@ def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "p
 
 
 def floors_needed(samples: pd.DataFrame, canary: "pd.Series[float]") -> "pd.Series[float]":
-    """For each point of one round, the lowest floor by which that round would count as quiet."""
+    """Returns, for each point of one round, the lowest floor by which that round is quiet."""
     unjudged = _is_long(samples) & (samples["hot_ns"].isna() if "hot_ns" in samples else True)
     needed = (canary / _CANARY_LIMIT).mask(unjudged, 0).mask(samples["preemptions"] > 0, np.inf)
     of_sets = needed.groupby([samples["point"], samples["set"]]).transform("max")
@@ -103,37 +115,38 @@ class PerRound:
         other: "PerRound",
         operation: Callable[["pd.Series[float]", "pd.Series[float]"], "pd.Series[float]"],
     ) -> "PerRound":
+        """Applies `operation` to the values of each point and round that both have."""
         left, right = self.table.align(other.table, join="inner", axis=0)
-        value, grade = (
-            operation(left["value"], right["value"]),
-            np.maximum(left["grade"], right["grade"]),
-        )
+        value = operation(left["value"], right["value"])
+        grade = np.maximum(left["grade"], right["grade"])
         return PerRound(pd.DataFrame({"value": value, "grade": grade}))
 
     def __add__(self, other: "PerRound") -> "PerRound":
-        return self.combine(other, lambda left, right: left + right)
+        return self.combine(other, operator.add)
 
     def __sub__(self, other: "PerRound") -> "PerRound":
-        return self.combine(other, lambda left, right: left - right)
+        return self.combine(other, operator.sub)
 
     def __truediv__(self, other: "PerRound") -> "PerRound":
-        return self.combine(other, lambda left, right: left / right)
+        return self.combine(other, operator.truediv)
 
     def times(self, factor: float | Mapping[int, float]) -> "PerRound":
-        """Scaled by one factor, or by one for each point."""
+        """Returns the figures scaled by one factor, or by one for each point."""
         points = self.table.index.get_level_values("point")
         factors = points.map(factor).to_numpy(float) if isinstance(factor, Mapping) else factor
         return PerRound(self.table.assign(value=self.table["value"] * factors))
 
     def only(self, points: set[int]) -> "PerRound":
+        """Returns the figures of `points` alone."""
         return PerRound(self.table[self.table.index.get_level_values("point").isin(points)])
 
     def replacing(self, points: set[int], other: "PerRound") -> "PerRound":
-        kept = self.table[~self.table.index.get_level_values("point").isin(points)]
-        return PerRound(pd.concat([kept, other.only(points).table]).sort_index())
+        """Returns these figures, with those of `points` taken from `other`."""
+        kept = self.only(self.points - points)
+        return PerRound(pd.concat([kept.table, other.only(points).table]).sort_index())
 
     def shared_from(self, source: int, points: set[int]) -> "PerRound":
-        """One point's figures, as if each of `points` had them in the same rounds."""
+        """Returns the figures of point `source`, as if each of `points` had them."""
         own = self.only({source}).table.reset_index().drop(columns="point")
         spread = pd.DataFrame({"point": sorted(points)}, dtype="int32").merge(own, how="cross")
         return PerRound(spread.set_index(_ROUND))
@@ -147,10 +160,10 @@ class PerRound:
         return known.take(kept[grades[kept].argsort(kind="stable")])
 
     def estimates(self) -> dict[int, Estimate]:
+        """Returns each point's estimate across its trusted rounds."""
         by_point: dict[int, list[float]] = {}
-        for point, value in zip(
-            *(self.trusted[c].tolist() for c in ("point", "value")), strict=True
-        ):
+        points, values = self.trusted["point"].tolist(), self.trusted["value"].tolist()
+        for point, value in zip(points, values, strict=True):
             by_point.setdefault(point, []).append(value)
         return {point: across_rounds(by_point[point]) for point in sorted(by_point)}
 
@@ -175,10 +188,11 @@ class Blocks:
         return np.flatnonzero(self._graded["arm"] == arm)
 
     def points_with(self, arm: str) -> set[int]:
+        """Returns the points that have blocks of `arm`."""
         return set(self._graded["point"].take(self._rows(arm)).unique().tolist())
 
     def _per_iteration(self, rows: Array, metric: str) -> tuple[Array, Array]:
-        """The values and the grades of some blocks."""
+        """Returns the values per iteration and the grades of some blocks."""
         blocks = self._graded
         totals = blocks[metric].to_numpy()[rows] if metric in blocks else np.nan
         # The hot pages come last in a block, right beside the canary.
@@ -187,6 +201,7 @@ class Blocks:
             return totals / blocks["iterations"].to_numpy()[rows], grades
 
     def _median(self, rows: Array, values: Array, grades: Array) -> PerRound:
+        """Returns the median of the least disturbed blocks, for each point and round."""
         known = ~np.isnan(values)
         rounds, values, grades = self._round_of[rows][known], values[known], grades[known]
         kept = _least_disturbed(rounds, grades, MIN_SETS)
@@ -197,12 +212,12 @@ class Blocks:
         return PerRound(pd.DataFrame(figures, self._rounds.take(medians.index.to_numpy())))
 
     def level(self, arm: str, metric: str = "elapsed_ns") -> PerRound:
-        """The median of one arm's blocks, per iteration."""
+        """Returns the median of one arm's blocks, per iteration."""
         rows = self._rows(arm)
         return self._median(rows, *self._per_iteration(rows, metric))
 
     def shared_level(self, arm: str) -> PerRound:
-        """As `level`, but on a shared core: for the rounds that have enough such blocks."""
+        """Returns `level` on a shared core, for the rounds that have enough such blocks."""
         rows = self._rows(arm)
         values, grades = self._per_iteration(rows, "elapsed_ns")
         shared, rounds = (grades == Grade.CONTENDED) & ~np.isnan(values), self._round_of[rows]
@@ -210,12 +225,12 @@ class Blocks:
         return self._median(rows[shared], values[shared], np.zeros(shared.sum(), int))
 
     def shared_share(self) -> "pd.Series[float]":
-        """For each round, the share of its timed blocks that had a shared core."""
+        """Returns, for each round, the share of its timed blocks that had a shared core."""
         timed = self._graded.loc[self._graded["elapsed_ns"].notna(), ["round", "grade"]]
         return (timed["grade"] == Grade.CONTENDED).astype(float).groupby(timed["round"]).mean()
 
     def difference(self, arm: str, reference: str, metric: str = "elapsed_ns") -> PerRound:
-        """The median of the differences between two arms' blocks of the same set."""
+        """Returns the median of the differences between two arms' blocks of the same set."""
         rows, others = self._rows(arm), self._rows(reference)
         _, own, paired = np.intersect1d(
             self._set_of[rows], self._set_of[others], return_indices=True
@@ -225,12 +240,15 @@ class Blocks:
         return self._median(rows[own], values - less, np.maximum(grades, other_grades))
 
     def share(self, arm: str, part: str, whole: str) -> PerRound:
-        """One count over another, each summed over a round, as a median would lose small shares."""
+        """Returns one count over another.
+
+        Each is summed over a round, as a median would lose small shares.
+        """
         blocks = self._graded.take(self._rows(arm)).reindex(columns=[*_ROUND, part, whole])
         sums = blocks.dropna().groupby(_ROUND).sum()
         return PerRound(pd.DataFrame({"value": sums[part] / sums[whole], "grade": 0}))
 
     def in_cycles(self, ns: PerRound) -> PerRound:
-        """Times at the clock speed that the same point showed in the same round."""
+        """Converts times to cycles, at the clock speed of the same point in the same round."""
         ghz = np.nan if self._khz is None else self._khz.reindex(ns.table.index) / 1e6
         return PerRound(ns.table.assign(value=ns.table["value"] * ghz))

@@ -17,7 +17,9 @@ _HARMLESS = 0.05
 
 
 class Sharing(NamedTuple):
-    # Of the time for which the core was watched.
+    """How much of a run's time another thread shared its core, and what that cost."""
+
+    # The shared part of the time for which the core was watched.
     share: float
     # The typical point's time on a shared core, over its time on a quiet one.
     slowdown: float | None = None
@@ -32,12 +34,16 @@ class Sharing(NamedTuple):
 
 
 def _in_quiet_rounds(figures: PerRound) -> dict[int, float]:
+    """Returns each point's median over its quiet rounds, if it has any."""
     quiet = figures.table[figures.table["grade"] == Grade.QUIET]["value"].dropna()
     return {int(str(point)): value for point, value in quiet.groupby("point").median().items()}
 
 
 def sharing_of(run: Run, blocks: Blocks) -> tuple[Sharing | None, dict[str, PerRound]]:
-    """Returns the sharing, and the quantity `shared_ns`. An emulator's canary means nothing."""
+    """Returns the sharing, and the quantity `shared_ns`.
+
+    There is neither without a canary, nor on an emulator, where the canary means nothing.
+    """
     if "canary_ns" not in run.samples or not run.rounds or is_emulator(run.host):
         return None, {}
     # A round that waits for quiet times few shared blocks, so its wait is counted as well.
@@ -53,7 +59,7 @@ def sharing_of(run: Run, blocks: Blocks) -> tuple[Sharing | None, dict[str, PerR
 
 
 def points_at_risk(figures: PerRound, estimates: Mapping[int, Estimate]) -> set[int]:
-    """Those whose estimate had to use shared rounds, and is not borne out by any quiet ones."""
+    """Returns the points whose estimate had to use shared rounds, and no quiet ones bear out."""
     trusted = figures.trusted
     mixed = set(trusted.loc[trusted["grade"] == Grade.CONTENDED, "point"])
     quiet = _in_quiet_rounds(figures) if mixed else {}

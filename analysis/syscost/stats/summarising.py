@@ -5,29 +5,31 @@ from dataclasses import replace
 import pandas as pd
 
 from syscost.core.run import CONDITIONS, Run, reported_column
-from syscost.stats.counters import (
-    ADDED_COUNTS,
-    COUNTER_QUANTITIES,
-    arm_counters,
-    counted,
-    counter_status,
-)
+from syscost.stats import counters
 from syscost.stats.estimate import Estimate, across_rounds, unpaired_difference
 from syscost.stats.quality import warnings_for
 from syscost.stats.rounds import Blocks
 from syscost.stats.sharing import points_at_risk, sharing_of
 from syscost.stats.summary import Analysis, Calibrated, FlushCheck, Quantities, Row, Summary, Timed
 
-_PREFIX = reported_column("")
+_REPORTED_PREFIX = reported_column("")
 
 
 def stated_quantities(samples: pd.DataFrame) -> list[str]:
-    names = [name.removeprefix(_PREFIX) for name in samples.columns if name.startswith(_PREFIX)]
+    """Returns the quantities whose figures a run's source states, without their bounds."""
+    names = [
+        name.removeprefix(_REPORTED_PREFIX)
+        for name in samples.columns
+        if name.startswith(_REPORTED_PREFIX)
+    ]
     return [name for name in names if not name.startswith(("low_", "high_"))]
 
 
 def _with_implied_bounds(own: dict[str, Estimate]) -> dict[str, Estimate]:
-    """The added time and the overhead say the same, so bounds on any effect serve for both."""
+    """Fills in the bounds that a point's added time or overhead lacks.
+
+    The added time and the overhead say the same, so bounds on any effect serve for both.
+    """
     if not {"added_ns", "overhead"} <= own.keys() or own["added_ns"].value is None:
         return own
     ns, added, overhead = own["ns"].value or 1, own["added_ns"], own["overhead"]
@@ -88,14 +90,15 @@ def _per_round(timed: Timed, analysis: Analysis) -> Quantities:
             "overhead": added / ns,
         }
     found |= analysis.measure(timed, found)
-    if names := counted(run.samples):
-        found |= arm_counters(blocks, "plain", names)
+    if names := counters.available_counts(run.samples):
+        found |= counters.arm_counters(blocks, "plain", names)
         if effect:
-            treated = arm_counters(blocks, "treated", names) | {"ns": blocks.level("treated")}
-            found |= {f"treated_{name}": quantity for name, quantity in treated.items()}
-            found |= {
-                f"added_{name}": effect(timed, name) for name in ADDED_COUNTS if name in names
+            treated = counters.arm_counters(blocks, "treated", names) | {
+                "ns": blocks.level("treated")
             }
+            found |= {f"treated_{name}": quantity for name, quantity in treated.items()}
+            added_counts = (name for name in counters.ADDED_COUNTS if name in names)
+            found |= {f"added_{name}": effect(timed, name) for name in added_counts}
     return {name: quantity.only(set(run.results)) for name, quantity in found.items()}
 
 
@@ -111,10 +114,8 @@ def _bounded(run: Run, estimates: dict[str, dict[int, Estimate]]) -> dict[str, d
     for point, source in stated.groupby("point").median().to_dict("index").items():
         if own := ns.get(number := int(str(point))):
             slack = source.get("resolution_ns", 0) / 2
-            low, high = (
-                source.get("reported_low_ns", own.low),
-                source.get("reported_high_ns", own.high),
-            )
+            low = source.get("reported_low_ns", own.low)
+            high = source.get("reported_high_ns", own.high)
             ns[number] = Estimate.of(own.value, low and low - slack, high and high + slack)
     return estimates | {"ns": ns}
 
@@ -137,6 +138,7 @@ def _row(
 
 
 def _from_table(run: Run, analysis: Analysis) -> tuple[list[Row], pd.DataFrame]:
+    """Returns the rows and each round's figures, for a run that states its figures."""
     labels = run.samples.reindex(columns=["point", "rounds", "grade"]).groupby("point")
     rounds, worst = labels["rounds"].max().fillna(labels.size()), labels["grade"].max().fillna(0)
     estimates = _reported_estimates(run).items()
@@ -147,10 +149,12 @@ def _from_table(run: Run, analysis: Analysis) -> tuple[list[Row], pd.DataFrame]:
 def _from_blocks(
     timed: Timed, analysis: Analysis, calibrated: Calibrated, shared: Quantities
 ) -> tuple[list[Row], pd.DataFrame]:
+    """Returns the rows and each round's figures, for a run of timed blocks."""
     quantities = {**_per_round(timed, analysis), **calibrated.quantities, **shared}
     estimates = _bounded(timed.run, {name: each.estimates() for name, each in quantities.items()})
     used = pd.concat([q.trusted.assign(quantity=name) for name, q in quantities.items()])
-    times = used[~used["quantity"].isin([*COUNTER_QUANTITIES, *calibrated.quantities, *shared])]
+    ungraded = [*counters.COUNTER_QUANTITIES, *calibrated.quantities, *shared]
+    times = used[~used["quantity"].isin(ungraded)]
     worst = times.groupby("point")["grade"].max()
     rounds = times.groupby(["point", "quantity"]).size().groupby("point").min()
     judged = (name for name in analysis.times if name in quantities)
@@ -165,6 +169,7 @@ def _from_blocks(
 
 
 def summarise_as(run: Run, analysis: Analysis) -> Summary:
+    """Returns a run's summary, as `analysis` says to find it."""
     checks: dict[str, FlushCheck] = {}
     calibrated, sharing = Calibrated(), None
     if run.samples.empty:
@@ -179,8 +184,16 @@ def summarise_as(run: Run, analysis: Analysis) -> Summary:
         calibrated = analysis.calibrated(timed)
         sharing, shared = sharing_of(run, blocks)
         rows, per_round = _from_blocks(timed, analysis, calibrated, shared)
-    warnings = [*warnings_for(run, analysis, rows, checks), *calibrated.notices]
-    found = (rows, warnings, run.credit, checks, per_round, counter_status(run), analysis)
     return Summary(
-        run.experiment, run.host, *found, calibration=calibrated.details, sharing=sharing
+        experiment=run.experiment,
+        host=run.host,
+        rows=rows,
+        warnings=[*warnings_for(run, analysis, rows, checks), *calibrated.notices],
+        credit=run.credit,
+        flush_checks=checks,
+        per_round=per_round,
+        counters=counters.counter_status(run),
+        analysis=analysis,
+        calibration=calibrated.details,
+        sharing=sharing,
     )

@@ -19,17 +19,17 @@ from syscost.stats.rounds import Blocks, PerRound
 from syscost.stats.sharing import Sharing
 
 Quantities = dict[str, PerRound]
-
 Estimates = dict[str, Estimate]
 
 # A walk takes at least a dependent load or two; noise on this check is about a tenth of this.
 LEAST_WALK_NS = 1.0
-
 # A control that costs the hot pages this share of a flush is losing entries itself.
 _LOSSY_CONTROL = 0.25
 
 
 class Figure(NamedTuple):
+    """An estimate that is derived from many points, such as the TLB's reach."""
+
     name: str
     estimate: Estimate
     # The settings of the points that it came from.
@@ -41,6 +41,8 @@ class Figure(NamedTuple):
 
 @dataclass(frozen=True)
 class Derived:
+    """What an experiment concludes from all its points together."""
+
     figures: list[Figure] = field(default_factory=list)
     # The figures in words, and the reason for any that is unknown.
     sentences: list[str] = field(default_factory=list)
@@ -51,10 +53,13 @@ class Derived:
     tlb_entries: list[int] = field(default_factory=list)
 
     def add(self, settings: Params, **estimates: Estimate) -> None:
+        """Adds a figure for each named estimate, all from the points with these settings."""
         self.figures.extend(Figure(name, value, settings) for name, value in estimates.items())
 
 
 class Curves(NamedTuple):
+    """A chart of `y` against `x`."""
+
     x: str
     y: str
     # Labelled places on the x axis, and whether their labels go on the left.
@@ -65,6 +70,8 @@ class Curves(NamedTuple):
 
 
 class Bars(NamedTuple):
+    """A chart of `y`, with a bar for each row."""
+
     y: str
     # Each row's label, which is followed by the `settings` that tell the rows apart.
     labels: "pd.Series[str] | None" = None
@@ -73,7 +80,10 @@ class Bars(NamedTuple):
 
 
 class Misses(NamedTuple):
-    """How far some predictions lie from their points: `point`, `rule`, `value`, `low`, `high`."""
+    """A chart of how far some predictions lie from their points.
+
+    Its table has the columns `point`, `rule`, `value`, `low` and `high`.
+    """
 
     table: pd.DataFrame
     labels: "pd.Series[str]"
@@ -100,7 +110,10 @@ class ChartRequest(NamedTuple):
         return list(next(iter(self.params.values())))
 
     def height(self, usual: str) -> str:
-        """A comparison of two runs has overheads in place of the experiment's own quantities."""
+        """Returns the quantity for the y axis: the one that was asked for, or else `usual`.
+
+        A comparison of two runs has overheads in place of the experiment's own quantities.
+        """
         return self.y or ("overhead" if self.is_comparison else usual)
 
     def across(self, *settings: str) -> str | None:
@@ -108,6 +121,7 @@ class ChartRequest(NamedTuple):
         return self.x or next((name for name in settings if self.table[name].nunique() > 1), None)
 
     def guide(self, figure: str, label: str) -> dict[str, float]:
+        """Returns a labelled place on the x axis for each known figure of that name."""
         found = (f.estimate.value for f in self.figures if f.name == figure)
         return {f"{label}: {value:,.0f}": value for value in found if value is not None}
 
@@ -161,6 +175,7 @@ class Row:
         return {"provenance": self.provenance, "rounds": self.rounds, "conditions": self.conditions}
 
     def flat(self) -> dict[str, Any]:
+        """Returns the row of a table, where an estimate is three numbers and NaN is unknown."""
         numbers = {
             name + suffix: math.nan if number is None else number
             for name, e in self.estimates.items()
@@ -234,9 +249,9 @@ class Analysis:
 
     def quantity(self, name: str) -> Quantity:
         """Returns a quantity in this experiment's words. One that it lacks keeps its name."""
-        plain = Quantity(name) if name in COUNTER_QUANTITIES else count(name)
         if name in self.quantities:
             return self.quantities[name]
+        plain = Quantity(name) if name in COUNTER_QUANTITIES else count(name)
         common = COMMON_QUANTITIES.get(name, plain)
         return common._replace(title=common.title.replace("per iteration", f"per {self.item}"))
 
@@ -288,14 +303,14 @@ class Summary:
 
     @functools.cached_property
     def table(self) -> pd.DataFrame:
-        """Indexed by point. An estimate `x` becomes the columns `x`, `x_low` and `x_high`."""
+        """The rows by point. An estimate `x` becomes the columns `x`, `x_low` and `x_high`."""
         return pd.DataFrame(
             [row.flat() for row in self.rows], pd.Index([r.point for r in self.rows], name="point")
         )
 
     @functools.cached_property
     def derived(self) -> Derived:
-        """A comparison of two runs lacks the quantities from which figures are derived."""
+        """The experiment's own figures. A comparison lacks the quantities that they need."""
         derive = self.analysis.derive
         return derive(self) if derive and not self.is_comparison else Derived()
 
