@@ -15,7 +15,7 @@ from syscost.host.cpu import describe_pmu
 from syscost.host.limits import choose_cpu
 from syscost.results.measure import measure_request
 from syscost.sampling.allocation import Cost
-from syscost.sampling.counting import choose_events, counter_status, counting_visits
+from syscost.sampling.counting import choose_events, counter_plan, counting_visits
 from syscost.sampling.plan import Arm, Event, Group, Visit
 from syscost.sampling.worker import decode_records, encode_plan, run_worker, worker_command
 from syscost.stats.counters import COUNTS
@@ -172,7 +172,7 @@ def test_an_unknown_intel_core_gets_no_walks_since_the_generic_event_may_be_fill
 
 def test_amds_cache_misses_are_not_passed_off_as_the_llcs():
     zen = host("AuthenticAMD", 25, 1)
-    unknown = counter_status(zen, choose_events(zen), [])["unknown"]
+    unknown = counter_plan(zen, choose_events(zen), [])["unknown"]
     assert set(unknown) == {"llc_references", "llc_misses", "dtlb_walk_cycles", "itlb_walk_cycles"}
 
 
@@ -180,15 +180,15 @@ def test_arm_counts_walks_and_not_first_level_refills():
     arm = host("0x41", 8, "0xd0c", "armv8_pmuv3_0", 8, architecture="aarch64")
     arm["pmu"]["events"] = ["dtlb_walk"]
     assert codes(choose_events(arm), "dtlb_walks") == [(8, 0x34)]
-    assert "itlb_walks" in counter_status(arm, choose_events(arm), [])["unknown"]
+    assert "itlb_walks" in counter_plan(arm, choose_events(arm), [])["unknown"]
 
 
 def test_reasons():
     bare = host("GenuineIntel", 6, 0x55, name=None)
-    assert "no PMU" in counter_status(bare, choose_events(bare), [])["unknown"]["cpu_cycles"]
+    assert "no PMU" in counter_plan(bare, choose_events(bare), [])["unknown"]["cpu_cycles"]
     locked = host("GenuineIntel", 6, 0x55)
     reports = [{"group": "core", "errno": errno.EACCES, "user_only": True}]
-    reason = counter_status(locked, choose_events(locked), reports)["unknown"]["cpu_cycles"]
+    reason = counter_plan(locked, choose_events(locked), reports)["unknown"]["cpu_cycles"]
     assert "perf_event_paranoid, now 3" in reason
 
 

@@ -1,1 +1,1 @@
-"""Times arms: requests, the worker, the journal and the schedule of rounds."""
+"""Times an experiment's arms: requests, plans, the worker, the journal and the schedule."""

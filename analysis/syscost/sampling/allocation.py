@@ -27,6 +27,8 @@ _OPTIONAL_SHARE = 0.3
 
 
 class Cost(NamedTuple):
+    """The time that one set of a group takes, and the most iterations in one of its blocks."""
+
     set_ns: float
     iterations: int
 
@@ -36,11 +38,12 @@ class Cost(NamedTuple):
 
     @property
     def noisy(self) -> bool:
-        """A block of one long iteration is far noisier than a block of many short ones."""
+        """Whether a block has only a long iteration or two, which is far noisier than many."""
         return self.iterations <= 2
 
 
 def costs_of(records: Records) -> dict[int, Cost]:
+    """Returns the cost of each group that a worker visited."""
     visits = defaultdict(list)
     for visit in records.visits:
         visits[visit["group"]].append(visit)
@@ -54,7 +57,7 @@ def costs_of(records: Records) -> dict[int, Cost]:
 
 
 def quiet_canary_cycles(records: Records, known_floor: float | None = None) -> float:
-    """The most that the canary takes on an unshared core, by one round and by other runs."""
+    """Returns the most that the canary takes on an unshared core, by one round and other runs."""
     cycles = [
         ns * khz / 1e6
         for visit in records.visits
@@ -67,13 +70,14 @@ def quiet_canary_cycles(records: Records, known_floor: float | None = None) -> f
 
 
 def in_running_order(visits: list[Visit], groups: Sequence[Group]) -> list[Visit]:
+    """Sorts visits by their groups' stages, and keeps their order within each stage."""
     return sorted(visits, key=lambda visit: groups[visit.group].stage)
 
 
 def _fair_shares(
     wanted: dict[int, float], weights: dict[int, float], total: float
 ) -> dict[int, float]:
-    """Each gets what it wants, or its weight's share of what the modest ones leave."""
+    """Divides `total`: each gets what it wants, or its weight's share of what the modest leave."""
     shares, weight_left = {}, sum(weights.values())
     for key in sorted(wanted, key=lambda key: wanted[key] / weights[key]):
         shares[key] = min(wanted[key], max(total, 0) * weights[key] / weight_left)
@@ -94,14 +98,17 @@ def _affordable(costs: dict[int, Cost], spare_ns: float) -> dict[int, float]:
 def plan_visits(
     groups: Sequence[Group], costs: dict[int, Cost], sampling_s: float, effort: float, seed: int
 ) -> list[Visit]:
-    """The visits of one round, for the groups in `costs`. `effort` scales the sets wanted."""
+    """Returns the visits of one round, for the groups in `costs`.
+
+    `effort` scales the number of sets wanted.
+    """
     optional = {number: cost for number, cost in costs.items() if groups[number].optional_ns}
     costs = {number: cost for number, cost in costs.items() if number not in optional}
     arms = sum(len(groups[number].arms) for number in costs)
     usual = np.clip(_BLOCKS_PER_ROUND / arms, _FEWEST_WANTED, _MOST_WANTED)
     weights = {number: groups[number].weight for number in costs}
     wanted_sets = {
-        number: effort * max(usual, _MOST_WANTED * weights[number] * cost.noisy)
+        number: effort * max(usual, _MOST_WANTED * weights[number] if cost.noisy else 0)
         for number, cost in costs.items()
     }
     wanted_ns = {number: wanted_sets[number] * cost.set_ns for number, cost in costs.items()}
@@ -110,9 +117,8 @@ def plan_visits(
     extras = _affordable(optional, spare_ns)
 
     visits = [Visit(n, 1, round(ns / optional[n].set_ns), round(ns)) for n, ns in extras.items()]
-    for number, share_ns in _fair_shares(
-        wanted_ns, weights, total_ns - sum(extras.values())
-    ).items():
+    shares_ns = _fair_shares(wanted_ns, weights, total_ns - sum(extras.values()))
+    for number, share_ns in shares_ns.items():
         sets = 0 if groups[number].visited_once else share_ns / costs[number].set_ns
         count = int(np.clip(sets // _MIN_SETS_PER_VISIT, 1, _MAX_VISITS))
         # The sampler finishes the set that it is in, so stop it half a set early.

@@ -17,37 +17,29 @@ from syscost.sampling.plan import BLOCK_NS, Event, Group, Visit
 from syscost.stats.counters import COUNTS
 from syscost.stats.rounds import MIN_SETS
 
-_HARDWARE, _CACHE, _RAW = 0, 3, 4
-
-_CYCLES, _INSTRUCTIONS, _CACHE_REFERENCES, _CACHE_MISSES, _BRANCHES, _BRANCH_MISSES = range(6)
-
-_LAST_LEVEL, _DTLB, _ITLB = 2, 3, 4
-
-_MISS = 1 << 16
-
-# Counts cycles with at least one walk under way, and not each walker's cycles.
-_AT_LEAST_ONE = 1 << 24
-
-_ARM_WALKS = dict(zip(OPTIONAL_EVENTS, (0x34, 0x35), strict=True))
-
 # Set to 0 or off, it switches counters off everywhere, as for the notebooks of a study.
 COUNTERS_VARIABLE = "SYSCOST_COUNTERS"
-
-_NO_PMU = "this machine has no PMU, as in most virtual machines"
-
-# A metric, a type and a config, by group.
-Choice = dict[str, list[tuple[str, int, int]]]
-
-# Of a round's time for sampling.
+# The share of a round's time for sampling that goes to counting.
 COUNTING_SHARE = 0.2
-
 # Under PTI without PCID, reading a counter empties the TLB. A block this long dilutes the refill.
 _FLUSHED_BLOCK_NS = 1_000_000
-
 _FOR_GRADING = ("canary_ns", "khz", "preemptions")
+_NO_PMU = "this machine has no PMU, as in most virtual machines"
+
+# perf_event_open's types of event, its generic hardware events, and its generic cache events.
+_HARDWARE, _CACHE, _RAW = 0, 3, 4
+_CYCLES, _INSTRUCTIONS, _CACHE_REFERENCES, _CACHE_MISSES, _BRANCHES, _BRANCH_MISSES = range(6)
+_LAST_LEVEL, _DTLB, _ITLB = 2, 3, 4
+_MISS = 1 << 16
+# Counts cycles with at least one walk under way, and not each walker's cycles.
+_AT_LEAST_ONE = 1 << 24
+_ARM_WALKS = dict(zip(OPTIONAL_EVENTS, (0x34, 0x35), strict=True))
+
+# Each event's metric, type and config, by group.
+_EventGroups = dict[str, list[tuple[str, int, int]]]
 
 
-class _Walks(NamedTuple):
+class _WalkEvents(NamedTuple):
     """Intel's event codes for loads, stores and instructions, and its masks for them."""
 
     events: tuple[int, int, int]
@@ -57,28 +49,31 @@ class _Walks(NamedTuple):
     load_bits: int = 0
 
 
-_OLD, _NEW = (0x08, 0x49, 0x85), (0x12, 0x13, 0x11)
+_OLD_CODES, _NEW_CODES = (0x08, 0x49, 0x85), (0x12, 0x13, 0x11)
 _ACTIVE = 0x1000 | _AT_LEAST_ONE
-_E_CORE = _Walks(_OLD, 0x0E00, None)
+_E_CORE = _WalkEvents(_OLD_CODES, 0x0E00, None)
 _INTEL_WALKS = {
-    ("Sandy Bridge",): _Walks(_OLD, 0x0100, 0x0400),
-    ("Ivy Bridge",): _Walks(_OLD, 0x0100, 0x0400, load_bits=0x8000),
-    ("Haswell", "Broadwell"): _Walks(_OLD, 0x0100, 0x1000),
-    ("Skylake", "Cascade Lake", "Cooper Lake", "Kaby or Coffee Lake", "Comet Lake"): _Walks(
-        _OLD, 0x0100, _ACTIVE
+    ("Sandy Bridge",): _WalkEvents(_OLD_CODES, 0x0100, 0x0400),
+    ("Ivy Bridge",): _WalkEvents(_OLD_CODES, 0x0100, 0x0400, load_bits=0x8000),
+    ("Haswell", "Broadwell"): _WalkEvents(_OLD_CODES, 0x0100, 0x1000),
+    ("Skylake", "Cascade Lake", "Cooper Lake", "Kaby or Coffee Lake", "Comet Lake"): _WalkEvents(
+        _OLD_CODES, 0x0100, _ACTIVE
     ),
-    ("Ice Lake", "Tiger Lake", "Rocket Lake"): _Walks(_OLD, 0x0E00, _ACTIVE),
+    ("Ice Lake", "Tiger Lake", "Rocket Lake"): _WalkEvents(_OLD_CODES, 0x0E00, _ACTIVE),
     (
         *("Sapphire Rapids", "Emerald Rapids", "Granite Rapids", "Alder Lake", "Raptor Lake"),
         *("Meteor Lake", "Lunar Lake", "Arrow Lake", "Panther Lake"),
-    ): _Walks(_NEW, 0x0E00, _ACTIVE),
+    ): _WalkEvents(_NEW_CODES, 0x0E00, _ACTIVE),
     ("Tremont", "Gracemont", "Crestmont", "Darkmont"): _E_CORE,
 }
 
 
-def _intel(host: Host) -> Choice:
-    """A core that is not in the table gets no walks: on Atoms the generic iTLB event is fills."""
-    chosen: Choice = {
+def _intel_events(host: Host) -> _EventGroups:
+    """Returns the events of an Intel core.
+
+    A core that is not in the table gets no walks: on Atoms the generic iTLB event counts fills.
+    """
+    chosen: _EventGroups = {
         "llc": [
             ("llc_references", _HARDWARE, _CACHE_REFERENCES),
             ("llc_misses", _HARDWARE, _CACHE_MISSES),
@@ -96,9 +91,10 @@ def _intel(host: Host) -> Choice:
     return chosen
 
 
-def _for_vendor(host: Host) -> Choice:
+def _vendor_events(host: Host) -> _EventGroups:
+    """Returns the TLB and cache events, which each vendor defines differently."""
     if host["cpu"]["vendor"] == INTEL:
-        return _intel(host)
+        return _intel_events(host)
     if host["cpu"]["vendor"] == AMD and cpu_number(host, "family") >= 0x17:
         # On Zen these are misses of the second-level TLBs, each of which starts a walk.
         return {
@@ -117,16 +113,20 @@ def _for_vendor(host: Host) -> Choice:
 
 
 def counters_allowed() -> bool:
+    """Returns False if the environment switches counters off."""
     setting = os.environ.get(COUNTERS_VARIABLE) or "on"
     return bool(parse_named(COUNTERS_VARIABLE, parse_switch, setting))
 
 
 def choose_events(host: Host) -> list[Event]:
-    """No group needs more than four counters, the fewest that a hyperthread has."""
+    """Returns the events to count on this host, in groups.
+
+    No group needs more than four counters, the fewest that a hyperthread has.
+    """
     pmu = host["pmu"]
     if not pmu["name"]:
         return []
-    chosen: Choice = {
+    chosen: _EventGroups = {
         "core": [("cpu_cycles", _HARDWARE, _CYCLES), ("instructions", _HARDWARE, _INSTRUCTIONS)],
         "branch": [
             ("branches", _HARDWARE, _BRANCHES),
@@ -141,7 +141,7 @@ def choose_events(host: Host) -> list[Event]:
 
     return [
         Event(group, metric, *addressed(kind, config))
-        for group, events in (chosen | _for_vendor(host)).items()
+        for group, events in (chosen | _vendor_events(host)).items()
         for metric, kind, config in events
     ]
 
@@ -155,10 +155,13 @@ def _why_refused(code: int, host: Host) -> str:
     return f"the kernel refused the event ({os.strerror(code)})"
 
 
-def counter_status(
+def counter_plan(
     host: Host, events: Sequence[Event] | None, reports: Sequence[dict[str, Any]]
 ) -> CounterPlan:
-    """What was counted, and why each other count is unknown. `events` is None if switched off."""
+    """Returns what was counted, and why each other count is unknown.
+
+    `events` is None if counters were switched off. `reports` say whether each group of them opened.
+    """
     if events is None:
         return {"scope": None, "unknown": dict.fromkeys(COUNTS, "counters were switched off")}
     absent = "this CPU has no event that is known to mean that" if host["pmu"]["name"] else _NO_PMU
@@ -177,7 +180,10 @@ def counting_visits(
     sampling_s: float,
     host: Host,
 ) -> list[Visit]:
-    """One visit to each group of arms. A set counts one group of events, and they take turns."""
+    """Returns the visits that count events: one to each group of arms that is not optional.
+
+    A set counts one group of events, and those take turns.
+    """
     turns = len({event.group for event in events})
     block_ns = _FLUSHED_BLOCK_NS if host.get("pti") and not host.get("pcid") else BLOCK_NS
     needed = {number: cost for number, cost in costs.items() if not groups[number].optional_ns}
@@ -198,7 +204,7 @@ def counting_visits(
 def counts_only(
     counted: pd.DataFrame, timed: pd.DataFrame, events: Sequence[Event]
 ) -> pd.DataFrame:
-    """The counted blocks without their times, and numbered after the sets that were timed."""
+    """Returns the counted blocks without their times, numbered after the sets that were timed."""
     metrics = [name for name in counted if name in {event.metric for event in events}]
     if not metrics or timed.empty:
         return pd.DataFrame()

@@ -17,15 +17,9 @@ from syscost.core.schemas import Host, Plan, PlannedGroup, RoundLog
 from syscost.host.claims import Turn, claim_cores
 from syscost.host.description import host_differences, machines_among
 from syscost.host.limits import stolen_seconds, throttled_periods
-from syscost.sampling import pages
-from syscost.sampling.allocation import (
-    Cost,
-    costs_of,
-    in_running_order,
-    plan_visits,
-    quiet_canary_cycles,
-)
-from syscost.sampling.counting import COUNTING_SHARE, counter_status, counting_visits, counts_only
+from syscost.sampling import allocation, pages
+from syscost.sampling.allocation import Cost
+from syscost.sampling.counting import COUNTING_SHARE, counter_plan, counting_visits, counts_only
 from syscost.sampling.declaration import Bench
 from syscost.sampling.plan import Event, Group, Visit, Waiting, other_cpus, regions_of
 from syscost.sampling.quietness import Quietness
@@ -43,7 +37,7 @@ from syscost.stats.quality import imprecise_points
 from syscost.stats.rounds import MIN_SETS
 from syscost.stats.summarising import summarise_as
 
-# By the cause that the C code gives to sc_refuse_for.
+# The remedy for each cause that the C code gives to sc_refuse_for.
 _REMEDIES = {
     "seccomp": "Run outside the sandbox that forbids it, or use treatment=flush.",
     "ssbd": "It takes a CPU that has it, and the boot parameter spec_store_bypass_disable=prctl.",
@@ -64,9 +58,8 @@ _REMEDIES = {
     "processes": "Check the limit on processes: ulimit -u, or the cgroup's pids.max.",
 }
 
-# So that a tiny budget still measures.
+# The most of a budget that starting the command may use up, so that a tiny one still measures.
 _MOST_STARTUP_SHARE = 0.4
-
 # To leave time for extra rounds, a round may be cut to this share of its even part of the budget.
 _SHORTEST_SLOT = 1 / 3
 
@@ -87,8 +80,10 @@ def _explain_refusal(
 
 
 class Job:
+    """Measures one request: `prepare` runs the pilot, and each `do_round` adds to `run`."""
+
     def __init__(self, request: Request, earlier: Run | None = None) -> None:
-        """With `earlier`, carries on from that run's last round, on its calibrated plan."""
+        """Starts afresh, or carries on from the last round of `earlier`, on its calibrated plan."""
         self.request = request
         self.run = earlier
         self.groups: list[Group] = []
@@ -125,11 +120,12 @@ class Job:
 
     @property
     def _adapts(self) -> bool:
+        """Whether the run may take more rounds than it promised."""
         return self._promised >= MIN_ROUNDS and not self.request.in_guest
 
     @property
     def rounds_left(self) -> int:
-        """Those that were promised; and then one more, while a point needs it and time allows."""
+        """The promised rounds still to do; then one, while a point needs it and time allows."""
         if self._rounds_done < self._promised:
             return self._promised - self._rounds_done
         if not self._unsettled or self._rounds_done >= MOST_ROUNDS:
@@ -156,7 +152,7 @@ class Job:
         return min(even_s, max(self._left_s / needed, _SHORTEST_SLOT * usual_s, self.least_slot_s))
 
     def _due(self) -> dict[int, Cost]:
-        """The groups of the next round. An extra one has the unsettled points, and the checks."""
+        """Returns the next round's groups. An extra round has the unsettled points and checks."""
         assert self.run
         extra = self._rounds_done >= self._promised
         settled = set(self.run.results) - self._unsettled if extra else set()
@@ -167,10 +163,10 @@ class Job:
         run = self.run or self._plan()
         guessed = {i: Cost(g.optional_ns, 1) for i, g in enumerate(self.groups) if g.optional_ns}
         needed = [Visit(i, 1, 1) for i in range(len(self.groups)) if i not in guessed]
-        trial = in_running_order(needed, self.groups)
+        pilot = allocation.in_running_order(needed, self.groups)
         with self._turn(self.groups) as turn:
             started = time.monotonic()
-            records = self.request.worker(self.groups, trial, turn.cpu, 0)
+            records = self.request.worker(self.groups, pilot, turn.cpu, 0)
             self.overhead_s = time.monotonic() - started - _sampling_s(records)
             counters = self._try_counters(turn.cpu)
 
@@ -181,12 +177,12 @@ class Job:
                 points[index] = replace(points[index], unavailable=self._explain(number, reason))
         self._costs = {
             number: cost
-            for number, cost in (costs_of(records) | guessed).items()
+            for number, cost in (allocation.costs_of(records) | guessed).items()
             if not points[self.groups[number].point].unavailable
         }
         self.run = replace(run, points=tuple(points), plan=run.plan | self._arrangements(counters))
         self._quietness = Quietness(self.run, remembers=not self.request.in_guest)
-        self._quiet_cycles = quiet_canary_cycles(records, self._quietness.known_floor)
+        self._quiet_cycles = allocation.quiet_canary_cycles(records, self._quietness.known_floor)
         self._take_stock()
 
     @property
@@ -196,11 +192,16 @@ class Job:
         return list(dict.fromkeys(filter(None, reasons))) if all(reasons) else []
 
     def check_measurable(self) -> None:
+        """Raises SyscostError if none of the points asked for can run."""
         if self.obstacles:
             raise SyscostError(f"Nothing can be measured. {' '.join(self.obstacles)}")
 
     def do_round(self, tick: Callable[[], None], spread_s: float = 0) -> Run:
-        """A paced experiment spreads its sets over `spread_s`."""
+        """Times one round, and returns the run so far.
+
+        `tick` is called now and then meanwhile. A paced experiment spreads its sets over
+        `spread_s`.
+        """
         assert self.run and self._quietness, "prepare comes first"
         run, request = self.run, self.request
         number = len(run.rounds)
@@ -211,7 +212,7 @@ class Job:
         # As many rounds of counting as an interval takes.
         counting_s = COUNTING_SHARE * sampling_s if self._events and number < MIN_ROUNDS else None
         sampling_s -= counting_s or 0
-        visits = plan_visits(self.groups, self._due(), sampling_s, effort, seed)
+        visits = allocation.plan_visits(self.groups, self._due(), sampling_s, effort, seed)
         waiting = self._waiting(visits, sampling_s, spread_s - self.overhead_s)
 
         with self._turn([self.groups[visit.group] for visit in visits]) as turn:
@@ -231,7 +232,7 @@ class Job:
                 "refusals": sorted({self._explain(*each) for each in records.refusals.items()}),
             }
             self._logged_queued_s = self.queued_s
-            self._costs |= costs_of(records)
+            self._costs |= allocation.costs_of(records)
             self.last_sampling_s = _sampling_s(records)
             timed, counts = tabulate(records, self.groups, number), pd.DataFrame()
             if counting_s is not None:
@@ -245,8 +246,8 @@ class Job:
                 counts = counts_only(tabulate(counted, self.groups, number), timed, self._events)
 
         self._quietness.add(timed)
-        known_floor = self._quietness.known_floor
-        self._quiet_cycles = min(self._quiet_cycles, quiet_canary_cycles(records, known_floor))
+        quiet_cycles = allocation.quiet_canary_cycles(records, self._quietness.known_floor)
+        self._quiet_cycles = min(self._quiet_cycles, quiet_cycles)
         tables = [table for table in (run.samples, timed, counts) if len(table)]
         samples = pd.concat(tables, ignore_index=True) if tables else run.samples
         self.run = replace(
@@ -295,6 +296,7 @@ class Job:
         return reports
 
     def _waiting(self, visits: list[Visit], sampling_s: float, spread_s: float) -> Waiting | None:
+        """Returns how the worker may spend the time that the visits leave, if there is any."""
         spare_ns = round(sampling_s * 1e9 - sum(visit.budget_ns for visit in visits))
         if spare_ns <= 0 or not math.isfinite(self._quiet_cycles):
             return None
@@ -303,8 +305,9 @@ class Job:
         return Waiting(spare_ns, round(self._quiet_cycles), round(gap_ns))
 
     def _arrangements(self, reports: list[dict[str, Any]]) -> Plan:
+        """Returns the part of the stored plan that a resumed run sets afresh."""
         request = self.request
-        counters = counter_status(request.host, request.events, reports)
+        counters = counter_plan(request.host, request.events, reports)
         counters["wanted"] = request.events is not None
         plan: Plan = {
             "rounds": self._promised,
@@ -315,6 +318,7 @@ class Job:
         return plan | {"precision": request.precision} if request.precision else plan
 
     def _plan(self) -> Run:
+        """Calibrates the grid, declares its groups, and returns a run with no rounds yet."""
         request = self.request
         bench = Bench(request.host, request.cpu, self._calibrating_worker)
         grid = request.experiment.calibrate(request.grid, bench)
@@ -347,13 +351,12 @@ def _stolen_since(before: float | None, cpu: int) -> float | None:
 
 
 def _check_same_request(earlier: Run, request: Request) -> None:
-    if (earlier.experiment, earlier.plan.get("settings")) != (
-        request.experiment.name,
-        request.settings,
-    ):
-        raise SyscostError(
-            f"Cannot resume: that run is {earlier.experiment} with {earlier.plan.get('settings')}."
-        )
-    moved = len(machines_among([earlier.host, request.host])) > 1
-    if changed := host_differences(earlier.host, request.host) + ["machine"] * moved:
+    """Raises SyscostError unless `earlier` has the request's experiment, settings and host."""
+    settings = earlier.plan.get("settings")
+    if earlier.experiment != request.experiment.name or settings != request.settings:
+        raise SyscostError(f"Cannot resume: that run is {earlier.experiment} with {settings}.")
+    changed = host_differences(earlier.host, request.host)
+    if len(machines_among([earlier.host, request.host])) > 1:
+        changed.append("machine")
+    if changed:
         raise SyscostError(f"Cannot resume: the host has changed ({', '.join(changed)}).")

@@ -8,7 +8,7 @@ from syscost.core.run import Run, load_run, save_run
 
 
 class Journal:
-    """An unfinished run lives beside its destination, as an ordinary run file.
+    """The files of one run. While unfinished it is an ordinary run file beside its destination.
 
     Whoever records rounds must `claim` the destination, or its folder, meanwhile.
     """
@@ -26,6 +26,7 @@ class Journal:
         return self.partial.exists() or self.destination.exists()
 
     def earlier(self) -> Run:
+        """Loads the run to resume: the unfinished one if there is one."""
         for path in (self.partial, self.destination):
             if path.exists():
                 run = load_run(path)
@@ -34,11 +35,12 @@ class Journal:
         raise SyscostError(f"Cannot resume: there is no {self.destination} or {self.partial.name}.")
 
     def record(self, run: Run) -> None:
+        """Saves the rounds so far, beside the destination."""
         save_run(run, self.partial)
         self.kept = self.partial, len(run.rounds)
 
     def close(self, run: Run) -> Path:
-        """Returns where the run is. An unfinished run never replaces an existing file."""
+        """Saves the run and returns where. An unfinished run never replaces an existing file."""
         if run.rounds and not run.complete and self.destination.exists():
             self.record(run)
             return self.partial

@@ -19,16 +19,18 @@ _OVERHEAD = 1.1
 
 
 def pages_parameter(*default: str) -> Parameter:
+    """Returns the parameter `pages`, with these page sizes as its default."""
     return Parameter("pages", one_of(*PAGE_KINDS), default, "page size: " + ", ".join(PAGE_KINDS))
 
 
 def region(purpose: str, pages: str, size: int, host: Host) -> Region:
+    """Returns a region of at least `size` bytes, in whole pages."""
     page = page_bytes(host, pages)
     return Region(f"{purpose}-{pages}", pages, page, -(-size // page) * page)
 
 
 def own_memory(groups: Sequence[Group]) -> list[Region]:
-    """The most that any arm maps for itself, and gives back, on each size of page."""
+    """Returns the most that any arm maps for itself, and gives back, on each size of page."""
     mapping = (arm.args for group in groups for arm in group.arms if "own_bytes" in arm.args)
     found = [
         Region("own", str(a["pages"]), int(a["page_bytes"]), int(a["own_bytes"])) for a in mapping
@@ -37,14 +39,14 @@ def own_memory(groups: Sequence[Group]) -> list[Region]:
 
 
 class _Demand(NamedTuple):
-    """A round keeps all its regions mapped, and an arm's own memory for a moment."""
+    """The memory that a round needs: the regions that it keeps, and an arm's own for a moment."""
 
     kept: dict[str, int]
     passing: int
 
     @classmethod
     def of(cls, groups: Sequence[Group]) -> "_Demand":
-        """Hugetlb pages come from a pool of their own."""
+        """Returns the groups' demand, without hugetlb pages, which have a pool of their own."""
         kept, own = (
             [region for region in regions if region.pages != "hugetlb"]
             for regions in (regions_of(groups), own_memory(groups))
@@ -52,6 +54,7 @@ class _Demand(NamedTuple):
         return cls({r.name: r.bytes for r in kept}, max((r.bytes for r in own), default=0))
 
     def beside(self, other: "_Demand") -> "_Demand":
+        """Returns the demand of both together, in which regions of one name are shared."""
         larger = {name: max(size, self.kept.get(name, 0)) for name, size in other.kept.items()}
         return _Demand(self.kept | larger, max(self.passing, other.passing))
 
@@ -61,6 +64,7 @@ class _Demand(NamedTuple):
 
 
 def check_memory(groups: Sequence[Group]) -> None:
+    """Raises SyscostError if the groups need more memory than this process may take."""
     needed, headroom = _Demand.of(groups).bytes, memory_headroom()
     if headroom and needed > headroom.bytes:
         raise SyscostError(
@@ -70,7 +74,7 @@ def check_memory(groups: Sequence[Group]) -> None:
 
 
 def beyond_memory(groups: Sequence[Group], optional: Collection[int]) -> dict[int, str]:
-    """Which of the `optional` points must go, largest first, for the rest to fit, and why."""
+    """Returns the `optional` points that must go, largest first, for the rest to fit, and why."""
     if not (headroom := memory_headroom()):
         return {}
     by_point = defaultdict(list)
@@ -92,6 +96,7 @@ def beyond_memory(groups: Sequence[Group], optional: Collection[int]) -> dict[in
 
 
 def remedy(pages: str, regions: Sequence[Region], host: Host) -> str:
+    """Returns what a user can do when the kernel refuses memory on `pages`."""
     if pages == "hugetlb":
         count = sum(r.bytes // r.page_bytes for r in regions if r.pages == "hugetlb")
         return f"Ask root to reserve them (sysctl vm.nr_hugepages={count}), or use pages=thp."

@@ -92,12 +92,13 @@ class Waiting:
 
 
 def other_cpus(groups: Iterable[Group]) -> list[int]:
-    """Those on which the arms run partners or helpers."""
+    """Returns the CPUs on which the arms run partners or helpers."""
     arms = (arm for group in groups for arm in group.arms)
     lists = (str(arm.args.get(key, "")) for arm in arms for key in ("partner_cpu", "helper_cpus"))
     return sorted({int(cpu) for listed in lists for cpu in listed.split(",") if cpu})
 
 
 def regions_of(groups: Iterable[Group]) -> list[Region]:
+    """Returns the regions that the groups map: the largest of each name."""
     found = (region for group in groups for arm in group.arms for region in arm.regions.values())
     return list({r.name: r for r in sorted(found, key=lambda region: region.bytes)}.values())

@@ -21,37 +21,35 @@ from syscost.core.schemas import Host
 from syscost.stats.estimate import MIN_ROUNDS
 from syscost.stats.rounds import canary_cycles, canary_floor, floors_needed
 
-# Names the folder. If it is empty, nothing is remembered.
+# Names the folder in which floors are kept. If it is empty, nothing is remembered.
 CACHE_VARIABLE = "SYSCOST_CACHE"
-
 # All that could change the canary's cycles, which include one reading of the clock.
 _KIND_OF_CORE = (
     *("cpu", "core_kind", "architecture", "hypervisor", "runtime", "kernel", "clocksource"),
     *("compiler", "compiler_flags", "syscost"),
 )
-
 _MOST_RUNS, _MOST_AGE_S = 512, 30 * 24 * 3600
-
 # The lowest floor of every so many is ignored, so that a freak cannot mark all runs as contended.
 _RUNS_PER_FREAK = 8
-
 # The cache is written again only if the run's floor has moved by more than this.
 _FLOOR_MOVED = 0.01
 
-# Counted before any is seen, so that a run begins by expecting a quiet core.
+# Quiet rounds that are assumed before any is seen, so that a run begins by expecting quiet.
 _HOPED_FOR_ROUNDS = 2
-
 # A run warns only if more of its points than this lack quiet rounds.
 _UNLUCKY = 0.1
 
 
 class _Seen(msgspec.Struct, array_like=True):
+    """One run's floor, as the cache keeps it. A run is known by its seed."""
+
     run: int
     time: float
     cycles: Annotated[float, msgspec.Meta(ge=100, le=1e9)]
 
 
 def _floor_file(host: Host) -> Path | None:
+    """Returns the cache file for this kind of core, or None if nothing is to be remembered."""
     usual = as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "syscost"
     if not (folder := os.environ.get(CACHE_VARIABLE, usual)):
         return None
@@ -68,12 +66,13 @@ def _earlier_floors(path: Path | None, run: int) -> list[_Seen]:
 
 
 def known_floor(host: Host, run: int) -> float | None:
-    """The canary's cycles on a quiet core of this kind, by the runs other than `run`."""
+    """Returns the canary's cycles on a quiet core of this kind, by the runs other than `run`."""
     floors = sorted(seen.cycles for seen in _earlier_floors(_floor_file(host), run))
     return floors[len(floors) // _RUNS_PER_FREAK] if floors else None
 
 
 def remember_floor(host: Host, run: int, cycles: float) -> None:
+    """Adds a run's floor to the cache, if that can be written."""
     if path := _floor_file(host):
         seen = [*_earlier_floors(path, run), _Seen(run, round(time.time()), round(cycles))]
         with suppress(SyscostError):
@@ -81,17 +80,23 @@ def remember_floor(host: Host, run: int, cycles: float) -> None:
 
 
 class Quietness:
-    """It looks at each round once, since grading the whole run after each would eat the budget."""
+    """A count of each point's quiet rounds, kept as a run goes on.
+
+    It looks at each round once, since grading the whole run after each would eat the budget.
+    """
 
     def __init__(self, run: Run, remembers: bool) -> None:
-        """With `remembers`, it learns the canary's floor from other runs, and adds its own."""
-        self._host, self._name, self._remembers = run.host, run.plan["seed"], remembers
+        """Takes in the run's rounds so far.
+
+        With `remembers`, it learns the canary's floor from other runs, and adds its own.
+        """
+        self._host, self._seed, self._remembers = run.host, run.plan["seed"], remembers
         self._results = [n for n, point in run.results.items() if not point.unavailable]
         self._canaries: list[NDArray[np.float64]] = []
         self._needed: list[pd.Series[float]] = []
-        self._told = math.inf
+        self._remembered = math.inf
         self._quiet = pd.Series(0, self._results)
-        self.known_floor = known_floor(self._host, self._name) if remembers else None
+        self.known_floor = known_floor(self._host, self._seed) if remembers else None
         for _, blocks in run.samples.dropna(subset="elapsed_ns").groupby("round"):
             self.add(blocks)
 
@@ -108,10 +113,10 @@ class Quietness:
 
         canaries = np.concatenate(self._canaries)
         if self._remembers and blocks["khz"].notna().any():
-            self.known_floor = known_floor(self._host, self._name)
-            if abs(self._told / (own := canary_floor(canaries)) - 1) > _FLOOR_MOVED:
-                self._told = own
-                remember_floor(self._host, self._name, own)
+            self.known_floor = known_floor(self._host, self._seed)
+            if abs(self._remembered / (own := canary_floor(canaries)) - 1) > _FLOOR_MOVED:
+                self._remembered = own
+                remember_floor(self._host, self._seed, own)
         floor = canary_floor(canaries, self.known_floor)
         self._quiet = (pd.concat(self._needed, axis=1) <= floor).sum(axis=1)
 
@@ -122,7 +127,7 @@ class Quietness:
 
     @property
     def rounds_needed(self) -> float:
-        """How many more nearly every point will need, if the core stays as it has been."""
+        """How many more rounds nearly every point will need, if the core stays as it has been."""
         quiet = (
             float(self._quiet.quantile(_UNLUCKY, interpolation="lower"))
             if self._results

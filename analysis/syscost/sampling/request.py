@@ -12,7 +12,7 @@ from syscost.core.parameters import MAX_POINTS, between, parse_named, parse_sett
 from syscost.core.run import Params, Point, Run
 from syscost.core.schemas import Host, Plan
 from syscost.core.units import parse_count, parse_number
-from syscost.host.description import SOFTWARE_EMULATOR
+from syscost.host.mitigations import is_emulator
 from syscost.sampling.declaration import Experiment, Unavailable
 from syscost.sampling.pages import check_memory
 from syscost.sampling.plan import Arm, Event, Group
@@ -20,14 +20,14 @@ from syscost.sampling.worker import Records, run_worker
 from syscost.stats.estimate import MIN_ROUNDS
 
 DEFAULT_BUDGET_S = 18.0
-
 DEFAULT_ROUNDS = 9
-
 MOST_ROUNDS = 200
 
 
 @dataclass(frozen=True)
 class Request:
+    """What to measure, where, and with how much effort, after the user's settings are checked."""
+
     experiment: Experiment
     settings: dict[str, list[Any]]
     grid: list[Params]
@@ -58,7 +58,7 @@ class Request:
 
 
 def parse_effort(experiment: Experiment, budget: object, rounds: object) -> tuple[float, int]:
-    """The seconds to spend, and the rounds to spend them on."""
+    """Returns the seconds to spend, and the number of rounds to spend them on."""
     count = parse_named("rounds", between(parse_count, 1, MOST_ROUNDS), rounds)
     if budget is None:
         budget = experiment.seconds_per_round * count
@@ -69,6 +69,7 @@ def parse_effort(experiment: Experiment, budget: object, rounds: object) -> tupl
 
 
 def to_precision(request: Request, precision: object) -> Request:
+    """Returns a request that stops at `precision`, or the same request if that is None."""
     if precision is None:
         return request
     share = parse_named("precision", parse_number, precision)
@@ -80,15 +81,14 @@ def to_precision(request: Request, precision: object) -> Request:
 
 
 def declare(request: Request, grid: list[Params]) -> tuple[list[Point], list[Group]]:
-    """The points of a grid, then the experiment's checks, and the groups that time them all."""
+    """Returns a grid's points and then the experiment's checks, and the groups that time them."""
     experiment, host = request.experiment, request.host
     names = [parameter.name for parameter in experiment.parameters]
     points: list[Point] = []
     groups: list[Group] = []
 
     def add(params: Params, role: str, own: list[Group], unavailable: str | None = None) -> None:
-        emulator = host["hypervisor"] == SOFTWARE_EMULATOR
-        provenance = "simulated" if emulator else experiment.provenance(params)
+        provenance = "simulated" if is_emulator(host) else experiment.provenance(params)
         shown = {name: params[name] for name in names} if role == "result" else params
         groups.extend(replace(group, point=len(points)) for group in own)
         points.append(Point(shown, provenance, role, unavailable))
@@ -107,7 +107,7 @@ def declare(request: Request, grid: list[Params]) -> tuple[list[Point], list[Gro
 
 
 def _checked(experiment: Experiment, params: Params) -> Params:
-    """A stored point must pass every check that a user's own settings do."""
+    """Returns a stored point's settings, which must pass every check that a user's own do."""
     names = [parameter.name for parameter in experiment.parameters]
     # A run that is older than a parameter was made with its default.
     newer = (
@@ -126,6 +126,7 @@ def _checked(experiment: Experiment, params: Params) -> Params:
 
 
 def _calibrated_grid(experiment: Experiment, run: Run) -> list[Params]:
+    """Returns a stored run's points, each with what calibration chose for it."""
     if not 0 < len(run.results) <= 2 * MAX_POINTS:
         raise SyscostError(f"That run has {len(run.results):,} points, which no grid gives.")
     arms = defaultdict[int, list[Arm]](list)
@@ -136,7 +137,10 @@ def _calibrated_grid(experiment: Experiment, run: Run) -> list[Params]:
 
 
 def resumed_groups(request: Request, run: Run) -> list[Group]:
-    """The run's groups, declared afresh: a worker obeys its plan, so no file may dictate one."""
+    """Returns the run's groups, or raises SyscostError if it cannot be resumed.
+
+    They are declared afresh: a worker obeys its plan, so no file may dictate one.
+    """
     if not {"groups", "seed"} <= set(run.plan) or not _is_time(run.created):
         raise SyscostError("Cannot resume: that run has no plan.")
     if any(run.plan.get(key) != request.recorded.get(key) for key in ("source", "metrics")):
@@ -163,6 +167,9 @@ def _is_time(text: str | None) -> bool:
 
 
 def repeating(request: Request, run: Run) -> Request:
-    """The arms are declared afresh, because the right flush depends on the kernel."""
+    """Returns a request for an earlier run's calibrated points, with its seed.
+
+    The arms are declared afresh, because the right flush depends on the kernel.
+    """
     recorded = request.recorded | {"seed": run.plan["seed"]}
     return replace(request, grid=_calibrated_grid(request.experiment, run), recorded=recorded)

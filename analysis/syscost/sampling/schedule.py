@@ -16,15 +16,12 @@ from syscost.sampling.journal import Journal
 from syscost.sampling.plan import regions_of
 from syscost.sampling.request import declare
 
-# Well short of half as long again, since the forecast is rough.
+# The multiple of the budget that earns a warning. It is well under 1.5, as the forecast is rough.
 _NOTABLE_OVERSHOOT = 1.2
-
 # About the least that a fresh worker takes to start, and to map and fill a byte.
 _START_S, _FILL_S = 0.02, 0.5e-9
-
-# Rounds that follow each other at once share the machine's mood, and agree too well.
+# Rounds that follow each other at once see the machine in one state, and agree too well.
 _ROUND_SPACING_S = 1.0
-
 _TICK_S = 0.25
 
 # Called with the seconds spent and an estimate of the seconds left.
@@ -37,14 +34,18 @@ def _memory_bytes(job: Job) -> int:
 
 
 def _expected_s(job: Job) -> float:
-    """Until the pilot has timed a round, this goes by the memory alone."""
+    """Returns the least time that a job will take in all.
+
+    Until the pilot has timed a round, this goes by the memory alone.
+    """
     least_s = job.least_round_s or _START_S + _FILL_S * _memory_bytes(job)
-    rounds = 0 if job.obstacles else job.rounds_left + (not job.least_round_s)
+    pilots = 0 if job.least_round_s else 1
+    rounds = 0 if job.obstacles else job.rounds_left + pilots
     return job.spent_s + rounds * least_s
 
 
-class Overshoot:
-    """Watches some jobs, and speaks at most once."""
+class _Overshoot:
+    """A warning, given at most once, that some jobs will take well over their budget."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self._jobs = jobs
@@ -70,21 +71,23 @@ class RoundLoop:
     """Does one round after another, here, in guests or of a program, and reports the time left."""
 
     def __init__(self, progress: Progress, expected_s: float) -> None:
-        """`expected_s` is a guess at the whole, which serves until a round has been timed."""
+        """Starts the clock. `expected_s` is a guess at the whole, until a round is timed."""
         self._progress = progress
         self._began = time.monotonic()
         self._expected_end = self._began + expected_s
 
     def tick(self) -> None:
+        """Reports the time spent and the time left."""
         now = time.monotonic()
         self._progress(now - self._began, max(self._expected_end - now, 0))
 
     def run(self, do_round: Callable[[], None], rounds_left: Callable[[], int]) -> None:
+        """Does rounds until none is left."""
         for _ in self.steps(do_round, rounds_left):
             pass
 
     def steps(self, do_round: Callable[[], None], rounds_left: Callable[[], int]) -> Iterator[None]:
-        """Pauses after each round. The pause is no part of a round's time."""
+        """Does rounds, and yields after each. The pause is no part of a round's time."""
         seconds = []
         while rounds_left():
             began = time.monotonic()
@@ -95,7 +98,7 @@ class RoundLoop:
 
 
 def _own_time(job: Job) -> float:
-    """A clock that stands still while the job waits for a core."""
+    """Reads a clock that stands still while the job waits for a core."""
     return time.monotonic() - job.queued_s
 
 
@@ -109,22 +112,25 @@ class Schedule:
         finished_round: Callable[[Job, Run], None] = lambda _job, _run: None,
         say: Callable[[str], None] = lambda _text: None,
     ) -> None:
-        """`say` is told once if a job has to wait for a core."""
+        """Takes charge of the jobs. `say` is told once if one has to wait for a core."""
         self._say: Callable[[str], None] | None = say
         for job in jobs:
             job.least_slot_s, job.queueing = _ROUND_SPACING_S / len(jobs), self._queueing
         self._jobs = jobs
         self._finished_round = finished_round
-        self._overshoot = Overshoot(jobs)
+        self._overshoot = _Overshoot(jobs)
         self._loop = RoundLoop(progress, sum(job.slot_s * job.rounds_left for job in jobs))
 
     def run(self) -> None:
-        """Whatever is raised, each job's `run` holds the rounds that it finished."""
+        """Runs every job to its end.
+
+        Whatever is raised, each job's `run` holds the rounds that it finished.
+        """
         for _ in self.cycles():
             pass
 
     def cycles(self) -> Iterator[None]:
-        """Pauses after a round of every job. The pause is charged to no budget."""
+        """Prepares the jobs, then yields after each cycle. The pause is charged to no budget."""
         self._overshoot.check()
         for job in self._jobs:
             self._loop.tick()
@@ -143,6 +149,7 @@ class Schedule:
         return max((job.rounds_left for job in self._jobs if not job.obstacles), default=0)
 
     def _cycle(self) -> None:
+        """Does a round of each job that needs one, and waits until the next may start."""
         active = [job for job in self._jobs if job.rounds_left and not job.obstacles]
         self._overshoot.check()
         began = time.monotonic()
@@ -166,6 +173,8 @@ class Schedule:
 
 
 def run_jobs(journals: Mapping[Job, Journal | None], label: str, progress: bool) -> None:
+    """Runs the jobs under one progress bar, and records each round in its job's journal."""
+
     def record(job: Job, run: Run) -> None:
         if journal := journals[job]:
             journal.record(run)

@@ -21,7 +21,10 @@ _RESEND_S = 0.01
 
 @contextmanager
 def _handling(numbers: list[int], handler: Callable[[int, object], None]) -> Iterator[list[int]]:
-    """Yields the signals that it took over. Only the main thread can take any."""
+    """Gives signals to `handler` for a while, and yields those that it took over.
+
+    Only the main thread can take any.
+    """
     taken = numbers if threading.current_thread() is threading.main_thread() else []
     with ExitStack() as restore:
         for number in taken:
@@ -47,7 +50,10 @@ def signals_interrupt() -> Iterator[list[int]]:
             raise raised
 
     def resend(dropped: "sys.UnraisableHookArgs") -> None:
-        """Python drops what is raised in a finaliser, and nobody will hang up a second time."""
+        """Sends the signal again if its interrupt was dropped.
+
+        Python drops what is raised in a finaliser, and nobody will hang up a second time.
+        """
         nonlocal raised_at
         if raised is None or dropped.exc_value is not raised:
             report(dropped)
@@ -116,7 +122,8 @@ def keeping_rounds(
         except (KeyboardInterrupt, SyscostError, OSError) as stop:
             if (result := so_far()) is None:
                 raise
-            errors += [stop] if isinstance(stop, Exception) else []
+            if isinstance(stop, Exception):
+                errors.append(stop)
         else:
             result = so_far()
             assert result is not None

@@ -35,6 +35,8 @@ sys.exit(kernels.lib.sc_run_round())
 
 
 class Refusal(NamedTuple):
+    """Why the worker could not run a group."""
+
     reason: str
     # The word by which its remedy is found; empty where there is none.
     cause: str
@@ -42,6 +44,8 @@ class Refusal(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
+    """All that a worker wrote in one round."""
+
     visits: list[dict[str, Any]]
     # Why each refused group could not run.
     refusals: dict[int, Refusal]
@@ -51,6 +55,7 @@ class Records:
 
 
 def plan_line(verb: str, args: Mapping[str, object]) -> str:
+    """Returns one line of a plan, such as `round cpu=1 seed=7`. It leaves out what is None."""
     words = (f"{key}={value}" for key, value in args.items() if value is not None)
     return f"{verb} {' '.join(words)}\n"
 
@@ -58,6 +63,7 @@ def plan_line(verb: str, args: Mapping[str, object]) -> str:
 def encode_plan(
     groups: Sequence[Group], visits: Sequence[Visit], events: Sequence[Event] = (), **process: int
 ) -> str:
+    """Returns the plan that a worker reads. `process` has the keys of its first line."""
     lines = [plan_line("round", process)]
     lines += [plan_line("counter", {**vars(event), "cpu": process["cpu"]}) for event in events]
     visited = [groups[number] for number in {visit.group for visit in visits}]
@@ -71,6 +77,7 @@ def encode_plan(
 
 
 def decode_records(text: bytes) -> Records:
+    """Parses a worker's lines of JSON. Raises ValueError if they are incomplete."""
     by_kind = defaultdict(list)
     for line in text.splitlines():
         record = json.loads(line)
@@ -82,11 +89,12 @@ def decode_records(text: bytes) -> Records:
 
 
 def set_count(visit: dict[str, Any]) -> int:
+    """Returns the number of sets in the record of one visit."""
     return len(visit["arms"][0]["metrics"]["elapsed_ns"])
 
 
 def tabulate(records: Records, groups: Sequence[Group], round_number: int) -> pd.DataFrame:
-    """One row per block. Blocks that share a point, a round and a set were timed together."""
+    """Returns a row for each block. Those with one point, round and set were timed together."""
     sets_so_far: Counter[int] = Counter()
     pieces: list[tuple[int, dict[str, Any]]] = []
     for visit in records.visits:
@@ -114,13 +122,14 @@ class WorkerError(SyscostError):
 
 
 def worker_command() -> list[str]:
+    """Returns the command that starts a worker, which loads nothing but the C extension."""
     extension = require_extension().__file__
     cffi_folder = Path(str(importlib.import_module("_cffi_backend").__file__)).parent
     return [sys.executable, "-I", "-S", "-c", _BOOTSTRAP, str(extension), str(cffi_folder)]
 
 
 def _memory_file(name: str) -> IO[bytes]:
-    # Unlike a pipe, it never wakes this process while the worker is timing.
+    """Opens a file in memory. Unlike a pipe, it never wakes this process during the timing."""
     if not hasattr(os, "memfd_create"):  # conda-forge's Python is built without it.
         return tempfile.TemporaryFile()
     return os.fdopen(os.memfd_create(name), "w+b")
@@ -136,6 +145,10 @@ def run_worker(
     events: Sequence[Event] = (),
     own_kernel: Path | None = None,
 ) -> Records:
+    """Runs the visits in a fresh process on `cpu`, and returns its records.
+
+    `tick` is called now and then meanwhile. Raises WorkerError if the round does not finish.
+    """
     command = worker_command()
     process = {
         "cpu": cpu,
@@ -175,7 +188,7 @@ def _run(
 
 
 def records_of(status: int, complaint: str, output: bytes) -> Records:
-    """What a finished worker wrote, or the error that explains its end."""
+    """Returns what a finished worker wrote, or raises the WorkerError that explains its end."""
     if status:
         raise WorkerError(_describe_failure(status, complaint))
     try:
@@ -191,6 +204,7 @@ def _end_group(worker: "subprocess.Popen[bytes]") -> None:
 
 
 def _wait(worker: "subprocess.Popen[bytes]", tick: Callable[[], None]) -> str:
+    """Waits for the worker to end, and returns what it wrote on standard error."""
     while True:
         try:
             return worker.communicate(timeout=_TICK_S)[1].decode(errors="replace").strip()
