@@ -4,15 +4,20 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from syscost.host.mitigations import PTI, reported
+from syscost.host.mitigations import PTI, mitigations_in
 from syscost.readers.report import Report, Values
 from syscost.readers.text import Text
 
 _FLAGS = re.compile(r"[a-z0-9_ ]++")
+_ARCHITECTURE = re.compile(r"x86_64|i[3-6]86|aarch64|armv\w+|ppc\w*|s390x?|riscv\d+|loongarch64")
+_LSCPU_CPU_LABELS = ("cpu(s)", "cpus", "cpu", "processeur(s)", "процессоры")
+_LSCPU_JSON_FIELD = re.compile(r'"field": ?"([^"]{1,80})", ?"data": ?"([^"]*+)"')
+_FLAW_STATUS = "(?:Not affected|Vulnerable|Mitigation|Unknown).*"
+_MELTDOWN_LINE = re.compile(rf"(?:\S*/)?meltdown ?[: ] ?({_FLAW_STATUS})")
 
 
 def _labelled_fields(text: Text) -> Iterator[tuple[str, list[str]]]:
-    """Each `name: value` line's name, with its value and the lines of flags folded after it."""
+    """Yields the name of each `name: value` line, with its value and any flags folded after it."""
     name, parts = None, list[str]()
     for line in text.lines:
         key, colon, value = line.partition(":")
@@ -27,14 +32,17 @@ def _labelled_fields(text: Text) -> Iterator[tuple[str, list[str]]]:
 
 
 def _x86_flags(parts: list[str]) -> set[str] | None:
-    """A terminal may fold the list between two flags or inside one, so both are tried."""
+    """Returns the flags in a field, or None if it is not a list of x86 flags.
+
+    A terminal may fold the list between two flags or inside one, so both are tried.
+    """
     flags = {*" ".join(parts).split(), *"".join(parts).split()}
     return flags if {"fpu", "tsc"} <= flags or {"fpu", "vme"} <= flags else None
 
 
 def _pti(flags: set[str] | None, meltdown: str | None, lists_bugs: bool) -> bool | str:
     """Returns whether PTI is on, or else why that is unknown."""
-    if (flags and flags & {"pti", "kaiser"}) or PTI in reported("meltdown", meltdown):
+    if (flags and flags & {"pti", "kaiser"}) or PTI in mitigations_in("meltdown", meltdown):
         return True
     if (meltdown or "").lower().startswith(("vulnerable", "unknown (xen")):
         return False
@@ -62,6 +70,7 @@ def _host_report(
 
 
 def read_cpuinfo(text: Text) -> Report | None:
+    """Reads the number of CPUs and their flags from /proc/cpuinfo."""
     if not text.has("processor", "flags"):
         return None
     processors, flags, lists_bugs = set(), None, False
@@ -77,23 +86,17 @@ def read_cpuinfo(text: Text) -> Report | None:
     return _host_report("/proc/cpuinfo", values, flags, None, lists_bugs)
 
 
-_ARCHITECTURE = re.compile(r"x86_64|i[3-6]86|aarch64|armv\w+|ppc\w*|s390x?|riscv\d+|loongarch64")
-
-_CPU_COUNTS = ("cpu(s)", "cpus", "cpu", "processeur(s)", "процессоры")
-
-_JSON_FIELD = re.compile(r'"field": ?"([^"]{1,80})", ?"data": ?"([^"]*+)"')
-
-
 def read_lscpu(text: Text) -> Report | None:
+    """Reads lscpu's plain or JSON output. Its labels may be translated, so this goes by values."""
     if text.has('"lscpu"'):
-        pairs = _JSON_FIELD.findall(" ".join(text.lines))
+        pairs = _LSCPU_JSON_FIELD.findall(" ".join(text.lines))
         text = Text(text.name, "\n".join(f"{name} {value}" for name, value in pairs))
     values: Values = {}
     flags = meltdown = None
     for name, parts in _labelled_fields(text):
         if _ARCHITECTURE.fullmatch(parts[0]):
             values.setdefault("arch", parts[0])
-        elif name.lower() in _CPU_COUNTS and re.fullmatch("[1-9][0-9]{0,5}", parts[0]):
+        elif name.lower() in _LSCPU_CPU_LABELS and re.fullmatch("[1-9][0-9]{0,5}", parts[0]):
             values.setdefault("cpus", int(parts[0]))
         elif "meltdown" in name.lower().split() and " " in name:
             meltdown = parts[0]
@@ -104,17 +107,15 @@ def read_lscpu(text: Text) -> Report | None:
     return _host_report("lscpu", values, flags, meltdown, lists_bugs=meltdown is not None)
 
 
-_STATUS = "(?:Not affected|Vulnerable|Mitigation|Unknown).*"
-
-_NAMED = re.compile(rf"(?:\S*/)?meltdown ?[: ] ?({_STATUS})")
-
-
 def read_vulnerabilities(text: Text) -> Report | None:
+    """Reads the line about Meltdown from a listing of the kernel's vulnerabilities folder."""
     if not text.has("meltdown", "Mitigation:", "/vulnerabilities/"):
         return None
     for line, following in itertools.pairwise([*text.lines, ""]):
-        named = _NAMED.fullmatch(line) if "meltdown" in line[:200] else None
-        heads = line.removesuffix(" <==").endswith("meltdown") and re.fullmatch(_STATUS, following)
+        named = _MELTDOWN_LINE.fullmatch(line) if "meltdown" in line[:200] else None
+        heads = line.removesuffix(" <==").endswith("meltdown") and re.fullmatch(
+            _FLAW_STATUS, following
+        )
         if named or heads or line == "Mitigation: PTI":
             status = named[1] if named else following if heads else line
             return _host_report("vulnerabilities", {}, None, status, lists_bugs=True)

@@ -1,7 +1,8 @@
-"""A table as spreadsheets save it: any usual delimiter, a title above, and either decimal mark."""
+"""Finds a table as spreadsheets save it: any usual delimiter, a title, and either decimal mark."""
 
 import csv
 import functools
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -31,7 +32,9 @@ BY_ROUND_COLUMNS = {"point", "round", "quantity", "value", "provenance"}
 SAMPLE_COLUMNS = {"point", "round", "arm", "iterations", "elapsed_ns"}
 
 
-class Row(NamedTuple):
+class CsvRow(NamedTuple):
+    """One row of a table, with its cells by column."""
+
     line: int
     # Only the cells that are not blank.
     cells: dict[str, str]
@@ -44,37 +47,44 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class CsvTable:
+    """A table of text, and the decimal mark that its numbers show, if they show one."""
+
     columns: list[str]
-    rows: list[Row]
+    rows: list[CsvRow]
     decimal_mark: str | None
 
     @functools.cached_property
     def has_bounds(self) -> bool:
         return any(f"{name}_low" in self.columns for name in self.columns)
 
-    def number(self, row: Row, column: str, signed: bool = False) -> float:
-        """A percentage becomes a fraction. Only a `signed` number may be negative."""
+    def number(self, row: CsvRow, column: str, signed: bool = False) -> float:
+        """Reads a cell as a number, which may be negative only if `signed`.
+
+        A percentage becomes a fraction.
+        """
         cell = row.cells[column]
         word = cell.removesuffix("%").strip()
-        signed = signed and word.startswith(("-", "−"))
-        word = word[signed:]
+        is_negative = signed and word.startswith(("-", "−"))
+        if is_negative:
+            word = word[1:]
         if self.decimal_mark is None and could_be_either(word):
             raise ValueError(
                 f"line {row.line}: the mark in {column} {quoted(cell)} could be for decimals or "
                 "for thousands; write it without grouping, or with another number of decimals"
             )
         try:
-            number = read_grouped(word, self.decimal_mark) * (-1 if signed else 1)
+            number = read_grouped(word, self.decimal_mark) * (-1 if is_negative else 1)
         except ValueError as error:
             raise ValueError(f"line {row.line}: {column} {error}") from None
         return number / 100 if cell.endswith("%") else number
 
-    def figure(self, row: Row, column: str) -> float:
-        """As `number`, but gives NaN for an infinite figure."""
+    def figure(self, row: CsvRow, column: str) -> float:
+        """Reads a cell as `number` does, but gives NaN for one that is infinite or NaN."""
         return math.nan if is_not_finite(row.cells[column]) else self.number(row, column)
 
-    def size(self, row: Row, column: str) -> int:
+    def size(self, row: CsvRow, column: str) -> int:
+        """Reads a cell as a whole number, which may have a unit such as KiB."""
         cell = row.cells[column]
         if not cell[-1].isalpha():
             return round(self.number(row, column))
@@ -85,7 +95,7 @@ class Table:
 
 
 def column_name(cell: str) -> str:
-    """`Syscalls/s` and `syscalls per second` both become `syscalls_per_s`."""
+    """Returns a heading as a name: `Syscalls/s` and `syscalls per second` are `syscalls_per_s`."""
     name = re.sub(r"[^a-z0-9%]+", "_", cell.lower().replace("/", " per ")).strip("_")
     return re.sub(r"_(sec|second|seconds)$", "_s", name)
 
@@ -100,7 +110,10 @@ def _cells(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _is_remark(cells: list[str], first: str, columns: list[str]) -> bool:
-    """Whether a row is a comment or a total. A name may also start with #, or be that of `sum`."""
+    """Returns whether a row is a comment or a total.
+
+    A workload's name may also start with #, and its command may be `sum`.
+    """
     column = (
         dict(zip(cells, columns, strict=False)).get(first) if len(cells) == len(columns) else ""
     )
@@ -109,7 +122,7 @@ def _is_remark(cells: list[str], first: str, columns: list[str]) -> bool:
     return first.lower() in _SUMMARY_ROWS and (column, first) != ("command", "sum")
 
 
-def _rows(text: Text, start: int, delimiter: str, columns: list[str]) -> Iterator[Row]:
+def _rows(text: Text, start: int, delimiter: str, columns: list[str]) -> Iterator[CsvRow]:
     for offset, cells in _cells(text.rows[start:], delimiter):
         filled = [cell for cell in cells if cell.strip("-:")]
         if not filled or _is_remark(cells, filled[0], columns):
@@ -123,10 +136,10 @@ def _rows(text: Text, start: int, delimiter: str, columns: list[str]) -> Iterato
             )
         texts = dict(zip(columns, cells, strict=False))
         known = {name: cell for name, cell in texts.items() if cell.lower() not in _BLANKS}
-        yield Row(start + offset, known, texts)
+        yield CsvRow(start + offset, known, texts)
 
 
-def _table(columns: list[str], rows: list[Row], delimiter: str) -> Table:
+def _table(columns: list[str], rows: list[CsvRow], delimiter: str) -> CsvTable:
     if not rows:
         raise ValueError("it has a header and no rows")
     if twice := [name for name in set(columns) if name and columns.count(name) > 1]:
@@ -134,13 +147,13 @@ def _table(columns: list[str], rows: list[Row], delimiter: str) -> Table:
     marks = decimal_marks(cell.rstrip("% ") for row in rows for cell in row.cells.values())
     # Where commas part the cells, a point is for decimals unless the numbers show otherwise.
     marks = marks or ({"."} if delimiter == "," else set())
-    return Table(columns, rows, marks.pop() if len(marks) == 1 else None)
+    return CsvTable(columns, rows, marks.pop() if len(marks) == 1 else None)
 
 
-def find_table(text: Text, wanted: Callable[[set[str]], object]) -> Table | None:
-    """The table under the first line whose column names are `wanted`."""
+def find_table(text: Text, wanted: Callable[[set[str]], object]) -> CsvTable | None:
+    """Returns the table under the first line whose column names are `wanted`, if there is one."""
     filled = (pair for pair in enumerate(text.rows, 1) if pair[1].strip())
-    for _, (number, line) in zip(range(_HEADER_WITHIN_LINES), filled, strict=False):
+    for number, line in itertools.islice(filled, _HEADER_WITHIN_LINES):
         if len(line) > _LONGEST_HEADER:
             continue
         delimiter = max(_DELIMITERS, key=line.count)
@@ -150,7 +163,7 @@ def find_table(text: Text, wanted: Callable[[set[str]], object]) -> Table | None
     return None
 
 
-def run_table(text: Text) -> Table | None:
+def run_table(text: Text) -> CsvTable | None:
     """Finds a table of a run's times. One of rates alone is a workload's, and does not count."""
 
     def is_header(names: set[str]) -> bool:

@@ -1,7 +1,6 @@
 """Cuts a paste into its cases, such as before and after, by the headings and prompts above them."""
 
 import bisect
-import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -69,15 +68,18 @@ class _Place(NamedTuple):
 
 
 def names_a_case(words: str) -> bool:
+    """Returns whether the words start as the name of a case does, such as `before` or `nopti`."""
     return bool(_CASE.match(words))
 
 
 def _plain_words(line: str) -> str:
+    """Returns a heading without its decoration, and without a number of a repeat."""
     words = _REPEAT.sub("", line).replace("()", "").strip(_DECORATION + ",")
     return " ".join(words.split())
 
 
 def _plain_prompt(prompt: Prompt) -> Prompt:
+    """Returns a prompt without what may differ between two runs of one case."""
     command = _REPEAT.sub("", prompt.command.removeprefix("sudo "))
     counts = "perf stat" in command or "strace " in command
     return prompt._replace(command=_TOOL_OPTION.sub("", command) if counts else command)
@@ -101,6 +103,7 @@ class Outline:
         self._headings = _spelt_alike(headings)
 
     def _heading(self, row: int) -> _Heading | None:
+        """Returns the heading on a row, if the row could be one."""
         line = self._lines[row]
         if prompt := self._prompts.get(row):
             changes = _CHANGE.search(prompt.command)
@@ -116,9 +119,8 @@ class Outline:
             or (line.count(" ") < 10 and (names_a_case(line) or _UNDERLINE.fullmatch(below)))
         )
         # A row of a table has several figures, or one after a name in lower case.
-        if not certain and (
-            not _PLAIN.match(line) or len(_FIGURE.findall(line)) > line[0].isupper()
-        ):
+        most_figures = 1 if line[0].isupper() else 0
+        if not certain and (not _PLAIN.match(line) or len(_FIGURE.findall(line)) > most_figures):
             return None
         words = _plain_words(line)
         if _NOT_A_HEADING.search(line) or not re.search(r"[^\W\d_]|[0-9]\.[0-9]", words):
@@ -136,7 +138,10 @@ class Outline:
         return row + 1 in marks or (row + 2 in marks and not self._lines[row + 1])
 
     def _telling_headings(self, marks: list[int]) -> list[_Heading]:
-        """The program's own lines come with every run, or differ only in their figures."""
+        """Returns the headings that may tell the runs on the marked rows apart.
+
+        The program's own lines do not: they come with every run, or differ only in their figures.
+        """
         own, counts = set(marks), Counter(heading.words for heading in self._headings)
         shapes = Counter(_FIGURE.sub("0", words) for words in counts)
         headings = [
@@ -156,7 +161,7 @@ class Outline:
         return _spelt_alike(sorted(headings))
 
     def _places(self, marks: list[int]) -> Iterator[tuple[int, _Place]]:
-        """Each row at which the headings or the prompt above the marked rows change."""
+        """Yields each row at which the headings or the prompt above the marked rows change."""
         headings = self._telling_headings(marks)
         heading_rows, prompt_rows = [heading.row for heading in headings], list(self._prompts)
         place = _Place()
@@ -176,8 +181,8 @@ class Outline:
                 yield (min(starts) if previous >= 0 else 0), place
 
     def cases(self, mark: re.Pattern[str]) -> dict[Label, Text]:
-        """The text of each case, if there are several. `mark` finds a line in each of the runs."""
-        marks = list(itertools.compress(itertools.count(), map(mark.search, self._lines)))
+        """Returns the text of each case, if there are several. `mark` finds a line in each run."""
+        marks = [row for row, line in enumerate(self._lines) if mark.search(line)]
         places = list(self._places(marks)) if len(marks) > 1 else []
         labels = _labels({place for _, place in places})
         if len(set(labels.values())) < 2:
@@ -190,14 +195,14 @@ class Outline:
 
 
 def _labels(places: set[_Place]) -> dict[_Place, Label]:
-    """Each label has only what is needed to tell its place from the others."""
+    """Returns a label for each place, with only what is needed to tell it from the others."""
     if not places:
         return {}
     paths = {place.headings for place in places}
     shared = set.intersection(*map(set, paths))
+    unheaded = (_NO_HEADING,) if len(paths) > 1 else ()
     labels = {
-        place: tuple(words for words in place.headings if words not in shared)
-        or (_NO_HEADING,) * (len(paths) > 1)
+        place: tuple(words for words in place.headings if words not in shared) or unheaded
         for place in places
     }
     for part in range(len(Prompt._fields)):

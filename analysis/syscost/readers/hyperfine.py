@@ -1,4 +1,4 @@
-"""hyperfine's terminal output, and its exports: JSON, CSV, and tables in Markdown or the like."""
+"""Reads hyperfine's terminal output, and its exports: JSON, CSV, and tables such as Markdown."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 from syscost.readers import prompts
 from syscost.readers.delimited import column_name, find_table
-from syscost.readers.numbers import FIGURE, last_place, read_figure, read_seconds
+from syscost.readers.numbers import FIGURE, last_place, read_figure, unit_seconds
 from syscost.readers.report import (
     Cause,
     Failure,
@@ -48,7 +48,7 @@ _IGNORED = Failure("failed with a non-zero exit code, which hyperfine ignored", 
 
 
 @dataclass
-class _Result(ToolRun):
+class _Benchmark(ToolRun):
     """The runs of one command, which hyperfine has already averaged."""
 
     runs: int = 0
@@ -58,8 +58,8 @@ class _Result(ToolRun):
     invocation: int = 0
 
     @classmethod
-    def of(cls, command: str, seconds: dict[str, float], **others: Any) -> "_Result":
-        """`seconds` holds figures under the names of the JSON export."""
+    def of(cls, command: str, seconds: dict[str, float], **others: Any) -> "_Benchmark":
+        """Makes a command's run from `seconds`, whose names are those of the JSON export."""
         if "mean" not in seconds:
             raise ValueError("a command has no mean time")
         values = with_cpu_time(
@@ -71,13 +71,13 @@ class _Result(ToolRun):
         return result
 
 
-def _from_json(saved: object, invocation: int) -> _Result:
+def _from_json(saved: object, invocation: int) -> _Benchmark:
     if not isinstance(saved, dict):
         raise ValueError("its results are not a list of commands")
     seconds = {
         name: read_figure(str(saved[name])) for name in _FIGURES if saved.get(name) is not None
     }
-    result = _Result.of(str(saved.get("command", "")), seconds, invocation=invocation)
+    result = _Benchmark.of(str(saved.get("command", "")), seconds, invocation=invocation)
     if isinstance(parameters := saved.get("parameters"), dict):
         result.parameters = {column_name(name) or name: str(v) for name, v in parameters.items()}
     if isinstance(times := saved.get("times"), list) and times:
@@ -97,6 +97,7 @@ def _from_json(saved: object, invocation: int) -> _Result:
 
 
 def read_json(text: Text) -> Report | None:
+    """Reads one or more files from --export-json."""
     if not text.has('"results"') or not text.has('"command"'):
         return None
     results = []
@@ -110,6 +111,7 @@ def read_json(text: Text) -> Report | None:
 
 
 def read_csv(text: Text) -> Report | None:
+    """Reads the table from --export-csv."""
     if not text.has("stddev", "STDDEV", "Stddev"):
         return None
     if (table := find_table(text, {"command", "mean", "stddev"}.issubset)) is None:
@@ -122,31 +124,34 @@ def read_csv(text: Text) -> Report | None:
             for name, cell in row.texts.items()
             if name.startswith("parameter") and cell
         }
-        results.append(_Result.of(row.texts.get("command", ""), seconds, parameters=parameters))
+        results.append(_Benchmark.of(row.texts.get("command", ""), seconds, parameters=parameters))
     return _report(results)
 
 
 def _seconds(found: re.Match[str], *names: str) -> dict[str, float]:
     """Names the pairs of a figure and its unit that a pattern found."""
     return {
-        name: read_figure(found[2 * place + 1]) * read_seconds("1", found[2 * place + 2])
+        name: read_figure(found[2 * place + 1]) * unit_seconds(found[2 * place + 2])
         for place, name in enumerate(names)
         if found[2 * place + 1]
     }
 
 
 def read_terminal(text: Text) -> Report | None:
+    """Reads what hyperfine prints as it runs."""
     if not text.has("[User:"):
         return None
-    results: list[_Result] = []
+    results: list[_Benchmark] = []
     command, invocation = "", 0
     for line in text.lines:
         if benchmark := _BENCHMARK.match(line):
-            command, invocation = benchmark[2], invocation + (benchmark[1] == "1")
+            command = benchmark[2]
+            if benchmark[1] == "1":
+                invocation += 1
         elif times := _MEAN.match(line):
             seconds = _seconds(times, "mean", "stddev", "user", "system")
-            step = last_place(times[1]) * read_seconds("1", times[2])
-            results.append(_Result.of(command, seconds, resolution=step, invocation=invocation))
+            step = last_place(times[1]) * unit_seconds(times[2])
+            results.append(_Benchmark.of(command, seconds, resolution=step, invocation=invocation))
             results[-1].runs = 0 if times[3] else 1
         elif results and (spread := _RANGE.match(line)):
             results[-1].runs = int(spread[5] or 0)
@@ -166,7 +171,7 @@ def _table_lines(text: Text) -> Iterator[str]:
         yield from (" ".join(cells[start : start + width]) for start in range(0, len(cells), width))
 
 
-def _check_relative(table: list[tuple[_Result, float]]) -> None:
+def _check_relative(table: list[tuple[_Benchmark, float]]) -> None:
     """Checks each row's figure in the column Relative against its mean and the first row's."""
     first, first_relative = table[0]
     for result, relative in table:
@@ -179,15 +184,16 @@ def _check_relative(table: list[tuple[_Result, float]]) -> None:
 
 
 def read_table(text: Text) -> Report | None:
+    """Reads the tables that hyperfine exports as Markdown, AsciiDoc or Org mode."""
     if not text.has("Mean ["):
         return None
-    results: list[_Result] = []
-    relatives: dict[int, list[tuple[_Result, float]]] = {}
+    results: list[_Benchmark] = []
+    relatives: dict[int, list[tuple[_Benchmark, float]]] = {}
     pattern, unit_s, invocation = None, 1.0, 0
     for line in _table_lines(text):
         if header := TABLE_MARK.match(line):
             pattern = re.compile(_TABLE_ROW + (_RELATIVE if "Relative" in line else ""))
-            unit_s, invocation = read_seconds("1", header[1]), invocation + 1
+            unit_s, invocation = unit_seconds(header[1]), invocation + 1
         elif pattern and (row := pattern.fullmatch(line.replace("**", "").strip("| "))):
             cells = row.groupdict()
             seconds = {
@@ -195,7 +201,7 @@ def read_table(text: Text) -> Report | None:
             }
             command = re.sub(r"^([`=])(.*)\1$", r"\2", row["command"]).replace("\\|", "|")
             step = last_place(row["mean"]) * unit_s
-            results.append(_Result.of(command, seconds, resolution=step, invocation=invocation))
+            results.append(_Benchmark.of(command, seconds, resolution=step, invocation=invocation))
             if relative := cells.get("relative"):
                 relatives.setdefault(invocation, []).append((results[-1], read_figure(relative)))
         elif pattern and line.startswith("|") and re.search("[0-9]", line):
@@ -205,7 +211,7 @@ def read_table(text: Text) -> Report | None:
     return _report(results)
 
 
-def _group(results: list[_Result]) -> Group:
+def _group(results: list[_Benchmark]) -> Group:
     (result,) = results
     values, runs = result.values, result.runs
     names = values.keys() & {"elapsed_s"} if prompts.is_client(result.command) else values
@@ -216,7 +222,7 @@ def _group(results: list[_Result]) -> Group:
     return Group(values | ({"runs": runs} if runs else {}), timings)
 
 
-def _report(results: list[_Result], *warnings: str) -> Report | None:
+def _report(results: list[_Benchmark], *warnings: str) -> Report | None:
     if not results:
         return None
     first_use: dict[str, int] = {}

@@ -6,36 +6,39 @@ from dataclasses import dataclass, field, replace
 
 from syscost.readers import prompts
 from syscost.readers.delimited import find_table
-from syscost.readers.numbers import FIGURE, quoted, read_figure, read_number, read_seconds
+from syscost.readers.numbers import (
+    FIGURE,
+    quoted,
+    read_figure,
+    read_number,
+    read_seconds,
+    unit_seconds,
+)
 from syscost.readers.report import Failure, Report, folded
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import HELD_RATE, ToolRun, check_rate, throughput_report
 
+# wrk and wrk2
+
 WRK_MARK = re.compile(r"^Requests/sec: ")
-
 _WRK_TIME = r"([0-9.,]++)(us|ms|s|m|h)"
-
 _WRK_START = re.compile(rf"Running (?:{_WRK_TIME}|\S++) test @ (\S++)")
-
 _WRK_TOTALS = re.compile(r"([0-9]++) requests in ([0-9.,]++)([a-z]++),")
-
 _WRK_LOAD = re.compile(r"(?P<threads>[0-9]++) threads and (?P<connections>[0-9]++) connections")
-
 _WRK_LATENCY = re.compile(rf"Latency {_WRK_TIME} \S++ {_WRK_TIME} ")
-
 _WRK_PERCENTILE = re.compile(rf"([0-9.]++%) {_WRK_TIME}$")
-
 # Only wrk2 prints these, and it always holds a rate. It has no Req/Sec until it has calibrated.
-_OF_WRK2 = re.compile(r"Thread calibration: |Latency Distribution \(Hdr|Req/Sec -?nan ")
-
+_WRK2_LINE = re.compile(r"Thread calibration: |Latency Distribution \(Hdr|Req/Sec -?nan ")
 _WRK_OPTIONS = {HELD_RATE: ("-R|--rate", "0")}
-
 # wrk prints the length that it was asked for in whole units, and takes a larger unit from here.
-_LEAST_OF_A_UNIT = 0.85
+_WRK_LEAST_OF_A_UNIT = 0.85
 
 
-def _check_totals(run: ToolRun, least_s: float, errors: float) -> None:
-    """`errors` counts the responses with an error's status, which wrk's rate includes."""
+def _check_wrk_totals(run: ToolRun, least_s: float, errors: float) -> None:
+    """Checks a run's totals, and fails it if it ended before `least_s` or mostly got errors.
+
+    `errors` counts the responses with an error's status, which wrk's rate includes.
+    """
     check_rate(run, 0.01)
     answered, elapsed_s = run.values.get("requests", 0), run.values.get("elapsed_s", least_s)
     if elapsed_s < least_s:
@@ -50,18 +53,18 @@ def _check_totals(run: ToolRun, least_s: float, errors: float) -> None:
 
 
 def _wrk_runs(text: Text) -> list[ToolRun]:
-    runs, given = [], prompts.parameters(text, "wrk2?", _WRK_OPTIONS)
+    runs, given = [], prompts.given_parameters(text, "wrk2?", _WRK_OPTIONS)
     run, least_s, errors = ToolRun(parameters=dict(given)), 0.0, 0.0
     latencies: dict[str, float] = {}
     is_wrk2 = given.get(HELD_RATE, "0") != "0" or bool(prompts.arguments(text, "wrk2"))
     for number, line in enumerate(text.lines, 1):
         key, _, rest = line.partition(": ")
-        run.is_held |= is_wrk2 or bool(_OF_WRK2.match(line))
+        run.is_held |= is_wrk2 or bool(_WRK2_LINE.match(line))
         if start := _WRK_START.match(line):
             run = ToolRun(start[3], command=start[3], parameters=dict(given))
             if start[1]:
-                units = max(read_number(start[1]) - 0.5, _LEAST_OF_A_UNIT)
-                least_s = units * read_seconds("1", start[2])
+                units = max(read_number(start[1]) - 0.5, _WRK_LEAST_OF_A_UNIT)
+                least_s = units * unit_seconds(start[2])
         elif load := _WRK_LOAD.match(line):
             run.parameters |= load.groupdict()
             run.values["connections"] = read_number(load["connections"])
@@ -83,7 +86,7 @@ def _wrk_runs(text: Text) -> list[ToolRun]:
             errors = errors if key == "Socket errors" else failed
         elif key == "Requests/sec":
             run.values["requests_per_s"], run.end = read_figure(rest), number
-            _check_totals(run, least_s, errors)
+            _check_wrk_totals(run, least_s, errors)
             runs.append(run)
             run = ToolRun(run.label, command=run.command, parameters=dict(given))
             least_s, errors, latencies = 0.0, 0.0, {}
@@ -93,6 +96,7 @@ def _wrk_runs(text: Text) -> list[ToolRun]:
 
 
 def read_wrk(text: Text) -> Report | None:
+    """Reads the summaries of wrk or wrk2, or returns None if the text has none."""
     if not text.has("Requests/sec:", " test @ "):
         return None
     runs = _wrk_runs(text)
@@ -100,20 +104,18 @@ def read_wrk(text: Text) -> Report | None:
     return throughput_report("wrk2" if is_wrk2 else "wrk", text, runs)
 
 
+# pgbench
+
 # A run that processed nothing prints no rate.
 PGBENCH_MARK = re.compile(rf"(?:^|: )tps = {FIGURE}|actually processed: 0\b")
-
 _PGBENCH_TPS = re.compile(rf"(?:^|: )tps = ({FIGURE})(?: \((\w++(?: \w++)?)|$)")
-
 _PGBENCH_FIELD = re.compile(r"([a-z ]++)[:=] (.++)")
-
 _PGBENCH_VALUES = {
     "number of clients": "connections",
     "duration": "elapsed_s",
     "number of transactions actually processed": "requests",
     "number of failed transactions": "failed_requests",
 }
-
 _PGBENCH_PARAMETERS = {
     "transaction type": "test",
     "scaling factor": "scale",
@@ -121,14 +123,14 @@ _PGBENCH_PARAMETERS = {
     "number of clients": "clients",
     "number of threads": "threads",
 }
-
 _PGBENCH_OPTIONS = {HELD_RATE: ("-R|--rate", "0")}
-
 _PGBENCH_CUT_SHORT = "the run did not last for the duration that pgbench was asked for and prints"
 
 
 @dataclass
-class _PgbenchSummary(ToolRun):
+class _PgbenchRun(ToolRun):
+    """One run of pgbench, as its lines are read."""
+
     # The whole numbers or decimals on each line, by the line's name.
     fields: dict[str, list[float]] = field(default_factory=dict)
 
@@ -164,10 +166,10 @@ class _PgbenchSummary(ToolRun):
             self.check_close("latency in ms", latency_ms, "its clients and rate", implied, 0.001)
 
 
-def _pgbench_runs(text: Text) -> list[_PgbenchSummary]:
-    given = prompts.parameters(text, "pgbench", _PGBENCH_OPTIONS)
-    runs: list[_PgbenchSummary] = []
-    run, previous = _PgbenchSummary(parameters=dict(given)), ""
+def _pgbench_runs(text: Text) -> list[_PgbenchRun]:
+    given = prompts.given_parameters(text, "pgbench", _PGBENCH_OPTIONS)
+    runs: list[_PgbenchRun] = []
+    run, previous = _PgbenchRun(parameters=dict(given)), ""
     for number, line in enumerate(text.lines, 1):
         tps = _PGBENCH_TPS.search(line)
         # Before version 14 a second line gives the rate without connecting, as is usual since.
@@ -185,12 +187,13 @@ def _pgbench_runs(text: Text) -> list[_PgbenchSummary]:
         if "requests_per_s" in run.values or run.values.get("requests") == 0:
             script = run.parameters.get("test", runs[-1].label if runs else "")
             runs.append(replace(run, label=script, end=number))
-            run = _PgbenchSummary(parameters=dict(given))
+            run = _PgbenchRun(parameters=dict(given))
         previous = line
     return runs
 
 
 def read_pgbench(text: Text) -> Report | None:
+    """Reads pgbench's summaries, or returns None if the text has none."""
     if not text.has("tps =", "actually processed:"):
         return None
     report = throughput_report("pgbench", text, _pgbench_runs(text), "transactions")
@@ -203,8 +206,9 @@ def read_pgbench(text: Text) -> Report | None:
     return report
 
 
-SYSBENCH_MARK = re.compile(r"^total number of events: ")
+# sysbench
 
+SYSBENCH_MARK = re.compile(r"^total number of events: ")
 # Version 1.1 calls the total time "time elapsed".
 _SYSBENCH_VALUES = {
     "Number of threads": "threads",
@@ -212,7 +216,6 @@ _SYSBENCH_VALUES = {
     "time elapsed": "elapsed_s",
     "total number of events": "requests",
 }
-
 _SYSBENCH_PARAMETERS = {
     "threads": r"Number of threads: ([0-9]++)",
     HELD_RATE: r"Target transaction rate: ([0-9]++)",
@@ -222,27 +225,22 @@ _SYSBENCH_PARAMETERS = {
     "operation": r"(?:operation:|Doing) (read$|write$|none$|(?:random|sequential) \S++)",
     "scope": r"scope: (global|local)$",
 }
-
 _SYSBENCH_PATTERNS = {name: re.compile(pattern) for name, pattern in _SYSBENCH_PARAMETERS.items()}
-
 _SYSBENCH_OPTIONS = {
     HELD_RATE: ("--rate|--tx-rate", "0"),
     "tables": ("--tables", "1"),
     "table size": ("--table[-_]size", "10000"),
 }
-
 _SYSBENCH_SCRIPT = re.compile(r"\b(?:oltp|select_random)_[a-z_]++(?=\.lua| |$)")
-
 _SYSBENCH_RATE = re.compile(
     rf"(?:events per second: |events/s \(eps\): |(?:transactions|Total operations): [0-9]++ \( ?)"
     rf"({FIGURE})"
 )
-
 _SYSBENCH_LATENCY = re.compile(rf"(min|avg|max|[0-9]++th percentile): ({FIGURE})(?:ms)?$")
 
 
 def _sysbench_runs(text: Text) -> list[ToolRun]:
-    given = prompts.parameters(text, "sysbench", _SYSBENCH_OPTIONS)
+    given = prompts.given_parameters(text, "sysbench", _SYSBENCH_OPTIONS)
     for script in _SYSBENCH_SCRIPT.findall(" ".join(prompts.arguments(text, "sysbench")[-1:])):
         given["script"] = script
     runs: list[ToolRun] = []
@@ -278,29 +276,26 @@ def _sysbench_runs(text: Text) -> list[ToolRun]:
 
 
 def read_sysbench(text: Text) -> Report | None:
+    """Reads sysbench's summaries, or returns None if the text has none."""
     if not text.has("number of events:"):
         return None
     return throughput_report("sysbench", text, _sysbench_runs(text), "events")
 
 
+# redis-benchmark
+
 REDIS_BENCHMARK_MARK = re.compile(
     r'[0-9fn] requests per second|^"[^"]++","[0-9i]|^[A-Z_0-9]++,[0-9.]++,'
 )
-
 _REDIS_TEST = re.compile(r"====== (.+) ======")
-
 _REDIS_TOTALS = re.compile(r"([0-9]++) requests completed in ([0-9.]++) seconds")
-
 _REDIS_SETTING = re.compile(
     r"(?P<clients>[0-9]++) parallel clients|(?P<payload>[0-9]++) bytes payload|"
     r"keep alive: (?P<keepalive>[01])|threads: (?P<threads>[0-9]++)|"
     r"multi-thread: (?P<multithreading>yes|no)"
 )
-
 _REDIS_RATE = re.compile(rf"(?:(.+): )?({FIGURE}) requests per second(?:, p50=.*)?")
-
 _REDIS_LATENCIES = ("avg", "min", "p50", "p95", "p99", "max")
-
 _REDIS_OPTIONS = {
     "clients": ("-c", "50"),
     "payload": ("-d", "3"),
@@ -310,14 +305,12 @@ _REDIS_OPTIONS = {
     "threads": ("--threads", "0"),
     HELD_RATE: ("--rps", "0"),
 }
-
 _REDIS_CSV_HEADER = re.compile(r'(?:^|[,;\t]) ?"?rps"? ?(?:[,;\t]|$)', re.IGNORECASE)
-
 # Before version 6.2 the CSV has no header, and only two columns. Quotes in a name are not escaped.
 _REDIS_CSV_ROW = re.compile(r'"([A-Za-z].*)","([0-9]++\.[0-9]{2}|inf)"((?:,"[^",]++"){6})?')
 
 
-def _check_latencies(run: ToolRun, figures: dict[str, float]) -> None:
+def _check_redis_latencies(run: ToolRun, figures: dict[str, float]) -> None:
     latencies = {f"{name} latency": figure for name, figure in figures.items()}
     for order in (_REDIS_LATENCIES[1:], ("min", "avg", "max")):
         run.check_order(latencies, *(f"{name} latency" for name in order), rounding=0.01)
@@ -348,7 +341,7 @@ def _redis_from_csv(text: Text) -> list[ToolRun]:
         if (row := _REDIS_CSV_ROW.fullmatch(line)) and (header or row[1][0].isupper()):
             runs.append(ToolRun(row[1], {"requests_per_s": read_figure(row[2])}, end=number))
             figures = map(read_figure, re.findall('[^",]+', row[3] or ""))
-            _check_latencies(runs[-1], dict(zip(_REDIS_LATENCIES, figures, strict=False)))
+            _check_redis_latencies(runs[-1], dict(zip(_REDIS_LATENCIES, figures, strict=False)))
     is_whole = len(runs) >= sum(line.startswith('"') for line in text.lines if "rps" not in line)
     return _redis_from_spreadsheet(text, header) if header and not (runs and is_whole) else runs
 
@@ -374,7 +367,7 @@ def _redis_from_terminal(text: Text) -> list[ToolRun]:
             run = ToolRun(test)
         elif runs and not runs[-1].is_held and above == " ".join(_REDIS_LATENCIES):
             figures = map(read_figure, re.findall(FIGURE, line))
-            _check_latencies(runs[-1], dict(zip(_REDIS_LATENCIES, figures, strict=False)))
+            _check_redis_latencies(runs[-1], dict(zip(_REDIS_LATENCIES, figures, strict=False)))
         elif runs and line.startswith("target RPS"):
             runs[-1].is_held = True
         above = line
@@ -382,9 +375,12 @@ def _redis_from_terminal(text: Text) -> list[ToolRun]:
 
 
 def read_redis_benchmark(text: Text) -> Report | None:
+    """Reads redis-benchmark's plain or CSV output, or returns None if the text has neither."""
     runs = _redis_from_terminal(text) if text.has("per second") else []
     runs += _redis_from_csv(text) if text.has("rps", "Rps", "RPS", '","') else []
-    given = prompts.parameters(text, "(?:redis|valkey)-benchmark", _REDIS_OPTIONS) if runs else {}
+    given = (
+        prompts.given_parameters(text, "(?:redis|valkey)-benchmark", _REDIS_OPTIONS) if runs else {}
+    )
     for run in runs:
         test = {"test": folded(run.label)} if run.label else {}
         run.parameters = test | given | run.parameters

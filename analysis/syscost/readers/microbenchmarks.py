@@ -1,4 +1,4 @@
-"""`perf bench` and lmbench's `lat_syscall`, which time one call or operation in a loop."""
+"""Reads `perf bench` and lmbench's `lat_syscall`, which time one call or operation in a loop."""
 
 import re
 from dataclasses import replace
@@ -8,7 +8,38 @@ from syscost.readers.report import Group, Report, Timing, group_of
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import ToolRun, report_of_runs
 
+
+def _report(tool: str, runs: list[ToolRun], step_s: float) -> Report | None:
+    """Returns the report of either tool's runs. `step_s` is the resolution of one call's time."""
+
+    def group(own: list[ToolRun]) -> Group:
+        whole = group_of([run.values for run in own])
+        each = {
+            f"{unit}_s": Timing.of([run.values[f"{unit}_ns"] * 1e-9 for run in own], step_s)
+            for unit in ("call", "operation")
+            if f"{unit}_ns" in whole.values
+        }
+        return Group(whole.values, each or whole.timings)
+
+    for run in runs:
+        run.parameters |= {"test": run.label} if run.label else {}
+    return report_of_runs(tool, runs, group, headline="call_ns") if runs else None
+
+
+# lmbench
+
 LMBENCH_MARK = re.compile(rf"(Simple [a-z/]{{1,20}}): ({FIGURE}) microseconds")
+
+
+def read_lmbench(text: Text) -> Report | None:
+    """Reads lat_syscall's lines, such as `Simple syscall: 0.05 microseconds`."""
+    found = [m for line in text.lines if "Simple" in line and (m := LMBENCH_MARK.search(line))]
+    runs = [ToolRun(match[1], {"call_ns": read_figure(match[2]) * 1e3}) for match in found]
+    return _report("lmbench", runs, min((last_place(m[2]) for m in found), default=0) * 1e-6)
+
+
+# perf bench
+
 PERF_BENCH_MARK = re.compile(r"Total time: ([0-9.,]++) \[sec\]|^Averaged \S++ operations/sec")
 _RUNNING = re.compile(r"Running '?(\w++/[\w-]++)'? benchmark")
 _EXECUTED = re.compile(r"Executed ([0-9][0-9.,'’ ]{0,30}) (\w++)(\(\) calls| operations)")
@@ -27,28 +58,7 @@ _AS_CALLS = {
 }
 
 
-def _report(tool: str, runs: list[ToolRun], step_s: float) -> Report | None:
-    def group(own: list[ToolRun]) -> Group:
-        whole = group_of([run.values for run in own])
-        each = {
-            f"{unit}_s": Timing.of([run.values[f"{unit}_ns"] * 1e-9 for run in own], step_s)
-            for unit in ("call", "operation")
-            if f"{unit}_ns" in whole.values
-        }
-        return Group(whole.values, each or whole.timings)
-
-    for run in runs:
-        run.parameters |= {"test": run.label} if run.label else {}
-    return report_of_runs(tool, runs, group, headline="call_ns") if runs else None
-
-
-def read_lmbench(text: Text) -> Report | None:
-    found = [m for line in text.lines if "Simple" in line and (m := LMBENCH_MARK.search(line))]
-    runs = [ToolRun(match[1], {"call_ns": read_figure(match[2]) * 1e3}) for match in found]
-    return _report("lmbench", runs, min((last_place(m[2]) for m in found), default=0) * 1e-6)
-
-
-def _check(run: ToolRun) -> None:
+def _check_perf_bench(run: ToolRun) -> None:
     """Checks a run's count, rate and times against each other."""
     count, rate, each_ns = (run.values.get(n, run.values.get(_AS_CALLS[n])) for n in _AS_CALLS)
     run.check_work("operations", count, rate)
@@ -89,11 +99,12 @@ def _perf_bench_runs(text: Text) -> list[ToolRun]:
             if total and per_s:  # The futex and epoll tests give only a rate for each thread.
                 note("operation_ns", 1e9 / per_s)
     for run in runs:
-        _check(run)
+        _check_perf_bench(run)
     return runs
 
 
 def read_perf_bench(text: Text) -> Report | None:
+    """Reads the count, rate and times of each test that `perf bench` ran."""
     if not text.has("[sec]", "usecs/op", "operations/sec"):
         return None
     report = _report("perf bench", _perf_bench_runs(text), 1e-12)

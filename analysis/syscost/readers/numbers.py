@@ -20,15 +20,17 @@ _SECONDS |= {"m": 60.0, "min": 60.0, "h": 3600.0}
 
 
 def quoted(word: str) -> str:
+    """Returns a word in quotes for a message, cut short if it is long."""
     return repr(word if len(word) <= 40 else word[:40] + "…")
 
 
 def is_number(word: str) -> bool:
+    """Returns whether a word is a number that is not negative and has no grouped digits."""
     return bool(_PLAIN.fullmatch(word))
 
 
 def read_number(word: str) -> float:
-    """For tools that never group digits, so that a comma can only be a decimal one."""
+    """Reads a number from a tool that never groups digits, so that a comma is a decimal mark."""
     if not is_number(word) or (number := float(word.replace(",", "."))) > _LARGEST:
         raise ValueError(f"{quoted(word)} is not a count or a rate")
     return number if number >= _SMALLEST else 0.0
@@ -39,12 +41,15 @@ def is_not_finite(word: str) -> bool:
 
 
 def read_figure(word: str) -> float:
-    """As `read_number`, but gives NaN for a figure that is infinite or not a number."""
+    """Reads a number as `read_number` does, but gives NaN for one that is infinite or NaN."""
     return math.nan if is_not_finite(word) else read_number(word)
 
 
 def read_grouped(word: str, decimal_mark: str | None = None) -> float:
-    """Without a known `decimal_mark`, a last group of three digits is taken as thousands."""
+    """Reads a number whose digits may be grouped, such as 1,234,567 or 1.234,5.
+
+    Without a known `decimal_mark`, a last group of three digits is taken as thousands.
+    """
     grouped = _GROUPED.fullmatch(word)
     if grouped and grouped[1] != decimal_mark:
         return read_number(word.replace(grouped[1], ""))
@@ -55,12 +60,12 @@ def read_grouped(word: str, decimal_mark: str | None = None) -> float:
 
 
 def could_be_either(word: str) -> bool:
-    """Whether the one mark in a number such as 1.234 could be a decimal or a thousands mark."""
+    """Returns whether the one mark in a number such as 1.234 may be for decimals or thousands."""
     return bool(re.fullmatch(r"[1-9][0-9]{0,2}[.,][0-9]{3}", word))
 
 
 def decimal_marks(words: Iterable[str]) -> set[str]:
-    """The decimal marks that the numbers among `words` prove to be in use."""
+    """Returns the decimal marks that the numbers among `words` prove to be in use."""
     marks = set()
     for word in words:
         if could_be_either(word) or not re.fullmatch(r"[0-9][0-9., '’]{0,40}", word):
@@ -72,14 +77,20 @@ def decimal_marks(words: Iterable[str]) -> set[str]:
     return marks
 
 
-def read_seconds(number: str, unit: str) -> float:
+def unit_seconds(unit: str) -> float:
+    """Returns the seconds in a unit of time, such as `ms`."""
     if unit not in _SECONDS:
         raise ValueError(f"{quoted(unit)} is not a unit of time")
-    return read_number(number) * _SECONDS[unit]
+    return _SECONDS[unit]
+
+
+def read_seconds(number: str, unit: str) -> float:
+    """Reads a number with a unit of time as seconds."""
+    return unit_seconds(unit) * read_number(number)
 
 
 def read_clock(word: str) -> float:
-    """Seconds, from `1:02:03`, `4:15.52`, `4m15.520s` or `255.52`."""
+    """Reads `1:02:03`, `4:15.52`, `4m15.520s` or `255.52` as seconds."""
     parts = re.split("[:hm]", word.removesuffix("s"))
     if len(parts) > 3:
         raise ValueError(f"{quoted(word)} is not a time")
@@ -87,6 +98,6 @@ def read_clock(word: str) -> float:
 
 
 def last_place(word: str) -> float:
-    """What one unit in a number's last printed place is worth."""
+    """Returns what one unit in a number's last printed place is worth."""
     decimals = re.search(r"[.,]([0-9]{1,30})", word)
     return 10.0 ** -len(decimals[1]) if decimals else 1.0

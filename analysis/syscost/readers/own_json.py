@@ -1,4 +1,4 @@
-"""What `syscost probe --json` and `syscost read --json` print."""
+"""Reads what `syscost probe --json` and `syscost read --json` print."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -84,6 +84,7 @@ def _reading_report(saved: dict[str, Any]) -> Report:
 
 
 def read(text: Text) -> Report | None:
+    """Reads the JSON of a probe or of a reading, or returns None for any other text."""
     if not text.has('"values"') or not text.has('"methods"', '"sources"'):
         return None
     if "values" not in (saved := text.json_object()):

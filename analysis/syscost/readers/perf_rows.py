@@ -1,4 +1,4 @@
-"""One count of `perf stat`, from a line in its plain, CSV or JSON layout."""
+"""Reads one count of `perf stat`, from a line in its plain, CSV or JSON layout."""
 
 import itertools
 import re
@@ -67,14 +67,18 @@ _JSON_CPU_PLACES = ("cpu", "core", "die", "socket", "node", "cache", "cluster")
 _MOST_FIELDS_BEFORE_EVENT = 12
 
 
-class Event(NamedTuple):
+class PerfEvent(NamedTuple):
+    """An event as perf names it. `cpu_core/cycles/u` has all three parts."""
+
     pmu: str
     name: str
     modifiers: str
 
 
-class Count(NamedTuple):
-    event: Event
+class PerfCount(NamedTuple):
+    """What one line of `perf stat` says of one event."""
+
+    event: PerfEvent
     # A number, in seconds for a time; or perf's reason for having none.
     value: float | str
     # The end of the interval, with -I.
@@ -87,15 +91,15 @@ class Count(NamedTuple):
     cgroup: str = ""
 
 
-def _event(word: str) -> Event | None:
+def _event(word: str) -> PerfEvent | None:
     if not (match := _EVENT.fullmatch(word)):
         return None
     name = match[2].lower()
     known = name in _KNOWN or name.startswith(ONE_SYSCALL)
-    return Event(match[1] or "", name, match[3] or "") if known else None
+    return PerfEvent(match[1] or "", name, match[3] or "") if known else None
 
 
-def _value(event: Event, word: str, unit: str) -> float | str:
+def _value(event: PerfEvent, word: str, unit: str) -> float | str:
     if word.startswith("<not"):
         return word.strip("<>")
     if is_not_finite(word):
@@ -108,9 +112,12 @@ def _value(event: Event, word: str, unit: str) -> float | str:
 
 
 def _count(
-    event: Event, before: list[str], unit: str, separator: str, share: float | None, cgroup: str
-) -> Count | None:
-    """`before` holds the fields up to the event: perhaps a time and a place, and then the count."""
+    event: PerfEvent, before: list[str], unit: str, separator: str, share: float | None, cgroup: str
+) -> PerfCount | None:
+    """Returns an event's count, or None if the line is only prose.
+
+    `before` holds the fields up to the event: perhaps a time and a place, and then the count.
+    """
     fields = [field for field in before if field and field != "summary"]
     if fields and fields[-1].lower() in _UNITS:
         unit = fields.pop().lower()
@@ -129,17 +136,17 @@ def _count(
             return None  # It may be prose that names an event.
         raise ValueError(f"its count of {event.name}, {quoted(word)}, is not a number")
     value = _value(event, word, unit)
-    return Count(event, value, time, " ".join(fields[:start]), per_cpu, share, cgroup)
+    return PerfCount(event, value, time, " ".join(fields[:start]), per_cpu, share, cgroup)
 
 
-def _find_event(fields: list[str]) -> tuple[int, Event] | None:
+def _find_event(fields: list[str]) -> tuple[int, PerfEvent] | None:
     for place, field in enumerate(fields[1:_MOST_FIELDS_BEFORE_EVENT], 1):
         if field[:1].isalpha() and (event := _event(field)):
             return place, event
     return None
 
 
-def _from_plain(line: str) -> Count | None:
+def _from_plain(line: str) -> PerfCount | None:
     words = line.partition("#")[0].split(" ")
     if not (found := _find_event(words)):
         return None
@@ -169,8 +176,11 @@ def _csv_tail(after: list[str], separator: str) -> tuple[str, float | None]:
     return cgroup, read_number(".".join(numbers[1:3]) if split else numbers[1]) / 100
 
 
-def _from_any_separator(line: str) -> Count | None:
-    """The separator is whatever stands before the event, and may also occur in its name."""
+def _from_any_separator(line: str) -> PerfCount | None:
+    """Reads a line that `perf stat -x` wrote with any separator.
+
+    The separator is whatever stands before the event, and may also occur in its name.
+    """
     if not (match := _SEPARATED.search(line)) or not (event := _event(match["event"])):
         return None
     marks = re.sub('[ "]', "", match["marks"])
@@ -187,7 +197,7 @@ def _from_any_separator(line: str) -> Count | None:
     return _count(event, before, "", separator, share, cgroup)
 
 
-def _from_csv(line: str) -> Count | None:
+def _from_csv(line: str) -> PerfCount | None:
     for separator in filter(line.__contains__, ";|,"):
         fields = [field.strip(' "') for field in line.split(separator)]
         if found := _find_event(fields):
@@ -197,14 +207,14 @@ def _from_csv(line: str) -> Count | None:
     return None
 
 
-def _from_json(line: str) -> Count | None:
-    """By pattern, because perf writes invalid JSON where the decimal mark is a comma."""
+def _from_json(line: str) -> PerfCount | None:
+    """Reads a line of JSON by pattern, since a decimal comma makes perf's JSON invalid."""
     fields = {name: text or number for name, text, number in _JSON_FIELD.findall(line)}
     if "counter-value" not in fields or not (event := _event(fields.get("event", ""))):
         return None
     cpus = [fields[name] for name in _JSON_CPU_PLACES if name in fields]
     time, share = fields.get("interval"), fields.get("pcnt-running")
-    return Count(
+    return PerfCount(
         event,
         _value(event, fields["counter-value"], fields.get("unit", "")),
         read_number(time) if time else None,
@@ -215,8 +225,8 @@ def _from_json(line: str) -> Count | None:
     )
 
 
-def read_count(line: str) -> Count | None:
-    """None for any line that is not the count of an event known here."""
+def read_count(line: str) -> PerfCount | None:
+    """Returns the count on a line, or None if it is not that of an event known here."""
     if '"counter-value"' in line:
         return _from_json(line)
     if (thread := _THREAD_NAME.match(line)) and not _SEPARATED.search(thread[1]):

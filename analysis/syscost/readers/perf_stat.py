@@ -1,4 +1,4 @@
-"""`perf stat`: adds its counts up over intervals, CPUs and PMUs, and averages repeated runs."""
+"""Reads `perf stat`: adds its counts up over intervals, CPUs and PMUs, and averages repeats."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ from syscost.readers.perf_rows import (
     NAMED_EVENT,
     NOT_FINITE,
     ONE_SYSCALL,
-    Count,
+    PerfCount,
     read_count,
 )
 from syscost.readers.report import (
@@ -30,33 +30,28 @@ from syscost.readers.report import (
     with_cpu_time,
 )
 from syscost.readers.text import Text
-from syscost.readers.tool_runs import ToolRun, note_failures, report_of_runs
+from syscost.readers.tool_runs import ToolRun, averaged_runs, note_failures, report_of_runs
 
 # A gap of nearly two intervals means that rows were left out.
 _SKIPPED = 1.9
-
+# A lone timestamp below this is the first interval's, and so is its length.
 _SURELY_FIRST_S = 1.5
 
 MARK = re.compile(
     rf"seconds time elapsed|^[^#$]{{0,80}}[0-9>].{{1,60}}?{NAMED_EVENT.pattern}", re.I
 )
-
 _HEADER = "Performance counter stats for "
-
-_RUNS = re.compile(r" \(([0-9]{1,9}) runs\):?$")
-
+_REPEATS = re.compile(r" \(([0-9]{1,9}) runs\):?$")
 _FOOTER = re.compile(r"([0-9.,]++)(?: (?:\+-|±) ([0-9.,]++))? seconds (time elapsed|user|sys)\b")
-
-_OBJECT = re.compile(r'\{(?:"[^"\n]{0,200}+"|[^{}])*+\}')
-
+_JSON_OBJECT = re.compile(r'\{(?:"[^"\n]{0,200}+"|[^{}])*+\}')
 _UTILIZED = re.compile(r"# ([0-9]++[.,][0-9]++) CPUs utilized")
-
+_INTERVAL_OPTION = re.compile(r"(?:^| )(?:-[aA]{0,2}I ?|--interval-print[ =])([0-9]{1,9})\b")
 _FOOTER_NAMES = {"time elapsed": "elapsed_s", "user": "user_s", "sys": "system_s"}
-
 # These happen in the kernel, so a counter that leaves the kernel out opens and stays at zero.
 _KERNEL_ONLY = ("syscalls", "context_switches")
 
-_TO_ADD = {
+# The event to suggest for each value that is missing.
+_EVENTS_TO_ADD = {
     "syscalls": "raw_syscalls:sys_enter",
     "context_switches": "context-switches",
     "page_faults": "page-faults",
@@ -64,29 +59,28 @@ _TO_ADD = {
     "elapsed_s": "duration_time",
 }
 
-_INTERVAL = re.compile(r"(?:^| )(?:-[aA]{0,2}I ?|--interval-print[ =])([0-9]{1,9})\b")
-
 _GENERIC_CACHE = (
     "perf's cache-references and cache-misses are read as the last-level cache's. That holds on "
     "Intel, but on AMD they count the L2 cache, and on Arm the L1."
 )
-
 _ONE_INTERVAL = (
     "one interval's timestamp does not show how long the interval was; "
     "include the next one, or the command with its -I"
 )
 
 # For each event, and for each time in the footer, a number or the reason for having none.
-Totals = dict[str, float | str]
+_Totals = dict[str, float | str]
 
 
-class Span(NamedTuple):
+class _Span(NamedTuple):
+    """The time that the rows of `perf stat -I` cover, and whether some were left out."""
+
     # None where the rows do not show it.
     seconds: float | None
     is_excerpt: bool
 
 
-def _whole_intervals(counts: list[Count]) -> list[Count]:
+def _whole_intervals(counts: list[PerfCount]) -> list[PerfCount]:
     """Leaves out a first or a last interval that lacks some events, because it was cut."""
     events = {count.event.name for count in counts}
     cut = {
@@ -97,10 +91,13 @@ def _whole_intervals(counts: list[Count]) -> list[Count]:
     return [count for count in counts if count.time not in cut] or counts
 
 
-def _ends_with_a_full_interval(counts: Sequence[Count], times: list[float], other: float) -> bool:
-    """Or else the run ended early, part of the way through an interval of `other` seconds.
+def _ends_with_a_full_interval(
+    counts: Sequence[PerfCount], times: list[float], other: float
+) -> bool:
+    """Returns whether the last gap in `times` is a whole interval.
 
-    A full interval is a round number of seconds, and its count is like that of the row before.
+    If not, the run ended part of the way through an interval of `other` seconds. A full interval is
+    a round number of seconds, and its count is like that of the row before.
     """
     gap = times[-1] - times[-2]
     is_round = any(math.isclose(gap, r, rel_tol=0.02) for r in (float(f"{gap:.1g}"), 0.25, 15))
@@ -109,7 +106,10 @@ def _ends_with_a_full_interval(counts: Sequence[Count], times: list[float], othe
     return gap < other and is_round and before <= last * math.sqrt(other / gap)
 
 
-def _interval(counts: Sequence[Count], times: list[float], lengths: list[float]) -> float | None:
+def _interval(
+    counts: Sequence[PerfCount], times: list[float], lengths: list[float]
+) -> float | None:
+    """Infers the length of an interval from the timestamps, or returns None if they cannot tell."""
     if len(times) == 1:
         return times[0] if times[0] < _SURELY_FIRST_S else None
     interval = min(lengths[0] or math.inf, statistics.median_low(lengths[1:-1] or [math.inf]))
@@ -119,31 +119,31 @@ def _interval(counts: Sequence[Count], times: list[float], lengths: list[float])
     return interval
 
 
-def _span_of(counts: Sequence[Count], stated: float | None) -> Span:
-    """`stated` is the interval that the command gave, if the text shows it."""
+def _span_of(counts: Sequence[PerfCount], stated: float | None) -> _Span:
+    """Returns the time that the counts cover. `stated` is the command's interval, if shown."""
     times = sorted({count.time or 0.0 for count in counts})
     lengths = [end - start for start, end in itertools.pairwise([0.0, *times])]
     if not (interval := stated or _interval(counts, times, lengths)):
-        return Span(None, True)
+        return _Span(None, True)
     seen = [length for length in lengths if length < _SKIPPED * interval]
     if len(seen) == len(lengths):
-        return Span(times[-1], False)
+        return _Span(times[-1], False)
     usual = statistics.median([length for length in seen if length > 0.9 * interval] or [interval])
-    return Span(sum(seen) + usual * (len(lengths) - len(seen)), True)
+    return _Span(sum(seen) + usual * (len(lengths) - len(seen)), True)
 
 
 @dataclass
-class _Run(ToolRun):
+class _PerfRun(ToolRun):
     """One invocation's output, or one cgroup's part of it."""
 
     target: str | None = None
     repeats: int = 1
-    counts: list[Count] = field(default_factory=list)
+    counts: list[PerfCount] = field(default_factory=list)
     footer: dict[str, Timing] = field(default_factory=dict)
     cgroup: str = ""
     # Each figure for "CPUs utilized".
     utilized: list[float] = field(default_factory=list)
-    totals: Totals = field(default_factory=dict)
+    totals: _Totals = field(default_factory=dict)
 
     @property
     def has_intervals(self) -> bool:
@@ -167,7 +167,8 @@ class _Run(ToolRun):
         """Whether perf watched for a time, and did not run a command to its end."""
         return self.on_every_cpu or (self.target or "").startswith(("process id", "thread id"))
 
-    def ends_before(self, count: Count) -> bool:
+    def ends_before(self, count: PerfCount) -> bool:
+        """Returns whether `count` belongs to the next run."""
         if self.footer or not self.counts:
             return bool(self.footer)
         first, last = self.counts[0], self.counts[-1]
@@ -181,23 +182,25 @@ def _lines(text: Text) -> list[str]:
     """Returns the lines, with each JSON object on one, however a formatter has spread them."""
     if not text.has('"counter-value"'):
         return text.lines
-    joined = _OBJECT.sub(lambda own: "\n" + own[0].replace("\n", " ") + "\n", "\n".join(text.lines))
+    joined = _JSON_OBJECT.sub(
+        lambda own: "\n" + own[0].replace("\n", " ") + "\n", "\n".join(text.lines)
+    )
     return [line for line in joined.split("\n") if line]
 
 
-def _runs(lines: list[str]) -> list[_Run]:
-    runs = [_Run()]
+def _runs(lines: list[str]) -> list[_PerfRun]:
+    runs = [_PerfRun()]
     for number, line in enumerate(lines, 1):
         if (start := line.find(_HEADER)) >= 0:
             if not runs[-1].has_intervals or runs[-1].footer:  # or else it heads their summary
-                runs.append(_Run())
+                runs.append(_PerfRun())
             target = line[start + len(_HEADER) :]
-            if repeats := _RUNS.search(target):
+            if repeats := _REPEATS.search(target):
                 runs[-1].repeats, target = max(int(repeats[1]), 1), target[: repeats.start()]
             runs[-1].target = target.rstrip(":")
         elif footer := _FOOTER.match(line):
             if (name := _FOOTER_NAMES[footer[3]]) in runs[-1].footer:
-                runs.append(_Run())
+                runs.append(_PerfRun())
             error = read_number(footer[2]) if footer[2] else None
             mean = read_number(footer[1])
             # Old versions give the error only as a percentage.
@@ -207,7 +210,7 @@ def _runs(lines: list[str]) -> list[_Run]:
             runs[-1].end = number
         elif count := read_count(line):
             if runs[-1].ends_before(count):
-                runs.append(_Run())
+                runs.append(_PerfRun())
             # Rows without a time, after rows with one, only repeat their totals.
             if count.time is not None or not runs[-1].has_intervals:
                 runs[-1].counts.append(count)
@@ -217,7 +220,7 @@ def _runs(lines: list[str]) -> list[_Run]:
     return [run for run in runs if run.counts or "elapsed_s" in run.footer]
 
 
-def _by_cgroup(run: _Run) -> list[_Run]:
+def _by_cgroup(run: _PerfRun) -> list[_PerfRun]:
     """Returns a run for each cgroup. They share the elapsed time, which perf may give only one."""
     clock = [count for count in run.counts if count.event.name.endswith("_time")]
     cgroups = defaultdict(list)
@@ -233,7 +236,8 @@ def _by_cgroup(run: _Run) -> list[_Run]:
     ]
 
 
-def _across_pmus(counts: list[Count], whole_host: bool) -> float:
+def _across_pmus(counts: list[PerfCount], whole_host: bool) -> float:
+    """Adds up one event's counts from the PMUs of each kind of core."""
     numbers = [(c.value, c.share) for c in counts if not isinstance(c.value, str)]
     shares = [share for _, share in numbers if share is not None]
     if whole_host or len(numbers) == 1 or len(shares) < len(numbers) or not sum(shares):
@@ -244,15 +248,18 @@ def _across_pmus(counts: list[Count], whole_host: bool) -> float:
     return total / sum(shares) if multiplexed else total
 
 
-def _total(counts: list[Count], whole_host: bool) -> float | str:
-    """One event's count, or why there is none. An interval in which the task slept adds nothing."""
+def _total(counts: list[PerfCount], whole_host: bool) -> float | str:
+    """Returns one event's count, or why there is none.
+
+    An interval in which the task slept adds nothing.
+    """
     counted = [count for count in counts if not isinstance(count.value, str)]
     if not counted:
         return f"perf says that {counts[0].event.name} was {counts[0].value}"
     modes = {count.event.modifiers for count in counted}
     whole = [mode for mode in sorted(modes) if ("u" in mode) == ("k" in mode)]
     chosen = whole[:1] or ({"u", "k"} if {"u", "k"} <= modes else sorted(modes)[:1])
-    cells: dict[object, dict[str, Count]] = defaultdict(dict)
+    cells: dict[object, dict[str, PerfCount]] = defaultdict(dict)
     for count in (count for count in counted if count.event.modifiers in chosen):
         # perf repeats a time of its own for each CPU, and an event for each group that names it.
         place = "" if count.event.name.endswith("_time") else count.place
@@ -260,7 +267,8 @@ def _total(counts: list[Count], whole_host: bool) -> float | str:
     return sum(_across_pmus(list(cell.values()), whole_host) for cell in cells.values())
 
 
-def _totals(run: _Run, interval: float | None) -> Totals:
+def _totals(run: _PerfRun, interval: float | None) -> _Totals:
+    """Returns a run's totals, and adds to its warnings. `interval` is the command's, if shown."""
     warnings = run.warnings
     counts = _whole_intervals(run.counts) if run.has_intervals else run.counts
     by_event, on_every_cpu = defaultdict(list), run.on_every_cpu
@@ -274,7 +282,7 @@ def _totals(run: _Run, interval: float | None) -> Totals:
     if any(count.value == NOT_FINITE for count in counts):
         warnings.append(f"Counts that are {NOT_FINITE} are left out.")
 
-    times: Totals = {name: timing.mean for name, timing in run.footer.items()}
+    times: _Totals = {name: timing.mean for name, timing in run.footer.items()}
     if run.has_intervals:
         span = _span_of(counts, interval)
         if len(counts) < len(run.counts):
@@ -297,10 +305,12 @@ def _totals(run: _Run, interval: float | None) -> Totals:
     return totals | times
 
 
-def _named(totals: Totals) -> Report:
+def _named(totals: _Totals) -> Report:
+    """Returns a report of the totals under syscost's names, each from its best event."""
     values: Values = {}
     unknown = {
-        name: f"perf did not count {event}; add it with -e" for name, event in _TO_ADD.items()
+        name: f"perf did not count {event}; add it with -e"
+        for name, event in _EVENTS_TO_ADD.items()
     }
     used = {}
     for name, events in EVENT_NAMES.items():
@@ -309,7 +319,8 @@ def _named(totals: Totals) -> Report:
                 unknown[name] = total
             else:
                 values[name], used[name] = total, event
-    warnings = [_GENERIC_CACHE] * any(event.startswith("cache-") for event in used.values())
+    is_generic = any(event.startswith("cache-") for event in used.values())
+    warnings = [_GENERIC_CACHE] if is_generic else []
     calls = {
         event.removeprefix(ONE_SYSCALL): round(total)
         for event, total in totals.items()
@@ -323,9 +334,9 @@ def _named(totals: Totals) -> Report:
     return Report("perf stat", with_cpu_time(values), unknown, warnings, calls=calls)
 
 
-def _mean_totals(runs: list[Totals], scales: list[float]) -> Totals:
-    """Each event's mean over the runs that counted it, since each may have had its own events."""
-    reasons: Totals = {}
+def _mean_totals(runs: list[_Totals], scales: list[float]) -> _Totals:
+    """Returns each event's mean over the runs that counted it, as their events may differ."""
+    reasons: _Totals = {}
     numbers = defaultdict(list)
     for totals, scale in zip(runs, scales, strict=True):
         for event, total in totals.items():
@@ -337,7 +348,7 @@ def _mean_totals(runs: list[Totals], scales: list[float]) -> Totals:
     return reasons | {event: statistics.fmean(own) for event, own in numbers.items()}
 
 
-def _add_up(run: _Run, interval: float | None) -> None:
+def _add_up(run: _PerfRun, interval: float | None) -> None:
     """Gives a run its totals, its values and its label, and checks them."""
     run.totals = _totals(run, interval)
     values = run.values = _named(run.totals).values
@@ -354,41 +365,43 @@ def _add_up(run: _Run, interval: float | None) -> None:
         run.check_close("CPU time", values["cpu_s"], "CPUs utilized and elapsed", implied, rounding)
 
 
-def _report(runs: list[_Run]) -> Report:
-    """The runs of one command or cgroup, as a report with one group."""
+def _mean_report(runs: list[_PerfRun]) -> Report:
+    """Returns the mean of the runs of one command or cgroup."""
     warnings: list[str] = []
-    totals, each = [run.totals for run in runs], [run.values for run in runs]
-    scales = [1.0] * len(runs)
+    totals, scales = [run.totals for run in runs], [1.0] * len(runs)
     if len({frozenset(own) for own in totals}) > 1:
         warnings.append("The runs counted different events, and are taken to be of the same work.")
-        lengths = [values.get("elapsed_s", 0) for values in each]
+        lengths = [run.values.get("elapsed_s", 0) for run in runs]
         if runs[0].is_a_window and all(lengths):
             scales = [statistics.fmean(lengths) / length for length in lengths]
     report = _named(_mean_totals(totals, scales))
-    whole_host = runs[0].whole_host
-    if report.values.get("syscalls") and not whole_host:
+    if report.values.get("syscalls") and not runs[0].whole_host:
         warnings.append("Counting syscalls adds to the CPU time, so their rate may read low.")
+    return replace(report, warnings=[*report.warnings, *warnings])
 
-    times = {name: [values[name] for values in each if name in values] for name in TIMES}
+
+def _group(runs: list[_PerfRun]) -> Group:
+    times = {name: [run.values[name] for run in runs if name in run.values] for name in TIMES}
     timings = {name: Timing.of(own) for name, own in times.items() if own}
     if len(runs) == 1 and "elapsed_s" in runs[0].footer:
         timings["elapsed_s"] = runs[0].footer["elapsed_s"]
-    if whole_host:
+    if runs[0].whole_host:
         timings.pop("cpu_s", None)  # It counts idle CPUs too.
     if prompts.is_client(runs[0].label):
         timings = {name: timing for name, timing in timings.items() if name == "elapsed_s"}
-    group = Group(report.values | {"runs": sum(run.repeats for run in runs)}, timings)
-    return replace(report, warnings=[*report.warnings, *warnings], groups={"": group})
+    return Group(_mean_report(runs).values | {"runs": sum(run.repeats for run in runs)}, timings)
 
 
 def _stated_interval(text: Text) -> float | None:
     given = prompts.arguments(text, "perf stat")
-    stated = {int(match[1]) for own in given if (match := _INTERVAL.search(own))}
+    stated = {int(match[1]) for own in given if (match := _INTERVAL_OPTION.search(own))}
     return stated.pop() / 1000 if len(stated) == 1 else None
 
 
 def read(text: Text) -> Report | None:
-    if not (runs := _runs(lines := _lines(text))):
+    """Reads the runs of `perf stat` in any layout, or returns None if the text has none."""
+    lines = _lines(text)
+    if not (runs := _runs(lines)):
         if text.has(_HEADER):
             raise ValueError("it has a header, but no elapsed time and no event that syscost uses")
         return None
@@ -396,13 +409,8 @@ def read(text: Text) -> Report | None:
     runs, interval = [part for run in runs for part in _by_cgroup(run)], _stated_interval(text)
     for run in runs:
         _add_up(run, interval)
-    parts: list[Report] = []
-
-    def group(own: list[_Run]) -> Group:
-        parts.append(_report(own))
-        return parts[-1].groups[""]
-
-    report = report_of_runs("perf stat", runs, group, warnings)
+    report = report_of_runs("perf stat", runs, _group, warnings)
+    parts = [_mean_report(own) for own in averaged_runs(runs)]
     said = [*(warning for part in parts for warning in part.warnings), *report.warnings]
     first = runs[0]
     of_a_task = first.target is not None or first.cgroup or "cpu_s" in parts[0].values

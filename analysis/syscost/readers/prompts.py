@@ -1,4 +1,4 @@
-"""The commands that a paste shows above its output, which say what a tool was watching."""
+"""Reads the commands that a paste shows above its output, which say what a tool was watching."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -37,11 +37,14 @@ OF_A_CLIENT = (
 
 
 class Prompt(NamedTuple):
+    """A command that someone typed, and the host that the prompt names, if it names one."""
+
     host: str
     command: str
 
 
 def read_prompt(line: str) -> Prompt | None:
+    """Returns the command on a line, or None if the line is not a command."""
     if len(line) > _LONGEST or _NOT_A_PROMPT.match(line):
         return None
     if not (match := _PROMPT.fullmatch(line)):
@@ -57,13 +60,13 @@ def _commands(text: Text) -> list[str]:
 
 
 def arguments(text: Text, tool: str) -> list[str]:
-    """What follows the pattern `tool` in each command that runs it."""
+    """Returns what follows the pattern `tool` in each command that runs it."""
     name = re.compile(rf"(?:^|[ /'\"(])(?:{tool})(?: |$)")
     return [line[match.end() :] for line in _commands(text) if (match := name.search(line))]
 
 
 def options(given: str, with_values: str) -> list[tuple[str, str]]:
-    """A tool's own options and their values, which end where the command that it runs begins.
+    """Returns a tool's own options and their values, up to the command that it runs.
 
     `with_values` holds the letters of the short options that take a value.
     """
@@ -84,7 +87,7 @@ def options(given: str, with_values: str) -> list[tuple[str, str]]:
     return found
 
 
-def parameters(text: Text, tool: str, known: Mapping[str, tuple[str, str]]) -> dict[str, str]:
+def given_parameters(text: Text, tool: str, known: Mapping[str, tuple[str, str]]) -> dict[str, str]:
     """Returns the parameters in the tool's last command, if the text shows one.
 
     `known` maps each name to a pattern of its options and to its default. One command is enough,
@@ -102,11 +105,12 @@ def parameters(text: Text, tool: str, known: Mapping[str, tuple[str, str]]) -> d
 
 
 def is_client(command: str) -> bool:
+    """Returns whether a command only asks for work in a container, as `docker run` does."""
     return bool(_CLIENT.search(command[:_LONGEST]))
 
 
 def why_not_the_workload(timed: Collection[str]) -> str | None:
-    """Why the CPU time of these commands is not that of the work that the user means."""
+    """Returns why these commands' CPU time is not that of the user's work, or None if it is."""
     if any(map(is_client, timed)):
         return OF_A_CLIENT
     return _TRACED if any(map(_TRACER.search, timed)) else None

@@ -42,7 +42,7 @@ def published(name: str) -> pd.DataFrame:
 
 
 def published_run(name: str) -> Run:
-    """A sweep known only by each point's estimate and bounds."""
+    """Returns a published sweep as a run, which has only each point's estimate and bounds."""
     entry, table = _entry(name), published(name)
     if "host" not in entry:
         raise SyscostError(f"{name} is a table and not a sweep; open it with syscost.published.")

@@ -1,11 +1,11 @@
-"""A user's own table of a workload: a row for each sample or run, or a row for each name."""
+"""Reads a user's own table of a workload: a row for each sample or run, or for each name."""
 
 import re
 from http import HTTPStatus
 
 from syscost.core.errors import SyscostError
 from syscost.core.units import parse_switch
-from syscost.readers.delimited import LABEL_COLUMNS, Row, Table, column_name, find_table
+from syscost.readers.delimited import LABEL_COLUMNS, CsvRow, CsvTable, column_name, find_table
 from syscost.readers.report import (
     EVENTS,
     NAMED_BASELINE,
@@ -37,23 +37,23 @@ _NAME_COLUMNS = {"name", "setting", "metric", "key"}
 
 
 def _is_header(names: set[str]) -> bool:
-    """A lone word, such as `syscalls`, is more likely a title."""
+    """Returns whether column names head such a table. A lone `syscalls` is more likely a title."""
     if "value" in names and names & _NAME_COLUMNS:
         return True
     return bool(names & {*_RATES, *_CPU_RATES, *TIMES, "requests_per_s"}) or len(names & _KNOWN) > 1
 
 
-def _one_row(table: Table) -> Table:
+def _one_row(table: CsvTable) -> CsvTable:
     """Turns a table of names and values on its side."""
     key = min(_NAME_COLUMNS & set(table.columns))
     named = [row.cells for row in table.rows if key in row.cells and "value" in row.cells]
     cells = {column_name(pair[key]): pair["value"] for pair in named}
     if len(cells) < len(named):
         raise ValueError("it gives a name twice")
-    return Table(list(cells), [Row(table.rows[0].line, cells)], table.decimal_mark)
+    return CsvTable(list(cells), [CsvRow(table.rows[0].line, cells)], table.decimal_mark)
 
 
-def _values(table: Table, row: Row) -> Values:
+def _values(table: CsvTable, row: CsvRow) -> Values:
     values: Values = {name: table.figure(row, name) for name in _NUMBERS if name in row.cells}
     values |= {name: table.size(row, name) for name in _SIZES if name in row.cells}
     for name in (name for name in _CHOICES if name in row.cells):
@@ -78,14 +78,14 @@ def _failure(cell: str) -> Failure | None:
     return None
 
 
-def _label_column(table: Table) -> str:
+def _label_column(table: CsvTable) -> str:
     """Returns the column that names a baseline, or else the first that names rows, or else ""."""
     cells = ((name, cell) for row in table.rows for name, cell in row.cells.items())
     named = (name for name, cell in cells if NAMED_BASELINE.fullmatch(cell))
     return next(named, next((name for name in LABEL_COLUMNS if name in table.columns), ""))
 
 
-def _parting_columns(table: Table, label: str) -> list[str]:
+def _parting_columns(table: CsvTable, label: str) -> list[str]:
     """Returns the columns of settings, and of words that sort one label's rows into repeats."""
 
     def cases(*names: str) -> int:
@@ -105,7 +105,7 @@ def _parting_columns(table: Table, label: str) -> list[str]:
     ]
 
 
-def _run(table: Table, row: Row, label: str, parting: list[str]) -> ToolRun:
+def _run(table: CsvTable, row: CsvRow, label: str, parting: list[str]) -> ToolRun:
     run = ToolRun(row.texts.get(label, "") if label else "", values := _values(table, row))
     run.parameters = {name: folded(row.setting(name)) for name in parting if row.texts.get(name)}
     run.failure = next(filter(None, (_failure(row.cells.get(n, "")) for n in _ENDINGS)), None)
@@ -130,6 +130,7 @@ def _group(runs: list[ToolRun]) -> Group:
 
 
 def read(text: Text) -> Report | None:
+    """Reads a table of a workload's rates, counts or times, or returns None if there is none."""
     if (table := find_table(text, _is_header)) is None:
         return None
     if "value" in table.columns and _NAME_COLUMNS & set(table.columns):

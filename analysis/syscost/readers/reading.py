@@ -18,38 +18,36 @@ from syscost.readers.run_files import is_run_file, read_run
 from syscost.readers.text import open_text
 from syscost.readers.tools import read_reports
 
+# Each column of the card's table of events, and how the names of its values end.
+_EVENT_COLUMNS = {"count": "", "per second": "_per_s", "per CPU-second": "_per_cpu_s"}
+_EVENT_VALUES = [event + ending for event in EVENTS for ending in _EVENT_COLUMNS.values()]
 # Every reading has these, if only as unknown.
 _USUAL_VALUES = (
     *TIMES,
     "runs",
-    *(f"{event}{kind}" for event in EVENTS for kind in ("", "_per_s", "_per_cpu_s")),
+    *_EVENT_VALUES,
     *("minor_faults", "major_faults", "cycles", "instructions", "dtlb_load_misses"),
     *("llc_references", "llc_misses", "pti", "pcid", "invpcid", "cpus", "arch"),
 )
-
 # Two tools may have watched for different times, so only these can be said to disagree.
 _COMPARABLE = (
     *(f"{event}_per_cpu_s" for event in EVENTS),
     *("pti", "pcid", "cpus", "arch", "wss", "hot_pages", "bytes_between_calls", "pages"),
 )
-
-_RATES_AGREE_WITHIN, _LEAST_OF_A_RUN = 0.2, 0.8
+_RATES_AGREE_WITHIN = 0.2
+_LEAST_OF_A_RUN = 0.8
+_MOST_CALLS = 5
 
 _NO_TIME = "a count needs a time base; add the output of time for the same work"
-
 _IDLE_INCLUDED = (
     "The whole host's rates are per second of all its CPUs, idle ones included, so an overhead is "
     "a share of its capacity. For a share of the busy time, add the output of vmstat 1 or sar -u."
 )
 
-_EVENT_COLUMNS = {"count": "", "per second": "_per_s", "per CPU-second": "_per_cpu_s"}
-
-_EVENT_VALUES = {event + ending for event in EVENTS for ending in _EVENT_COLUMNS.values()}
-
-_MOST_CALLS = 5
-
 
 class _Rate(NamedTuple):
+    """A rate of events, and where its time came from."""
+
     value: float
     # The tool that gave the time base, and what that takes on trust.
     base: Report
@@ -58,6 +56,8 @@ class _Rate(NamedTuple):
 
 @dataclass(frozen=True)
 class Combined:
+    """What several reports say together, with the rates that follow from them."""
+
     tools: list[str]
     values: Values = field(default_factory=dict)
     # For each known value, the tools that gave it; for each unknown one, the reason.
@@ -70,7 +70,8 @@ class Combined:
     scope: str | None = None
 
 
-def _wall_rate(report: Report, event: str) -> float | None:
+def _own_rate_per_s(report: Report, event: str) -> float | None:
+    """Returns an event's rate per second of elapsed time, if this report alone gives it."""
     values = report.values
     if f"{event}_per_s" in values:
         return float(values[f"{event}_per_s"])
@@ -80,7 +81,10 @@ def _wall_rate(report: Report, event: str) -> float | None:
 
 
 def _host_cpus(report: Report) -> float | None:
-    """A whole host's CPU time in perf is its elapsed time on every CPU, busy or not."""
+    """Returns the number of the host's CPUs, if the report shows it.
+
+    A whole host's CPU time in perf is its elapsed time on every CPU, busy or not.
+    """
     values = report.values
     if report.scope == "host" and values.get("cpu_s") and values.get("elapsed_s"):
         return float(values["cpu_s"] / values["elapsed_s"])
@@ -94,7 +98,8 @@ def _busy_cpus(report: Report) -> float | None:
     return values.get("busy_cpus")
 
 
-def _of_host(rate: float, reports: Sequence[Report], scope_known: bool) -> _Rate | str:
+def _host_rate(rate: float, reports: Sequence[Report], scope_known: bool) -> _Rate | str:
+    """Turns a whole host's rate per second into one per CPU-second, or says why it cannot."""
     counted = next((report for report in reports if _host_cpus(report)), None)
     if counted is None:
         return "the rate is the whole host's, and its CPUs are not counted; add lscpu's output"
@@ -106,17 +111,16 @@ def _of_host(rate: float, reports: Sequence[Report], scope_known: bool) -> _Rate
     return _Rate(rate / cpus, counted, guess + _IDLE_INCLUDED)
 
 
-def _of_program(report: Report, event: str, others: Sequence[Report]) -> _Rate | None:
-    count, rate = report.values.get(event), _wall_rate(report, event)
+def _program_rate(report: Report, event: str, others: Sequence[Report]) -> _Rate | None:
+    """Returns a program's rate per CPU-second, by the first report that has its CPU time."""
+    count, rate = report.values.get(event), _own_rate_per_s(report, event)
     for base in (report, *(other for other in others if other.scope == "program")):
-        caveat = (
-            None
-            if base is report
-            else (
+        caveat = None
+        if base is not report:
+            caveat = (
                 f"The counts from {report.tool} are set against the CPU time from {base.tool}. "
                 "Both must be of the same work, and the time must be from an untraced run."
             )
-        )
         # Counting never speeds a program up, so a shorter count saw only a part of the timed run.
         timed_s = base.values.get("elapsed_s", 0)
         is_whole = report.values.get("elapsed_s", timed_s) >= _LEAST_OF_A_RUN * timed_s
@@ -131,9 +135,9 @@ def _why_no_base(reports: Sequence[Report], time: str) -> str | None:
     return next((r.no_rates for r in reports if r.no_rates and time in r.values), None)
 
 
-def _cpu_rate(report: Report, event: str, reports: Sequence[Report]) -> _Rate | str | None:
-    """The rate per CPU-second, or why there is none; None if the report lacks the event."""
-    values, rate = report.values, _wall_rate(report, event)
+def _rate_per_cpu_s(report: Report, event: str, reports: Sequence[Report]) -> _Rate | str | None:
+    """Returns the rate per CPU-second, or why there is none; None if the report lacks the event."""
+    values, rate = report.values, _own_rate_per_s(report, event)
     if f"{event}_per_cpu_s" in values:
         return _Rate(values[f"{event}_per_cpu_s"], report)
     if event not in values and rate is None:
@@ -141,10 +145,10 @@ def _cpu_rate(report: Report, event: str, reports: Sequence[Report]) -> _Rate | 
     if report.no_rates:
         return report.no_rates
     others = [other for other in reports if other is not report and not other.no_rates]
-    if report.scope != "host" and (own := _of_program(report, event, others)):
+    if report.scope != "host" and (own := _program_rate(report, event, others)):
         return own
     if report.scope != "program" and rate is not None:
-        return _of_host(rate, [report, *others], report.scope is not None)
+        return _host_rate(rate, [report, *others], report.scope is not None)
     if report.scope == "host" and values.get("cpu_s"):
         return _Rate(values[event] / values["cpu_s"], report, _IDLE_INCLUDED)
     bases = [report, *(other for other in others if other.scope == "program")]
@@ -154,9 +158,9 @@ def _cpu_rate(report: Report, event: str, reports: Sequence[Report]) -> _Rate | 
     return _why_no_base(reports, "cpu_s") or own_reason or _NO_TIME
 
 
-def _clock_rate(report: Report, event: str, reports: Sequence[Report]) -> _Rate | str | None:
-    """As `_cpu_rate`, per second of elapsed time."""
-    if (rate := _wall_rate(report, event)) is not None:
+def _rate_per_s(report: Report, event: str, reports: Sequence[Report]) -> _Rate | str | None:
+    """Returns the rate per elapsed second, or why there is none; None without the event."""
+    if (rate := _own_rate_per_s(report, event)) is not None:
         return _Rate(rate, report)
     if event not in report.values:
         return None
@@ -178,17 +182,20 @@ def _source(report: Report, rate: _Rate) -> str:
 
 
 def _candidates(reports: Sequence[Report], result: Combined) -> Iterator[tuple[str, Any, str]]:
-    """Each value that a report gives or leads to, with its source. Notes the rest in `result`."""
+    """Yields each value that a report gives or leads to, with its source.
+
+    Warnings, and the reasons for unknown values, go into `result` on the way.
+    """
     for report in reports:
         result.warnings.extend(report.doubts)
         for name, why in report.unknown.items():
             result.unknown.setdefault(name, why)
         yield from ((name, value, report.tool) for name, value in report.values.items())
     # A rate whose count and time come from one tool is the better one.
-    rates = [(r, event, _cpu_rate(r, event, reports)) for r in reports for event in EVENTS]
+    rates = [(r, event, _rate_per_cpu_s(r, event, reports)) for r in reports for event in EVENTS]
     rates.sort(key=lambda found: not (isinstance(found[2], _Rate) and found[2].base is found[0]))
     for report, event, rate in rates:
-        wall = _clock_rate(report, event, reports)
+        wall = _rate_per_s(report, event, reports)
         if isinstance(wall, str):
             result.unknown[f"{event}_per_s"] = wall
         elif wall:
@@ -219,7 +226,7 @@ def _tidy(name: str, value: Any) -> Any:
 
 
 def _groups(reports: Sequence[Report], warnings: list[str]) -> dict[str, Group]:
-    """Each group's figures from every tool that has it, with the rates that follow from them."""
+    """Returns each group's figures from every tool that has it, with the rates that follow."""
     parts: dict[str, list[Report]] = {}
     for report in (report for report in reports if len(report.groups) > 1):
         for label, group in report.groups.items():
@@ -231,7 +238,10 @@ def _groups(reports: Sequence[Report], warnings: list[str]) -> dict[str, Group]:
 
 
 def combine(reports: Sequence[Report]) -> Combined:
-    """Where reports disagree, the earlier one is used and a warning gives both."""
+    """Puts the reports of one workload together.
+
+    Where reports disagree, the earlier one is used and a warning gives both.
+    """
     tools = list(dict.fromkeys(report.tool for report in reports))
     result = Combined(tools)
     for name, value, source in _candidates(reports, result):
@@ -242,7 +252,7 @@ def combine(reports: Sequence[Report]) -> Combined:
                 f"Conflict: {name} is {_shown(result.values[name])} from {result.sources[name]}, "
                 f"and {_shown(value)} from {source}. The first is used."
             )
-    counting = [r for r in reports if any(_cpu_rate(r, event, [r]) for event in EVENTS)]
+    counting = [r for r in reports if any(_rate_per_cpu_s(r, event, [r]) for event in EVENTS)]
     scopes = {report.scope for report in counting or reports}
     if counting and {"program", "host"} <= scopes:
         result.warnings.append("Some counts are of one program, and others of the whole host.")
@@ -265,12 +275,11 @@ def combine(reports: Sequence[Report]) -> Combined:
 
 
 def value_text(name: str, value: Any) -> str:
+    """Returns a workload's value as a card shows it."""
     if value is None:
         return "unknown"
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    if isinstance(value, str):
-        return value
+    if isinstance(value, bool | str):
+        return _shown(value)
     if name in SIZE_SETTINGS:
         return format_size(value)
     return f"{value:.4g}" if name in TIMES and value < 1000 else format_number(value)
@@ -341,7 +350,7 @@ class Reading(WorkloadSource):
 
     @in_json
     def values(self) -> dict[str, Any]:
-        """None where unknown. A rate `_per_s` is by the clock, and `_per_cpu_s` by CPU time."""
+        """Each value, or None. A rate `_per_s` is by the clock, and `_per_cpu_s` by CPU time."""
         return dict.fromkeys((*_USUAL_VALUES, *self._combined.unknown)) | self._combined.values
 
     @in_json
@@ -385,6 +394,7 @@ def _reports_in(source: ReadingLike) -> list[Report]:
 
 
 def reports_of(sources: Iterable[ReadingLike]) -> list[Report]:
+    """Returns the reports in some files, pasted texts and earlier results, in order."""
     return [report for source in sources for report in _reports_in(source)]
 
 

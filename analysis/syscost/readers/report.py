@@ -1,4 +1,4 @@
-"""`Report`: what one tool's output says about a workload or its host."""
+"""`Report`: what one tool's output says about a workload or its host, and how its runs failed."""
 
 import math
 import re
@@ -11,28 +11,22 @@ from enum import Enum, auto
 from typing import Any, Literal, NamedTuple
 
 NAMED_BASELINE = re.compile(r"(?:before|baseline)\b", re.IGNORECASE)
-
 # The ways into the kernel. Each has a count, a rate `_per_s` and a rate `_per_cpu_s`.
 EVENTS = ("syscalls", "context_switches", "page_faults")
-
 TIMES = ("elapsed_s", "cpu_s", "user_s", "system_s")
 
+# Reasons for an unknown value.
 IN_A_SWEEP = "this is a sweep, whose points each have their own; give it to fit, explain or compare"
-
 MIXED_SCOPES = "some runs are of a program and others of the whole host; read them apart"
 
-OVER_100_PERCENT = (
-    "The figures of {tool} contradict each other: in some rows, the shares of the CPUs' time add "
-    "up to over 100%."
-)
-
 Values = dict[str, Any]
-
 # What tells one group of runs from the others, from the outermost heading to the command or test.
 Label = tuple[str, ...]
 
 
 class Cause(Enum):
+    """The kind of a run's failure."""
+
     # It was killed, crashed, or never started.
     DIED = auto()
     # Ctrl-C, which is also the usual way to stop a tool that only watches.
@@ -50,6 +44,7 @@ class Failure(NamedTuple):
     cause: Cause = Cause.BENCHMARK
 
 
+# How a failure shows in the text around a run.
 _LONGEST_LINE, _LONGEST_QUOTE = 1000, 160
 # From here up, a status is that of timeout, of a command that cannot start, or of a signal.
 _LEAST_FATAL_STATUS = 124
@@ -58,7 +53,7 @@ _SIGNAL = (
     "Floating point exception|Bad system call|Trace/breakpoint trap|Alarm clock|"
     "(?:CPU time|File size) limit exceeded)"
 )
-_LINES = {
+_FAILURE_LINES = {
     Cause.DIED: (
         # From bash and dash, or from perf after the command's name.
         rf"(?:^(?:\S++ )??|\.\.\. ?)(?<![^:.] ){_SIGNAL}(?:$| \.?/)",
@@ -78,11 +73,12 @@ _LINES = {
         r"Error from server: |^Error: (?:Server closed|Connection reset)|^Could not connect to ",
     ),
 }
-_PATTERNS = {cause: re.compile("|".join(lines)) for cause, lines in _LINES.items()}
+_FAILURE_PATTERNS = {cause: re.compile("|".join(lines)) for cause, lines in _FAILURE_LINES.items()}
 _EXITED = re.compile(r"Command exited with non-zero status ([0-9]{1,3})")
 
 
 def exit_failure(status: int) -> Failure:
+    """Returns the failure of a run that ended with a non-zero status."""
     cause = Cause.STATUS if 0 < status < _LEAST_FATAL_STATUS else Cause.DIED
     return Failure(f"failed, and exited with non-zero status {status}", cause)
 
@@ -92,7 +88,7 @@ def failure_in(line: str) -> Failure | None:
     line = line[:_LONGEST_LINE]
     if exited := _EXITED.search(line):
         return exit_failure(int(exited[1]))
-    for cause, pattern in _PATTERNS.items():
+    for cause, pattern in _FAILURE_PATTERNS.items():
         if pattern.search(line):
             ending = "was interrupted and " if cause is Cause.INTERRUPTED else ""
             shown = line[:_LONGEST_QUOTE]
@@ -123,6 +119,7 @@ class Timing:
 
     @classmethod
     def of(cls, times: Sequence[float], resolution: float = 0.0) -> "Timing":
+        """Returns the mean of `times`, with its error if there are several."""
         count, mean = len(times), statistics.fmean(times)
         squares = sum((time - mean) ** 2 for time in times)
         error = math.sqrt(squares / (count - 1) / count) if count > 1 else None
@@ -146,6 +143,8 @@ class Group:
 
 @dataclass(frozen=True)
 class Report:
+    """What one tool's output says."""
+
     tool: str
     # Only what is known.
     values: Values
@@ -170,13 +169,14 @@ class Report:
 
 
 def with_cpu_time(values: Values) -> Values:
+    """Returns the values with `cpu_s`, if they lack it and have user and system times."""
     if "user_s" in values and "system_s" in values:
         return {"cpu_s": values["user_s"] + values["system_s"]} | values
     return values
 
 
 def group_of(runs: Sequence[Values], resolution: float = 0.0) -> Group:
-    """The mean of each figure that every run has."""
+    """Returns a group with the mean of each figure that every run has."""
     names = [name for name in runs[0] if all(name in run for run in runs)]
     columns = {name: [run[name] for run in runs] for name in names}
     means = {name: statistics.fmean(column) for name, column in columns.items()}
@@ -185,7 +185,10 @@ def group_of(runs: Sequence[Values], resolution: float = 0.0) -> Group:
 
 
 def report_of_groups(tool: str, groups: dict[str, Group], warnings: Iterable[str] = ()) -> Report:
-    """One group's means are the report's values. Several have none in common but their runs."""
+    """Returns a report of some groups.
+
+    One group's means are the report's values. Several have none in common but their runs.
+    """
     said = list(dict.fromkeys(warnings))
     if len(groups) == 1:
         return Report(tool, next(iter(groups.values())).values, warnings=said, groups=groups)
@@ -196,7 +199,7 @@ def report_of_groups(tool: str, groups: dict[str, Group], warnings: Iterable[str
 
 
 def report_of_cases(cases: Mapping[Label, Report]) -> Report:
-    """One tool's reports from under several headings, as the groups of one report."""
+    """Joins one tool's reports from under several headings, as the groups of one report."""
     groups = {}
     is_divided = any(len(case.groups) > 1 for case in cases.values())
     for heading, case in cases.items():

@@ -22,6 +22,7 @@ from syscost.readers.tools import damaged
 
 
 def open_run_file(path: Path) -> Run:
+    """Loads a run's file, and checks its settings against its experiment."""
     run = load_run(path)
     try:
         check_settings(run)
@@ -31,17 +32,15 @@ def open_run_file(path: Path) -> Run:
 
 
 def is_run_file(source: PathLike) -> bool:
-    if (
-        not isinstance(source, str | os.PathLike)
-        or is_pasted(source)
-        or not as_path(source).is_file()
-    ):
+    """Returns whether a source names a file that starts as Parquet does."""
+    if not isinstance(source, str | os.PathLike) or is_pasted(source):
         return False
-    return read_start(as_path(source), len(PARQUET_MAGIC)) == PARQUET_MAGIC
+    path = as_path(source)
+    return path.is_file() and read_start(path, len(PARQUET_MAGIC)) == PARQUET_MAGIC
 
 
 def open_source(source: PathLike) -> Run | Text:
-    """A run if the source holds one, and otherwise its text. A pipe can be read only once."""
+    """Returns the run in a source, or else its text, since a pipe can be read only once."""
     if str(source).startswith(published.PREFIX):
         return published.published_run(str(source).removeprefix(published.PREFIX))
     if is_run_file(source):
@@ -58,6 +57,7 @@ def open_source(source: PathLike) -> Run | Text:
 
 
 def read_run(source: PathLike) -> Run:
+    """Returns the run in a source, or raises SyscostError if it holds none."""
     if isinstance(found := open_source(source), Text):
         raise SyscostError(
             f"{found.name} is not a syscost run, nor an s1bench series log, nor a CSV of a sweep "

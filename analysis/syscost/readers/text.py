@@ -31,10 +31,13 @@ _FILE_ENDING = re.compile(r"\.[A-Za-z]{1,8}$")
 
 @dataclass(frozen=True)
 class Text:
+    """Some decoded text, and the name by which messages call it."""
+
     name: str
     content: str
 
     def has(self, *phrases: str) -> bool:
+        """Returns whether any of the phrases is in the text."""
         return any(phrase in self.content for phrase in phrases)
 
     @functools.cached_property
@@ -53,7 +56,7 @@ class Text:
         return [" ".join(words) for words in self.words]
 
     def json_object(self) -> dict[str, Any]:
-        """The first object that starts a line, whatever stands above or below it."""
+        """Returns the first object that starts a line, whatever stands above or below it."""
         start = next((i for i, line in enumerate(self.lines) if line.startswith("{")), None)
         if start is None:
             return {}
@@ -76,7 +79,10 @@ def _decode(name: str, content: bytes) -> str:
 
 
 def is_pasted(source: object) -> bool:
-    """One line is a path, unless it has spaces, no file name's ending, and no file."""
+    """Returns whether a source is the text itself, and not a path.
+
+    One line is a path, unless it has spaces, no file name's ending, and no file.
+    """
     if not isinstance(source, str):
         return False
     if not source or any(mark in source for mark in "\n\r\0"):
@@ -86,12 +92,13 @@ def is_pasted(source: object) -> bool:
 
 
 def check_size(name: str, size: int, limit: int) -> None:
+    """Raises SyscostError if a text is larger than `limit`."""
     if size > limit:
         raise SyscostError(f"{name} is larger than the limit of {format_size(limit)} for text.")
 
 
 def open_text(source: PathLike, limit: int = MAX_OUTPUT_BYTES) -> Text:
-    """`source` is a path, `-` for standard input, or the text itself."""
+    """Opens a path, `-` for standard input, or the text itself, and drops invisible characters."""
     content: str | bytes
     if not isinstance(source, str | os.PathLike):
         raise SyscostError(f"Expected a path or pasted text, not {type(source).__name__}.")

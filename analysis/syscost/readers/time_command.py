@@ -1,4 +1,4 @@
-"""The output of `time`: GNU's, BusyBox's, BSD's and POSIX's, and that of four shells."""
+"""Reads the output of `time`: GNU's, BusyBox's, BSD's and POSIX's, and that of four shells."""
 
 import re
 from dataclasses import dataclass, field, replace
@@ -15,7 +15,7 @@ MARK = re.compile(
 _TIME = "[0-9][0-9.,:]{0,15}+"
 _SECONDS = "(?<![0-9])[0-9]{1,15}+[.,][0-9]{1,9}+"
 # The words are optional, since people strip them to sort the lines.
-_DEFAULT = re.compile(
+_GNU = re.compile(
     rf"(?P<user_s>{_SECONDS})(?:user)? (?P<system_s>{_TIME})(?:system)? "
     rf"(?P<elapsed_s>{_TIME})(?:elapsed)? (?P<share>[0-9?]{{1,6}})%CPU"
 )
@@ -26,7 +26,7 @@ _ZSH = re.compile(
 _BSD = re.compile(
     rf"(?P<elapsed_s>{_SECONDS}) real (?P<user_s>{_TIME}) user (?P<system_s>{_TIME}) sys"
 )
-_ONE_LINE = {_DEFAULT: "GNU time", _ZSH: "zsh time", _BSD: "BSD time"}
+_ONE_LINE = {_GNU: "GNU time", _ZSH: "zsh time", _BSD: "BSD time"}
 # The first column is the sum of the shell's own time and its children's.
 _FISH = re.compile(rf"(Executed in|usr time|sys time) ({_TIME}) (micros|millis|secs|mins)\b")
 _FISH_UNITS = {"micros": 1e-6, "millis": 1e-3, "secs": 1.0, "mins": 60.0}
@@ -66,7 +66,7 @@ _SUMS = {
 
 
 @dataclass
-class _Run(ToolRun):
+class _TimeRun(ToolRun):
     tool: str = "GNU time"
     # The CPU time over the elapsed time, where the layout prints it.
     share: float | None = None
@@ -93,9 +93,12 @@ class _Run(ToolRun):
 
 
 def _own_user_time(times: re.Match[str]) -> str:
-    """Output that ends in digits runs into the user time, and the share of a CPU shows where."""
+    """Returns the user time, without any digits that the program printed just before it.
+
+    The share of a CPU shows where the time starts.
+    """
     word = times["user_s"]
-    if times.re is not _DEFAULT or not times["share"].isdigit():
+    if times.re is not _GNU or not times["share"].isdigit():
         return word
     elapsed, share = read_clock(times["elapsed_s"]), int(times["share"]) / 100
     expected = share * elapsed - read_clock(times["system_s"])
@@ -104,10 +107,10 @@ def _own_user_time(times: re.Match[str]) -> str:
     return next((end for end in endings if abs(read_number(end) - expected) <= slack), word)
 
 
-def _one_line_run(line: str) -> _Run | None:
+def _one_line_run(line: str) -> _TimeRun | None:
     for pattern, tool in _ONE_LINE.items():
         if times := pattern.search(line):
-            run = _Run(line[: times.start()].strip(" :"), tool=tool)
+            run = _TimeRun(line[: times.start()].strip(" :"), tool=tool)
             run.command = run.label if pattern is _ZSH else ""
             if (share := times.groupdict().get("share", "")).isdigit():
                 run.share = int(share) / 100
@@ -119,7 +122,10 @@ def _one_line_run(line: str) -> _Run | None:
 
 
 def _portable_fields(line: str, above: str, below: str) -> list[tuple[str, str]]:
-    """Other output may stand before `real`, `user` or `sys`, if another of them is beside it."""
+    """Returns each `real`, `user` or `sys` on a line, with its time.
+
+    Other output may stand before one, if another of them is beside it.
+    """
     found = list(_PORTABLE.finditer(line))
     if len({match[1] for match in found}) < len(found):
         raise ValueError("it has several runs side by side; put one under the other")
@@ -132,12 +138,12 @@ def _portable_fields(line: str, above: str, below: str) -> list[tuple[str, str]]
     return [(match[1], match[2]) for match in found]
 
 
-def _runs(text: Text) -> list[_Run]:
-    runs = [_Run()]
+def _runs(text: Text) -> list[_TimeRun]:
+    runs = [_TimeRun()]
 
     def add(key: str, word: str, unit: float = 1.0) -> None:
         if _FIELDS[key] in runs[-1].values:
-            runs.append(_Run())
+            runs.append(_TimeRun())
         runs[-1].add(_FIELDS[key], word, unit)
         runs[-1].end = number
 
@@ -146,7 +152,7 @@ def _runs(text: Text) -> list[_Run]:
         key, _, word = line.rpartition(": ")
         if "Command being timed: " in line:
             command = line.partition("Command being timed: ")[2].strip('"')
-            runs.append(_Run(command, command=command))
+            runs.append(_TimeRun(command, command=command))
         elif key in _FIELDS and len(key) > len("Executed in"):
             add(key, word)
             if _REAL_LAYOUTS["BusyBox time"].search(word):
@@ -174,12 +180,12 @@ def _runs(text: Text) -> list[_Run]:
     return [run for run in runs if "elapsed_s" in run.values or "user_s" in run.values]
 
 
-def _steps(runs: list[_Run]) -> dict[str, float]:
+def _steps(runs: list[_TimeRun]) -> dict[str, float]:
     steps = {name: max(run.steps.get(name, 0) for run in runs) for name in runs[0].steps}
     return steps | {"cpu_s": max(steps.get("user_s", 0), steps.get("system_s", 0))}
 
 
-def _group(runs: list[_Run], of_a_client: bool) -> Group:
+def _group(runs: list[_TimeRun], of_a_client: bool) -> Group:
     group, steps = group_of([run.values for run in runs]), _steps(runs)
     timings = {
         name: replace(timing, resolution=steps[name])
@@ -190,12 +196,13 @@ def _group(runs: list[_Run], of_a_client: bool) -> Group:
 
 
 def _timed_commands(text: Text) -> list[str]:
-    """What follows `time` at each prompt. A tracer before it traces the command too."""
+    """Returns what follows `time` at each prompt. A tracer before it traces the command too."""
     traced = [own for own in prompts.arguments(text, "[sl]trace") if re.search(r"\btime ", own)]
     return prompts.arguments(text, "time") + [f"strace {own}" for own in traced]
 
 
 def read(text: Text) -> Report | None:
+    """Reads the runs of `time` in any layout, or returns None if the text has none."""
     if not text.has("%CPU", "% cpu", "time (", "real", "Executed in") or not (runs := _runs(text)):
         return None
     timed = _timed_commands(text)

@@ -23,21 +23,22 @@ from syscost.readers.report import (
 )
 from syscost.readers.text import Text
 
+# Runs that differ by more than this factor may not be repeats.
 _UNLIKE_RUNS = 1.5
-
 # Tools round, bin their latencies, and start their clocks at slightly different moments.
 _CLOSE, _IN_ORDER = 0.1, 1.05
 
+# The first line of a run of a load generator.
 _BANNER = re.compile(r"sysbench [0-9]|pgbench \([0-9]|Running \S++ test @")
-
 _NOT_FINITE = "the tool printed it as infinite or as not a number"
-
 # The parameter that holds the rate at which a tool was told to send requests.
 HELD_RATE = "held rate"
 
 
 @dataclass
 class ToolRun:
+    """The figures of one run, as a reader gathers and checks them."""
+
     # The test or the command, or a name that the user gave it.
     label: str = ""
     values: Values = field(default_factory=dict)
@@ -48,7 +49,7 @@ class ToolRun:
     # Whether the tool was told to send its requests at a set rate.
     is_held: bool = False
     warnings: list[str] = field(default_factory=list)
-    # How many of the text's lines there are up to its last.
+    # The number of its last line in the text, counting from 1.
     end: int = 0
 
     def check_close(
@@ -80,7 +81,7 @@ class ToolRun:
         )
 
 
-_Run = TypeVar("_Run", bound=ToolRun)
+_AnyRun = TypeVar("_AnyRun", bound=ToolRun)
 
 
 def note_failures(
@@ -111,11 +112,12 @@ def note_failures(
 
 
 def gravest(failures: Sequence[Failure]) -> Failure:
+    """Returns the first failure that is more than an exit status, or else the first."""
     return min(failures, key=lambda failure: failure.cause is Cause.STATUS)
 
 
 def unlike_runs(runs: Sequence[Values], name: str) -> list[str]:
-    """A warning where runs that are averaged may not be repeats of one thing."""
+    """Returns a warning if runs differ so much in `name` that they may not be repeats."""
     figures = [run[name] for run in runs if run.get(name)]
     if not figures or max(figures) <= _UNLIKE_RUNS * min(figures):
         return []
@@ -125,7 +127,7 @@ def unlike_runs(runs: Sequence[Values], name: str) -> list[str]:
     ]
 
 
-def _repeats(runs: Sequence[_Run], averaged: bool) -> dict[str, list[_Run]]:
+def _repeats(runs: Sequence[_AnyRun], averaged: bool) -> dict[str, list[_AnyRun]]:
     """Sorts runs by label, and by the parameters that vary under it, which join the label."""
     spellings = usual_spellings(run.label for run in runs if run.label != run.command)
     seen: dict[tuple[str, str], set[str]] = {}
@@ -134,7 +136,7 @@ def _repeats(runs: Sequence[_Run], averaged: bool) -> dict[str, list[_Run]]:
             run.label = spellings[folded(run.label)]
         for name, value in run.parameters.items():
             seen.setdefault((run.label, name), set()).add(value)
-    repeats: dict[str, list[_Run]] = {}
+    repeats: dict[str, list[_AnyRun]] = {}
     for number, run in enumerate(runs, 1):
         varied = (f"{n}={v}" for n, v in run.parameters.items() if len(seen[run.label, n]) > 1)
         shown = ", ".join(varied)
@@ -142,6 +144,12 @@ def _repeats(runs: Sequence[_Run], averaged: bool) -> dict[str, list[_Run]]:
         key = f"{key} ({number})" if key in repeats and not averaged else key
         repeats.setdefault(key, []).append(run)
     return repeats
+
+
+def averaged_runs(runs: Sequence[_AnyRun]) -> list[list[_AnyRun]]:
+    """Returns the runs behind each group that `report_of_runs` has made of them."""
+    groups = _repeats(runs, averaged=True).values()
+    return [[run for run in repeats if not run.failure] or repeats for repeats in groups]
 
 
 def _drop_infinite(run: ToolRun) -> list[str]:
@@ -155,8 +163,8 @@ def _drop_infinite(run: ToolRun) -> list[str]:
 
 def report_of_runs(
     tool: str,
-    runs: Sequence[_Run],
-    summarise: Callable[[list[_Run]], Group],
+    runs: Sequence[_AnyRun],
+    summarise: Callable[[list[_AnyRun]], Group],
     warnings: Iterable[str] = (),
     *,
     headline: str = "elapsed_s",
@@ -189,7 +197,10 @@ def report_of_runs(
 
 
 def request_timings(runs: Sequence[Values]) -> dict[str, Timing]:
-    """Such a tool may run for a set time, so the time that can differ is that of one request."""
+    """Returns the time of one request, if every run has a rate.
+
+    A load generator may run for a set time, so only the time of a request can differ.
+    """
     rates = [run.get("requests_per_s", 0) for run in runs]
     return {"request_s": Timing.of([1 / rate for rate in rates])} if all(rates) else {}
 
@@ -202,7 +213,7 @@ def check_rate(run: ToolRun, rounding_s: float) -> None:
         run.check_close("duration", values["elapsed_s"], "its count and rate", implied, rounding_s)
 
 
-def _group(runs: list[ToolRun]) -> Group:
+def _throughput_group(runs: list[ToolRun]) -> Group:
     each = [run.values for run in runs]
     return Group(group_of(each).values, request_timings(each))
 
@@ -221,4 +232,4 @@ def throughput_report(
         run.is_held |= HELD_RATE in run.parameters
     if any(run.is_held for run in runs):
         warnings.append(f"{tool} was held to a fixed rate, so its rate cannot show an overhead.")
-    return report_of_runs(tool, runs, _group, warnings, headline="requests_per_s")
+    return report_of_runs(tool, runs, _throughput_group, warnings, headline="requests_per_s")

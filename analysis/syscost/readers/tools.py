@@ -6,49 +6,29 @@ from typing import NamedTuple
 
 from syscost.core.errors import SyscostError
 from syscost.readers import (
+    cpu_flags,
     hyperfine,
+    load_generators,
     microbenchmarks,
     own_json,
     perf_stat,
     rates_csv,
+    s1bench,
     sysstat,
     time_command,
+    tracers,
 )
-from syscost.readers.cpu_flags import read_cpuinfo, read_lscpu, read_vulnerabilities
 from syscost.readers.delimited import run_table
 from syscost.readers.headings import Outline, names_a_case
-from syscost.readers.load_generators import (
-    PGBENCH_MARK,
-    REDIS_BENCHMARK_MARK,
-    SYSBENCH_MARK,
-    WRK_MARK,
-    read_pgbench,
-    read_redis_benchmark,
-    read_sysbench,
-    read_wrk,
-)
 from syscost.readers.numbers import is_number
 from syscost.readers.report import IN_A_SWEEP, TIMES, Label, Report, failure_in, report_of_cases
-from syscost.readers.s1bench import (
-    COUNTERS_MARK,
-    TOTALS_MARK,
-    read_pmcarch,
-    read_tlbstat,
-    read_totals,
-)
-from syscost.readers.sysstat import VMSTAT_MARK, read_pidstat, read_sar, read_vmstat
+from syscost.readers.run_tables import table_run
 from syscost.readers.text import MAX_LINES, Text
-from syscost.readers.tracers import (
-    PERF_TRACE_MARK,
-    STRACE_MARK,
-    SYSCOUNT_MARK,
-    read_perf_trace,
-    read_strace,
-    read_syscount,
-)
 
 
 class _Tool(NamedTuple):
+    """How to read one tool's output."""
+
     # Gives None for text that is not this tool's, and raises ValueError for damaged text.
     read: Callable[[Text], Report | None]
     # Finds a line in each of its runs, so that headings between the runs can part them.
@@ -59,30 +39,32 @@ class _Tool(NamedTuple):
 
 _TOOLS = {
     "perf stat": _Tool(perf_stat.read, perf_stat.MARK, counts_in_turns=True),
-    "strace -c": _Tool(read_strace, STRACE_MARK),
-    "perf trace -s": _Tool(read_perf_trace, PERF_TRACE_MARK),
-    "syscount": _Tool(read_syscount, SYSCOUNT_MARK),
+    "strace -c": _Tool(tracers.read_strace, tracers.STRACE_MARK),
+    "perf trace -s": _Tool(tracers.read_perf_trace, tracers.PERF_TRACE_MARK),
+    "syscount": _Tool(tracers.read_syscount, tracers.SYSCOUNT_MARK),
     "time": _Tool(time_command.read, time_command.MARK),
     # Each layout has its own cases, since a paste may show the same results in several.
     "hyperfine's JSON": _Tool(hyperfine.read_json, hyperfine.JSON_MARK),
     "hyperfine": _Tool(hyperfine.read_terminal, hyperfine.TERMINAL_MARK),
     "hyperfine's CSV": _Tool(hyperfine.read_csv, hyperfine.CSV_MARK),
     "hyperfine's Markdown": _Tool(hyperfine.read_table, hyperfine.TABLE_MARK),
-    "wrk": _Tool(read_wrk, WRK_MARK),
-    "pgbench": _Tool(read_pgbench, PGBENCH_MARK),
-    "sysbench": _Tool(read_sysbench, SYSBENCH_MARK),
-    "redis-benchmark": _Tool(read_redis_benchmark, REDIS_BENCHMARK_MARK),
+    "wrk": _Tool(load_generators.read_wrk, load_generators.WRK_MARK),
+    "pgbench": _Tool(load_generators.read_pgbench, load_generators.PGBENCH_MARK),
+    "sysbench": _Tool(load_generators.read_sysbench, load_generators.SYSBENCH_MARK),
+    "redis-benchmark": _Tool(
+        load_generators.read_redis_benchmark, load_generators.REDIS_BENCHMARK_MARK
+    ),
     "perf bench": _Tool(microbenchmarks.read_perf_bench, microbenchmarks.PERF_BENCH_MARK),
     "lmbench": _Tool(microbenchmarks.read_lmbench, microbenchmarks.LMBENCH_MARK),
-    "pidstat": _Tool(read_pidstat, sysstat.SYSSTAT_MARK, counts_in_turns=True),
-    "sar or mpstat": _Tool(read_sar, sysstat.SYSSTAT_MARK, counts_in_turns=True),
-    "vmstat": _Tool(read_vmstat, VMSTAT_MARK),
-    "tlbstat": _Tool(read_tlbstat, COUNTERS_MARK),
-    "pmcarch": _Tool(read_pmcarch, COUNTERS_MARK),
-    "lscpu": _Tool(read_lscpu, re.compile(r"^Architecture ?: ")),
-    "/proc/cpuinfo": _Tool(read_cpuinfo, re.compile(r"^flags ?: ")),
+    "pidstat": _Tool(sysstat.read_pidstat, sysstat.SYSSTAT_MARK, counts_in_turns=True),
+    "sar or mpstat": _Tool(sysstat.read_sar, sysstat.SYSSTAT_MARK, counts_in_turns=True),
+    "vmstat": _Tool(sysstat.read_vmstat, sysstat.VMSTAT_MARK),
+    "tlbstat": _Tool(s1bench.read_tlbstat, s1bench.COUNTERS_MARK),
+    "pmcarch": _Tool(s1bench.read_pmcarch, s1bench.COUNTERS_MARK),
+    "lscpu": _Tool(cpu_flags.read_lscpu, re.compile(r"^Architecture ?: ")),
+    "/proc/cpuinfo": _Tool(cpu_flags.read_cpuinfo, re.compile(r"^flags ?: ")),
     "vulnerabilities": _Tool(
-        read_vulnerabilities, re.compile(r"meltdown ?:|^Mitigation: PTI$|^Vulnerable$")
+        cpu_flags.read_vulnerabilities, re.compile(r"meltdown ?:|^Mitigation: PTI$|^Vulnerable$")
     ),
 }
 # What any run may give, whatever it was asked to count.
@@ -94,19 +76,19 @@ _NOT_PARTED = (
 
 
 def damaged(text: Text, kind: str, error: ValueError) -> SyscostError:
+    """Returns the error for a text that looks like `kind` and cannot be read."""
     return SyscostError(f"{text.name} looks like {kind}, but cannot be read: {error}.")
 
 
 def _read_sweep(text: Text) -> Report | None:
     if (table := run_table(text)) is None:
         return None
-    from syscost.readers.run_tables import table_run  # It needs pandas, which is slow to load.
-
     values = {"runs": len(table.rows), "points": len(table_run(table).points)}
     return Report("sweep CSV", values, {"syscalls_per_s": IN_A_SWEEP})
 
 
 def _why_unknown(text: Text) -> str:
+    """Returns why no reader took a text, as words that follow its name."""
     if not text.words:
         return "is empty"
     if text.content.startswith("PAR1"):
@@ -128,7 +110,7 @@ def _why_unknown(text: Text) -> str:
 
 
 def _are_turns(cases: dict[Label, Report]) -> bool:
-    """Whether each case counts something else, and no heading says that the work differs."""
+    """Returns whether each case counts something else, and no heading says the work differs."""
     counted = [
         name for case in cases.values() for name in case.values if name not in _IN_EVERY_TURN
     ]
@@ -140,6 +122,7 @@ def _are_turns(cases: dict[Label, Report]) -> bool:
 
 
 def _read_cases(text: Text, tool: _Tool, outline: Outline) -> Report | None:
+    """Reads one tool's part of a text, with a group for each case if it has several."""
     parts = outline.cases(tool.mark) if tool.mark else {}
     cases = {label: report for label, part in parts.items() if (report := tool.read(part))}
     if len(cases) < 2 or (tool.counts_in_turns and _are_turns(cases)):
@@ -158,14 +141,14 @@ def _read_all(text: Text, outline: Outline, tools: Iterable[tuple[str, _Tool]]) 
 
 
 def read_reports(text: Text) -> list[Report]:
-    """One report for each tool in the text, and at least one."""
+    """Returns a report for each tool in the text, or raises SyscostError if there is none."""
     if len(text.rows) > MAX_LINES:
         raise SyscostError(f"{text.name} is longer than the limit of {MAX_LINES:,} lines.")
     outline = Outline(text)
     # Our own JSON and an s1bench log quote other tools, whose words are not reports of their own.
     for tools in (
         [("syscost's JSON", _Tool(own_json.read))],
-        [("s1bench output", _Tool(read_totals, TOTALS_MARK))],
+        [("s1bench output", _Tool(s1bench.read_totals, s1bench.TOTALS_MARK))],
         [("a CSV of a run", _Tool(_read_sweep))],
         [(f"{name} output", tool) for name, tool in _TOOLS.items()],
         [("a CSV of rates", _Tool(rates_csv.read, rates_csv.MARK))],

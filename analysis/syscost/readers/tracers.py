@@ -17,12 +17,10 @@ _ONLY_SOME = (
     "{tool} was given a filter such as -e, and counted only some of the calls. "
     "The count, and any rate or prediction from it, is a lower bound."
 )
-
 _NO_TIME = (
     "{tool} slows the program, and its seconds are only those inside calls; "
     "add GNU time's output for an untraced run of the same work"
 )
-
 # Stands for the calls that a total has and its rows do not.
 _UNLISTED = ""
 
@@ -39,7 +37,7 @@ def _cut_short(text: Text) -> list[str]:
 def _counts_report(
     tool: str, runs: Sequence[Counter[str]], commands: Sequence[str], warnings: Sequence[str]
 ) -> Report:
-    """The mean of the runs. `commands` holds the tool's arguments, where the text shows them."""
+    """Reports the runs' mean. `commands` holds the tool's arguments, where the text shows them."""
     if not runs:
         raise ValueError("its table has no rows")
     totals = [{"syscalls": run.total()} for run in runs]
@@ -57,25 +55,25 @@ def _counts_report(
     )
 
 
+# strace -c
+
 STRACE_MARK = re.compile(r"^(?=.{0,80}\bcalls\b)(?=.{0,80}\bsyscall\b)[%a-z/ ]++$", re.IGNORECASE)
-
-_USUAL_COLUMNS = ["time", "seconds", "usecs/call", "calls", "errors", "syscall"]
-
-_STRACE_COLUMNS = {*_USUAL_COLUMNS, "longest", "shortest"}
-
-_WITH_VALUES = "abeEIoOpPsSuUX"
-
+_STRACE_COLUMNS = {
+    *("time", "seconds", "usecs/call", "calls", "errors", "syscall"),
+    *("longest", "shortest"),
+}
+# The short options that take a value.
+_STRACE_VALUE_OPTIONS = "abeEIoOpPsSuUX"
 _STRACE_FILTERS = {"P", "z", "Z", "trace-path", "trace-fds", "successful-only", "failed-only"}
-
 _FILTERING_QUALIFIERS = {"t", "trace", "status", "trace-fds"}
-
-_FOLLOWS = {"f", "F", "follow-forks"}
-
+_STRACE_FOLLOWS = {"f", "F", "follow-forks"}
 _CLONES = ("clone", "clone3", "fork", "vfork")
 
 
 @dataclass
 class _StraceTable:
+    """One table of strace -c, as its rows are read."""
+
     columns: list[str]
     # Whether it counts the calls of another mode, such as 32-bit, in the run above it.
     continues: bool
@@ -83,7 +81,7 @@ class _StraceTable:
     total: int | None = None
 
     def cells(self, words: list[str], *blank: str) -> dict[str, str] | None:
-        """The row, if it fits the columns with those that are named left blank."""
+        """Returns a row's cells, if it fits the columns with those in `blank` left out."""
         columns = [column for column in self.columns if column not in blank]
         if len(columns) != len(words):
             return None
@@ -92,7 +90,10 @@ class _StraceTable:
         return cells if numbers and cells["calls"].isdigit() else None
 
     def read_total(self, words: list[str]) -> int:
-        """Old versions leave usecs/call blank, so five cells have two readings."""
+        """Returns the calls in the total row, or raises ValueError if it contradicts the others.
+
+        Old versions leave usecs/call blank, so five cells have two readings.
+        """
         blanks = [(), ("errors",), ("usecs/call",), ("usecs/call", "errors")]
         readings = [cells for blank in blanks if (cells := self.cells(words, *blank))]
         listed = self.calls.total()
@@ -133,11 +134,11 @@ def _is_filter(name: str, value: str) -> bool:
 
 
 def _missing_calls(calls: Counter[str], commands: list[str]) -> list[str]:
-    """Warnings of calls that strace was not asked to count."""
-    given = [prompts.options(command, _WITH_VALUES) for command in commands]
+    """Returns warnings of calls that strace was not asked to count."""
+    given = [prompts.options(command, _STRACE_VALUE_OPTIONS) for command in commands]
     filtered = any(_is_filter(*option) for own in given for option in own)
-    warnings = [_ONLY_SOME.format(tool="strace")] * filtered
-    unfollowed = [names for own in given if not (names := dict(own).keys()) & _FOLLOWS]
+    warnings = [_ONLY_SOME.format(tool="strace")] if filtered else []
+    unfollowed = [names for own in given if not (names := dict(own).keys()) & _STRACE_FOLLOWS]
     clones = sum(calls[name] for name in _CLONES)
     if unfollowed and (clones or any(names & {"p", "attach"} for names in unfollowed)):
         warnings.append(
@@ -154,6 +155,7 @@ def _missing_calls(calls: Counter[str], commands: list[str]) -> list[str]:
 
 
 def read_strace(text: Text) -> Report | None:
+    """Reads the tables of strace -c, as repeats or as the parts of one run."""
     if not text.has("calls", "CALLS", "Calls") or not (tables := _strace_tables(text)):
         return None
     runs: list[Counter[str]] = []
@@ -178,14 +180,15 @@ def read_strace(text: Text) -> Report | None:
     return _counts_report("strace -c", runs, commands, warnings)
 
 
+# perf trace -s
+
 PERF_TRACE_MARK = re.compile(r"^syscall calls (?:errors )?(?:total )?min avg")
-
 _PERF_TRACE_ROW = re.compile(r"(\w++) ([0-9]{1,18})(?: [0-9.,]++){3,5} [0-9.,]++%")
-
 _PERF_TRACE_FILTERS = {"e", "expr", "event", "failure", "duration", "filter"}
 
 
 def read_perf_trace(text: Text) -> Report | None:
+    """Reads the summaries of perf trace -s, adding up their threads."""
     if not text.has("stddev"):
         return None
     runs: list[Counter[str]] = [Counter()]
@@ -210,22 +213,16 @@ def read_perf_trace(text: Text) -> Report | None:
     return replace(report, scope="host") if names & {"a", "all-cpus", "C", "cpu"} else report
 
 
+# syscount
+
 SYSCOUNT_MARK = re.compile(r"^(SYSCALL|PID COMM) COUNT( TIME \([mu]s\))?$")
-
 _SYSCOUNT_BANNER = re.compile(r"Tracing (failed )?syscall(?:s, printing top ([0-9]{1,9})| ')")
-
-_CLOCK = re.compile(r"\[([0-9]{2}:[0-9]{2}:[0-9]{2})\]$")
-
-_BY_CALL = re.compile(r"(\w++|\[unknown: [0-9]++\]) ([0-9]{1,18})(?: [0-9]++\.[0-9]++)?")
-
-_BY_PROCESS = re.compile(r"[0-9]++(?: .{1,64}?)?() ([0-9]{1,18})(?: [0-9]++\.[0-9]++)?")
-
+_SYSCOUNT_CLOCK = re.compile(r"\[([0-9]{2}:[0-9]{2}:[0-9]{2})\]$")
+_SYSCOUNT_BY_CALL = re.compile(r"(\w++|\[unknown: [0-9]++\]) ([0-9]{1,18})(?: [0-9]++\.[0-9]++)?")
+_SYSCOUNT_BY_PROCESS = re.compile(r"[0-9]++(?: .{1,64}?)?() ([0-9]{1,18})(?: [0-9]++\.[0-9]++)?")
 _SYSCOUNT_FILTERS = {"x", "failures", "e", "errno", "syscall"}
-
-_ONE_PROGRAM = {"p", "pid", "t", "tid", "c", "ppid"}
-
+_SYSCOUNT_ONE_PROGRAM = {"p", "pid", "t", "tid", "c", "ppid"}
 _DAY_S, _USUAL_TOP = 86_400, 10
-
 _SYSCOUNT_NO_TIME = (
     "syscount does not print how long it ran; run it with -i 1, or show its command with -d"
 )
@@ -233,6 +230,8 @@ _SYSCOUNT_NO_TIME = (
 
 @dataclass
 class _SyscountRun:
+    """The tables that one use of syscount printed."""
+
     calls: Counter[str] = field(default_factory=Counter)
     # The number of rows in each table, and the time of day above it.
     rows: list[int] = field(default_factory=list)
@@ -240,7 +239,10 @@ class _SyscountRun:
     top: int = _USUAL_TOP
 
     def seconds(self, interval: float | None) -> float | None:
-        """Each table covers one interval, or less if it was interrupted."""
+        """Returns the time that the tables cover, or None if nothing shows it.
+
+        Each table covers one interval, or less if it was interrupted.
+        """
         gaps = [(b - a) % _DAY_S for a, b in itertools.pairwise(self.clocks)]
         if not gaps or len(self.clocks) != len(self.rows):
             return interval and interval * len(self.rows)
@@ -253,10 +255,10 @@ def _syscount_runs(text: Text) -> list[_SyscountRun]:
     for line in text.lines:
         if banner := _SYSCOUNT_BANNER.match(line):
             runs.append(_SyscountRun(top=int(banner[2] or _USUAL_TOP)))
-        elif clock := _CLOCK.search(line):
+        elif clock := _SYSCOUNT_CLOCK.search(line):
             runs[-1].clocks.append(read_clock(clock[1]))
         if header := SYSCOUNT_MARK.match(line):
-            row = _BY_CALL if header[1] == "SYSCALL" else _BY_PROCESS
+            row = _SYSCOUNT_BY_CALL if header[1] == "SYSCALL" else _SYSCOUNT_BY_PROCESS
             runs[-1].rows.append(0)
         elif row and (cells := row.fullmatch(line)):
             runs[-1].calls[cells[1] or _UNLISTED] += int(cells[2])
@@ -267,6 +269,7 @@ def _syscount_runs(text: Text) -> list[_SyscountRun]:
 
 
 def read_syscount(text: Text) -> Report | None:
+    """Reads syscount's tables, by call or by process."""
     if not text.has("COUNT") or not (runs := _syscount_runs(text)):
         return None
     given = prompts.arguments(text, r"syscount(?:-bpfcc|\.py)?")
@@ -288,5 +291,5 @@ def read_syscount(text: Text) -> Report | None:
         report,
         values=report.values | timed,
         unknown={"elapsed_s": _SYSCOUNT_NO_TIME} | ({} if timed else {"cpu_s": _SYSCOUNT_NO_TIME}),
-        scope="program" if options.keys() & _ONE_PROGRAM else "host",
+        scope="program" if options.keys() & _SYSCOUNT_ONE_PROGRAM else "host",
     )
