@@ -1,9 +1,16 @@
 """Names and home folders go, and ordinary words stay."""
 
+from dataclasses import replace
+
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
+import syscost as sc
 from syscost import SyscostError
+from syscost.core.installation import REFERENCE_RUNS
+from syscost.core.run import load_run
+from syscost.study.execution import notebook_paths
+from syscost.study.notebooks import read_notebook
 from syscost.study.privacy import Scrubber
 
 QUENBY = Scrubber("quenby", "orrery7.example.org", "/srv/people/q")
@@ -44,3 +51,38 @@ def test_a_file_that_cannot_be_mended_is_refused(tmp_path):
     (tmp_path / "a.png").write_bytes(b"\x89PNG\0made in /srv/people/q/art\0")
     with pytest.raises(SyscostError, match=r"a.png holds your"):
         QUENBY.file(tmp_path / "a.png")
+
+
+@pytest.mark.parametrize("name", ["huber", "welch", "scrubber"])
+def test_a_name_that_only_the_source_uses_goes_wherever_it_is(name):
+    scrubber = Scrubber(name, "orrery7", "/srv/people/q")
+    assert scrubber.text(f"by {name}, in /tmp/{name}_data") == "by USER, in /tmp/USER_data"
+
+    run = load_run(REFERENCE_RUNS / "calls.parquet")
+    plan = run.plan | {"source": f"// by {name}", "metrics": {f"{name}_calls": "calls"}}
+    clean = scrubber.run(replace(run, plan=plan)).plan
+    assert (clean["source"], clean["metrics"]) == ("// by USER", {"USER_calls": "calls"})
+
+
+@pytest.fixture(scope="module")
+def reference_runs():
+    return [load_run(path) for path in sorted(REFERENCE_RUNS.rglob("*.parquet"))]
+
+
+@pytest.mark.parametrize(
+    ("user", "host"), [("cache", "epyc"), ("flush", "EPYC"), ("sweep", "toggle"), ("mark", "jump")]
+)
+def test_a_name_that_syscost_says_damages_no_run_page_or_card(user, host, reference_runs):
+    scrubber = Scrubber(user, host, f"/home/{user}")
+    assert all(scrubber.run(run) is run for run in reference_runs)
+    for path in notebook_paths():
+        assert scrubber.notebook(read_notebook(path), own=False) == [], path.name
+    card = str(sc.Study("reference")["seccomp"])
+    assert scrubber.text(card) == card
+
+
+@pytest.mark.parametrize("name", ["crowded", "geometry", "hugetlb", "preempted", "stibp", "kvm"])
+def test_a_key_or_a_choice_is_safe_even_if_the_course_never_shows_it(name):
+    run = load_run(REFERENCE_RUNS / "calls.parquet")
+    run = replace(run, plan=run.plan | {name: name})
+    assert Scrubber(name, name, "/srv/people/q").run(run) is run
