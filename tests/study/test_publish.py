@@ -240,7 +240,7 @@ def test_a_new_study_keeps_the_users_notebook_and_every_run_until_it_succeeds(
     written, ready = mine.read_bytes(), tmp_path / "notebooks/ready"
 
     def conduct(resume=False):
-        return make.conduct_study(tmp_path, True, resume, lambda _: None)
+        return make.make_study(tmp_path, True, resume, lambda _: None)
 
     ready.touch()
     assert conduct()["notebooks"] == [str(tmp_path / "executed/mine.ipynb")]

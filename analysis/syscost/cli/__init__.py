@@ -10,32 +10,30 @@ import click
 
 import syscost
 from syscost.cli import measuring, modelling, programs, studies
-from syscost.cli.measuring import boots, fleet, reboots, repeat
-from syscost.cli.modelling import bill, compare, predict, read
 from syscost.cli.shared import BAD_INPUT, INTERRUPTED
 from syscost.core.errors import SyscostError
 from syscost.sampling.stopping import signals_interrupt
 
 _COMMANDS = [
-    boots,
-    fleet,
-    reboots,
-    repeat,
+    measuring.boots,
     measuring.doctor,
+    measuring.fleet,
     measuring.measure,
+    measuring.print_reboots,
+    measuring.repeat,
     measuring.simulate,
+    modelling.bill,
+    modelling.compare,
     modelling.explain,
     modelling.fit,
+    modelling.predict,
+    modelling.read,
     programs.probe,
+    programs.trial,
     studies.lab,
-    studies.publish,
+    studies.publish_site,
     studies.study,
     studies.table,
-    programs.trial,
-    bill,
-    compare,
-    predict,
-    read,
 ]
 
 
@@ -45,7 +43,7 @@ def commands() -> None:
     """Measure, model and explain what system calls and TLB misses cost."""
 
 
-class _Unfailing:
+class _UnfailingStream:
     """A stream that drops what it cannot write, as after its terminal has hung up."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -65,18 +63,20 @@ class _Unfailing:
 
 
 def main() -> None:
+    """Runs the command line, and turns each expected failure into a message and a status."""
     # The analysis is small, and idle BLAS threads would spin beside the worker.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    # A message that nobody can read must not stop the saving. A file's lost result is an error.
+    # A message that nobody can read must not stop a run from being saved. A result that cannot
+    # be written to a file or a pipe is still an error.
     if sys.stderr:
-        sys.stderr = _Unfailing(sys.stderr)
+        sys.stderr = _UnfailingStream(sys.stderr)
     if sys.stdout and sys.stdout.isatty():
-        sys.stdout = _Unfailing(sys.stdout)
+        sys.stdout = _UnfailingStream(sys.stdout)
     try:
         with signals_interrupt():
             commands.main(prog_name="syscost", standalone_mode=False)
-    # Such as a full /tmp, or a folder that may not be read.
+    # An OSError is the likes of a full /tmp, or a folder that may not be read.
     except (SyscostError, OSError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(BAD_INPUT)

@@ -13,6 +13,8 @@ from syscost.cli.shared import (
     INTERRUPTED,
     PATH,
     UserPath,
+    counters_option,
+    cpu_option,
     json_option,
     set_option,
     settings_from,
@@ -32,6 +34,8 @@ def doctor(verify: bool, as_json: bool) -> None:
 
 
 class _MeasureCommand(click.Command):
+    """A command whose --help ends with every experiment and its parameters."""
+
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         from syscost.experiments.catalog import EXPERIMENTS
 
@@ -50,10 +54,8 @@ class _MeasureCommand(click.Command):
 @click.option(
     "--precision", type=float, metavar="FRACTION", help="Stop once times are known this well."
 )
-@click.option("--cpu", type=int, help="The CPU to pin to [a fast one that is free].")
-@click.option(
-    "--counters/--no-counters", default=True, help="Count hardware events, where possible."
-)
+@cpu_option
+@counters_option
 @click.option("--out", type=PATH, metavar="RUN", help="Save the run here, round by round.")
 @click.option("--resume", is_flag=True, help="Carry on with the stopped run at --out.")
 @json_option
@@ -149,13 +151,13 @@ def boots(kernel: Path, pairs: tuple[str, ...], as_json: bool, **options: Any) -
     click.echo(f"The runs are in {options['out']}.", err=True)
 
 
-@click.command()
+@click.command("reboots")
 @json_option
-def reboots(as_json: bool) -> None:
+def print_reboots(as_json: bool) -> None:
     """Print the boot parameters and the steps for comparing real reboots."""
-    from syscost.machines.repeat import reboots as list_reboots
+    from syscost.machines.repeat import reboots
 
-    show(list_reboots(), as_json)
+    show(reboots(), as_json)
 
 
 @click.command()

@@ -35,9 +35,10 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _carry_out(
+def _run_and_show(
     make: Callable[..., Any], command: tuple[str, ...], options: dict[str, Any], as_json: bool
 ) -> None:
+    """Calls `probe` or `trial` with the options that were given, and prints its result."""
     from syscost.cards.progress import tell
     from syscost.programs.launch.stdin import OWN_INPUT, own_input
 
@@ -46,7 +47,9 @@ def _carry_out(
     is_file, is_pipe = own_input() if command and "stdin" not in given else (False, False)
     if is_pipe:
         tell(_UNREAD_PIPE)
-    result = make(command or None, **given, **({"stdin": OWN_INPUT} if is_file else {}))
+    if is_file:
+        given["stdin"] = OWN_INPUT
+    result = make(command or None, **given)
     if is_pipe:
         result._notes += (_UNREAD_PIPE,)
     show(result, as_json)
@@ -81,7 +84,7 @@ def probe(command: tuple[str, ...], pairs: tuple[str, ...], as_json: bool, **opt
     from syscost.programs.probe.function import SETTINGS
 
     settings = parse_single_settings(SETTINGS, settings_from(pairs))
-    _carry_out(syscost.probe, command, options | settings, as_json)
+    _run_and_show(syscost.probe, command, options | settings, as_json)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -109,4 +112,4 @@ def trial(command: tuple[str, ...], pairs: tuple[str, ...], as_json: bool, **opt
     changes = [name for one in each if "change" in one for name in split_changes(one["change"])]
     others = tuple(pair for pair, one in zip(pairs, each, strict=True) if "change" not in one)
     options |= settings_from(others) | {"change": changes or None}
-    _carry_out(syscost.trial, command, options, as_json)
+    _run_and_show(syscost.trial, command, options, as_json)

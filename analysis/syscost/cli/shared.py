@@ -15,10 +15,12 @@ from syscost.core.files import as_path
 if TYPE_CHECKING:
     from syscost.cards.card import Result
 
+# Exit statuses.
 DIFFERENT, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 def show(result: "Result", as_json: bool) -> None:
+    """Prints a result as JSON, or as its card with the warnings on standard error."""
     from syscost.cards.card import wrap
 
     if as_json:
@@ -31,6 +33,10 @@ def show(result: "Result", as_json: bool) -> None:
 
 
 def settings_from(pairs: tuple[str, ...], repeats_add: bool = False) -> dict[str, str]:
+    """Returns the text of each --set NAME=VALUE, by its name.
+
+    A name that is given twice is an error, unless `repeats_add`, which joins its values.
+    """
     settings: dict[str, str] = {}
     for pair in pairs:
         name, equals, value = (part.strip() for part in pair.partition("="))
@@ -43,18 +49,28 @@ def settings_from(pairs: tuple[str, ...], repeats_add: bool = False) -> dict[str
 
 
 def set_option(help_text: str) -> Callable[[Any], Any]:
+    """Returns the --set option, which a command receives as `pairs`."""
     return click.option("--set", "pairs", multiple=True, metavar="NAME=VALUE", help=help_text)
 
 
+cpu_option = click.option("--cpu", type=int, help="The CPU to pin to [a fast one that is free].")
+counters_option = click.option(
+    "--counters/--no-counters", default=True, help="Count hardware events, where possible."
+)
+
+
 class UserPath(click.Path):
-    """Reads the `~` that a shell leaves alone, in quotes or after `--out=`."""
+    """A path that expands the `~` that a shell leaves alone, in quotes or after `--out=`."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return super().convert(as_path(value), param, ctx)
 
 
+PATH = UserPath(path_type=Path)
+
+
 def json_option(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command --json, and prints in that form the rounds that any error of it carries."""
+    """Gives a command --json. If the command fails with rounds finished, it prints them too."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
     @functools.wraps(command)
@@ -69,6 +85,3 @@ def json_option(command: Callable[..., None]) -> Callable[..., None]:
             raise
 
     return showing_what_finished
-
-
-PATH = UserPath(path_type=Path)

@@ -7,57 +7,61 @@ from typing import Any
 
 import click
 
-from syscost.cli.shared import DIFFERENT, PATH, json_option
+from syscost.cli.shared import DIFFERENT, PATH, counters_option, cpu_option, json_option
 from syscost.core.errors import SyscostError
 from syscost.core.files import as_path
 
-_STUDY, _LAB = "study", "syscost-notebooks"
+_STUDY_FOLDER, _LAB_FOLDER = "study", "syscost-notebooks"
 
 
 def _say(text: str) -> None:
     click.echo(text, err=True)
 
 
-def _report(outcome: dict[str, Any], as_json: bool) -> None:
+def _show_site(built: dict[str, Any], as_json: bool) -> None:
+    """Tells a site's headlines, warnings and verdict, and prints its front page's path or JSON."""
     from syscost.cards.card import INDENT, wrap
 
-    for line in outcome["headlines"]:
+    for line in built["headlines"]:
         text = wrap(f"{line['text']} [{line['provenance']}]", len(INDENT))
         _say(f"\n{wrap(line['topic'])}\n{INDENT}{text}")
-    if outcome["headlines"]:
+    if built["headlines"]:
         _say("")
-    for warning in outcome["warnings"]:
+    for warning in built["warnings"]:
         _say(f"Warning: {warning}")
-    if (replay := outcome["replay"]) and not replay["same"]:
+    if (replay := built["replay"]) and not replay["same"]:
         _say("The replay is not the same as what was published. The warnings say where.")
     elif replay and replay["compared"]:
         _say("The checksums match, and every replayed output is the same as the published one.")
-    if outcome["verdict"]:
-        _say(f"Verdict: {outcome['verdict']}")
-    click.echo(json.dumps(outcome) if as_json else outcome["report"])
+    if built["verdict"]:
+        _say(f"Verdict: {built['verdict']}")
+    click.echo(json.dumps(built) if as_json else built["report"])
 
 
 @click.command()
 @click.option("--quick", is_flag=True, help="Measure fewer points, and in less time.")
 @click.option(
-    "--out", type=PATH, default=_STUDY, show_default=True, metavar="DIR", help="Where to put it."
+    "--out",
+    type=PATH,
+    default=_STUDY_FOLDER,
+    show_default=True,
+    metavar="DIR",
+    help="Where to put it.",
 )
 @click.option("--resume", is_flag=True, help="Keep the rounds that are in DIR already.")
-@click.option("--cpu", type=int, help="The CPU to pin to [a fast one that is free].")
-@click.option(
-    "--counters/--no-counters", default=True, help="Count hardware events, where possible."
-)
+@cpu_option
+@counters_option
 @json_option
 def study(
     quick: bool, out: Path, resume: bool, cpu: int | None, counters: bool, as_json: bool
 ) -> None:
     """Measure this machine, run the notebooks, and write them as a site."""
-    from syscost.study.make import conduct_study
+    from syscost.study.make import make_study
 
-    _report(conduct_study(out, quick, resume, _say, cpu, counters), as_json)
+    _show_site(make_study(out, quick, resume, _say, cpu, counters), as_json)
 
 
-@click.command()
+@click.command("publish")
 @click.argument("source", metavar="[STUDY]", required=False)
 @click.argument("notebooks", metavar="[NOTEBOOK]...", nargs=-1, type=PATH)
 @click.option(
@@ -83,7 +87,7 @@ def study(
 @click.option("--quick", is_flag=True, help="With --remeasure: spend less time on each point.")
 @click.option("--resume", is_flag=True, help="With --remeasure: keep the rounds that are in DIR.")
 @json_option
-def publish(
+def publish_site(
     source: str | None,
     notebooks: tuple[Path, ...],
     no_course: bool,
@@ -97,14 +101,14 @@ def publish(
     checked and replayed, which runs the code in its notebooks. With --no-course, your own
     notebooks need no study.
     """
-    from syscost.study import publish as publishing
+    from syscost.study.publish import Order, publish
 
     if source and source.endswith(".ipynb"):
         notebooks, source = (as_path(source), *notebooks), None
-    order = publishing.Order(source, notebooks=notebooks, course=not no_course, **options)
-    outcome = publishing.publish(order, _say)
-    _report(outcome, as_json)
-    replays = [replay for replay in (outcome["replay"], outcome["rehearsal"]) if replay]
+    order = Order(source, notebooks=notebooks, course=not no_course, **options)
+    built = publish(order, _say)
+    _show_site(built, as_json)
+    replays = [replay for replay in (built["replay"], built["rehearsal"]) if replay]
     if fail_on_difference and not all(replay["same"] for replay in replays):
         sys.exit(DIFFERENT)
     if fail_on_difference and not any(replay["compared"] for replay in replays):
@@ -150,19 +154,19 @@ def lab(
     """
     from syscost.notebook.lab import check_jupyterlab, copy_course, start_jupyterlab
 
-    folder, *options = words if words and not words[0].startswith("-") else (_LAB, *words)
+    folder, *options = words if words and not words[0].startswith("-") else (_LAB_FOLDER, *words)
     if copy_only and options:
         raise SyscostError(
             f"{options[0]} would go to JupyterLab, which --copy-only does not start."
         )
     if not copy_only:
         check_jupyterlab()
-    outcome = copy_course(as_path(folder), solutions, assignment)
-    _say(f"Files copied: {len(outcome['copied'])}. Already there: {len(outcome['unchanged'])}.")
-    for name in outcome["kept"]:
+    files = copy_course(as_path(folder), solutions, assignment)
+    _say(f"Files copied: {len(files['copied'])}. Already there: {len(files['unchanged'])}.")
+    for name in files["kept"]:
         _say(f"Kept your own {name}. To get the original, rename yours and run this again.")
-    for warning in outcome["warnings"]:
+    for warning in files["warnings"]:
         _say(f"Warning: {warning}")
-    click.echo(json.dumps(outcome) if as_json else outcome["folder"])
+    click.echo(json.dumps(files) if as_json else files["folder"])
     if not copy_only:
         start_jupyterlab(as_path(folder), options)

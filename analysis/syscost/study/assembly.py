@@ -41,14 +41,15 @@ from syscost.study.site_folder import (
     run_files,
 )
 
+# The files that every site has.
 FIXED_FILES = (FRONT_PAGE, REPRODUCE_PAGE, MANIFEST, CHECKSUMS, ARCHIVE)
 
-# A notebook goes in the second if the user's own file has its place in the first.
+# A notebook goes in the first, unless a file of the user's is in its way there.
 _NOTEBOOK_FOLDERS = ("notebooks", "executed")
 
 
 @dataclass(frozen=True)
-class Edition:
+class SiteInputs:
     """What a site is made from. Runs are named by their path within a folder of runs."""
 
     imprint: Imprint
@@ -57,6 +58,7 @@ class Edition:
     quick: bool
     # The site will be the only home of its runs.
     original: bool
+    # When a site is measured again: its runs, which the new ones are set beside.
     published_runs: Mapping[str, Path] = field(default_factory=dict)
     attachments: Mapping[str, bytes] = field(default_factory=dict)
     measuring_s: float = 0
@@ -73,6 +75,7 @@ class Edition:
 
 
 def page_names(entries: Sequence[Entry]) -> dict[str, str]:
+    """Returns a distinct file name for each notebook's page, by the notebook's name."""
     taken, names = {FRONT_PAGE, REPRODUCE_PAGE, COMPARISON_PAGE}, {}
     for entry in entries:
         stem = re.sub(r"\W+", "-", Path(entry.name).stem.lower()).strip("-") or "notebook"
@@ -89,7 +92,7 @@ def _differences(name: str, before: NotebookNode, now: NotebookNode) -> list[dic
 
 
 def _provenance(finding: Finding, runs: Mapping[str, Measurement], host: Host) -> str:
-    """A finding from another study or another machine must not pass for this one's."""
+    """Returns a finding's label, which says so if its runs are another study's or machine's."""
     hosts, about = {run._run.created: run.host for run in runs.values()}, finding.about
     words = [" and ".join(about["provenance"]) or "not measured"]
     if about.get("predicted"):
@@ -103,10 +106,12 @@ def _provenance(finding: Finding, runs: Mapping[str, Measurement], host: Host) -
     return ", ".join(dict.fromkeys(words))
 
 
-class Assembly:
-    def __init__(self, edition: Edition, scrubber: Scrubber) -> None:
-        self._edition, self._scrubber = edition, scrubber
-        self._pages = page_names(edition.entries)
+class SiteAssembler:
+    """Takes a site's notebooks as they finish, and then makes all its files in memory."""
+
+    def __init__(self, inputs: SiteInputs, scrubber: Scrubber) -> None:
+        self._inputs, self._scrubber = inputs, scrubber
+        self._pages = page_names(inputs.entries)
         self.notebooks: dict[str, NotebookNode] = {}
         self._chapters: dict[str, Chapter] = {}
         self._files: dict[str, bytes] = {}
@@ -116,6 +121,7 @@ class Assembly:
         self.measuring_s = 0.0
 
     def add(self, entry: Entry, executed: Executed) -> None:
+        """Scrubs an executed notebook, draws its charts and writes its chapter."""
         notebook = executed.notebook
         notes = self._scrubber.notebook(notebook, own=not entry.course)
         notes += add_pictures(notebook, entry.notebook)
@@ -133,11 +139,11 @@ class Assembly:
         self.notebooks[entry.name], self._chapters[entry.name] = notebook, chapter
 
     def _chapter(self, entry: Entry, notebook: NotebookNode, folder: str) -> Chapter:
-        attached = () if entry.course else self._edition.attachments
+        attached = () if entry.course else self._inputs.attachments
         addresses = {name: f"{folder}/{name}" for name in attached} | self._pages
         return write_chapter(entry.name, notebook, entry.path.parent, addresses, self._scrubber)
 
-    def rehearse(self, name: str, again: NotebookNode) -> None:
+    def add_rehearsal(self, name: str, again: NotebookNode) -> None:
         """Compares a notebook with its own replay from what is about to be published."""
         self._scrubber.notebook(again, own=True)
         self._rehearsed[name] = _differences(name, self.notebooks[name], again)
@@ -147,8 +153,9 @@ class Assembly:
         ]
 
     def _place(self, entry: Entry, destination: Destination) -> dict[str, Any]:
+        """Adds a notebook and the files beside it, and returns its entry in the manifest."""
         notebook, chapter = self.notebooks[entry.name], self._chapters[entry.name]
-        attachments = {} if entry.course else self._edition.attachments
+        attachments = {} if entry.course else self._inputs.attachments
         files = {entry.name: notebook_bytes(notebook), **chapter.pictures, **attachments}
         free = (f for f in _NOTEBOOK_FOLDERS if all(destination.is_free(f"{f}/{n}") for n in files))
         folder = next(free, _NOTEBOOK_FOLDERS[-1])
@@ -170,10 +177,11 @@ class Assembly:
             "cells": cells_digest(notebook),
         }
 
-    def _replay(self) -> dict[str, Any] | None:
-        if (changed := self._edition.changed) is None:
+    def _compare_with_published(self) -> dict[str, Any] | None:
+        """Returns the manifest's `replay`, or None unless a site is being replayed."""
+        if (changed := self._inputs.changed) is None:
             return None
-        replayed = [(e.name, e.published) for e in self._edition.entries if e.published]
+        replayed = [(e.name, e.published) for e in self._inputs.entries if e.published]
         found = [d for name, old in replayed for d in _differences(name, old, self.notebooks[name])]
         self.warnings += [f"{name} has changed or gone since it was published." for name in changed]
         self.warnings += [
@@ -187,17 +195,19 @@ class Assembly:
             "changed_files": list(changed),
         }
 
-    def _rehearsal(self) -> dict[str, Any] | None:
-        found = [each for listed in self._rehearsed.values() for each in listed]
-        outcome = {"same": not found, "compared": list(self._rehearsed), "differences": found}
-        return outcome if self._rehearsed else None
+    def _rehearsal_summary(self) -> dict[str, Any] | None:
+        if not self._rehearsed:
+            return None
+        found = [each for differences in self._rehearsed.values() for each in differences]
+        return {"same": not found, "compared": list(self._rehearsed), "differences": found}
 
     def _imprint(self, runs: Mapping[str, Measurement]) -> dict[str, Any]:
-        """By default a site has its first notebook's title, and the date of its latest run."""
-        edition, imprint = self._edition, self._edition.imprint
-        first = (
-            DEFAULT_TITLE if edition.has_course else self._chapters[edition.entries[0].name].title
-        )
+        """Returns the imprint's fields, with the default title and date where it has none.
+
+        The date is the latest run's. Without the course, the title is the first notebook's.
+        """
+        inputs, imprint = self._inputs, self._inputs.imprint
+        first = DEFAULT_TITLE if inputs.has_course else self._chapters[inputs.entries[0].name].title
         days = [run._run.created[:10] for run in runs.values() if run._run.created]
         return asdict(imprint) | {
             "title": self._scrubber.name(imprint.title or first),
@@ -207,6 +217,7 @@ class Assembly:
     def _headlines(
         self, report: Sequence[Headline], runs: Mapping[str, Measurement], host: Host
     ) -> list[dict[str, str]]:
+        """Returns the front page's headlines, and then each notebook's findings."""
         rows = [(line.topic, line.text, line.provenance, FRONT_PAGE) for line in report]
         for name, page in self._pages.items():
             chapter = self._chapters[name]
@@ -215,7 +226,8 @@ class Assembly:
             ]
         return [dict(zip(("topic", "text", "provenance", "page"), r, strict=True)) for r in rows]
 
-    def _runs(self, work: Path, folder: str) -> dict[str, Measurement]:
+    def _add_runs(self, work: Path, folder: str) -> dict[str, Measurement]:
+        """Adds one folder of runs to the site's files, and returns them loaded."""
         paths = run_files(work / folder)
         self._files |= {f"{folder}/{name}": path.read_bytes() for name, path in paths.items()}
         return {name: load(path) for name, path in paths.items()}
@@ -223,28 +235,28 @@ class Assembly:
     def finish(
         self, work: Path, destination: Destination
     ) -> tuple[dict[str, bytes], dict[str, Any]]:
-        """The site's files by their paths, and its manifest. `work` holds the runs."""
-        edition, files = self._edition, self._files
-        runs, published = self._runs(work, RUNS), self._runs(work, PUBLISHED_RUNS)
+        """Returns the site's files by their paths, and its manifest. `work` holds the runs."""
+        inputs, files = self._inputs, self._files
+        runs, published = self._add_runs(work, RUNS), self._add_runs(work, PUBLISHED_RUNS)
         timed = {name: run for name, run in runs.items() if run._run.sampled} or runs
         host = next(iter(timed.values())).host if timed else Host()
-        if strangers := [name for name, run in timed.items() if host_differences(host, run.host)]:
-            self.warnings.append(f"These runs are from another machine: {', '.join(strangers)}.")
+        if foreign := [name for name, run in timed.items() if host_differences(host, run.host)]:
+            self.warnings.append(f"These runs are from another machine: {', '.join(foreign)}.")
         named = {Path(name).stem: run._summary for name, run in runs.items() if "/" not in name}
         trust = judge_study(named, others=len(runs) + len(published) - len(named))
         self.warnings[:0] = trust.warnings
-        notebooks = [self._place(entry, destination) for entry in edition.entries]
-        attached = (f"{f}/{name}" for f in _NOTEBOOK_FOLDERS for name in edition.attachments)
+        notebooks = [self._place(entry, destination) for entry in inputs.entries]
+        attached = (f"{f}/{name}" for f in _NOTEBOOK_FOLDERS for name in inputs.attachments)
         planned = {name.removesuffix(".parquet"): run for name, run in runs.items()}
-        report = list(headlines(planned)) if edition.has_course else []
+        report = list(headlines(planned)) if inputs.has_course else []
         manifest = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             **self._imprint(runs),
             "headlines": self._headlines(report, runs, host),
-            "standalone": edition.standalone,
-            "quick": edition.quick,
-            "original": edition.original,
+            "standalone": inputs.standalone,
+            "quick": inputs.quick,
+            "original": inputs.original,
             "host": host,
             "verdict": trust.verdict,
             "packages": package_versions(),
@@ -257,11 +269,11 @@ class Assembly:
                 for name, run in group.items()
             ],
             "comparison": COMPARISON_PAGE if published else None,
-            "replay": self._replay(),
-            "rehearsal": self._rehearsal(),
+            "replay": self._compare_with_published(),
+            "rehearsal": self._rehearsal_summary(),
         }
         self.warnings += dict.fromkeys(self._scrubber.changes)
-        chapters = [self._chapters[entry.name] for entry in edition.entries]
+        chapters = [self._chapters[entry.name] for entry in inputs.entries]
         files |= site_pages(
             manifest,
             chapters,

@@ -11,7 +11,7 @@ from nbformat import NotebookNode
 from syscost.core.errors import SyscostError
 from syscost.core.files import as_path, read_start
 from syscost.study.execution import notebook_paths
-from syscost.study.notebooks import cells_digest, code_cells, read_notebook
+from syscost.study.notebooks import cells_digest, notebook_code, read_notebook
 from syscost.study.privacy import Scrubber
 from syscost.study.site_folder import Site
 
@@ -37,7 +37,10 @@ class Entry:
 
 
 def _unique_name(path: Path, given: dict[str, Path], scrubber: Scrubber, name: str = "") -> str:
-    """Its name in a site, fit for a list of checksums. `given` gathers the names so far."""
+    """Returns a file's name in a site: scrubbed, and fit for a list of checksums.
+
+    `given` gathers the names so far. Raises a SyscostError if another file has this one.
+    """
     name = scrubber.name(name or path.name)
     name = re.sub(r"[\\\x00-\x1f\x85\u2028\u2029\ud800-\udfff]", "_", name)
     if given.setdefault(name, path).resolve() != path.resolve():
@@ -46,29 +49,33 @@ def _unique_name(path: Path, given: dict[str, Path], scrubber: Scrubber, name: s
 
 
 def course_entries(recorded: bool) -> list[Entry]:
-    return [Entry(p.name, p, read_notebook(p), True, True, recorded) for p in notebook_paths()]
+    """Returns the course's notebooks. `recorded` says that the study has their cells' runs."""
+    return [
+        Entry(path.name, path, read_notebook(path), course=True, borrowed=True, recorded=recorded)
+        for path in notebook_paths()
+    ]
 
 
 def site_entries(site: Site) -> list[Entry]:
-    """Its notebooks, in their order. One that has been edited is now the user's."""
+    """Returns a site's notebooks, in their order. One that has been edited is now the user's."""
     entries = []
-    for listed in site.manifest["notebooks"]:
-        path = site.folder / listed["file"]
+    for stored in site.manifest["notebooks"]:
+        path = site.folder / stored["file"]
         if not path.exists():
             continue
         notebook = read_notebook(path)
-        if cells_digest(notebook) != listed["cells"]:
-            entries.append(Entry(path.name, path, notebook))
-        else:
-            published = notebook if site.intact[listed["file"]] else None
-            entries.append(
-                Entry(path.name, path, notebook, listed["course"], True, True, published)
+        entry = Entry(path.name, path, notebook)
+        if cells_digest(notebook) == stored["cells"]:
+            published = notebook if site.intact[stored["file"]] else None
+            entry = replace(
+                entry, course=stored["course"], borrowed=True, recorded=True, published=published
             )
+        entries.append(entry)
     return entries
 
 
 def loose_notebooks(folder: Path, site: Site | None) -> list[Path]:
-    """Those that the user has put among a study's."""
+    """Returns the notebooks that the user has put among a study's."""
     known = site.intact if site else ()
     found = sorted(folder.glob("notebooks/[!.]*.ipynb"))
     return [path for path in found if f"notebooks/{path.name}" not in known]
@@ -80,7 +87,10 @@ def _language(notebook: NotebookNode) -> str:
 
 
 def with_own(entries: Sequence[Entry], paths: Sequence[Path], scrubber: Scrubber) -> list[Entry]:
-    """A user's notebook takes the place of one with its name, or else goes at the end."""
+    """Returns the entries with the user's notebooks added.
+
+    Each takes the place of one with its name, or else goes at the end.
+    """
     chosen = {entry.name: entry for entry in entries}
     given: dict[str, Path] = {}
     for path in paths:
@@ -96,17 +106,18 @@ def with_own(entries: Sequence[Entry], paths: Sequence[Path], scrubber: Scrubber
 
 
 def to_record_again(entries: Sequence[Entry]) -> list[Entry]:
+    """Returns the entries, marked so that their cells measure afresh and nothing is compared."""
     return [replace(entry, recorded=False, published=None) for entry in entries]
 
 
 def site_attachments(site: Site | None) -> dict[str, bytes]:
-    """By their paths from the notebooks' folder."""
+    """Returns a site's attached files, by their paths from the notebooks' folder."""
     paths = {name: site.folder / name for name in site.manifest["attachments"]} if site else {}
     return {name.partition("/")[2]: p.read_bytes() for name, p in paths.items() if p.is_file()}
 
 
-def _files(path: Path) -> list[Path]:
-    """A folder gives all but its notebooks and its hidden files."""
+def _attached_files(path: Path) -> list[Path]:
+    """Returns the file itself, or all in a folder but its notebooks and hidden files."""
     inside = (p for p in sorted(path.rglob("*")) if "/." not in f"/{p.relative_to(path)}")
     found = [
         p for p in (inside if path.is_dir() else [path]) if p.is_file() and p.suffix != ".ipynb"
@@ -119,20 +130,24 @@ def _files(path: Path) -> list[Path]:
 def gather_attachments(
     paths: Sequence[Path], notebooks: Sequence[Path], scrubber: Scrubber, verbatim: bool
 ) -> dict[str, bytes]:
-    """Each keeps its path from a notebook's folder. One from elsewhere goes beside them."""
-    homes = sorted({Path(os.path.abspath(path)).parent for path in notebooks}, reverse=True)  # noqa: PTH100
-    attachments, given = {}, dict[str, Path]()
+    """Returns the content of the files to attach, scrubbed unless `verbatim`, by their names.
+
+    Each keeps its path from a notebook's folder. One from elsewhere goes beside the notebooks.
+    """
+    # The deepest first, so that a file belongs to the nearest notebook.
+    folders = sorted({Path(os.path.abspath(path)).parent for path in notebooks}, reverse=True)  # noqa: PTH100
+    attachments: dict[str, bytes] = {}
+    given: dict[str, Path] = {}
     for named in (Path(os.path.abspath(path)) for path in paths):  # noqa: PTH100
-        home = next(filter(named.is_relative_to, homes), named.parent)
-        for path in _files(named):
-            name = _unique_name(path, given, scrubber, path.relative_to(home).as_posix())
+        base = next(filter(named.is_relative_to, folders), named.parent)
+        for path in _attached_files(named):
+            name = _unique_name(path, given, scrubber, path.relative_to(base).as_posix())
             attachments[name] = read_start(path, -1) if verbatim else scrubber.file(path, name)
     return attachments
 
 
 def paths_of_this_machine(notebook: NotebookNode) -> Iterator[str]:
-    """The files that it names in full, which a replay here would find and a reader would not."""
-    code = "\n".join(cell.source for cell in code_cells(notebook))
-    for text in dict.fromkeys(_ABSOLUTE_PATH.findall(code)):
+    """Yields the files that a notebook names in full, which a reader will not have."""
+    for text in dict.fromkeys(_ABSOLUTE_PATH.findall(notebook_code(notebook))):
         if not text.startswith(_ON_EVERY_MACHINE) and os.path.isfile(as_path(text)):  # noqa: PTH113
             yield text

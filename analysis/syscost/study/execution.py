@@ -1,4 +1,4 @@
-"""Executes notebooks, each in a kernel of its own, against a folder of runs."""
+"""Executes notebooks, each in a Jupyter kernel of its own, against a folder of runs."""
 
 import contextlib
 import os
@@ -23,36 +23,42 @@ from syscost.core.errors import SyscostError
 from syscost.core.installation import NOTEBOOKS, REFERENCE_RUNS
 from syscost.host.limits import memory_headroom
 from syscost.results.recording import Recording, Use, read_uses
-from syscost.study import kernel_launcher as kernel
-from syscost.study.kernel_launcher import HIDDEN_VARIABLE
+from syscost.study import kernel_launcher
 from syscost.study.notebooks import code_cells, read_notebook, tidy, with_source
 
+# Takes a line of progress for the user.
 Say = Callable[[str], None]
 
+_CELL_TIMEOUT_S = 600
 # A cell that measures may be given an hour's budget.
-_CELL_TIMEOUT_S, _MEASURING_TIMEOUT_S = 600, 4000
+_MEASURING_TIMEOUT_S = 4000
 
+# How many kernels may run at once, and the memory to allow for each.
 _MOST_KERNELS, _KERNEL_BYTES = 3, 512 << 20
 
+# A Unix socket's whole path must fit in about 100 bytes.
 _LONGEST_SOCKET_FOLDER = 80
 
-_LINUX_ONLY = "syscost._kernels"
+_EXTENSION = "syscost._kernels"
 
 # So that an output depends on neither the terminal nor the order of a set.
 _ENVIRONMENT = {"COLUMNS": "100", "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def notebook_paths() -> list[Path]:
-    """The course, in order."""
+    """Returns the course's notebooks, in order."""
     return sorted(NOTEBOOKS.glob("*.ipynb"))
 
 
 def solution_paths() -> list[Path]:
+    """Returns the notebooks of worked solutions."""
     return sorted(NOTEBOOKS.glob("solutions/*.ipynb"))
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """A notebook to execute, and how."""
+
     name: str
     notebook: NotebookNode
     # Its SOURCE, and the folder that its kernel starts in.
@@ -61,11 +67,12 @@ class Task:
     recording: Recording | None = None
     # It times things, so nothing else may run meanwhile.
     alone: bool = False
+    # The C extension is hidden from it, as on a machine that can only replay.
     without_extension: bool = False
 
 
 def reference_replay(path: Path) -> Task:
-    """How a committed notebook gets its outputs."""
+    """Returns the task that gives a committed notebook its outputs, from the reference study."""
     recording = Recording(REFERENCE_RUNS)
     return Task(
         path.name, read_notebook(path), "reference", path.parent, recording, without_extension=True
@@ -73,6 +80,8 @@ def reference_replay(path: Path) -> Task:
 
 
 class Executed(NamedTuple):
+    """A task's notebook with its outputs, and the runs that it used."""
+
     task: Task
     # Its charts have no pictures yet.
     notebook: NotebookNode
@@ -81,19 +90,22 @@ class Executed(NamedTuple):
     named: list[Use]
 
 
-class _OwnKernel(KernelSpecManager):
-    """This interpreter, whatever other kernels are installed."""
+class _ThisInterpreter(KernelSpecManager):
+    """Starts this Python as the kernel, whatever other kernels are installed."""
 
     def get_kernel_spec(self, *_args: Any, **_kwargs: Any) -> KernelSpec:
-        command = [sys.executable, "-P", "-m", kernel.__name__, "-f", "{connection_file}"]
+        command = [sys.executable, "-P", "-m", kernel_launcher.__name__, "-f", "{connection_file}"]
         return KernelSpec(argv=command, language="python", display_name="Python 3")
 
 
 def _manager(scratch: Path) -> AsyncKernelManager:
+    """Returns a kernel's manager, which uses Unix sockets where it can, and otherwise TCP."""
     has_sockets = os.name == "posix" and len(os.fsencode(scratch)) <= _LONGEST_SOCKET_FOLDER
     address = {"transport": "ipc", "ip": str(scratch / "kernel")} if has_sockets else {}
     file = str(scratch / "kernel.json")
-    return AsyncKernelManager(kernel_spec_manager=_OwnKernel(), connection_file=file, **address)
+    return AsyncKernelManager(
+        kernel_spec_manager=_ThisInterpreter(), connection_file=file, **address
+    )
 
 
 def _environment(task: Task, scratch: Path) -> dict[str, str]:
@@ -106,7 +118,7 @@ def _environment(task: Task, scratch: Path) -> dict[str, str]:
         "IPYTHONDIR": str(scratch),
         # A kernel is killed, and so removes nothing that it made.
         "TMPDIR": str(scratch / "tmp"),
-        HIDDEN_VARIABLE: _LINUX_ONLY * task.without_extension,
+        kernel_launcher.HIDDEN_VARIABLE: _EXTENSION if task.without_extension else "",
     }
 
 
@@ -120,14 +132,14 @@ def _cause(error: Exception, log: Path) -> str:
 
 
 def _end_with_its_children(process: "subprocess.Popen[bytes]") -> None:
-    """A kernel leads a process group of its own, which Ctrl-C does not reach."""
+    """Kills a kernel's process group, which is its own and so out of Ctrl-C's reach."""
     if os.name == "posix":
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
     process.kill()
 
 
-class _Kernels:
+class _Executor:
     """Executes tasks from any thread, until it is stopped."""
 
     def __init__(self, say: Say) -> None:
@@ -136,7 +148,9 @@ class _Kernels:
         self._stopped = threading.Event()
 
     def execute(self, task: Task) -> Executed:
-        self._say(f"Executing {task.name}{', alone, as it may measure' * task.alone}")
+        """Executes a copy of the task's notebook. Raises a SyscostError if it fails."""
+        how = ", alone, as it may measure" if task.alone else ""
+        self._say(f"Executing {task.name}{how}")
         notebook = with_source(task.notebook, task.source)
         for cell in code_cells(notebook):
             cell.outputs, cell.execution_count = [], None
@@ -195,20 +209,21 @@ def _cpus() -> int:
 def execute_notebooks(
     tasks: Sequence[Task], say: Say = lambda _: None
 ) -> Generator[Executed, None, None]:
-    """Yields each as it finishes, but none until those that must be alone have finished.
+    """Executes the tasks, and yields each as it finishes.
 
-    The first failure, or an interrupt, ends them all.
+    Those that must be alone go first, and none is yielded until they have all finished. The first
+    failure, or an interrupt, ends them all.
     """
-    kernels = _Kernels(say)
+    executor = _Executor(say)
     fitting = room.bytes // _KERNEL_BYTES if (room := memory_headroom()) else _MOST_KERNELS
     pool = ThreadPoolExecutor(max(min(_MOST_KERNELS, _cpus(), fitting), 1))
     try:
         # In the pool too, since on the main thread nbclient would take over Ctrl-C.
-        measured = [pool.submit(kernels.execute, task).result() for task in tasks if task.alone]
-        others = [pool.submit(kernels.execute, task) for task in tasks if not task.alone]
+        measured = [pool.submit(executor.execute, task).result() for task in tasks if task.alone]
+        others = [pool.submit(executor.execute, task) for task in tasks if not task.alone]
         yield from measured
         yield from (future.result() for future in as_completed(others))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-        kernels.stop()
+        executor.stop()
         pool.shutdown()

@@ -4,7 +4,7 @@ import gc
 import os
 import sys
 
-# Modules that the kernel must not find, besides these.
+# The environment variable that names more modules for the kernel not to find.
 HIDDEN_VARIABLE = "SYSCOST_HIDDEN_MODULES"
 
 # The debugger, and an optional checker of addresses that takes seconds to build its grammar.
@@ -13,6 +13,7 @@ _NOT_NEEDED = ("debugpy", "rfc3987_syntax")
 
 def main() -> None:
     hidden = (*_NOT_NEEDED, *os.environ.get(HIDDEN_VARIABLE, "").split())
+    # Importing a module that is None here raises an ImportError.
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     # Imports make many objects and no garbage.
     gc.disable()

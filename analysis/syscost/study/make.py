@@ -14,7 +14,7 @@ from syscost.host.limits import CPU_VARIABLE, choose_cpu
 from syscost.results.recording import CELL_RUNS
 from syscost.sampling.counting import COUNTERS_VARIABLE
 from syscost.sampling.request import Request
-from syscost.study.assembly import Edition
+from syscost.study.assembly import SiteInputs
 from syscost.study.building import build_site, check_destination
 from syscost.study.contents import (
     course_entries,
@@ -26,15 +26,16 @@ from syscost.study.contents import (
 )
 from syscost.study.execution import Say
 from syscost.study.pages.citation import Imprint
+from syscost.study.pages.layout import FRONT_PAGE
 from syscost.study.plan import STUDY, study_request
 from syscost.study.privacy import Scrubber
 from syscost.study.runs import measure_together
 from syscost.study.site_folder import PENDING_RUNS, RUNS, Destination, run_files
 
 
-def remove_pending(folder: Path, names: Mapping[str, Path]) -> None:
-    """Those runs are in the site now."""
-    for path in names.values():
+def remove_pending(folder: Path, runs: Mapping[str, Path]) -> None:
+    """Removes waiting runs that are in the site now, and their folder if that empties it."""
+    for path in runs.values():
         path.unlink(missing_ok=True)
     for emptied in (folder / CELL_RUNS, folder):
         with contextlib.suppress(OSError):
@@ -42,9 +43,12 @@ def remove_pending(folder: Path, names: Mapping[str, Path]) -> None:
 
 
 def _runs_folder(destination: Destination, resume: bool) -> Path:
-    """Where to measure. An earlier site keeps its runs until there is a new one."""
+    """Returns the folder to measure into. An earlier site keeps its runs until it is replaced.
+
+    To resume where nothing is waiting, it first copies that site's runs to the folder.
+    """
     runs, pending = destination.folder / RUNS, destination.folder / PENDING_RUNS
-    if not (destination.folder / "index.html").exists():
+    if not (destination.folder / FRONT_PAGE).exists():
         return runs
     if resume and not any(pending.glob("*.parquet*")):
         unfinished = {path.name: path for path in runs.glob("*.parquet.partial")}
@@ -55,14 +59,17 @@ def _runs_folder(destination: Destination, resume: bool) -> Path:
 
 def measure_and_build(
     requests: Mapping[str, Request],
-    edition: Edition,
+    inputs: SiteInputs,
     destination: Destination,
     resume: bool,
     scrubber: Scrubber,
     say: Say,
 ) -> dict[str, Any]:
-    """The edition's own runs are those that are not measured, and are only carried along."""
-    check_destination(destination, edition.entries)
+    """Measures the requests, builds the site on them, and returns what `build_site` does.
+
+    The runs that `inputs` already has are not measured, and are only carried along.
+    """
+    check_destination(destination, inputs.entries)
     folder = _runs_folder(destination, resume)
     if not resume:
         for path in folder.glob(f"{CELL_RUNS}/*.parquet"):
@@ -72,23 +79,24 @@ def measure_and_build(
         started = time.monotonic()
         measure_together(requests, folder, resume)
         seconds, measured = time.monotonic() - started, run_files(folder)
-        edition = replace(edition, runs={**measured, **edition.runs}, measuring_s=seconds)
+        inputs = replace(inputs, runs={**measured, **inputs.runs}, measuring_s=seconds)
         destination.claim_runs()
-        outcome = build_site(edition, destination, folder, scrubber, say)
+        built = build_site(inputs, destination, folder, scrubber, say)
     except BaseException:
         if any(folder.glob("*.parquet*")):
             say(f"The rounds that finished are in {folder}. Add --resume to carry on.")
         raise
     if folder.name == PENDING_RUNS:
         remove_pending(folder, measured)
-    return outcome
+    return built
 
 
 @contextlib.contextmanager
 def _measuring_with(cpu: int | None, counters: bool) -> Iterator[None]:
-    """Goes by the environment, so that the notebooks' own measurements obey too."""
+    """Sets the CPU and counters in the environment, so that notebooks' measurements obey too."""
     chosen = {} if cpu is None else {CPU_VARIABLE: str(choose_cpu(cpu))}
-    chosen |= {} if counters else {COUNTERS_VARIABLE: "off"}
+    if not counters:
+        chosen[COUNTERS_VARIABLE] = "off"
     before = {name: os.environ[name] for name in chosen if name in os.environ}
     os.environ.update(chosen)
     try:
@@ -99,16 +107,20 @@ def _measuring_with(cpu: int | None, counters: bool) -> Iterator[None]:
         os.environ.update(before)
 
 
-def conduct_study(
+def make_study(
     out: Path, quick: bool, resume: bool, say: Say, cpu: int | None = None, counters: bool = True
 ) -> dict[str, Any]:
+    """Measures the study's plan and writes its site in `out`. Returns what `--json` prints.
+
+    An earlier site there passes on the user's notebooks, runs and attached files.
+    """
     destination, scrubber = Destination(out), Scrubber.for_this_machine()
     site = destination.earlier
     own = [entry for entry in site_entries(site) if not entry.course] if site else []
     entries = {entry.name: entry for entry in (*course_entries(recorded=False), *own)}
     chosen = with_own(list(entries.values()), loose_notebooks(out, site), scrubber)
     others = {p.name: p for p in (out / RUNS).glob("*.parquet") if p.stem not in STUDY}
-    edition = Edition(
+    inputs = SiteInputs(
         imprint=replace(Imprint().over(site.manifest if site else {}), date=None),
         entries=to_record_again(chosen),
         runs=others,
@@ -122,4 +134,4 @@ def conduct_study(
     with _measuring_with(cpu, counters):
         requests = {name: study_request(name, quick) for name in STUDY}
         with claim(out):
-            return measure_and_build(requests, edition, destination, resume, scrubber, say)
+            return measure_and_build(requests, inputs, destination, resume, scrubber, say)

@@ -20,42 +20,37 @@ from syscost.charts.renderer import small_png
 from syscost.core.errors import SyscostError
 from syscost.host.limits import why_no_drawing
 
-# The key that marks such an output, in the metadata of its Markdown.
+# In the metadata of a Markdown output, this key marks it as a finding.
 FINDING = "syscost_finding"
 
-_SETTING = re.compile(r"""^SOURCE = ("[^"\n]*"|'[^'\n]*')""", re.MULTILINE)
-
-_USES_SETTING = re.compile(r"Study\(\s*(source\s*=\s*)?SOURCE\b")
+# The line that says where a notebook's runs come from, and the call that obeys it.
+_SOURCE_LINE = re.compile(r"""^SOURCE = ("[^"\n]*"|'[^'\n]*')""", re.MULTILINE)
+_USES_SOURCE = re.compile(r"Study\(\s*(source\s*=\s*)?SOURCE\b")
 
 _CHART_TYPE = re.compile(r"application/vnd\.vegalite\.v\d+[+.]json")
-
-_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-
-# Where the kernel pretends that a cell lies, with its process number.
-_CELL_FILE = re.compile(r"[^\s\"']*ipykernel_\d+[/\\]\d+\.py")
-
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
-
-_WIDGET_NOTE = "This is a widget. Run the notebook in JupyterLab to use it."
-
-_KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
-
 _PNG = "image/png"
 
-# Another CPU or library may move the fifth figure of a fraction, and nothing else.
-_RELATIVE, _ABSOLUTE = 2e-4, 1e-9
+_WIDGET_NOTE = "This is a widget. Run the notebook in JupyterLab to use it."
+_KERNELSPEC = {"display_name": "Python 3", "language": "python", "name": "python3"}
 
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+# The file name that the kernel makes up for a cell, which holds its process number.
+_CELL_FILE = re.compile(r"[^\s\"']*ipykernel_\d+[/\\]\d+\.py")
+
+# Outputs are compared token by token. A fraction is a float, and anything else is text.
+Token = str | float
 _TOKEN = re.compile(r"(-?\d+(?:\.\d+)?e[-+]?\d+|-?\d+\.\d+)|\d+|[^\W\d]+|\S")
-
 # Addresses of objects, and the names that Altair makes up.
 _ARBITRARY = re.compile(r"(?<= at )0x[0-9a-fA-F]+|\b(?:param|view)_[0-9a-f]+(?:_\d+)*")
-
-_CONTEXT = 5
-
-Token = str | float
+# Another CPU or library may move the fifth figure of a fraction, and nothing else.
+_RELATIVE_TOLERANCE, _ABSOLUTE_TOLERANCE = 2e-4, 1e-9
+# How many are quoted on either side of a difference.
+_CONTEXT_TOKENS = 5
 
 
 def read_notebook(path: Path) -> NotebookNode:
+    """Returns a notebook in format 4. Raises a SyscostError if it is unreadable or invalid."""
     try:
         with warnings.catch_warnings(action="ignore"):
             notebook: NotebookNode = nbformat.reads(path.read_text(encoding="utf-8"), as_version=4)
@@ -69,6 +64,7 @@ def read_notebook(path: Path) -> NotebookNode:
 
 
 def notebook_bytes(notebook: NotebookNode) -> bytes:
+    """Returns the content of the notebook's file."""
     return f"{nbformat.writes(notebook)}\n".encode(errors="replace")
 
 
@@ -76,42 +72,48 @@ def code_cells(notebook: NotebookNode) -> list[NotebookNode]:
     return [cell for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def notebook_code(notebook: NotebookNode) -> str:
+    """Returns the source of all its code cells as one text."""
+    return "\n".join(cell.source for cell in code_cells(notebook))
+
+
 def with_source(notebook: NotebookNode, source: str) -> NotebookNode:
-    """A copy with another value of the one setting: where its runs come from."""
+    """Returns a copy whose SOURCE, which says where its runs come from, has another value."""
     notebook = copy.deepcopy(notebook)
     cells = code_cells(notebook)
-    if any(_USES_SETTING.search(cell.source) for cell in cells):
+    if any(_USES_SOURCE.search(cell.source) for cell in cells):
         for cell in cells:
-            cell.source = _SETTING.sub(lambda _: f"SOURCE = {json.dumps(source)}", cell.source)
+            cell.source = _SOURCE_LINE.sub(lambda _: f"SOURCE = {json.dumps(source)}", cell.source)
     return notebook
 
 
-def source_of(notebook: NotebookNode) -> str | None:
-    """The value of that setting, if it has one."""
-    code = "\n".join(cell.source for cell in code_cells(notebook))
-    found = _USES_SETTING.search(code) and _SETTING.search(code)
+def source_setting(notebook: NotebookNode) -> str | None:
+    """Returns the value of the notebook's SOURCE, or None if it opens no study by that."""
+    code = notebook_code(notebook)
+    found = _USES_SOURCE.search(code) and _SOURCE_LINE.search(code)
     return found[1][1:-1] if found else None
 
 
 def measures(notebook: NotebookNode) -> bool:
-    """Whether the notebook says that it times things in its own cells."""
+    """Returns whether the notebook says that it times things in its own cells."""
     settings = notebook.metadata.get("syscost")
     return isinstance(settings, dict) and bool(settings.get("measures"))
 
 
 def cells_digest(notebook: NotebookNode) -> str:
-    """Changes when a cell is edited, and not when the notebook is only run and saved."""
+    """Returns a hash that changes when a cell is edited, and not when it is only run."""
     cells = with_source(notebook, "").cells
     sources = [(cell.cell_type, cell.source) for cell in cells if cell.source.strip()]
     return hashlib.sha256(json.dumps(sources).encode()).hexdigest()
 
 
 def chart_type(output: NotebookNode) -> str | None:
-    """The key of an output's chart, if it has one."""
+    """Returns the MIME type of an output's chart, or None if it has no chart."""
     return next(filter(_CHART_TYPE.fullmatch, output.get("data", {})), None)
 
 
 def chart_outputs(notebook: NotebookNode) -> Iterator[NotebookNode]:
+    """Yields each output that holds a chart."""
     return (
         output for cell in code_cells(notebook) for output in cell.outputs if chart_type(output)
     )
@@ -137,7 +139,7 @@ def _tidy_output(output: NotebookNode) -> None:
 def tidy(notebook: NotebookNode) -> None:
     """Drops finished progress bars, and what differs from one execution or editor to another."""
     own = {name: value for name, value in notebook.metadata.items() if name == "syscost"}
-    notebook.metadata = {"kernelspec": _KERNEL, "language_info": {"name": "python"}, **own}
+    notebook.metadata = {"kernelspec": _KERNELSPEC, "language_info": {"name": "python"}, **own}
     for cell in notebook.cells:
         cell.metadata = {k: v for k, v in cell.metadata.items() if k in ("tags", "jupyter")}
     for cell in code_cells(notebook):
@@ -147,7 +149,7 @@ def tidy(notebook: NotebookNode) -> None:
 
 
 def loads_an_address(spec: Any) -> bool:
-    """Whether a chart takes its data or its images from a URL."""
+    """Returns whether a chart takes its data or its images from a URL."""
     if isinstance(spec, list):
         return any(map(loads_an_address, spec))
     if not isinstance(spec, dict):
@@ -157,9 +159,12 @@ def loads_an_address(spec: Any) -> bool:
 
 
 def add_pictures(notebook: NotebookNode, earlier: NotebookNode | None = None) -> list[str]:
-    """Takes the picture from `earlier` where it has the same chart. Returns any warnings."""
+    """Gives each chart a PNG, in place, and returns any warnings.
+
+    It takes the picture from `earlier` where that has the same chart.
+    """
     drawn = [o for o in chart_outputs(earlier) if _PNG in o.data] if earlier else []
-    warnings = []
+    problems = []
     for output in chart_outputs(notebook):
         kind = chart_type(output)
         spec = output.data[kind]
@@ -169,52 +174,52 @@ def add_pictures(notebook: NotebookNode, earlier: NotebookNode | None = None) ->
         elif loads_an_address(spec):
             continue
         elif reason := why_no_drawing():
-            warnings = [f"its charts are not drawn. {reason}"]
+            problems = [f"its charts are not drawn. {reason}"]
             continue
         else:
             try:
                 png, size = small_png(spec)
             except ValueError as error:
-                warnings.append(f"a chart cannot be drawn: {' '.join(str(error).split())[:200]}")
+                problems.append(f"a chart cannot be drawn: {' '.join(str(error).split())[:200]}")
                 continue
             output.data[_PNG] = base64.b64encode(png).decode()
         output.metadata[_PNG] = size
-    return warnings
+    return problems
 
 
-def _words(text: str) -> list[Token]:
+def _tokens(text: str) -> list[Token]:
     found = _TOKEN.finditer(_ARBITRARY.sub("_", text))
     return [float(match[1]) if match[1] else match[0] for match in found]
 
 
-def _spec_words(part: Any, datasets: dict[str, Any]) -> Iterator[Token]:
-    """With the data in place of its name, which is a hash of every digit."""
+def _spec_tokens(part: Any, datasets: dict[str, Any]) -> Iterator[Token]:
+    """Yields a chart's tokens, with its data in place of their name, a hash of every digit."""
     if isinstance(part, dict):
         for name in sorted(part.keys() - {"datasets", "$schema"}):
             yield name
-            yield from _spec_words(part[name], datasets)
+            yield from _spec_tokens(part[name], datasets)
     elif isinstance(part, list):
         for item in part:
-            yield from _spec_words(item, datasets)
+            yield from _spec_tokens(item, datasets)
     elif isinstance(part, str):
-        yield from _spec_words(datasets[part], {}) if part in datasets else _words(part)
+        yield from _spec_tokens(datasets[part], {}) if part in datasets else _tokens(part)
     else:
         yield part if isinstance(part, float) else str(part)
 
 
-def _output_words(output: NotebookNode) -> list[Token]:
+def _output_tokens(output: NotebookNode) -> list[Token]:
     data = output.get("data", {})
     if kind := chart_type(output):
-        return list(_spec_words(data[kind], data[kind].get("datasets", {})))
+        return list(_spec_tokens(data[kind], data[kind].get("datasets", {})))
     if "text/html" in data:
-        return _words(BeautifulSoup(data["text/html"], "html.parser").get_text(" "))
+        return _tokens(BeautifulSoup(data["text/html"], "html.parser").get_text(" "))
     if output.output_type == "error":
-        return _words(f"{output.ename}: {output.evalue}")
+        return _tokens(f"{output.ename}: {output.evalue}")
     # Standard error is where a newer library says that something is deprecated.
     if output.output_type == "stream":
-        return _words(output.text) if output.name == "stdout" else []
+        return _tokens(output.text) if output.name == "stdout" else []
     kinds = ("text/markdown", "text/latex", "text/plain")
-    return _words(next((data[kind] for kind in kinds if kind in data), ""))
+    return _tokens(next((data[kind] for kind in kinds if kind in data), ""))
 
 
 def _same(first: Token | None, second: Token | None) -> bool:
@@ -224,23 +229,26 @@ def _same(first: Token | None, second: Token | None) -> bool:
         return False
     try:
         return math.isclose(
-            float(str(first)), float(str(second)), rel_tol=_RELATIVE, abs_tol=_ABSOLUTE
+            float(str(first)),
+            float(str(second)),
+            rel_tol=_RELATIVE_TOLERANCE,
+            abs_tol=_ABSOLUTE_TOLERANCE,
         )
     except ValueError:
         return False
 
 
-def _around(words: list[Token], index: int) -> str:
-    near = words[max(index - _CONTEXT, 0) : index + _CONTEXT]
+def _around(tokens: list[Token], index: int) -> str:
+    near = tokens[max(index - _CONTEXT_TOKENS, 0) : index + _CONTEXT_TOKENS]
     return f'"{" ".join(map(str, near))}"' if near else "nothing"
 
 
 def notebook_differences(before: NotebookNode, now: NotebookNode) -> Iterator[tuple[int, str]]:
-    """The number of each code cell whose outputs differ, and the first place where they do."""
+    """Yields the number of each code cell whose outputs differ, and where they first do."""
     cells = [[cell for cell in code_cells(n) if cell.source.strip()] for n in (before, now)]
     for number, pair in enumerate(zip(*cells, strict=True), 1):
-        old, new = ([word for o in cell.outputs for word in _output_words(o)] for cell in pair)
-        for index, words in enumerate(zip_longest(old, new)):
-            if not _same(*words):
+        old, new = ([token for o in cell.outputs for token in _output_tokens(o)] for cell in pair)
+        for index, tokens in enumerate(zip_longest(old, new)):
+            if not _same(*tokens):
                 yield number, f"{_around(old, index)} became {_around(new, index)}"
                 break

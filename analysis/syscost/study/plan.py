@@ -20,6 +20,8 @@ _QUICK_ROUNDS = 7
 
 
 class Planned(NamedTuple):
+    """One of the study's runs: what to measure, and for how long."""
+
     experiment: str
     budget_s: float
     settings: Mapping[str, object]
@@ -28,6 +30,7 @@ class Planned(NamedTuple):
 
 
 def _powers(first: int, last: int, factor: int = 2) -> list[int]:
+    """Returns `first`, and its multiples by each power of `factor` up to `last`."""
     return [first] if first * factor > last else [first, *_powers(first * factor, last, factor)]
 
 
@@ -120,12 +123,12 @@ STUDY = {
     "invalidation": Planned("invalidation", 3, {}, {"hot_pages": [64, 256]}),
 }
 
-
-# A released study may lack these.
+# A stored study may lack these, and its notebooks still replay.
 LATER_RUNS = ("tables", "patterns", "wss", "wss-flush", "hit-ratio")
 
 
 def study_request(name: str, quick: bool) -> Request:
+    """Returns the request for one of the study's runs, with the points that fit this machine."""
     if name not in STUDY:
         raise unknown_name("run", name, STUDY)
     planned = STUDY[name]
@@ -152,6 +155,6 @@ def not_recorded(name: str, host: Host) -> Run:
 
 
 def quickened(request: Request) -> Request:
-    """The same points, in the time that a quick study would give them."""
+    """Returns a request for the same points, in the time that a quick study would give them."""
     rounds = min(request.rounds, _QUICK_ROUNDS)
     return replace(request, budget_s=request.budget_s * QUICK_BUDGET_SHARE, rounds=rounds)

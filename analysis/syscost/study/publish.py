@@ -12,7 +12,7 @@ from syscost.experiments.catalog import EXPERIMENTS, repeat_request
 from syscost.readers.run_files import open_run_file
 from syscost.results.recording import CELL_RUNS
 from syscost.sampling.request import Request
-from syscost.study.assembly import Edition
+from syscost.study.assembly import SiteInputs
 from syscost.study.building import build_site, check_destination
 from syscost.study.contents import (
     Entry,
@@ -26,7 +26,7 @@ from syscost.study.contents import (
 )
 from syscost.study.execution import Say
 from syscost.study.make import measure_and_build, remove_pending
-from syscost.study.notebooks import read_notebook, source_of
+from syscost.study.notebooks import read_notebook, source_setting
 from syscost.study.pages.citation import DEFAULT_TITLE, Imprint
 from syscost.study.plan import LATER_RUNS, STUDY, quickened
 from syscost.study.privacy import Scrubber
@@ -45,9 +45,9 @@ _REFERENCE, _USUAL_STUDY = "reference", "study"
 
 @dataclass(frozen=True)
 class Order:
-    """What the user asked for."""
+    """The arguments and options of `syscost publish`."""
 
-    # None is the usual one. If there is none, the notebooks may do without.
+    # None means ./study. If that has no runs, the user's own notebooks may do without.
     study: str | None
     out: Path
     notebooks: Sequence[Path] = ()
@@ -65,29 +65,31 @@ class Order:
     verbatim: bool = False
 
 
-def _named(runs: Mapping[str, Path]) -> dict[str, Path]:
+def _without_cell_runs(runs: Mapping[str, Path]) -> dict[str, Path]:
     return {name: path for name, path in runs.items() if not name.startswith(f"{CELL_RUNS}/")}
 
 
 def _choose_study(order: Order) -> tuple[Path | None, bool]:
-    """Returns the study's folder. If there is none, the notebooks may ask to be quick."""
+    """Returns the study's folder, or None and whether the notebooks ask to measure quickly."""
     if order.study is not None:
         return REFERENCE_RUNS if order.study == _REFERENCE else as_path(order.study), False
     usual = Path(_USUAL_STUDY)
     if order.course or order.remeasure or run_files(usual / RUNS) or run_files(usual):
         return usual, False
-    sources = {path: source_of(read_notebook(path)) for path in order.notebooks}
+    sources = {path: source_setting(read_notebook(path)) for path in order.notebooks}
     folders = {
         REFERENCE_RUNS if source == _REFERENCE else (path.parent / as_path(source)).resolve()
         for path, source in sources.items()
         if source and source not in ("live", "quick")
     }
-    if len(folders) + bool({"live", "quick"} & set(sources.values())) > 1:
+    any_live = any(source in ("live", "quick") for source in sources.values())
+    if len(folders) > 1 or (folders and any_live):
         raise SyscostError("The notebooks differ in their SOURCE. Name the study to publish with.")
     return next(iter(folders), None), "quick" in sources.values()
 
 
 def _study_runs(study: Path, site: Site | None) -> dict[str, Path]:
+    """Returns a study's run files. Raises a SyscostError if it has none and is no site."""
     if (runs := run_files(study / RUNS) or run_files(study)) or site:
         return runs
     if any(study.glob(f"{RUNS}/*.partial")):
@@ -105,6 +107,7 @@ def _entries(
     runs: Mapping[str, Path],
     scrubber: Scrubber,
 ) -> list[Entry]:
+    """Returns the notebooks to publish: the site's or the course's, and then the user's."""
     reference = study == REFERENCE_RUNS
     entries = site_entries(site) if site else course_entries(recorded=reference)
     entries = [entry for entry in entries if order.course or not entry.course]
@@ -122,6 +125,7 @@ def _entries(
 
 
 def _imprint(order: Order, site: Site | None) -> Imprint:
+    """Returns the imprint that was asked for, with its gaps filled from the site's."""
     earlier = dict(site.manifest) if site else {}
     if order.remeasure:
         # Whoever published it did not make the new runs.
@@ -132,6 +136,8 @@ def _imprint(order: Order, site: Site | None) -> Imprint:
 
 
 def _same_runs(first: Mapping[str, Path], second: Mapping[str, Path], scrubber: Scrubber) -> bool:
+    """Returns whether two sets of files hold the same runs, whether scrubbed or not."""
+
     def identity(path: Path) -> object:
         run = scrubber.run(open_run_file(path))
         return run.created, run.plan, run.host, run.samples.to_numpy(str).tobytes()
@@ -142,12 +148,15 @@ def _same_runs(first: Mapping[str, Path], second: Mapping[str, Path], scrubber: 
     )
 
 
-def _continues(earlier: Site, edition: Edition, scrubber: Scrubber) -> bool:
-    """Whether that site is of the same study, so that what its cells recorded still holds."""
-    there, ours = _named(run_files(earlier.folder / RUNS)), _named(edition.runs)
-    if edition.standalone:
-        was = earlier.manifest
-        return bool(was.get("standalone")) and was["quick"] == edition.quick
+def _continues(earlier: Site, inputs: SiteInputs, scrubber: Scrubber) -> bool:
+    """Returns whether an earlier site is of the same study, so that its cells' runs hold."""
+    there, ours = (
+        _without_cell_runs(run_files(earlier.folder / RUNS)),
+        _without_cell_runs(inputs.runs),
+    )
+    if inputs.standalone:
+        manifest = earlier.manifest
+        return bool(manifest.get("standalone")) and manifest["quick"] == inputs.quick
     if not earlier.manifest["original"]:
         # It may hold only the runs that its notebooks used.
         ours = {name: path for name, path in ours.items() if name in there}
@@ -155,85 +164,96 @@ def _continues(earlier: Site, edition: Edition, scrubber: Scrubber) -> bool:
 
 
 def _refuse_to_lose_runs(destination: Destination) -> None:
+    """Raises a SyscostError if the destination is the only home of a study's runs."""
     site = destination.earlier
-    if site.manifest["original"] if site else run_files(destination.folder / RUNS):
+    holds_originals = site.manifest["original"] if site else run_files(destination.folder / RUNS)
+    if holds_originals:
         raise SyscostError(
             f"{destination.folder} holds another study, whose runs would be lost. "
             "Choose another --out."
         )
 
 
-def _requests(edition: Edition, quick: bool) -> dict[str, Request]:
+def _requests(inputs: SiteInputs, quick: bool) -> dict[str, Request]:
+    """Returns a request to repeat each of the study's runs that has a plan, by its name."""
     requests = {}
-    for name, path in _named(edition.runs).items():
+    for name, path in _without_cell_runs(inputs.runs).items():
         run = open_run_file(path)
         if run.experiment in EXPERIMENTS and run.sampled:
             request = repeat_request(run, cpu=None)
             requests[Path(name).stem] = (
-                quickened(request) if quick and not edition.quick else request
+                quickened(request) if quick and not inputs.quick else request
             )
     return requests
 
 
 def _remeasure(
-    order: Order, edition: Edition, destination: Destination, scrubber: Scrubber, say: Say
+    order: Order, inputs: SiteInputs, destination: Destination, scrubber: Scrubber, say: Say
 ) -> dict[str, Any]:
-    if not (
-        order.resume and (not destination.earlier or destination.earlier.manifest["comparison"])
-    ):
+    """Measures the study's plan again, and builds a site that shows both machines."""
+    earlier = destination.earlier
+    resuming = order.resume and (not earlier or earlier.manifest["comparison"])
+    if not resuming:
         _refuse_to_lose_runs(destination)
-    requests = _requests(edition, order.quick)
-    edition = replace(
-        edition,
-        entries=to_record_again(edition.entries),
+    requests = _requests(inputs, order.quick)
+    inputs = replace(
+        inputs,
+        entries=to_record_again(inputs.entries),
         # Simulations and imported runs have no plan to repeat.
-        runs={n: path for n, path in _named(edition.runs).items() if Path(n).stem not in requests},
-        published_runs=edition.runs,
-        quick=edition.quick or order.quick,
+        runs={
+            n: path
+            for n, path in _without_cell_runs(inputs.runs).items()
+            if Path(n).stem not in requests
+        },
+        published_runs=inputs.runs,
+        quick=inputs.quick or order.quick,
         original=True,
         changed=None,
     )
-    return measure_and_build(requests, edition, destination, order.resume, scrubber, say)
+    return measure_and_build(requests, inputs, destination, order.resume, scrubber, say)
 
 
 def _republish(
-    edition: Edition, in_place: bool, destination: Destination, scrubber: Scrubber, say: Say
+    inputs: SiteInputs, in_place: bool, destination: Destination, scrubber: Scrubber, say: Say
 ) -> dict[str, Any]:
+    """Builds a site on the study's runs, and on any at the destination that still hold."""
     earlier, there = destination.earlier, run_files(destination.folder / RUNS)
     pending = destination.folder / PENDING_RUNS
     # What a failed attempt had measured, unless an unfinished study is waiting there.
-    unfinished = any(pending.glob("*.parquet*")) and not edition.standalone
+    unfinished = any(pending.glob("*.parquet*")) and not inputs.standalone
     waiting = {} if unfinished else run_files(pending)
-    if in_place or (earlier and _continues(earlier, edition, scrubber)):
+    if in_place or (earlier and _continues(earlier, inputs, scrubber)):
         destination.claim_runs()
         original = in_place or bool(earlier and earlier.manifest["original"])
-        runs = {**edition.runs, **there} if original else {**there, **edition.runs}
-        edition = replace(edition, runs=runs, original=original)
+        runs = {**inputs.runs, **there} if original else {**there, **inputs.runs}
+        inputs = replace(inputs, runs=runs, original=original)
     else:
         _refuse_to_lose_runs(destination)
-    waiting = {name: path for name, path in waiting.items() if name not in edition.runs}
-    check_destination(destination, edition.entries)
-    edition = replace(edition, runs={**edition.runs, **waiting})
-    outcome = build_site(edition, destination, pending, scrubber, say)
-    left_out = _named(waiting).keys() - run_files(destination.folder / RUNS).keys()
+    waiting = {name: path for name, path in waiting.items() if name not in inputs.runs}
+    check_destination(destination, inputs.entries)
+    inputs = replace(inputs, runs={**inputs.runs, **waiting})
+    built = build_site(inputs, destination, pending, scrubber, say)
+    left_out = _without_cell_runs(waiting).keys() - run_files(destination.folder / RUNS).keys()
     remove_pending(pending, {name: path for name, path in waiting.items() if name not in left_out})
-    return outcome
+    return built
 
 
 def publish(
     order: Order, say: Say = lambda _: None, scrubber: Scrubber | None = None
 ) -> dict[str, Any]:
+    """Writes the site that `order` asks for, and returns what `--json` prints of it."""
     if (order.quick or order.resume) and not order.remeasure:
         raise SyscostError("--quick and --resume go with --remeasure.")
     scrubber = scrubber or Scrubber.for_this_machine()
     study, quick = _choose_study(order)
-    if site := read_site(study) if study else None:
+    site = read_site(study) if study else None
+    if site:
         site.check_runs()
     runs = _study_runs(study, site) if study else {}
     entries = _entries(order, study, site, runs, scrubber)
     own = [entry.path for entry in entries if not entry.course]
     attached = gather_attachments(order.attachments, own, scrubber, order.verbatim)
-    edition = Edition(
+    inputs = SiteInputs(
         imprint=_imprint(order, site),
         entries=entries,
         runs=runs,
@@ -248,9 +268,9 @@ def publish(
     with claim(order.out):
         destination = Destination(order.out)
         if not order.remeasure:
-            return _republish(edition, in_place, destination, scrubber, say)
+            return _republish(inputs, in_place, destination, scrubber, say)
         if in_place:
             raise SyscostError(
                 "Measuring again would replace the published runs. Choose another --out."
             )
-        return _remeasure(order, edition, destination, scrubber, say)
+        return _remeasure(order, inputs, destination, scrubber, say)

@@ -19,6 +19,7 @@ from syscost.sampling.request import Request
 from syscost.sampling.schedule import run_jobs
 from syscost.study.plan import LATER_RUNS, STUDY, not_recorded, study_request
 
+# The sources that measure this machine, and whether each is quick.
 _LIVE = {"live": False, "quick": True}
 
 # The SOURCE of a site's notebooks. It is relative, so that the site can be moved.
@@ -32,22 +33,23 @@ def _run_file(folder: Path, name: str) -> Path:
 def measure_study(
     names: Sequence[str], quick: bool, folder: Path | None = None, resume: bool = False
 ) -> dict[str, Measurement]:
+    """Measures the named runs of the study's plan on one schedule, and returns them by name."""
     return measure_together({name: study_request(name, quick) for name in names}, folder, resume)
 
 
 def measure_together(
     requests: Mapping[str, Request], folder: Path | None, resume: bool
 ) -> dict[str, Measurement]:
-    """A run that cannot be measured here is kept, with no rows and with the reason."""
-    names = list(requests)
-    journals = {name: Journal(_run_file(folder, name)) if folder else None for name in names}
+    """Measures the requests on one schedule, and saves them by name in `folder`, if any.
+
+    A run that cannot be measured here is kept, with no rows and with the reason.
+    """
+    journals = {name: Journal(_run_file(folder, name)) if folder else None for name in requests}
     jobs = {}
-    for name, request in requests.items():
-        journal = journals[name]
-        jobs[name] = Job(
-            request, journal.earlier() if resume and journal and journal.started else None
-        )
-    run_jobs({jobs[name]: journals[name] for name in names}, "Measuring", progress=True)
+    for name, journal in journals.items():
+        earlier = journal.earlier() if resume and journal and journal.started else None
+        jobs[name] = Job(requests[name], earlier)
+    run_jobs({job: journals[name] for name, job in jobs.items()}, "Measuring", progress=True)
 
     runs = {}
     for name, job in jobs.items():
@@ -127,7 +129,10 @@ class Study:
 
 
 def _stand_in(cannot: str, what: str, remedy: str) -> Recording:
-    """Only for a notebook, whose reader sees the note. A script gets an error."""
+    """Shows a note that the reference study stands in for this machine, and returns it.
+
+    This is only for a notebook, whose reader sees the note. A script gets an error.
+    """
     from IPython.display import display
 
     opening = f"This machine cannot {cannot}, so {what} replays the reference study."
@@ -152,19 +157,23 @@ def _ask_for(names: Sequence[str], recording: Recording) -> None:
 
 
 def _recorded(folder: Path, name: str) -> Measurement:
-    """A study that is older than a run has it as unavailable, so that its lessons go on."""
-    others = (path for other in STUDY if (path := _run_file(folder, other)).exists())
-    if (
-        name in LATER_RUNS
-        and not _run_file(folder, name).exists()
-        and (other := next(others, None))
-    ):
-        return Measurement(not_recorded(name, load(other).host))
-    return load(_run_file(folder, name))
+    """Loads one of a study's runs.
+
+    A study that is older than a run has it as unavailable, so that its lessons go on.
+    """
+    path = _run_file(folder, name)
+    if name in LATER_RUNS and not path.exists():
+        for other in STUDY:
+            if _run_file(folder, other).exists():
+                return Measurement(not_recorded(name, load(_run_file(folder, other)).host))
+    return load(path)
 
 
 def _recording_for(source: PathLike) -> Recording | None:
-    """While a study's notebooks are executed, that study stands in for this machine."""
+    """Returns the recording that a source replays, or None if it is to measure.
+
+    While a study's notebooks are executed, that study stands in for this machine.
+    """
     imposed = imposed_recording()
     if source in _LIVE or (imposed and source == SITE_SOURCE):
         return imposed

@@ -25,14 +25,13 @@ from syscost.results.recording import CELL_RUNS
 from syscost.sampling.stopping import uninterrupted
 from syscost.study.notebooks import cells_digest, read_notebook
 
-MANIFEST, CHECKSUMS = "manifest.json", "SHA256SUMS"
-
-ARCHIVE = "syscost-study.zip"
-
 FORMAT, FORMAT_VERSION = "syscost-site", 1
 
+MANIFEST, CHECKSUMS, ARCHIVE = "manifest.json", "SHA256SUMS", "syscost-study.zip"
 # A site's own runs, and those of the site that it measured again.
 RUNS, PUBLISHED_RUNS = "runs", "published-runs"
+# New runs wait here until there is a site to go with them.
+PENDING_RUNS = f"{RUNS}.partial"
 
 COMMANDS = {
     "check": f"sha256sum -c {CHECKSUMS}",
@@ -42,10 +41,7 @@ COMMANDS = {
 
 _PACKAGES = "numpy scipy pandas pyarrow altair vl-convert-python cffi ipython ipykernel nbclient"
 
-_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
-
-# New runs wait here until there is a site to go with them.
-PENDING_RUNS = f"{RUNS}.partial"
+_CHECKSUM_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 
 
 def _sha256(content: bytes) -> str:
@@ -53,12 +49,12 @@ def _sha256(content: bytes) -> str:
 
 
 def checksums(files: Mapping[str, bytes]) -> bytes:
-    """As `sha256sum` writes them."""
+    """Returns the files' checksums, as `sha256sum` writes them."""
     return "".join(f"{_sha256(files[name])}  {name}\n" for name in sorted(files)).encode()
 
 
 def archive(files: Mapping[str, bytes]) -> bytes:
-    """What a replay needs, as one download, with checksums of its own."""
+    """Returns a zip file of all that a replay needs, with checksums of its own."""
     needed = {n: content for n, content in files.items() if n == MANIFEST or "/" in n}
     needed = {n: content for n, content in needed.items() if not n.startswith("assets/")}
     packed = io.BytesIO()
@@ -71,11 +67,13 @@ def archive(files: Mapping[str, bytes]) -> bytes:
 
 
 def package_versions() -> dict[str, str]:
+    """Returns the versions of syscost, Python and the packages that could affect a result."""
     versions = {name: metadata.version(name) for name in _PACKAGES.split()}
     return {"syscost": __version__, "python": platform.python_version(), **versions}
 
 
 def describe_run(name: str, content: bytes, run: Measurement) -> dict[str, Any]:
+    """Returns a run's entry in the manifest. `content` is that of its file."""
     return {
         "file": name,
         "bytes": len(content),
@@ -99,21 +97,22 @@ class Site:
 
     @property
     def changed(self) -> list[str]:
+        """The published files that have since been changed or removed."""
         return [name for name, intact in self.intact.items() if not intact]
 
     def check_runs(self) -> None:
-        vital = [n for n in self.changed if n.endswith(".parquet") or n == MANIFEST]
-        if vital:
-            state = (
-                "does not match its checksum" if (self.folder / vital[0]).exists() else "is missing"
-            )
-            raise SyscostError(
-                f"{self.folder / vital[0]} {state}, so this is not the study that was published. "
-                "Fetch it again."
-            )
+        """Raises a SyscostError if a run or the manifest is not as it was published."""
+        for name in self.changed:
+            if name.endswith(".parquet") or name == MANIFEST:
+                path = self.folder / name
+                state = "does not match its checksum" if path.exists() else "is missing"
+                raise SyscostError(
+                    f"{path} {state}, so this is not the study that was published. Fetch it again."
+                )
 
 
 def _stays_inside(name: str) -> bool:
+    """Returns whether a name is a plain relative path, which cannot lead out of the site."""
     return not (re.search(r"\\|^[A-Za-z]:", name) or {"", ".", ".."} & set(name.split("/")))
 
 
@@ -122,6 +121,7 @@ def _matches(path: Path, digest: str) -> bool:
 
 
 def _read_manifest(folder: Path) -> dict[str, Any] | None:
+    """Returns a folder's manifest or None. Raises a SyscostError if a site has lost its own."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
     except (OSError, ValueError):
@@ -134,14 +134,17 @@ def _read_manifest(folder: Path) -> dict[str, Any] | None:
 
 
 def read_site(folder: Path) -> Site | None:
-    """None if the folder is no site of ours."""
+    """Returns the site in a folder, with each file checked, or None if there is none.
+
+    Raises a SyscostError if it is of a newer format, or its manifest or checksums are damaged.
+    """
     if (manifest := _read_manifest(folder)) is None:
         return None
     if manifest.get("format_version") != FORMAT_VERSION:
         raise SyscostError(f"{folder} was published by a newer syscost. Upgrade syscost.")
     try:
         lines = (folder / CHECKSUMS).read_text(encoding="utf-8").splitlines()
-        digests = {match[2]: match[1] for match in map(_LINE.fullmatch, lines) if match}
+        digests = {match[2]: match[1] for match in map(_CHECKSUM_LINE.fullmatch, lines) if match}
         entries = [*manifest["notebooks"], *manifest["runs"]]
         named = {MANIFEST, *(entry["file"] for entry in entries), *manifest["attachments"]}
         if not (named <= set(digests) and all(map(_stays_inside, digests))):
@@ -155,44 +158,50 @@ def read_site(folder: Path) -> Site | None:
 
 
 def run_files(folder: Path) -> dict[str, Path]:
-    """A study's runs, by their path within its folder of runs."""
+    """Returns a study's run files, by their paths within its folder of runs."""
     paths = [*sorted(folder.glob("*.parquet")), *sorted(folder.glob(f"{CELL_RUNS}/*.parquet"))]
     return {path.relative_to(folder).as_posix(): path for path in paths}
 
 
+def _unedited_files(site: Site | None) -> set[str]:
+    """Returns the files of a site that are still as syscost wrote them."""
+    if not site:
+        return set()
+    unedited = {CHECKSUMS, *site.intact} - set(site.changed)
+    for entry in site.manifest["notebooks"]:
+        name = entry["file"]
+        if name in unedited:
+            continue
+        # Running a notebook and saving it is no edit.
+        with contextlib.suppress(SyscostError):
+            if cells_digest(read_notebook(site.folder / name)) == entry["cells"]:
+                unedited.add(name)
+    return unedited
+
+
 class Destination:
+    """The folder that a site will be written to. Only syscost's own files there are replaced."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         if folder.exists() and not folder.is_dir():
             raise SyscostError(f"Cannot write {folder}: it is not a folder.")
         self.earlier = read_site(folder)
-        self._replaceable_runs: set[str] = set()
-        self._ours = self._find_ours(self.earlier)
-
-    def _find_ours(self, site: Site | None) -> set[str]:
-        if not site:
-            return set(self._replaceable_runs)
-        ours = {CHECKSUMS, *site.intact} - set(site.changed)
-        for entry in site.manifest["notebooks"]:
-            # Running a notebook and saving it is no edit.
-            with contextlib.suppress(SyscostError):
-                path = self.folder / entry["file"]
-                if (
-                    entry["file"] not in ours
-                    and cells_digest(read_notebook(path)) == entry["cells"]
-                ):
-                    ours.add(entry["file"])
-        return ours | self._replaceable_runs
+        self._claimed_runs: set[str] = set()
+        # The files that may be replaced or removed.
+        self._ours = _unedited_files(self.earlier)
 
     def claim_runs(self) -> None:
-        """For when the runs in the folder are the very ones that are being published or renewed."""
-        self._replaceable_runs = {f"{RUNS}/{name}" for name in run_files(self.folder / RUNS)}
-        self._ours |= self._replaceable_runs
+        """Allows the folder's runs to be replaced, as they are being published or renewed."""
+        self._claimed_runs = {f"{RUNS}/{name}" for name in run_files(self.folder / RUNS)}
+        self._ours |= self._claimed_runs
 
     def is_free(self, name: str) -> bool:
+        """Returns whether a file can be written under that name with no loss to the user."""
         return name in self._ours or not os.path.lexists(self.folder / name)
 
     def check(self, names: Iterable[str]) -> None:
+        """Raises a SyscostError if any of the names is not free."""
         for name in names:
             if not self.is_free(name):
                 raise SyscostError(
@@ -201,14 +210,15 @@ class Destination:
                 )
 
     def check_writable(self) -> None:
+        """Raises a SyscostError if the folder cannot be written, and leaves no new one."""
         made = not self.folder.exists()
         check_writable(self.folder / "index.html")
         if made:
             self.folder.rmdir()
 
     def look_again(self) -> None:
-        """The user may have edited a notebook while the others were executed."""
-        self._ours = self._find_ours(read_site(self.folder))
+        """Finds again what may be replaced, since the user may have edited a file meanwhile."""
+        self._ours = _unedited_files(read_site(self.folder)) | self._claimed_runs
 
     @uninterrupted()
     def replace_with(self, files: Mapping[str, bytes]) -> None:
@@ -222,7 +232,7 @@ class Destination:
             done: list[tuple[Path, Path]] = []
             try:
                 for name, content in files.items():
-                    _write(aside / "new" / name, content)
+                    _write_durably(aside / "new" / name, content)
                 for source, target in moves:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     done.append((source, target))
@@ -239,7 +249,7 @@ class Destination:
             raise SyscostError(f"Cannot write {self.folder}: {error.strerror or error}.") from None
 
 
-def _write(path: Path, content: bytes) -> None:
+def _write_durably(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         write_through(file, content)

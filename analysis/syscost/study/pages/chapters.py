@@ -46,6 +46,8 @@ def _cell_html(source: str) -> str:
 
 
 def code_styles() -> str:
+    """Returns the CSS that colours code, in both the light and the dark theme."""
+
     def rules(style: str) -> str:
         return "\n".join(HtmlFormatter(style=style).get_token_style_defs(".highlight"))
 
@@ -57,8 +59,10 @@ def code_styles() -> str:
 
 
 class _Renderer(HTMLRenderer):
+    """Renders Markdown with highlighted code, and with LaTeX as MathML."""
+
     def __init__(self, warnings: list[str]) -> None:
-        # The cleaner sees to whatever is harmful.
+        # `Cleaner` removes whatever is harmful afterwards.
         super().__init__(escape=False, allow_harmful_protocols=True)
         self._warnings = warnings
 
@@ -83,11 +87,16 @@ class _Renderer(HTMLRenderer):
 
 
 def markdown_html(text: str, warnings: list[str]) -> str:
-    """With Jupyter's rules for where maths begins and ends."""
+    """Returns Markdown as HTML, not yet cleaned, and adds any problems to `warnings`.
+
+    It follows Jupyter's rules for where maths begins and ends.
+    """
     return str(MarkdownWithMath(renderer=_Renderer(warnings)).render(text))
 
 
 class Finding(NamedTuple):
+    """What a cell stated with `finding`, as the front page and the terminal show it."""
+
     html: str
     text: str
     # What `finding` recorded of its runs.
@@ -95,10 +104,13 @@ class Finding(NamedTuple):
 
 
 class Chapter(NamedTuple):
+    """One notebook as the body of a page, with what the contents show of it."""
+
     title: str
     findings: list[Finding]
-    # What stands for it where it has no finding, and the id and text of each section's heading.
+    # What the contents say of it where it has no finding.
     blurb: str
+    # The id and text of each section's heading.
     sections: list[tuple[str, str]]
     body: str
     # The pictures that belong beside the notebook, by their relative path.
@@ -107,7 +119,8 @@ class Chapter(NamedTuple):
 
 
 def chart_html(spec: dict[str, Any]) -> str:
-    # In an attribute, where no label can close a tag.
+    """Returns the figure that the site's script draws a chart in, with its description."""
+    # The specification goes in an attribute, where no label can close a tag.
     stub = f'<div class="chart" data-spec="{html.escape(json.dumps(spec))}"></div>'
     description = html.escape(str(spec.get("description") or "A chart with no description."))
     words = f"<details><summary>In words</summary><p>{description}</p></details>"
@@ -115,7 +128,7 @@ def chart_html(spec: dict[str, Any]) -> str:
 
 
 def _data_address(kind: str, content: bytes | str) -> str:
-    """A notebook keeps every picture in base64 already, except SVG."""
+    """Returns a picture as a data URL. A notebook has all but SVG in base64 already."""
     if isinstance(content, str) and content.lstrip().startswith("<"):
         content = content.encode()
     encoded = content if isinstance(content, str) else base64.b64encode(content).decode()
@@ -127,6 +140,8 @@ def _text_html(text: str, kind: str = "text") -> str:
 
 
 class _Writer:
+    """Turns one notebook's cells into HTML, and gathers its pictures, findings and warnings."""
+
     def __init__(self, folder: Path, addresses: Mapping[str, str], scrubber: Scrubber) -> None:
         self._folder, self._scrubber = folder, scrubber
         self._cleaner = Cleaner(addresses, self._picture)
@@ -193,7 +208,7 @@ class _Writer:
 
 
 def _blurb(prose: BeautifulSoup) -> str:
-    """The first point of a list that closes the last section, or else the first sentence."""
+    """Returns the first point of a list that ends the last section, or the first sentence."""
     last = prose.select_one(".prose:last-child > h2 + ul > li")
     paragraph = prose.find("p")
     opening = re.split(r"(?<=[.?!])\s", paragraph.get_text())[0] if paragraph else ""
@@ -207,7 +222,10 @@ def write_chapter(
     addresses: Mapping[str, str],
     scrubber: Scrubber,
 ) -> Chapter:
-    """`folder` is where its pictures are, and `addresses` where its links may lead."""
+    """Returns an executed notebook as a chapter.
+
+    `folder` is where its pictures are, and `addresses` where its links may lead.
+    """
     writer = _Writer(folder, addresses, scrubber)
     cells = [writer.cell(cell) for cell in notebook.cells]
     written = (

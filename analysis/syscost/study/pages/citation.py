@@ -18,7 +18,7 @@ _ADDRESS = re.compile(r"https?://[^\s{}\\<>\"]+")
 
 @dataclass(frozen=True)
 class Imprint:
-    """Whatever is left empty gets its default when the site is assembled."""
+    """A site's title, authors, date and addresses. A gap gets its default as it is assembled."""
 
     title: str | None = None
     authors: Sequence[str] = ()
@@ -34,6 +34,7 @@ class Imprint:
         if not all(author.strip() for author in self.authors):
             raise SyscostError("An author's name is empty.")
         try:
+            # With its dashes, since fromisoformat also takes 20250131 and 2025-W05-5.
             if self.date:
                 datetime.date.fromisoformat(self.date if self.date[4::3] == "--" else "")
         except ValueError:
@@ -45,13 +46,14 @@ class Imprint:
         return replace(self, **{name: manifest[name] for name in gaps if manifest.get(name)})
 
 
-def listed(names: Sequence[str]) -> str:
+def join_with_and(names: Sequence[str]) -> str:
+    """Returns the names as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def citation(site: Mapping[str, Any]) -> dict[str, str]:
-    """The byline, and the reference as a sentence and as BibTeX. `site` is its manifest."""
-    authors, title, year = listed(site["authors"]), site["title"], site["date"][:4]
+    """Returns a site's byline, and its reference as text and as BibTeX, from its manifest."""
+    authors, title, year = join_with_and(site["authors"]), site["title"], site["date"][:4]
     made = f"Made with syscost {site['packages']['syscost']}, by {_SOFTWARE_AUTHOR}"
     opening = [f"{authors} ({year})", title] if authors else [f"{title} ({year})"]
     sentences = (

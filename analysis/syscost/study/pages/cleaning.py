@@ -21,7 +21,6 @@ _TAGS = """
     mspace msqrt mstyle msub msubsup msup mtable mtd mtext mtr munder munderover
     svg circle defs ellipse g line marker path polygon polyline rect text tspan
 """
-
 _ALLOWED = frozenset(_TAGS.split())
 
 _ATTRIBUTES = """
@@ -40,11 +39,11 @@ _ATTRIBUTES = """
 
 # nh3 does not look inside CSS, which these attributes hold. A backslash could spell anything.
 _STYLES = ("style", "fill", "stroke", "marker-end", "marker-mid", "marker-start")
-
 _FETCHES = re.compile(r"url\((?!#)|image-set|\\", re.IGNORECASE)
 
 
 def _unless_it_fetches(_tag: str, name: str, value: str) -> str | None:
+    """Returns an attribute's value, or None if it could load or run something."""
     if name == "src":
         return value if value.startswith("data:image/") else None
     if name == "href":
@@ -63,7 +62,10 @@ _SANITIZER = nh3.Cleaner(
 
 
 def _show_as_text(tag: Tag) -> None:
-    """Most are never closed, such as the one in vector<int>, and hold the rest of a paragraph."""
+    """Replaces an element with the text of its tag, and keeps its content.
+
+    Most are never closed, such as the one in vector<int>, and so hold the rest of a paragraph.
+    """
     values = {n: " ".join(v) if isinstance(v, list) else v for n, v in tag.attrs.items()}
     words = [tag.name, *(f'{name}="{value}"' if value else name for name, value in values.items())]
     if tag.name == "script":
@@ -75,6 +77,8 @@ def _show_as_text(tag: Tag) -> None:
 
 @dataclass
 class Cleaner:
+    """Cleans one notebook's HTML, fits its links and images to the site, and gathers warnings."""
+
     # The address that each file of the site has, by the name that notebooks give it.
     addresses: Mapping[str, str]
     # A picture's data address, or None if it cannot be had.
@@ -82,7 +86,10 @@ class Cleaner:
     warnings: list[str] = field(default_factory=list)
 
     def clean(self, markup: str, prose: bool) -> str:
-        """Any other element is shown as text in prose, and is left out of an HTML output."""
+        """Returns the markup with only the allowed elements and attributes.
+
+        Any other element is shown as text in prose, and is left out of an HTML output.
+        """
         soup = BeautifulSoup(markup, "html.parser")
         # This pass fits the markup to the site and says what is lost. nh3 has the last word.
         self._children(soup, prose)

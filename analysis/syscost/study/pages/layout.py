@@ -45,17 +45,18 @@ class _Page(NamedTuple):
 
 @functools.cache
 def _vega() -> bytes:
+    """Returns the script that draws charts, or one that says why they cannot be drawn."""
     if reason := why_no_drawing():
         return f"const vegaEmbed = () => Promise.reject(Error({json.dumps(reason)}));\n".encode()
     bundle = vl_convert.javascript_bundle(vl_version=VEGA_LITE)  # type: ignore[call-arg]
     return f"(function () {{\n{bundle}\n}})();\n".encode()
 
 
-def _chapter_page(listed: dict[str, Any], chapter: Chapter) -> _Page:
+def _chapter_page(stored: dict[str, Any], chapter: Chapter) -> _Page:
     numbered = re.fullmatch(r"(\d{1,2})\. (.+)", chapter.title)
     number, title = numbered.groups() if numbered else ("", chapter.title)
     return _Page(
-        listed["page"], title, "chapter.html", number, chapter.blurb, chapter, listed["file"]
+        stored["page"], title, "chapter.html", number, chapter.blurb, chapter, stored["file"]
     )
 
 
@@ -65,6 +66,7 @@ def site_pages(
     report: Sequence[Headline],
     comparison: SideBySide | None,
 ) -> dict[str, bytes]:
+    """Returns every page of a site, and the assets that they use, by their paths."""
     pages = [_Page(FRONT_PAGE, "Front page", FRONT_PAGE)]
     if comparison:
         opening = "The same plan, measured again on another machine or another day."

@@ -1,4 +1,4 @@
-"""What a study found, on which host, and which of its runs can be trusted."""
+"""The front page's report: what a study found, on which host, and which runs to trust."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -21,12 +21,11 @@ from syscost.stats.estimate import Estimate
 from syscost.stats.sharing import Sharing
 from syscost.stats.summary import Summary
 from syscost.study.pages.chapters import chart_html
-from syscost.study.pages.citation import listed
+from syscost.study.pages.citation import join_with_and
 
 _REFILL, _BYTES = "refill_ns", "bytes_between_calls"
 
 _PLAIN_FAULT = {"pages": "base", "order": "sequential", "touch_every": 1, "batch": 1}
-
 _PLAIN_SWITCH = {"cores": 1, "between": "threads", "wss": 0}
 
 # The results allow for these, so they endanger no conclusion.
@@ -36,6 +35,8 @@ _SWITCH = {True: "on", False: "off", None: None}
 
 
 class Headline(NamedTuple):
+    """One of a study's main results, for the front page and the terminal."""
+
     topic: str
     text: str
     provenance: str
@@ -53,7 +54,7 @@ def _costs(runs: Mapping[str, Measurement]) -> Headline:
         "context switch": runs["switches"].estimate("switch_ns", **_PLAIN_SWITCH),
     }
     known = [f"a {name} {cost} ns" for name, cost in costs.items() if cost.value is not None]
-    sentences = [f"Each event has its price: {listed(known)}."] if known else []
+    sentences = [f"Each event has its price: {join_with_and(known)}."] if known else []
     sentences += [f"The cost of a {n} is unknown." for n, c in costs.items() if c.value is None]
     chart = intervals_chart(costs, "What one event costs", calls, "Time (ns, log scale)", log=True)
     drawn = chart_html(chart.to_dict()) if known else ""
@@ -88,7 +89,10 @@ def _jump(runs: Mapping[str, Measurement]) -> Headline:
 
 
 def headlines(runs: Mapping[str, Measurement]) -> Iterator[Headline]:
-    """Takes runs by their names in the study's plan. Without its runs, a headline is left out."""
+    """Yields a study's headlines, and leaves out any whose runs are missing.
+
+    It takes the runs by their names in the study's plan.
+    """
     for make, needs in ((_costs, "calls reach faults switches"), (_jump, "jump reach")):
         # A run of the user's may have such a name, and other points.
         with suppress(SyscostError):
@@ -97,13 +101,18 @@ def headlines(runs: Mapping[str, Measurement]) -> Iterator[Headline]:
 
 
 class Trust(NamedTuple):
+    """How far a study's runs can be relied on."""
+
     # None where there are no runs to judge.
     verdict: str | None
     warnings: list[str]
 
 
 def _risks(summary: Summary) -> list[str]:
-    """Rounds that disagree on a shared core are no second fault, so only the sharing is told."""
+    """Returns the warnings of a run that could endanger a conclusion.
+
+    Rounds that disagree on a shared core are no second fault, so only the sharing is told.
+    """
     warnings = [*summary.warnings, *summary.derived.warnings]
     dropped = [*_HARMLESS, Kind.SPREAD] if of_kind(Kind.SHARED_CORE, warnings) else _HARMLESS
     return [w for w in warnings if not any(of_kind(kind, [w]) for kind in dropped)]
@@ -118,16 +127,16 @@ def _typical_sharing(summaries: list[Summary]) -> Sharing | None:
 
 
 def _warnings(risks: Mapping[str, list[str]], runs: Mapping[str, Summary]) -> Iterator[str]:
-    """Each cause is told once, after the names of the runs that it touched."""
-    shared, givers = [], defaultdict(list)
+    """Yields each warning once, after the names of the runs that it touched."""
+    shared, runs_with = [], defaultdict(list)
     for name, warnings in risks.items():
         for warning in warnings:
             if of_kind(Kind.SHARED_CORE, [warning]):
                 rows = runs[name].rows
                 shared.append(f"{name} ({sum(row.at_risk for row in rows)} of {len(rows)} points)")
             else:
-                givers[warning].append(name)
-    for warning, names in givers.items():
+                runs_with[warning].append(name)
+    for warning, names in runs_with.items():
         yield f"{'Every run' if len(names) == len(runs) > 1 else ', '.join(names)}: {warning}"
     if shared:
         yield (
@@ -170,6 +179,7 @@ def judge_study(runs: Mapping[str, Summary], others: int = 0) -> Trust:
 
 
 def host_facts(host: Host) -> dict[str, str]:
+    """Returns what a site shows of a machine, as text by its label."""
     caches = (f"{name.upper()} {format_size(size)}" for name, size in cache_bytes(host).items())
     cpu, memory, words = host.get("cpu", {}), host.get("memory_bytes"), host.get("boot_parameters")
     identity = (f"{key} {cpu[key]}" for key in ("family", "model", "stepping") if cpu.get(key))

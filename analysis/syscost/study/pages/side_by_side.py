@@ -29,7 +29,9 @@ _QUANTITIES = ("added_ns", "switch_ns", "ns")
 Points = dict[str, list[Row | None]]
 
 
-class Pair(NamedTuple):
+class ComparedRun(NamedTuple):
+    """A published run and its repeat, as the comparison page shows them."""
+
     name: str
     chart: str
     table: list[dict[str, str]]
@@ -37,10 +39,12 @@ class Pair(NamedTuple):
 
 
 class SideBySide(NamedTuple):
+    """All that the comparison page shows."""
+
     same_machine: bool
     # Each fact, with its value on either side.
     hosts: dict[str, tuple[str, str]]
-    pairs: list[Pair]
+    pairs: list[ComparedRun]
     # The published runs that have nothing to be set beside.
     unpaired: list[str]
 
@@ -72,6 +76,7 @@ def _is_control(rows: list[Row | None]) -> bool:
 
 
 def _chart(name: str, runs: tuple[Measurement, Measurement], points: Points, y: str) -> str:
+    """Returns the HTML of a chart of quantity `y` in both runs, at evenly chosen points."""
     treated = [label for label, rows in points.items() if not _is_control(rows)]
     labels = treated if treated and len(points) > _MOST_CHARTED else list(points)
     chosen = np.linspace(0, len(labels) - 1, min(len(labels), _MOST_CHARTED)).round()
@@ -100,14 +105,16 @@ def _chart(name: str, runs: tuple[Measurement, Measurement], points: Points, y: 
     ).properties(width=style.WIDTH - 140, height=_ROW_HEIGHT * len(shown))
     before, now = (f"{run.provenance} on {host_line(run.host)}" for run in runs)
     source = f"The published run was {before}. The new one was {now}."
-    some = f"These are {len(shown)} of the {len(points)} points." * (len(shown) < len(points))
+    some = ""
+    if len(shown) < len(points):
+        some = f"These are {len(shown)} of the {len(points)} points."
     titled = style.finish(
         chart, f"{name}, on both machines", source, "Lines are 95% intervals.", some
     )
     return chart_html(titled.to_dict())
 
 
-def _pair(name: str, runs: tuple[Measurement, Measurement]) -> Pair:
+def _compare(name: str, runs: tuple[Measurement, Measurement]) -> ComparedRun:
     points = _points(runs)
     rows = [row for pair in points.values() for row in pair]
     known = [q for q in _QUANTITIES if any(_estimate(row, q).value is not None for row in rows)]
@@ -126,13 +133,16 @@ def _pair(name: str, runs: tuple[Measurement, Measurement]) -> Pair:
     warnings = [
         f"{s.capitalize()}: {w}" for s, run in zip(_SIDES, runs, strict=True) for w in run.warnings
     ]
-    return Pair(name, _chart(name, runs, points, known[0]) if known else "", table, warnings)
+    return ComparedRun(name, _chart(name, runs, points, known[0]) if known else "", table, warnings)
 
 
 def side_by_side(
     published: Mapping[str, Measurement], new: Mapping[str, Measurement], titles: Mapping[str, str]
 ) -> SideBySide:
-    """`titles` are for the runs whose file names say nothing."""
+    """Returns each published run beside the new one of its name, and the two hosts' facts.
+
+    `titles` are for the runs whose file names say nothing.
+    """
     pairs, unpaired, sides = [], [], []
     in_order = dict.fromkeys([*(f"{name}.parquet" for name in STUDY), *published])
     for file, before in ((file, published[file]) for file in in_order if file in published):
@@ -142,7 +152,7 @@ def side_by_side(
         # A run with no plan to repeat is only carried along.
         repeated = now and not now._run.samples.equals(before._run.samples)
         if now and repeated and (before._summary.rows or now._summary.rows):
-            pairs.append(_pair(name, (before, now)))
+            pairs.append(_compare(name, (before, now)))
             sides.append((before.host, now.host))
         else:
             unpaired.append(name)
