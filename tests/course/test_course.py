@@ -26,12 +26,12 @@ from syscost.course import (
     verdict,
 )
 from syscost.course.exercises import EXERCISES
-from syscost.course.marking import Function
+from syscost.course.marking import FunctionExercise
 from syscost.results.measurement import Measurement
 
 BOOK = sorted(NOTEBOOKS.glob("*.ipynb"))
 LESSONS = [path for path in BOOK if path.stem not in ("00-tour", "14-explorer")]
-FUNCTIONS = [name for name, exercise in EXERCISES.items() if isinstance(exercise, Function)]
+FUNCTIONS = [name for name, exercise in EXERCISES.items() if isinstance(exercise, FunctionExercise)]
 
 
 def text_of(path):

@@ -13,10 +13,10 @@ from support import made_up_run
 from syscost.core.installation import NOTEBOOKS
 from syscost.course import check
 from syscost.course.exercises import EXERCISES
-from syscost.course.marking import Function
+from syscost.course.marking import FunctionExercise
 from syscost.results.measurement import Measurement
 
-FUNCTIONS = [name for name, exercise in EXERCISES.items() if isinstance(exercise, Function)]
+FUNCTIONS = [name for name, exercise in EXERCISES.items() if isinstance(exercise, FunctionExercise)]
 KERNELS = [name for name in EXERCISES if name not in FUNCTIONS]
 
 OPERATORS = {
@@ -105,7 +105,7 @@ def with_one_slip(node, rounds):
 def test_the_worked_solution_passes_and_fails_with_any_one_slip(name, monkeypatch):
     exercise = EXERCISES[name]
     cases = exercise.cases() if callable(exercise.cases) else exercise.cases
-    monkeypatch.setitem(EXERCISES, name, Function(cases, exercise.hint, exercise.slips))
+    monkeypatch.setitem(EXERCISES, name, FunctionExercise(cases, exercise.hint, exercise.slips))
     source, function, names = solution(name)
 
     def passes(text):

@@ -7,31 +7,34 @@ from typing import Any
 from syscost.cards.card import escape
 from syscost.core.errors import unknown_name
 from syscost.core.units import KIB, MIB
-from syscost.course.marking import Case, Function, Kernel
+from syscost.course.marking import Case, FunctionExercise, KernelExercise
 from syscost.results.comparison import compare
 from syscost.results.measurement import ResultTable
 from syscost.stats.estimate import Estimate
 from syscost.study.runs import Study
 
-_NS = "Mind the units: a second is 1e9 ns."
-
+# Hints that several exercises share.
+_MIND_THE_UNITS = "Mind the units: a second is 1e9 ns."
 _UPSIDE_DOWN = "That is upside down."
-
 _THE_REST = "That is the share of the rest."
 
-_WORDS = {True: "Right.", False: "Not yet.", None: "Not answered."}
-
-_COLOURS = {True: "#009E73", False: "#D55E00", None: "#999999"}
+_MARK_WORDS = {True: "Right.", False: "Not yet.", None: "Not answered."}
+_MARK_COLOURS = {True: "#009E73", False: "#D55E00", None: "#999999"}
 
 
 def _value(run: ResultTable, quantity: str, **where: object) -> float:
     return float(run.estimate(quantity, **where).value or "nan")
 
 
-def _on_reference(name: str, right: Callable[..., float], *more: Any) -> Callable[[], list[Case]]:
+def _on_reference(name: str, right: Callable[..., float], *extras: Any) -> Callable[[], list[Case]]:
+    """Returns a maker of cases, which each take a reference run and one of the `extras`.
+
+    The run is loaded only when an answer is checked.
+    """
+
     def cases() -> list[Case]:
         run = Study("reference")[name]
-        return [((run, extra), right(run, extra)) for extra in more]
+        return [((run, extra), right(run, extra)) for extra in extras]
 
     return cases
 
@@ -59,27 +62,35 @@ def _unrounded_batch(_right: int, fixed_ns: float, per_message_ns: float, within
     return fixed_ns / (within * per_message_ns)
 
 
-_NOTHING, _SOMETHING = Estimate(0.2, -1, 2), Estimate(8, 5, 11)
+_NO_EFFECT, _EFFECT = Estimate(0.2, -1, 2), Estimate(8, 5, 11)
 
-EXERCISES: dict[str, Function | Kernel] = {
-    "1.1": Function(
+EXERCISES: dict[str, FunctionExercise | KernelExercise] = {
+    "1.1": FunctionExercise(
         [((0.01, 100), 100_000.0), ((0.5, 250), 2e6), ((0.1, 1000), 100_000.0)],
         "How many ns is that share of a second, and how many calls fit in them?",
-        {_NS: lambda right, *_: right / 1e9, "share is a fraction.": lambda right, *_: right / 100},
+        {
+            _MIND_THE_UNITS: lambda right, *_: right / 1e9,
+            "share is a fraction.": lambda right, *_: right / 100,
+        },
     ),
-    "1.2": Function(
+    "1.2": FunctionExercise(
         _on_reference(
             "calls",
             lambda run, call: _value(run, "ns", call="getpid") / _value(run, "ns", call=call),
-            *("read", "close"),
+            "read",
+            "close",
         ),
         'Take the trip to be run.estimate("ns", call="getpid").value.',
         {_UPSIDE_DOWN: lambda right, *_: 1 / right, _THE_REST: lambda right, *_: 1 - right},
     ),
-    "2.1": Function(
+    "2.1": FunctionExercise(
         [
-            *(((0, 8192, 4096), 2), ((4000, 200, 4096), 2), ((4096, 1, 4096), 1)),
-            *(((100, 4096, 4096), 2), ((MIB, 2 * MIB, 2 * MIB), 2), ((0, 100 * MIB, 2 * MIB), 50)),
+            ((0, 8192, 4096), 2),
+            ((4000, 200, 4096), 2),
+            ((4096, 1, 4096), 1),
+            ((100, 4096, 4096), 2),
+            ((MIB, 2 * MIB, 2 * MIB), 2),
+            ((0, 100 * MIB, 2 * MIB), 50),
         ],
         "Find the page of the first byte and the page of the last, which is start + length - 1.",
         {
@@ -88,7 +99,7 @@ EXERCISES: dict[str, Function | Kernel] = {
             )
         },
     ),
-    "2.2": Function(
+    "2.2": FunctionExercise(
         [
             ((0x80_8060_4123,), (1, 2, 3, 4)),
             ((0x7FFF_FFFF_F000,), (255, 511, 511, 511)),
@@ -97,12 +108,12 @@ EXERCISES: dict[str, Function | Kernel] = {
         "Drop the 12 bits of the offset. Each index is then 9 bits: shift, and mask with 511.",
         {"The walk starts at the top bits. Reverse the order.": lambda right, _: right[::-1]},
     ),
-    "3.1": Function(
+    "3.1": FunctionExercise(
         [((1.0,), 0.5), ((0.25,), 0.2), ((8.0,), 8 / 9)],
         "If each request takes 1 + overhead times as long, how many are served?",
         {"That is the overhead itself, which can pass 100%.": lambda _right, overhead: overhead},
     ),
-    "3.2": Function(
+    "3.2": FunctionExercise(
         [
             ((100_000, 200, 10, 20, 1500), 0.04),
             ((1_000, 500, 1000, 25, 1500), 0.0255),
@@ -111,28 +122,28 @@ EXERCISES: dict[str, Function | Kernel] = {
         ],
         "Find the ns added to one call, and multiply by the calls in a second.",
         {
-            _NS: lambda right, *_: right * 1e9,
+            _MIND_THE_UNITS: lambda right, *_: right * 1e9,
             "A flush cannot take away entries that were lost anyway: past reach it adds none.": (
                 lambda _right, rate, direct, hot, walk, _entries: rate * (direct + hot * walk) / 1e9
             ),
         },
     ),
-    "4.1": Function(
+    "4.1": FunctionExercise(
         _pcid_cases,
         'Compare kpti.estimate("added_ns", label=..., reads=reads).value for the two labels.',
         {"That is the share that remains.": lambda right, *_: 1 - right},
     ),
-    "4.2": Function(
+    "4.2": FunctionExercise(
         [((1000, 800), 0.25), ((90_000, 30_000), 2.0), ((500, 625), -0.2), ((900, 800), 0.125)],
         "The time for one request is 1 / throughput.",
         {"That is the throughput loss.": lambda _right, before, after: 1 - after / before},
     ),
-    "5.1": Function(
+    "5.1": FunctionExercise(
         [((MIB, 10e9), 9536.74), ((256 * KIB, 10e9), 38146.97), ((2 * MIB, 4e9), 1907.35)],
         "How long does it take to read as many bytes as L2 holds? That is the time between calls.",
         {"That is the time between calls, and not their rate.": lambda right, *_: 1 / right},
     ),
-    "5.2": Function(
+    "5.2": FunctionExercise(
         [
             (([1, 2, 3] * 4, 3), 0.75),
             (([1, 2, 3, 4] * 4, 3), 0.0),
@@ -143,10 +154,12 @@ EXERCISES: dict[str, Function | Kernel] = {
         "cache drops the first.",
         {"That is the miss ratio.": lambda right, *_: 1 - right},
     ),
-    "6.1": Function(
+    "6.1": FunctionExercise(
         [
-            *(((700, 500, 0.25), 6), ((1300, 1000, 0.25), 6)),
-            *(((1000, 400, 0.25), 10), ((100, 1000, 0.5), 1)),
+            ((700, 500, 0.25), 6),
+            ((1300, 1000, 0.25), 6),
+            ((1000, 400, 0.25), 10),
+            ((100, 1000, 0.5), 1),
         ],
         "Solve fixed / batch <= within × per message, and round up to a whole batch.",
         {
@@ -155,13 +168,13 @@ EXERCISES: dict[str, Function | Kernel] = {
             "A batch is a whole number, so round up.": _unrounded_batch,
         },
     ),
-    "6.2": Function(
+    "6.2": FunctionExercise(
         _on_reference("faults", _least_used, 2, 32),
         "A batch costs the same however few of its pages are used. Plain faults are paid only for "
         "those. Use the points with order='sequential', touch_every=1 and pages='base'.",
         {_UPSIDE_DOWN: lambda right, *_: 1 / right, _THE_REST: lambda right, *_: 1 - right},
     ),
-    "7.1": Function(
+    "7.1": FunctionExercise(
         [((7000, 3000), 2000.0), ((2500, 2100), 200.0)],
         "Take out what one thread does alone. What is left is switches.",
         {
@@ -169,7 +182,7 @@ EXERCISES: dict[str, Function | Kernel] = {
             "That still includes the pipes' own calls.": lambda _right, trip, _alone: trip / 2,
         },
     ),
-    "7.2": Function(
+    "7.2": FunctionExercise(
         [
             (({"call": 8, "fault": 1}, {"call": 100, "switch": 900, "fault": 1200}, 2500), -0.2),
             (({"switch": 2}, {"call": 100, "switch": 1100}, 2000), 0.1),
@@ -181,7 +194,7 @@ EXERCISES: dict[str, Function | Kernel] = {
             "Divide by the measured time.": lambda right, *_: right / (1 + right),
         },
     ),
-    "8.1": Function(
+    "8.1": FunctionExercise(
         _on_reference("pollution", _hidden_share, "32KiB", "128KiB"),
         'Use "direct_ns" and "indirect_ns", with footprint="128KiB" and the given wss.',
         {
@@ -189,7 +202,7 @@ EXERCISES: dict[str, Function | Kernel] = {
             _THE_REST: lambda right, *_: 1 - right,
         },
     ),
-    "8.2": Function(
+    "8.2": FunctionExercise(
         [
             (([0x1000, 0x1FFF, 0x2000, 0x9000, 0x1040], 4096), 3),
             (([0x1000, 0x9000, 0x1F_FFFF, 0x20_0000], 2 * MIB), 2),
@@ -197,12 +210,12 @@ EXERCISES: dict[str, Function | Kernel] = {
         "Two addresses share an entry if address // page_bytes is the same.",
         {"Count pages, and not addresses.": lambda _right, addresses, _page: len(addresses)},
     ),
-    "9.1": Function(
+    "9.1": FunctionExercise(
         [((50, 200, 90, 20), 40.0), ((100, 300, 0, 20), 3.0), ((200, 250, 3, 25), 1.625)],
         "Set pages × per_page_ns equal to the flush and its refill together.",
         {"That leaves out the refill.": lambda _right, page, flush, *_: flush / page},
     ),
-    "9.2": Function(
+    "9.2": FunctionExercise(
         [
             (({1: 100, 40: 2}, 33, 50, 1000), 7000.0),
             (({1: 10, 33: 1, 34: 1}, 33, 50, 1000), 3150.0),
@@ -211,21 +224,23 @@ EXERCISES: dict[str, Function | Kernel] = {
         "Each flush up to and including the ceiling costs pages × per_page_ns. A larger one costs "
         "full_ns, whatever its size.",
     ),
-    "10.1": Kernel(
+    "10.1": KernelExercise(
         "calls", 1, 64, "Does step make the call `calls` times, in a loop?", least_ns=10
     ),
-    "10.2": Function(
+    "10.2": FunctionExercise(
         [
-            *(((_SOMETHING, _NOTHING), True), ((_NOTHING, _NOTHING), False)),
-            *(((_SOMETHING, Estimate(4, 3, 6)), False), ((Estimate(-8, -11, -5), _NOTHING), True)),
-            ((Estimate(8), _NOTHING), False),
+            ((_EFFECT, _NO_EFFECT), True),
+            ((_NO_EFFECT, _NO_EFFECT), False),
+            ((_EFFECT, Estimate(4, 3, 6)), False),
+            ((Estimate(-8, -11, -5), _NO_EFFECT), True),
+            ((Estimate(8), _NO_EFFECT), False),
             ((Estimate(0.5, 0.2, 1.5), Estimate(0, -0.1, 0.1)), True),
-            ((Estimate(-0.5, -1.5, -0.2), _NOTHING), True),
+            ((Estimate(-0.5, -1.5, -0.2), _NO_EFFECT), True),
         ],
         "The effect's interval must leave out 0, on either side, and the A/A's must contain it. "
         "Estimate.contains(0) also copes with no interval.",
     ),
-    "11.1": Function(
+    "11.1": FunctionExercise(
         [((90_000, 1.0, 0.5, 6.0), 60_000.0), ((1000, 3.0, 1.0, 1.0), 250.0)],
         "CPU time is user time and system time together.",
         {
@@ -233,15 +248,15 @@ EXERCISES: dict[str, Function | Kernel] = {
             "Time in the kernel is CPU time too.": lambda _right, n, *seconds: n / seconds[0],
         },
     ),
-    "11.2": Function(
+    "11.2": FunctionExercise(
         [((200_000, 500, 4), 0.075), ((50_000, 1000, 1), 0.0)],
         "Of every `batch` calls, all but one disappear.",
         {
-            _NS: lambda right, *_: right * 1e9,
+            _MIND_THE_UNITS: lambda right, *_: right * 1e9,
             "One call in each batch remains.": lambda _right, rate, ns, _batch: rate * ns / 1e9,
         },
     ),
-    "12.1": Function(
+    "12.1": FunctionExercise(
         [((400, 100), 0.75), ((120, 120), 0.0), ((250, 200), 0.2), ((160, 140), 0.125)],
         "What part of on_ns goes away when they are switched off?",
         {
@@ -249,21 +264,23 @@ EXERCISES: dict[str, Function | Kernel] = {
             _THE_REST: lambda right, *_: 1 - right,
         },
     ),
-    "12.2": Function(
+    "12.2": FunctionExercise(
         [
-            *((("fpu pti tsc",), True), (("fpu pti pcid invpcid",), False)),
-            *((("fpu tsc",), False), (("fpu pti invpcid",), True)),
+            (("fpu pti tsc",), True),
+            (("fpu pti pcid invpcid",), False),
+            (("fpu tsc",), False),
+            (("fpu pti invpcid",), True),
         ],
         "It takes pti, and no pcid. Split the flags into words first, since invpcid is not pcid.",
     ),
-    "13.1": Kernel(
+    "13.1": KernelExercise(
         "length",
         100,
         10_000,
         "The compiler has still removed the loop. Look at --assembly.",
         returns_zero=True,
     ),
-    "13.2": Function(
+    "13.2": FunctionExercise(
         [
             (([10, 20, 30, 40, 50], [11, 21, 90, 41, 51]), 1.0),
             (([5, 5, 5], [4, 3, 3]), -2.0),
@@ -277,7 +294,7 @@ EXERCISES: dict[str, Function | Kernel] = {
             "Take treated minus plain.": lambda right, *_: -right,
         },
     ),
-    "13.3": Function(
+    "13.3": FunctionExercise(
         [(([5, 9, 1, 7, 3, 8, 2, 6, 40],), (2, 9)), (([*range(90, 0, -10)],), (20, 80))],
         "Sort the nine, and leave out the least and the greatest.",
         {
@@ -287,15 +304,15 @@ EXERCISES: dict[str, Function | Kernel] = {
             )
         },
     ),
-    "15.1": Function(
+    "15.1": FunctionExercise(
         [((30, 1e6, 0.5), 0.06), ((25, 100_000, 2), 0.00125), ((500, 3e6, 1.25), 1.2)],
         "How many ns do all the calls add, and what share of the CPU time is that?",
         {
-            _NS: lambda right, *_: right * 1e9,
+            _MIND_THE_UNITS: lambda right, *_: right * 1e9,
             "Divide by the time without the filter.": lambda right, *_: right / (1 + right),
         },
     ),
-    "15.2": Function(
+    "15.2": FunctionExercise(
         [((6, 4, 1), 96), ((9, 3, 2), 21), ((10, 5, 4), 16), ((8, 1, 0.5), 32)],
         "Half the width takes four times the rounds. Round up to a whole round.",
         {
@@ -308,7 +325,7 @@ EXERCISES: dict[str, Function | Kernel] = {
 
 @dataclass(frozen=True, repr=False)
 class Checked:
-    """True for a right answer, so that a marking script can assert it."""
+    """A marked answer. It is true if that is right, so that a marking script can assert it."""
 
     exercise: str
     # None while there is no answer.
@@ -319,11 +336,11 @@ class Checked:
         return bool(self.right)
 
     def __repr__(self) -> str:
-        return f"Exercise {self.exercise}: {_WORDS[self.right]} {self.message}"
+        return f"Exercise {self.exercise}: {_MARK_WORDS[self.right]} {self.message}"
 
     def _repr_html_(self) -> str:
-        style = f"border-left:4px solid {_COLOURS[self.right]};padding-left:.6em"
-        words = f"<strong>{_WORDS[self.right]}</strong> {escape(self.message)}"
+        style = f"border-left:4px solid {_MARK_COLOURS[self.right]};padding-left:.6em"
+        words = f"<strong>{_MARK_WORDS[self.right]}</strong> {escape(self.message)}"
         # A site leaves out the plea for an answer.
         kind = ' class="jupyter-only"' if self.right is None else ""
         return f'<p{kind} style="{style}">{words}</p>'

@@ -12,7 +12,6 @@ from scipy import stats
 
 from syscost.charts import style
 from syscost.charts.estimates import EstimateMarks, Series, in_rows
-from syscost.charts.style import QUANTITIES
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.quantities import Quantity
 from syscost.stats.estimate import Estimate, welch_interval
@@ -25,6 +24,7 @@ CEILING_PAGES = 33
 # A row's weight in the sum of squares, for each choice of what counts equally.
 WEIGHTINGS = {"flushes": "samples", "sizes": "pages ** 0", "relative errors": "1 / cycles ** 2"}
 
+# Each clock as an expression of the published columns.
 CLOCKS = {
     "user": "user_s",
     "system": "system_s",
@@ -33,20 +33,15 @@ CLOCKS = {
 }
 
 _MODE_NAMES = {"invpcid": "INVPCID", "deferred": "deferred CR3 write"}
-
-_MODES = Series("mode", list(_MODE_NAMES.values()))
-
 _CLOCK_NAMES = {"user": "user", "system": "system", "total": "user + system", "elapsed": "elapsed"}
+_MODE_SERIES = Series("mode", list(_MODE_NAMES.values()))
 
 _PAGES = Quantity("Pages in the flush", ",", ",")
-
 _CYCLES = Quantity("Cycles per flush", ",.0f", ",")
 
-# Skylake's second-level TLB: a refill cannot bring back more.
+# The tops of the two sliders. A refill cannot bring back more than Skylake's second-level TLB.
 _MAX_ENTRIES = 1536
-
 _MAX_REFILL_CYCLES = 50
-
 # A Vega expression of the two sliders.
 _REFILL = "entries * cycles_per_refill"
 
@@ -74,20 +69,21 @@ class FlushCost:
         return self.fixed.value + self.per_page.value * pages
 
 
-def _line(points: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Intercept and slope. polyfit weights the residuals, and not their squares."""
+def _fit_line(points: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Returns the intercept and slope through rows of pages, cycles and weight."""
     pages, cycles, weights = points.T
+    # polyfit weights the residuals, and not their squares.
     return np.polyfit(pages, cycles, 1, w=np.sqrt(weights))[::-1]
 
 
-def _fit(rows: pd.DataFrame, weight: str) -> FlushCost:
+def _fit_mode(rows: pd.DataFrame, weight: str) -> FlushCost:
     points = np.column_stack([rows["pages"], rows["cycles"], np.asarray(rows.eval(weight))])
     # The same sizes miss the line in both modes, so the scatter is not sampling noise, and no
     # weight is an inverse variance. A jackknife over the rows does not need it to be.
     count = len(rows)
-    without_each = np.array([_line(np.delete(points, row, axis=0)) for row in range(count)])
+    without_each = np.array([_fit_line(np.delete(points, row, axis=0)) for row in range(count)])
     margins = stats.t.ppf(0.975, count - 2) * np.sqrt((count - 1) * without_each.var(axis=0))
-    terms = zip(_line(points), margins, strict=True)
+    terms = zip(_fit_line(points), margins, strict=True)
     return FlushCost(*(Estimate.of(term, term - margin, term + margin) for term, margin in terms))
 
 
@@ -104,7 +100,9 @@ def fit_flushes(flushes: pd.DataFrame, weighting: str = "flushes") -> dict[str, 
     """
     if weighting not in WEIGHTINGS:
         raise unknown_name("weighting", weighting, WEIGHTINGS)
-    return {mode: _fit(flushes[flushes["mode"] == mode], WEIGHTINGS[weighting]) for mode in MODES}
+    return {
+        mode: _fit_mode(flushes[flushes["mode"] == mode], WEIGHTINGS[weighting]) for mode in MODES
+    }
 
 
 def fits_by_weighting(flushes: pd.DataFrame) -> pd.DataFrame:
@@ -221,12 +219,12 @@ def deferred_overheads(compiles: pd.DataFrame) -> dict[str, Estimate]:
     return overheads
 
 
-def _source(table: pd.DataFrame) -> str:
+def _source_line(table: pd.DataFrame) -> str:
     return f"Published in {table['credit'].iloc[0]}, from a Skylake desktop."
 
 
 def _page_grid(flushes: pd.DataFrame) -> list[float]:
-    """Enough sizes for a straight line to bend smoothly on log axes."""
+    """Returns enough sizes for a straight line to bend smoothly on log axes."""
     return [float(n) for n in np.geomspace(flushes["pages"].min(), flushes["pages"].max(), 30)]
 
 
@@ -259,7 +257,9 @@ def flush_cost_chart(flushes: pd.DataFrame) -> style.Chart:
         "samples": Quantity("Flushes timed", ","),
     }
     fitted, timed = (
-        EstimateMarks(alt.Chart(table).encode(x), "cycles", y_axis, tooltip, _MODES, ends=None)
+        EstimateMarks(
+            alt.Chart(table).encode(x), "cycles", y_axis, tooltip, _MODE_SERIES, ends=None
+        )
         for table in map(style.rounded, (lines, points))
     )
     size = alt.Size("samples:Q", scale=alt.Scale(type="log", range=[15, 200]), legend=None)
@@ -271,7 +271,7 @@ def flush_cost_chart(flushes: pd.DataFrame) -> style.Chart:
     return style.finish(
         chart,
         "Cycles for one flush, a page at a time",
-        _source(flushes),
+        _source_line(flushes),
         "Lines are our fits of fixed + per-page cycles. Larger points stand for more flushes.",
         "The deferred mode's CR3 write and refill come later, and are not counted.",
     )
@@ -295,7 +295,7 @@ def compile_chart(compiles: pd.DataFrame) -> style.Chart:
         {"clock": _CLOCK_NAMES[clock], "label": f"{estimate.value:+.2%}", **estimate.to_json()}
         for clock, estimate in deferred_overheads(compiles).items()
     ).rename(columns={"value": "overhead"})
-    overhead = QUANTITIES["overhead"]
+    overhead = style.QUANTITIES["overhead"]
     axis = style.linear_axis(overhead)
     by_clock = functools.partial(in_rows, field="overhead", rows=list(_CLOCK_NAMES.values()))
     mean = by_clock(means, "clock", axis, {"clock": "Clock", "overhead": overhead})
@@ -304,7 +304,7 @@ def compile_chart(compiles: pd.DataFrame) -> style.Chart:
         "seconds": Quantity("Seconds", ".2f"),
         "overhead": Quantity("Against INVPCID's mean", "+.2%"),
     }
-    dots = by_clock(runs, "clock", axis, tooltip, series=_MODES, ends=None)
+    dots = by_clock(runs, "clock", axis, tooltip, series=_MODE_SERIES, ends=None)
     chart = alt.layer(
         *style.marks_at({"": 0}, "overhead"),
         dots.points(size=40, opacity=0.55, yOffset=14),
@@ -315,7 +315,7 @@ def compile_chart(compiles: pd.DataFrame) -> style.Chart:
     return style.finish(
         chart,
         "What the deferred write adds to a kernel compile",
-        _source(compiles),
+        _source_line(compiles),
         "Each dot is a compile, against INVPCID's mean. Bars are our 95% intervals for the",
         "deferred write's overhead.",
     )
@@ -329,7 +329,7 @@ def _slider(name: str, label: str, value: int, top: int) -> alt.Parameter:
 
 
 def _heading(labelled: alt.Chart) -> alt.Chart:
-    """A panel's title as a mark, so that it can follow the sliders."""
+    """Returns a panel's title as a mark, so that it can follow the sliders."""
     text: alt.Chart = labelled.mark_text(
         align="left", baseline="bottom", fontSize=12, fontWeight="bold"
     )
@@ -337,6 +337,7 @@ def _heading(labelled: alt.Chart) -> alt.Chart:
 
 
 def _costs_panel(flushes: pd.DataFrame, x: alt.X, break_even: str) -> style.Chart:
+    """Returns the upper panel: what each mode adds to a flush of each size."""
     costs = fit_flushes(flushes)
     lines = pd.DataFrame(
         {"mode": name, "pages": pages, "extra": extra_cycles(costs, pages)}
@@ -348,7 +349,7 @@ def _costs_panel(flushes: pd.DataFrame, x: alt.X, break_even: str) -> style.Char
     base = alt.Chart(style.rounded(lines)).transform_calculate(
         cycles=f"datum.mode == '{_MODE_NAMES['invpcid']}' ? datum.extra : {_REFILL}"
     )
-    curves = EstimateMarks(base.encode(x), "cycles", y_axis, {}, _MODES, ends=None).line()
+    curves = EstimateMarks(base.encode(x), "cycles", y_axis, {}, _MODE_SERIES, ends=None).line()
     verdict = alt.Chart(pd.DataFrame({"row": [0]})).transform_calculate(
         label=f"'The assumed refill costs ' + format({_REFILL}, ',') + ' cycles. Break-even: ' + "
         f"format({break_even}, '.1f') + ' pages.'"
@@ -358,6 +359,7 @@ def _costs_panel(flushes: pd.DataFrame, x: alt.X, break_even: str) -> style.Char
 
 
 def _crossing(x: alt.X, break_even: str) -> alt.Chart:
+    """Returns a dashed rule at the break-even size."""
     rule: alt.Chart = (
         alt.Chart(pd.DataFrame({"row": [0]}))
         .transform_calculate(pages=break_even)
@@ -368,6 +370,7 @@ def _crossing(x: alt.X, break_even: str) -> alt.Chart:
 
 
 def _sizes_panel(flushes: pd.DataFrame, x: alt.X, break_even: str) -> style.Chart:
+    """Returns the lower panel: how common each size of flush is, and its cheaper mode."""
     sizes = alt.Chart(style.rounded(flush_sizes(flushes))).transform_calculate(
         wins=f"datum.pages < {break_even}",
         mode=f"datum.wins ? '{_MODE_NAMES['invpcid']}' : '{_MODE_NAMES['deferred']}'",
@@ -380,7 +383,7 @@ def _sizes_panel(flushes: pd.DataFrame, x: alt.X, break_even: str) -> style.Char
         "page_share": Quantity("Share of the pages flushed", ".2%"),
         "mode": "Cheaper",
     }
-    drawn = EstimateMarks(sizes.encode(x), "flush_share", y_axis, tooltip, _MODES, ends=None)
+    drawn = EstimateMarks(sizes.encode(x), "flush_share", y_axis, tooltip, _MODE_SERIES, ends=None)
     points = drawn.points(size=60, opacity=0.9)
     verdict = (
         sizes.transform_calculate(
@@ -422,7 +425,7 @@ def break_even_chart(flushes: pd.DataFrame, entries: int, cycles_per_refill: int
     return style.finish(
         alt.vconcat(*panels).add_params(*sliders),
         "Where INVPCID stops being cheaper",
-        _source(flushes),
+        _source_line(flushes),
         "INVPCID's cost is fitted to those figures. The refill's is assumed: the sliders set it.",
         "Below, each size of flush in the compile takes the colour of the cheaper mode.",
     )

@@ -19,9 +19,7 @@ from syscost.stats.estimate import Estimate
 _TOLERANCE = 1e-3
 
 _USE_VALUE = " To calculate with an estimate, use its .value."
-
 _UNANSWERED = "Replace the dots, return your answer, and run the cell again."
-
 _PRINTED = "print only shows a value. Write return in its place, to hand the value back."
 
 # The arguments, and the right answer.
@@ -29,12 +27,15 @@ Case = tuple[tuple[Any, ...], Any]
 
 
 class Mark(NamedTuple):
+    """Whether an answer is right, and what to tell the reader."""
+
     # None while there is no answer.
     right: bool | None
     message: str
 
 
 def _same(got: object, wanted: object) -> bool:
+    """Returns whether an answer is the wanted one: exactly, unless that is a float."""
     if isinstance(wanted, bool):
         return isinstance(got, bool | np.bool_) and bool(got) == wanted
     if isinstance(wanted, tuple):
@@ -59,16 +60,20 @@ def _shown(value: object) -> str:
 
 
 @dataclass(frozen=True)
-class Function:
-    """Tried on known cases and recorded runs, so its verdict is the same on every machine."""
+class FunctionExercise:
+    """An exercise whose answer is a Python function.
+
+    It is tried on known cases and recorded runs, so its mark is the same on every machine.
+    """
 
     cases: Sequence[Case] | Callable[[], Sequence[Case]]
     hint: str
-    # A hint for each likely mistake, and the answer that it would give from the right one and
-    # the arguments.
+    # The likely mistakes, by their hints. Each takes the right answer and the case's arguments,
+    # and returns the wrong answer that the mistake would give.
     slips: Mapping[str, Callable[..., object]] = field(default_factory=dict)
 
     def mark(self, answer: Any) -> Mark:
+        """Tries the answer on each case, and returns a hint for the first that it fails."""
         if not callable(answer):
             return Mark(False, "Give check the function itself, with no brackets after its name.")
         cases = self.cases() if callable(self.cases) else self.cases
@@ -109,8 +114,11 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Kernel:
-    """A run whose time must grow with a setting. The margin is far beyond any machine's noise."""
+class KernelExercise:
+    """An exercise whose answer is a `%%kernel` run, with a time that grows with a setting.
+
+    The margin is far beyond any machine's noise.
+    """
 
     setting: str
     small: int
@@ -122,6 +130,7 @@ class Kernel:
     returns_zero: bool = False
 
     def mark(self, answer: Any) -> Mark:
+        """Judges the run by its times at the small and the large value of the setting."""
         values = f"{self.setting}={self.small},{self.large}"
         if answer is None and (why_no_compiling() or not find_extension()):
             return Mark(None, f"This machine cannot run your C, so skip this one. {build_remedy()}")
@@ -138,14 +147,12 @@ class Kernel:
         if not (small and large):
             return Mark(False, f"Put {values} on the first line, and no other setting.")
         work = self.large / self.small
-        finding = (
-            f"With {work:,.0f} times the work, a step took {large / small:,.1f} times as long."
-        )
+        growth = f"With {work:,.0f} times the work, a step took {large / small:,.1f} times as long."
         if large / small < math.sqrt(work):
-            return Mark(False, f"{finding} {self.hint}")
+            return Mark(False, f"{growth} {self.hint}")
         if large / self.large < self.least_ns:
             each = f"Each took {large / self.large:.1f} ns, which no trip to the kernel does."
             return Mark(False, f"{each} Use syscall().")
         if self.returns_zero and answer.samples.query("role == 'result'")["step_result"].any():
             return Mark(False, "step must return 0. Keep the loop's result alive in another way.")
-        return Mark(True, finding)
+        return Mark(True, growth)

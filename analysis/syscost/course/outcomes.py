@@ -20,7 +20,7 @@ _SMALLEST_STEP = 0.25
 # On a shared core, the step can lie at a size this many times smaller than L2.
 _EARLIEST = 8
 # Gregg's hit ratio fell by five points. Less than two is within the method's own error.
-_HIS_FALL, _SMALLEST_MOVE = 0.05, 0.02
+_GREGGS_FALL, _SMALLEST_MOVE = 0.05, 0.02
 
 
 class Outcome(StrEnum):
@@ -80,11 +80,14 @@ def explained(run: Measurement, reach: Measurement) -> Explanation | Markdown:
         return say(f"This run cannot be searched for steps. {literal(why)}")
 
 
-def _line(
-    run: Measurement, reach: Measurement, line: Mapping[str, str]
+def _along_line(
+    run: Measurement, found: Explanation | Markdown, line: Mapping[str, str]
 ) -> tuple[pd.DataFrame, list[Anomaly], dict[str, int]]:
-    """Returns one line's points that have intervals, its steps, and the sizes of the caches."""
-    found = explained(run, reach)
+    """Returns a line's points that have intervals, its steps, and the sizes of the caches.
+
+    The line has the flush as its treatment, unless it names another.
+    """
+    line = {"treatment": "flush", **line}
     if not isinstance(found, Explanation) or _REFILL not in run.table:
         return pd.DataFrame(), [], {}
     points = run.table.dropna(subset=f"{_REFILL}_low")
@@ -104,7 +107,10 @@ def _refill_near(points: pd.DataFrame, column: str, size: float) -> Estimate:
 
 
 def _unless_ruled_out(change: Estimate, level: Estimate) -> Outcome:
-    """`explain` named no step. That is "not seen" only if the intervals leave no room for one."""
+    """Judges a step that `explain` did not name.
+
+    It is "not seen" only if the interval of the change leaves no room for one.
+    """
     # Where the flush costs nothing to begin with, as under KPTI without PCID, a nanosecond counts.
     outcome = beyond(change, max(_SMALLEST_STEP * (level.value or 0), 1))
     return Outcome.NOISY if outcome is Outcome.SEEN else outcome
@@ -122,7 +128,13 @@ def rise_at_l2(run: Measurement, reach: Measurement, **line: str) -> Outcome:
         >>> print(outcomes.rise_at_l2(*sc.Study("reference").runs("jump", "reach")))
         seen
     """
-    points, steps, sizes = _line(run, reach, {"treatment": "flush"} | line)
+    return _rise_at_l2(run, explained(run, reach), line)
+
+
+def _rise_at_l2(
+    run: Measurement, found: Explanation | Markdown, line: Mapping[str, str]
+) -> Outcome:
+    points, steps, sizes = _along_line(run, found, line)
     if any((step.cause, step.direction) == ("l2", "up") for step in steps):
         return Outcome.SEEN
     if points.empty or "l2" not in sizes:
@@ -146,7 +158,8 @@ def the_jump(run: Measurement, reach: Measurement) -> str:
         >>> words = outcomes.the_jump(*sc.Study("reference").runs("jump", "reach"))
     """
     where = "where the reads between calls outgrow L2"
-    if isinstance(found := explained(run, reach), Explanation):
+    found = explained(run, reach)
+    if isinstance(found, Explanation):
         flushed = (s for s in found.anomalies if s.line.get("treatment", "flush") == "flush")
         for step in flushed:
             if (step.cause, step.direction, step.quantity) == ("l2", "up", "refill_ns"):
@@ -156,7 +169,7 @@ def the_jump(run: Measurement, reach: Measurement) -> str:
         Outcome.NOT_SEEN: f"A TLB flush gets no dearer {where}.",
         Outcome.NOISY: f"The run is too noisy to say whether a TLB flush gets dearer {where}.",
         Outcome.UNTRIED: f"The study did not measure whether a TLB flush gets dearer {where}.",
-    }[rise_at_l2(run, reach)]
+    }[_rise_at_l2(run, found, {})]
 
 
 def fall_at_reach(run: Measurement, reach: Measurement, along: str = _BYTES) -> Outcome:
@@ -171,7 +184,7 @@ def fall_at_reach(run: Measurement, reach: Measurement, along: str = _BYTES) -> 
         >>> print(outcomes.fall_at_reach(*sc.Study("reference").runs("jump", "reach")))
         seen
     """
-    points, steps, sizes = _line(run, reach, {"treatment": "flush"})
+    points, steps, sizes = _along_line(run, explained(run, reach), {})
     if any((step.cause, step.direction) == ("tlb-reach", "down") for step in steps):
         return Outcome.SEEN
     if points.empty or not (entries := tlb_among(sizes).entries):
@@ -195,11 +208,12 @@ def gone_when_reread(run: Measurement, reach: Measurement) -> Outcome:
         >>> print(outcomes.gone_when_reread(*sc.Study("reference").runs("tables", "reach")))
         seen
     """
-    _, steps, _ = _line(run, reach, {"treatment": "flush"})
+    found = explained(run, reach)
+    _, steps, _ = _along_line(run, found, {})
     tried = [s.evidence["intervention"] for s in steps if "intervention" in s.evidence]
     if not tried:
-        no_step = rise_at_l2(run, reach, tables="cold") in (Outcome.NOT_SEEN, Outcome.UNTRIED)
-        return Outcome.UNTRIED if no_step else Outcome.NOISY
+        rise = _rise_at_l2(run, found, {"tables": "cold"})
+        return Outcome.UNTRIED if rise in (Outcome.NOT_SEEN, Outcome.UNTRIED) else Outcome.NOISY
     outcomes = {"cause": Outcome.SEEN, "part": Outcome.NOT_SEEN, "no cause": Outcome.NOT_SEEN}
     return outcomes.get(tried[-1]["shows"], Outcome.NOISY)
 
@@ -219,4 +233,4 @@ def moves_cached_share(run: Measurement) -> Outcome:
         return Outcome.UNTRIED
     if (high < -_SMALLEST_MOVE).any():
         return Outcome.SEEN
-    return Outcome.NOT_SEEN if (low > -_HIS_FALL).all() else Outcome.NOISY
+    return Outcome.NOT_SEEN if (low > -_GREGGS_FALL).all() else Outcome.NOISY

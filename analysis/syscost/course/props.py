@@ -21,10 +21,10 @@ _FUNCTION = re.compile(
     r"^(?:/\*(?:(?!\*/).)*\*/\n)?\w[^\n;{}]*?\b(\w+)\([^;{}]*\)\n\{\n.*?^\}", re.MULTILINE | re.S
 )
 
-# Released notebooks name these places.
+# Places that the notebooks of stored sites name, and where each function is now.
 _MOVED = {"sweep.c:stream": "working_set.c:stream"}
 
-# It stops by itself if this process dies.
+# The neighbour. It prints a line once it is pinned, and stops by itself if this process dies.
 _SPINNER = """\
 import os, sys
 cpu, parent = map(int, sys.argv[1:])
@@ -54,7 +54,8 @@ def c_source(*places: str) -> Markdown:
         found = {m[1]: m[0] for m in _FUNCTION.finditer(files[file].read_text(encoding="utf-8"))}
         if function not in found:
             raise unknown_name("function", function, found)
-        pieces.append(f"// kernels_c/{file}\n" * (file != last) + found[function])
+        heading = f"// kernels_c/{file}\n" if file != last else ""
+        pieces.append(heading + found[function])
         last = file
     return Markdown("```c\n" + "\n\n".join(pieces) + "\n```")
 

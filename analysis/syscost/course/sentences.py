@@ -17,6 +17,7 @@ from syscost.study.notebooks import FINDING
 
 _UNKNOWN = "This run could not measure that; its warnings, above, say why."
 
+# A guess within this factor of the answer is close.
 _CLOSE_GUESS = 1.5
 
 
@@ -60,6 +61,7 @@ def literal(text: object) -> str:
 
 
 def _as_itself(found: re.Match[str]) -> str:
+    """Returns a character as an entity. A dollar also gets a span, or it would start maths."""
     return "<span>&#36;</span>" if found[0] == "$" else f"&#{ord(found[0])};"
 
 
@@ -128,7 +130,7 @@ def flushed_already(run: ResultTable) -> str:
 
 
 def _guessed(guess: object) -> float:
-    """NaN if it is no number. Python reads 1,000 as (1, 0), and 0,25 as (0, 25)."""
+    """Returns a guess as a number, or NaN. Python reads 1,000 as (1, 0), and 0,25 as (0, 25)."""
     text = str(guess).strip()
     if isinstance(guess, tuple):
         text = ",".join(re.sub(r"^0\b", "000", str(part)) for part in guess)
