@@ -22,7 +22,7 @@ from syscost.core.units import counted
 from syscost.experiments.catalog import find_experiment
 from syscost.experiments.kernel import Kernel
 from syscost.host.limits import why_no_drawing
-from syscost.notebook.form import Choice, Form, typed
+from syscost.notebook.form import Choice, Form, typed_values
 from syscost.results.measurement import Measurement
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.job import Job
@@ -33,7 +33,7 @@ from syscost.sampling.worker import Records
 
 _ERROR, _WARNING = style.PALETTE[1], style.PALETTE[4]
 
-_COPY = "navigator.clipboard.writeText(this.parentNode.nextSibling.textContent)"
+_COPY_SCRIPT = "navigator.clipboard.writeText(this.parentNode.nextSibling.textContent)"
 
 _CODE_STYLE = (
     "user-select:all;white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.35;margin:0 0 .5em;"
@@ -55,7 +55,10 @@ class _Stopped(Exception):
 
 
 class Background:
-    """One measurement. Both callbacks run in its thread, and only while no worker is timing.
+    """One measurement, in a thread of its own.
+
+    Both callbacks run in that thread, and only while no worker is timing. `ended` gets the
+    finished rounds, if there are any, and what went wrong, if anything.
 
     The thread starts every worker and outlives it. It is a daemon, so it ends with the kernel,
     and the worker's parent-death signal then ends the worker.
@@ -69,7 +72,6 @@ class Background:
         between_rounds: Callable[[Run], None],
         ended: Callable[[Run | None, str | None], None],
     ) -> None:
-        """`ended` gets the finished rounds, if there are any, and what went wrong, if anything."""
         self._worker = request.worker
         self._job = Job(replace(request, worker=self._stoppable_worker))
         self._between_rounds, self._ended = between_rounds, ended
@@ -87,7 +89,7 @@ class Background:
     def wait(self, timeout: float | None = None) -> None:
         self._thread.join(timeout)
 
-    def _check(self, *_progress: float) -> None:
+    def _raise_if_stopped(self, *_progress: float) -> None:
         if self._stopping.is_set():
             raise _Stopped
 
@@ -101,9 +103,12 @@ class Background:
         *others: Any,
         **named: Any,
     ) -> Records:
-        """Calibration and the pilot pass no tick of their own, and must stop too."""
-        self._check()
-        return self._worker(groups, visits, cpu, seed, self._check, *others, **named)
+        """Runs the request's worker with a tick that obeys Stop.
+
+        Calibration and the pilot pass no tick of their own, and must stop too.
+        """
+        self._raise_if_stopped()
+        return self._worker(groups, visits, cpu, seed, self._raise_if_stopped, *others, **named)
 
     def _work(self) -> None:
         problem = None
@@ -122,7 +127,10 @@ class Background:
             self._ended(run if run and run.rounds else None, problem)
 
     def _take_over(self) -> None:
-        """Two at once would share a CPU, and running a cell again hides the first one's Stop."""
+        """Stops the measurement before this one, and waits for it to end.
+
+        Two at once would share a CPU, and running a cell again hides the first one's Stop.
+        """
         earlier, self._earlier = self._earlier, None
         if earlier:
             earlier.stop()
@@ -130,9 +138,9 @@ class Background:
 
     def _measure(self) -> None:
         job = self._job
-        for _ in Schedule([job], self._check).cycles():
+        for _ in Schedule([job], self._raise_if_stopped).cycles():
             if job.run and job.rounds_left:
-                self._check()
+                self._raise_if_stopped()
                 self._between_rounds(job.run)
         job.check_measurable()
 
@@ -145,16 +153,19 @@ def _messages(texts: Iterable[str], colour: str) -> str:
 
 
 def _code_block(title: str, code: str) -> str:
-    """A click selects all of it, for browsers that keep the clipboard from the button."""
+    """Returns code as HTML, with a button that copies it.
+
+    A click on the code selects all of it, for browsers that keep the clipboard from the button.
+    """
     button = (
         f'<button class="jupyter-button" style="height:20px;line-height:20px;margin-left:.6em" '
-        f'onclick="{_COPY}">Copy</button>'
+        f'onclick="{_COPY_SCRIPT}">Copy</button>'
     )
     return f'<div>{title}{button}</div><pre style="{_CODE_STYLE}">{html.escape(code)}</pre>'
 
 
 def _heading(title: str, call: str) -> str:
-    """Says what made a run, since the form may have changed by the time that it is read."""
+    """Returns a heading with the call that made a run, since the form may change later."""
     code = f'<code style="overflow-wrap:anywhere">{html.escape(call)}</code>'
     return f'<p style="line-height:1.4;margin:.6em 0"><b>{html.escape(title)}:</b> {code}</p>'
 
@@ -178,7 +189,7 @@ class ChartView:
         self.widget = widgets.VBox([self._still, self._live])
 
     def show(self, run: Measurement, live: bool, title: str) -> None:
-        """The title and the chart change together, so that neither labels another run's."""
+        """Shows a run's chart and its title together, so that neither labels another run's."""
         still, outputs = "", []
         try:
             chart = run.chart()
@@ -195,7 +206,7 @@ class ChartView:
 
 
 class Explorer(widgets.VBox):  # type: ignore[misc]
-    """Made by `explore`. `run` is the latest measurement, with the rounds finished so far."""
+    """The widget that `explore` makes. `run` is the latest measurement, as far as it has got."""
 
     run: Measurement | None = None
     _background: Background | None = None
@@ -241,7 +252,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         return list(self._history)
 
     def start(self) -> None:
-        """What Run does. It returns at once, and does nothing while a measurement runs."""
+        """Starts measuring, as Run does, and returns at once. It does nothing while busy."""
         if not self._busy.acquire(blocking=False):
             return
         try:
@@ -261,7 +272,7 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._background.start()
 
     def stop(self) -> None:
-        """What Stop does. The rounds that have finished are kept."""
+        """Stops measuring, as Stop does. The rounds that have finished are kept."""
         if self._background:
             self._background.stop()
 
@@ -304,7 +315,8 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
                 "Separate values with commas; every combination is measured."
             )
             code = _code_block("This form in Python", choice.python)
-            code += "" if choice.kernel else _code_block("And in a shell", choice.shell)
+            if not choice.kernel:
+                code += _code_block("And in a shell", choice.shell)
         self._plan.value, self._code.value = plan + _messages(problems, _ERROR), code
         self._run_button.disabled = bool(problems) or not self._stop_button.disabled
 
@@ -314,7 +326,10 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
         self._refresh()
 
     def _show(self, choice: Choice, run: Measurement, name: str, live: bool) -> None:
-        """The run before stays, under its own heading, until this one has a round to show."""
+        """Replaces the run that is shown, with its heading, chart and warnings.
+
+        It is first called after a round, so the run before stays under its own heading until then.
+        """
         self.run = run
         rounds = f"{len(run._run.rounds)} of {counted(choice.rounds, 'round')}"
         self._warnings.value = _messages(run.warnings if live else [], _WARNING)
@@ -336,12 +351,12 @@ class Explorer(widgets.VBox):  # type: ignore[misc]
                 self._show(choice, self._history[-1], name, live=True)
         finally:
             self._bar.value = done
-            self._status.value = _outcome(done, self._bar.max, self.run is not None)
+            self._status.value = _final_status(done, self._bar.max, self.run is not None)
             self._show_running(False)
             self._busy.release()
 
 
-def _outcome(done: int, planned: int, has_run: bool) -> str:
+def _final_status(done: int, planned: int, has_run: bool) -> str:
     if not done:
         earlier = " The chart and .run are still those of the run before." if has_run else ""
         return f"Stopped before a round had finished.{earlier}"
@@ -358,7 +373,7 @@ def explore(
     rounds: int = DEFAULT_ROUNDS,
     **settings: object,
 ) -> Explorer:
-    """Widgets for JupyterLab that set up a measurement, run it and chart it round by round.
+    """Returns JupyterLab widgets that set up a measurement, run it and chart it round by round.
 
     Nothing runs until Run is pressed. The explorer's `run` then holds the result. Running
     the same cell again shows the same explorer, with any measurement that is under way.
@@ -374,14 +389,17 @@ def explore(
     found = find_experiment(experiment, settings)
     presets = parse_settings(found.parameters, settings)
     budget_s, rounds = parse_effort(found, budget, rounds)
-    written_budget = "" if budget is None else typed("budget", [budget_s])
+    written_budget = "" if budget is None else typed_values("budget", [budget_s])
     kernel = experiment if isinstance(experiment, Kernel) else None
     make = partial(Explorer, found, presets, written_budget, str(rounds), kernel)
     return _kept_for_its_cell(repr([found.name, presets, budget, rounds, id(kernel)]), make)
 
 
 def _kept_for_its_cell(arguments: str, make: Callable[[], Explorer]) -> Explorer:
-    """A reload loses the outputs that were not saved. Running the cell again brings this back."""
+    """Returns the explorer that this cell showed before with these arguments, or a new one.
+
+    A page reload loses the outputs that were not saved, and running the cell again brings it back.
+    """
     shell = notebook_shell()
     cell = shell and shell.get_parent().get("metadata", {}).get("cellId")
     if not cell:

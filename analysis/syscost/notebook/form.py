@@ -17,13 +17,14 @@ from syscost.experiments.kernel import Kernel
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.request import DEFAULT_ROUNDS, Request, parse_effort
 
+# The Python that the form shows is wrapped beyond this.
 _LINE_LENGTH = 88
 
-_COLUMNS = "7em minmax(14em, 28em) minmax(10em, 1fr)"
+_GRID_COLUMNS = "7em minmax(14em, 28em) minmax(10em, 1fr)"
 
 
-def _literal(name: str, value: Any) -> str | float:
-    """A value as a person would type it. Unlike a label, it parses back to exactly that value."""
+def _typed_value(name: str, value: Any) -> str | float:
+    """Returns a value as a person would type it. Unlike a label, it parses back exactly."""
     if name in SIZE_SETTINGS and value:
         for unit, size in (("GiB", GIB), ("MiB", MIB), ("KiB", KIB)):
             if value % size == 0:
@@ -32,12 +33,15 @@ def _literal(name: str, value: Any) -> str | float:
     return written
 
 
-def typed(name: str, values: Sequence[Any], separator: str = ", ") -> str:
-    return separator.join(str(_literal(name, value)) for value in values if value is not None)
+def typed_values(name: str, values: Sequence[Any], separator: str = ", ") -> str:
+    """Returns a setting's values as a person would type them, without any that is None."""
+    return separator.join(str(_typed_value(name, value)) for value in values if value is not None)
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The measurement that the form describes, and the code that would make it."""
+
     experiment: Experiment
     # Only those that differ from the defaults, since some may not be given together.
     settings: dict[str, list[Any]]
@@ -54,27 +58,30 @@ class Choice:
 
     @property
     def seconds(self) -> float:
+        """The budget, or the experiment's default one."""
         return parse_effort(self.experiment, self.budget_s, self.rounds)[0]
 
     @property
     def _options(self) -> dict[str, str | float]:
-        budget = {} if self.budget_s is None else {"budget": _literal("budget", self.budget_s)}
+        budget = {} if self.budget_s is None else {"budget": _typed_value("budget", self.budget_s)}
         return budget | ({} if self.rounds == DEFAULT_ROUNDS else {"rounds": self.rounds})
 
     @property
     def _arguments(self) -> list[str]:
         arguments = ["kernel" if self.kernel else json.dumps(self.experiment.name)]
         for name, values in self.settings.items():
-            literals = [_literal(name, value) for value in values]
-            arguments.append(f"{name}={json.dumps(literals if len(literals) > 1 else literals[0])}")
+            written = [_typed_value(name, value) for value in values]
+            arguments.append(f"{name}={json.dumps(written if len(written) > 1 else written[0])}")
         return arguments + [f"{name}={value}" for name, value in self._options.items()]
 
     @property
     def call(self) -> str:
+        """The call of `sc.measure`, on one line."""
         return f"sc.measure({', '.join(self._arguments)})"
 
     @property
     def python(self) -> str:
+        """A whole script that measures this and charts it."""
         call = f"run = {self.call}"
         if len(call) > _LINE_LENGTH:
             call = "\n".join(["run = sc.measure(", *(f"    {a}," for a in self._arguments), ")"])
@@ -82,10 +89,14 @@ class Choice:
 
     @property
     def shell(self) -> str:
+        """The command line that measures this."""
         words = ["syscost", "measure", self.experiment.name]
         for name, values in self.settings.items():
-            tight = typed(name, values, ",")
-            words += ["--set", f"{name}={typed(name, values) if doubtful_parts(tight) else tight}"]
+            tight = typed_values(name, values, ",")
+            words += [
+                "--set",
+                f"{name}={typed_values(name, values) if doubtful_parts(tight) else tight}",
+            ]
         for name, value in self._options.items():
             words += [f"--{name}", str(value)]
         return shlex.join(words)
@@ -94,7 +105,7 @@ class Choice:
 def _choose(
     experiment: Experiment, settings: Mapping[str, object], budget: object, rounds: object
 ) -> Choice:
-    """Checks all that can be checked without the machine."""
+    """Returns the choice, after checking all that can be checked without the machine."""
     defaults = {parameter.name: list(parameter.default) for parameter in experiment.parameters}
     parsed = parse_settings(experiment.parameters, settings)
     changed = {name: values for name, values in parsed.items() if values != defaults[name]}
@@ -103,7 +114,7 @@ def _choose(
     return Choice(experiment, changed, None if budget is None else budget_s, count, points)
 
 
-class _Typed:
+class _TextField:
     """Values separated by commas. Left empty, it means the default."""
 
     def __init__(self, name: str, text: str, placeholder: str) -> None:
@@ -122,7 +133,7 @@ class _Typed:
         return self.widget.value.strip().rstrip(",") or None
 
 
-class _Ticked:
+class _CheckboxField:
     """A box to tick for each word that a parameter accepts."""
 
     def __init__(self, name: str, choices: Sequence[str], ticked: Sequence[str]) -> None:
@@ -141,11 +152,13 @@ class _Ticked:
         return [word for word in self._order if word in ticked]
 
 
-def _field(parameter: Parameter, values: Sequence[Any]) -> _Typed | _Ticked:
+def _field(parameter: Parameter, values: Sequence[Any]) -> _TextField | _CheckboxField:
     name = parameter.name
     if isinstance(parameter.parse, OneOf):
-        return _Ticked(name, parameter.parse.choices, values)
-    return _Typed(name, typed(name, values), typed(name, parameter.default) or "not set")
+        return _CheckboxField(name, parameter.parse.choices, values)
+    return _TextField(
+        name, typed_values(name, values), typed_values(name, parameter.default) or "not set"
+    )
 
 
 def _row(name: str, control: widgets.Widget, explanation: str) -> list[widgets.Widget]:
@@ -154,13 +167,13 @@ def _row(name: str, control: widgets.Widget, explanation: str) -> list[widgets.W
 
 
 def _help(parameter: Parameter) -> str:
-    """The boxes already list the choices."""
-    listed = ", ".join(parameter.parse.choices) if isinstance(parameter.parse, OneOf) else ""
-    return parameter.help.removesuffix(listed).rstrip(": ") or "tick one or several"
+    """Returns a parameter's help without its list of choices, which the boxes already show."""
+    choices = ", ".join(parameter.parse.choices) if isinstance(parameter.parse, OneOf) else ""
+    return parameter.help.removesuffix(choices).rstrip(": ") or "tick one or several"
 
 
 class Form:
-    """Keeps what was entered for each experiment while another is shown."""
+    """The controls for an experiment. It keeps what was entered for each while another shows."""
 
     def __init__(
         self,
@@ -174,7 +187,7 @@ class Form:
         self._experiments = {**EXPERIMENTS, experiment.name: experiment}
         self._kernels = {experiment.name: kernel}
         self._changed = changed
-        self._fields: dict[str, dict[str, _Typed | _Ticked]] = {}
+        self._fields: dict[str, dict[str, _TextField | _CheckboxField]] = {}
         self._rows: dict[str, list[widgets.Widget]] = {}
         self._menu = widgets.Dropdown(
             options=list(dict.fromkeys(["sweep", *self._experiments])),
@@ -183,17 +196,18 @@ class Form:
         )
         self._menu.add_class("syscost-experiment")
         self._menu.observe(self._switch, "value")
-        self._budget = _Typed("budget", budget, "under 2 for each round")
-        self._rounds = _Typed("rounds", rounds, str(DEFAULT_ROUNDS))
+        self._budget = _TextField("budget", budget, "under 2 for each round")
+        self._rounds = _TextField("rounds", rounds, str(DEFAULT_ROUNDS))
         self._watch(self._budget, self._rounds)
         self._last_rows = [
             *_row("budget", self._budget.widget, "the most seconds to spend measuring"),
             *_row("rounds", self._rounds.widget, "fresh processes; an interval takes six"),
         ]
-        self.widget = widgets.GridBox(layout={"grid_template_columns": _COLUMNS})
+        self.widget = widgets.GridBox(layout={"grid_template_columns": _GRID_COLUMNS})
         self._show(experiment, presets)
 
     def choice(self) -> Choice:
+        """Returns what the form says now. Raises a SyscostError if an entry is bad."""
         name = self._menu.value
         given = {key: f.value for key, f in self._fields[name].items() if f.value is not None}
         rounds = self._rounds.value or DEFAULT_ROUNDS
@@ -201,11 +215,12 @@ class Form:
         return replace(chosen, kernel=self._kernels.get(name))
 
     def lock(self, locked: bool) -> None:
+        """Disables the controls, or enables them again."""
         fields = [self._budget, self._rounds, *self._fields[self._menu.value].values()]
         for control in [self._menu, *(one for field in fields for one in field.inputs)]:
             control.disabled = locked
 
-    def _watch(self, *fields: _Typed | _Ticked) -> None:
+    def _watch(self, *fields: _TextField | _CheckboxField) -> None:
         for control in (one for field in fields for one in field.inputs):
             control.observe(lambda _change: self._changed(), "value")
 

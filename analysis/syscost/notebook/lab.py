@@ -27,27 +27,35 @@ _OWN_START = (".ipynb", "default_url", "notebook-dir", "notebook_dir", "root_dir
 
 
 def copy_course(folder: Path, solutions: bool, assignment: bool = False) -> dict[str, Any]:
-    """Adds the files that are missing, and replaces none."""
-    patterns = ["*.ipynb", "figures/*.svg", *["solutions/*.ipynb"] * solutions]
-    patterns += ["assignment/*.py", "assignment/source/*/*.ipynb"] * assignment
-    outcome: dict[str, list[str]] = {"copied": [], "unchanged": [], "kept": []}
+    """Copies the course's missing files to a folder, and returns what `--json` prints.
+
+    It replaces no file.
+    """
+    patterns = ["*.ipynb", "figures/*.svg"]
+    if solutions:
+        patterns.append("solutions/*.ipynb")
+    if assignment:
+        patterns += ["assignment/*.py", "assignment/source/*/*.ipynb"]
+    files: dict[str, list[str]] = {"copied": [], "unchanged": [], "kept": []}
     for source in (path for pattern in patterns for path in sorted(NOTEBOOKS.glob(pattern))):
         name, content = source.relative_to(NOTEBOOKS).as_posix(), source.read_bytes()
         target = folder / name
         if not os.path.lexists(target):
             write_atomically(target, content)
-            outcome["copied"].append(name)
+            files["copied"].append(name)
+        elif target.is_file() and os.access(target, os.R_OK) and target.read_bytes() == content:
+            files["unchanged"].append(name)
         else:
-            same = (
-                target.is_file() and os.access(target, os.R_OK) and target.read_bytes() == content
-            )
-            outcome["unchanged" if same else "kept"].append(name)
-    warnings = _trust([*outcome["copied"], *outcome["unchanged"]])
-    return {"folder": str(folder.resolve()), **outcome, "warnings": warnings}
+            files["kept"].append(name)
+    warnings = _trust([*files["copied"], *files["unchanged"]])
+    return {"folder": str(folder.resolve()), **files, "warnings": warnings}
 
 
 def _trust(names: Sequence[str]) -> list[str]:
-    """Signs the package's own text, so that a file that differs from it gains nothing."""
+    """Has Jupyter trust the named notebooks, and returns a warning if it cannot.
+
+    It signs the package's own text, so that a file that differs from it gains nothing.
+    """
     try:
         notary = NotebookNotary()
         Path(notary.data_dir).mkdir(parents=True, exist_ok=True)
@@ -61,6 +69,7 @@ def _trust(names: Sequence[str]) -> list[str]:
 
 
 def check_jupyterlab() -> None:
+    """Raises a SyscostError if JupyterLab is not installed."""
     if not importlib.util.find_spec("jupyterlab"):
         raise SyscostError(
             "JupyterLab is not installed. Run `pip install jupyterlab`, or add --copy-only and "
@@ -69,7 +78,10 @@ def check_jupyterlab() -> None:
 
 
 def _put_syscost_on_the_path() -> None:
-    """`make lab` runs it from an environment that has not been activated."""
+    """Puts this syscost first on the PATH, for JupyterLab's terminals.
+
+    `make lab` runs it from an environment that has not been activated.
+    """
     for scheme in (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user")):
         scripts = sysconfig.get_path("scripts", scheme)
         if ours := shutil.which("syscost", path=scripts):
@@ -78,7 +90,8 @@ def _put_syscost_on_the_path() -> None:
             return
 
 
-def _defaults(options: Sequence[str]) -> list[str]:
+def _default_options(options: Sequence[str]) -> list[str]:
+    """Returns JupyterLab's options for whatever the user's own leave open."""
     given, defaults = " ".join(options), []
     if not any(word in given for word in _OWN_START):
         defaults.append(f"--LabApp.default_url=/lab/tree/{_TOUR}")
@@ -90,7 +103,8 @@ def _defaults(options: Sequence[str]) -> list[str]:
 
 
 def start_jupyterlab(folder: Path, options: Sequence[str]) -> NoReturn:
-    command = [sys.executable, "-P", "-m", "jupyterlab", *options, *_defaults(options)]
+    """Becomes JupyterLab, in that folder and with the user's options."""
+    command = [sys.executable, "-P", "-m", "jupyterlab", *options, *_default_options(options)]
     _put_syscost_on_the_path()
     os.chdir(folder)
     if os.name == "posix":

@@ -17,7 +17,6 @@ from syscost.sampling.request import DEFAULT_ROUNDS
 from syscost.study.runs import Study
 
 _PARSER = MagicArgumentParser(prog="%%kernel")
-
 _PARSER.add_argument("settings", nargs="*")
 _PARSER.add_argument("--assembly", action="store_true")
 _PARSER.add_argument("--into")
@@ -43,12 +42,14 @@ def _settings(words: list[str]) -> dict[str, str]:
 
 
 def _given(**options: object) -> dict[str, Any]:
-    """An option that was not given must not become part of a recorded run's name."""
+    """Returns the options that were given. The rest must not enter a recorded run's name."""
     return {name: value for name, value in options.items() if value}
 
 
 @magics_class
 class KernelMagic(Magics):
+    """Holds `%%kernel`, for IPython to register."""
+
     @cell_magic
     def kernel(self, line: str, cell: str) -> Measurement | None:
         """Measures the C in this cell. `help(syscost.Kernel)` says what the code may define.
