@@ -19,7 +19,7 @@ PREFETCHERS = ("off", "l2", "llc")
 _HOT_SPACING_BYTES = HOT_PAGE_SPACING * 4 * KIB
 
 # About a tenth of a second of C, after which Python can see an interrupt.
-_READS_PER_CALL = 2_000_000
+_READS_PER_C_CALL = 2_000_000
 
 
 class CacheLevel(NamedTuple):
@@ -30,18 +30,22 @@ class CacheLevel(NamedTuple):
     hit_cycles: int
 
     def resized(self, entries: int) -> "CacheLevel":
-        """As many whole sets as fit."""
+        """Returns this level with as many whole sets as fit in that many entries."""
         ways = max(min(self.ways, entries), 1)
         return self._replace(entries=entries // ways * ways, ways=ways)
 
 
 def cache(size: int, ways: int, hit_cycles: int) -> CacheLevel:
+    """Returns a cache of at most `size` bytes, in whole sets."""
     return CacheLevel(0, ways, hit_cycles).resized(size // LINE_BYTES)
 
 
 @dataclass(frozen=True)
 class Geometry:
+    """A simulated machine's caches, TLBs, memory latency and clock."""
+
     name: str
+    # From the first level to the last.
     caches: tuple[CacheLevel, ...]
     tlbs: tuple[CacheLevel, ...]
     memory_cycles: int
@@ -56,6 +60,7 @@ class Geometry:
         return [level.entries * LINE_BYTES for level in self.caches]
 
     def as_host(self) -> Host:
+        """Returns the description that a simulated run stores as its host."""
         caches = zip(self.caches, self.cache_bytes, strict=True)
         return {
             "cpu": {"name": f"a model of {self.name}"},
@@ -113,6 +118,8 @@ def geometry_of(host: Host, tlb_entries: Sequence[int] = ()) -> Geometry:
 
 @dataclass(frozen=True)
 class SimulatedLoop:
+    """The sweep's loop, in the fields of the C's `struct sim_loop`."""
+
     wss: int
     stride: int
     reads: int
@@ -122,6 +129,8 @@ class SimulatedLoop:
 
 
 class Simulator:
+    """One machine in the C simulator. Its caches and TLBs keep their state between calls."""
+
     def __init__(
         self,
         geometry: Geometry,
@@ -154,22 +163,25 @@ class Simulator:
         self._handle = self._ffi.gc(handle, self._lib.sim_free)
 
     def read(self, addresses: ArrayLike) -> None:
+        """Simulates a read of each virtual address, in order."""
         array = np.ascontiguousarray(addresses, np.uint64)
         self._lib.sim_read(self._handle, self._ffi.from_buffer("uint64_t[]", array), len(array))
 
     def syscall(self, kernel_pages: int = 0) -> None:
+        """Simulates a system call that touches that many of the kernel's pages."""
         self._lib.sim_syscall(self._handle, kernel_pages, _HOT_SPACING_BYTES)
 
     def run(self, loop: SimulatedLoop, iterations: int) -> None:
+        """Simulates the loop, in batches so that Ctrl-C is seen between them."""
         fields = self._ffi.new(
             "struct sim_loop *", vars(loop) | {"hot_spacing": _HOT_SPACING_BYTES}
         )
-        batch = max(_READS_PER_CALL // (loop.reads + loop.hot_pages + loop.kernel_pages + 2), 1)
+        batch = max(_READS_PER_C_CALL // (loop.reads + loop.hot_pages + loop.kernel_pages + 2), 1)
         for done in range(0, iterations, batch):
             self._lib.sim_run(self._handle, fields, min(batch, iterations - done))
 
     def take_counts(self) -> dict[str, Any]:
-        """The counts since they were last taken. `references` and `misses` are by cache level."""
+        """Returns and resets the counts. `references` and `misses` are by cache level."""
         counts = self._lib.sim_take_counts(self._handle)
         values = {name: getattr(counts, name) for name in dir(counts)}
         return {

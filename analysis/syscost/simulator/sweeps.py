@@ -29,23 +29,19 @@ from syscost.simulator.machine import (
 )
 from syscost.treatments.loops import reads_for, reads_or_rate
 
-_READS = sorted([*(64 << n for n in range(12)), *(6144 << n for n in range(6))])
-
-_MOST_READS = 1 << 24
-
+_DEFAULT_READS = sorted([*(64 << n for n in range(12)), *(6144 << n for n in range(6))])
+# The reads at which a loop is timed, to find those that give a rate.
 _READS_LADDER = (0, 256, 4096, 32768)
+_MOST_READS_PER_CALL = 1 << 24
 
 _HUGE_PAGE_BYTES = 2 * MIB
 
 _WARM_LAPS, _WARM_ITERATIONS = 2, 2
-
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 2, 2000
-
 # Enough that the pages and page-table lines which a stream crosses average out.
 _SAMPLE_READS = 1 << 15
 
-_MOST_SIMULATED_READS = 5e9
-
+_MOST_READS_IN_ALL = 5e9
 _MOST_THREADS = 4
 
 # A point's settings, and whether KPTI is on.
@@ -74,7 +70,9 @@ def _parameters(geometry: Geometry, direct_ns: float) -> list[Parameter]:
         Parameter("kernel_pages", pages, [0], "pages that the syscall itself touches"),
         Parameter("hot_pages", pages, [64], "pages revisited after a call"),
         Parameter("rate", between(parse_number, 10, 10**9), [None], "calls per second, for reads"),
-        Parameter("reads", between(parse_count, 0, _MOST_READS), _READS, "per call"),
+        Parameter(
+            "reads", between(parse_count, 0, _MOST_READS_PER_CALL), _DEFAULT_READS, "per call"
+        ),
     ]
 
 
@@ -85,8 +83,8 @@ def _loop(params: Params) -> SimulatedLoop:
     )
 
 
-def _schedule(params: Params) -> tuple[int, int]:
-    """The reads that bring the caches to their steady state, and the iterations to count."""
+def _warm_reads_and_iterations(params: Params) -> tuple[int, int]:
+    """Returns the reads that bring the caches to a steady state, and the iterations to count."""
     nodes, reads = params["wss"] // params["stride"], max(params["reads"], 1)
     # Under LRU a stream well beyond every cache never hits, so it is steady from the start.
     never_hits = (
@@ -99,7 +97,8 @@ def _schedule(params: Params) -> tuple[int, int]:
     return (0 if never_hits else _WARM_LAPS * nodes), iterations
 
 
-def _block(geometry: Geometry, params: Params, kpti: bool) -> dict[str, float]:
+def _simulate_block(geometry: Geometry, params: Params, kpti: bool) -> dict[str, float]:
+    """Warms up a fresh machine, and returns one block of the point's loop as a row of samples."""
     simulator = Simulator(
         geometry.with_cache_bytes([params[name] for name in CACHES]),
         prefetch=params["prefetch"],
@@ -109,7 +108,7 @@ def _block(geometry: Geometry, params: Params, kpti: bool) -> dict[str, float]:
         kpti=kpti,
         pcid=params["pcid"],
     )
-    loop, (warm_reads, iterations) = _loop(params), _schedule(params)
+    loop, (warm_reads, iterations) = _loop(params), _warm_reads_and_iterations(params)
     # One read of each huge page, since the TLB may hold them all.
     if params["pages"] != "base" and loop.wss:
         huge_pages = math.ceil(loop.wss / _HUGE_PAGE_BYTES)
@@ -137,32 +136,38 @@ def _block(geometry: Geometry, params: Params, kpti: bool) -> dict[str, float]:
 
 
 def _simulate_all(geometry: Geometry, cases: set[Case]) -> dict[Case, dict[str, float]]:
-    """In threads, since the C runs without the interpreter's lock."""
+    """Returns each case's block. It uses threads, since the C runs without the GIL."""
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
     try:
-        started = {case: pool.submit(_block, geometry, dict(case[0]), case[1]) for case in cases}
+        started = {
+            case: pool.submit(_simulate_block, geometry, dict(case[0]), case[1]) for case in cases
+        }
         return {case: future.result() for case, future in started.items()}
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _check(grid: list[Params]) -> None:
+def _check_grid(grid: list[Params]) -> None:
+    """Raises a SyscostError if a point is impossible, or the grid would take too long."""
     total = 0
     for params in grid:
         if 0 < params["wss"] < params["stride"]:
             raise SyscostError("Bad wss: it is less than one stride.")
-        warm_reads, iterations = _schedule(params)
+        warm_reads, iterations = _warm_reads_and_iterations(params)
         per_iteration = params["reads"] + params["hot_pages"] + params["kernel_pages"]
         total += 2 * (warm_reads + (iterations + _WARM_ITERATIONS) * per_iteration)
-    if total > _MOST_SIMULATED_READS:
+    if total > _MOST_READS_IN_ALL:
         raise SyscostError(
             f"The grid would simulate {total:.1e} reads, and the limit is "
-            f"{_MOST_SIMULATED_READS:.0e}, a few minutes' worth. Use fewer points or less memory."
+            f"{_MOST_READS_IN_ALL:.0e}, a few minutes' worth. Use fewer points or less memory."
         )
 
 
 def _baseline(params: Params) -> Case:
-    """Points that differ only in what KPTI does, or in how they were asked for, share one."""
+    """Returns a point's case without KPTI.
+
+    Points that differ only in what KPTI does, or in how they were asked for, share one.
+    """
     return tuple((params | {"pcid": False, "direct_ns": 0, "rate": None}).items()), False
 
 
@@ -170,22 +175,25 @@ def _choose_reads(geometry: Geometry, grid: list[Params]) -> None:
     """Gives each point the reads at which its loop, without KPTI, makes its rate."""
     ladders = [[params | {"reads": reads} for reads in _READS_LADDER] for params in grid]
     rungs = {_baseline(rung) for ladder in ladders for rung in ladder}
-    _check([dict(rung[0]) for rung in rungs])
+    _check_grid([dict(rung[0]) for rung in rungs])
     found = _simulate_all(geometry, rungs)
     for params, ladder in zip(grid, ladders, strict=True):
         blocks = (found[_baseline(rung)] for rung in ladder)
         ns = [block["elapsed_ns"] / block["iterations"] for block in blocks]
-        params["reads"] = min(reads_for(params["rate"], _READS_LADDER, ns), _MOST_READS)
+        params["reads"] = min(reads_for(params["rate"], _READS_LADDER, ns), _MOST_READS_PER_CALL)
 
 
 def _simulate_sweep(geometry: Geometry, settings: Mapping[str, object], direct_ns: float) -> Run:
-    """`direct_ns` is the default for what KPTI adds to a call, which is not simulated."""
+    """Returns a run with the plain, control and treated arms of each point.
+
+    `direct_ns` is the default for what KPTI adds to a call, which is not simulated.
+    """
     declared = _parameters(geometry, direct_ns)
     parsed = parse_settings(declared, settings)
     grid = make_grid(declared, reads_or_rate(parsed))
     if "rate" in parsed:
         _choose_reads(geometry, grid)
-    _check(grid)
+    _check_grid(grid)
 
     cases = [
         dict.fromkeys(("plain", "control"), _baseline(params))
