@@ -25,17 +25,20 @@ REAL = (SSBD.name, PROFILE.name)
 
 
 class _OrProfile(OneOf):
-    """Takes the path of a profile besides the choices, which are what a form offers."""
+    """Accepts the path of a profile besides the choices, which are what a form offers."""
 
     def __call__(self, value: object) -> str:
         word = str(value).strip()
-        return (
-            word if word.startswith(PROFILE_PREFIX) else OneOf((*self.choices, PROFILE.name))(value)
-        )
+        if word.startswith(PROFILE_PREFIX):
+            return word
+        return OneOf((*self.choices, PROFILE.name))(value)
 
 
 def treatment_of(params: Params) -> Treatment:
-    """A point that was treated elsewhere, as in the simulator, has just two arms to subtract."""
+    """Returns a point's treatment.
+
+    One that is not listed, as in the simulator, counts as `none`: it has just two arms to subtract.
+    """
     name = str(params.get("treatment"))
     return PROFILE if name.startswith(PROFILE_PREFIX) else TREATMENTS.get(name, NONE)
 
@@ -46,6 +49,7 @@ def treated_arms(params: Params, host: Host, loop: Loop) -> dict[str, Args]:
 
 
 def effect_on(loop: Loop, timed: Timed, metric: str) -> PerRound:
+    """Returns what each point's own treatment added to a metric of the loop's blocks."""
     by_name: dict[str, set[int]] = {}
     for number, point in timed.run.results.items():
         by_name.setdefault(treatment_of(point.params).name, set()).add(number)
@@ -60,7 +64,7 @@ def _by_treatment(grid: list[Params]) -> Iterator[tuple[Treatment, list[Params]]
 
 
 def _checks(grid: list[Params], host: Host, loop: Loop) -> list[Check]:
-    """Treatments may want the same check, which is then made once. Like checks go together."""
+    """Returns the checks that the grid's treatments want, each once, and grouped by role."""
     wanted = [
         c for treatment, own in _by_treatment(grid) for c in treatment.checks(own, host, loop)
     ]

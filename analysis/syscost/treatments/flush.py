@@ -1,4 +1,7 @@
-"""`flush`: an mprotect that empties the TLB after each call. And its `placebo`, which does not."""
+"""`flush`, an mprotect that empties the TLB after each call, and its `placebo`, which does not.
+
+Check points show that the flush flushed and its control did not, and time the calls themselves.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -24,23 +27,26 @@ _SUSPECT_CONTROL = 0.1
 _ON_HOT_PAGES, _CONTROL_ALONE, _FLUSH_ALONE = "flush-check", "empty-loop", "empty-flush"
 
 
-def _selective(host: Host) -> bool:
-    """From 5.19 mprotect invalidates only what changed; before, the whole range asked for."""
+def _is_selective(host: Host) -> bool:
+    """Returns whether mprotect invalidates only the pages that changed, as from Linux 5.19.
+
+    Before that, it invalidates the whole range that was asked for.
+    """
     return tuple(int(part) for part in re.findall(r"\d+", host["kernel"] or "")[:2]) >= (5, 19)
 
 
 def invalidating(entries: int, span: int, host: Host) -> tuple[Args, Args]:
-    """An mprotect that invalidates `entries` pages, and its twin that invalidates none."""
-    span = span if _selective(host) else entries
+    """Returns an mprotect that invalidates `entries` pages, and one that invalidates none."""
+    span = span if _is_selective(host) else entries
     some: Args = {"toggle": "read", "span": span, "second_page": entries - 1}
     # Write-only is read-write to an x86 MMU, so nothing changes; elsewhere, map no pages.
-    if host["architecture"] == "x86_64" and _selective(host):
+    if host["architecture"] == "x86_64" and _is_selective(host):
         return some, some | {"toggle": "write"}
     return some, {"toggle": "read", "span": span}
 
 
 def toggles(host: Host) -> dict[str, Args]:
-    """The mprotect calls that invalidate the whole TLB, two entries, and nothing."""
+    """Returns the mprotect calls that invalidate the whole TLB, two entries, and nothing."""
     # One page more than the kernel invalidates singly: 33 on x86, up to 2**21 on arm64.
     span = 34 if host["architecture"] == "x86_64" else (1 << 21) + 2
     two, nothing = invalidating(2, span, host)
@@ -48,8 +54,11 @@ def toggles(host: Host) -> dict[str, Args]:
 
 
 def _flush_arms(params: Params, host: Host, added_to: Loop) -> dict[str, Args]:
-    """The kernel lives on huge pages. Where a hypervisor splits those, the control loses their
-    entries, which a flush keeps. So work in the kernel is compared with the `inert` call."""
+    """Returns the flushing arm, with its control, the `inert` call, or both.
+
+    The kernel lives on huge pages. Where a hypervisor splits those, the control loses their
+    entries, which a flush keeps. So work in the kernel is compared with the `inert` call.
+    """
     calls = toggles(host)
     if added_to.works_in_kernel:
         return {"treated": calls["all"], "inert": calls["nothing"]}
@@ -90,6 +99,7 @@ def _flush_checks(points: list[Params], host: Host, added_to: Loop) -> list[Chec
 
 
 def _try_the_control(points: list[Params], bench: Bench, added_to: Loop) -> None:
+    """Times the control briefly, and gives the points an `inert` arm if it flushes too."""
     if added_to.works_in_kernel:
         return
     records = sample_briefly(flush_check("base", bench.host).groups, bench, passes=10)
@@ -101,10 +111,10 @@ def _try_the_control(points: list[Params], bench: Bench, added_to: Loop) -> None
         params["needs_inert"] = suspect
 
 
-def _less_the_calls_own(
+def _without_call_cost(
     effect: PerRound, timed: Timed, added_to: Loop, metric: str, role: str, reference: str
 ) -> PerRound:
-    """Takes off what the two calls differ by on an empty loop, which the check `role` timed."""
+    """Returns the effect less the two calls' own difference, which the check `role` timed."""
     checks = [number for number, point in enumerate(timed.run.points) if point.role == role]
     # The calls themselves lie outside the timed chase of the hot pages.
     if metric == "hot_ns" or not checks or effect.table.empty:
@@ -116,11 +126,11 @@ def _less_the_calls_own(
 
 def _placebo_effect(timed: Timed, added_to: Loop, points: set[int], metric: str) -> PerRound:
     effect = treated_minus_control(timed, added_to, points, metric)
-    return _less_the_calls_own(effect, timed, added_to, metric, _CONTROL_ALONE, "control")
+    return _without_call_cost(effect, timed, added_to, metric, _CONTROL_ALONE, "control")
 
 
 def _flush_effect(timed: Timed, added_to: Loop, points: set[int], metric: str) -> PerRound:
-    """The flush is set against its control, or against the inert call where that is better."""
+    """Returns the flush minus its control, or minus the inert call where that is better."""
     effect = treated_minus_control(timed, added_to, points, metric)
     if added_to.works_in_kernel:
         alone = _FLUSH_ALONE, "inert"
@@ -131,13 +141,11 @@ def _flush_effect(timed: Timed, added_to: Loop, points: set[int], metric: str) -
     if not (points := points & timed.blocks.points_with("inert")):
         return effect
     over_inert = timed.blocks.difference("treated", "inert", metric).only(points)
-    return effect.replacing(
-        points, _less_the_calls_own(over_inert, timed, added_to, metric, *alone)
-    )
+    return effect.replacing(points, _without_call_cost(over_inert, timed, added_to, metric, *alone))
 
 
 def check_flushes(run: Run, blocks: Blocks) -> dict[str, FlushCheck]:
-    """Says, for each page size, whether the flush flushed and whether its control did."""
+    """Returns, for each page size, whether the flush flushed and whether its control did."""
     points = {i: p.params for i, p in enumerate(run.points) if p.role == _ON_HOT_PAGES}
     if not points:
         return {}
@@ -157,7 +165,7 @@ def check_flushes(run: Run, blocks: Blocks) -> dict[str, FlushCheck]:
 
 
 def _page_kind(params: Params) -> str:
-    """In some experiments `pages` is a count, or is absent."""
+    """Returns a point's kind of page, which is `base` where `pages` is a count or is absent."""
     return str(params["pages"]) if params.get("pages") in PAGE_KINDS else "base"
 
 
@@ -172,6 +180,7 @@ def _why_the_control_flushes(host: Host) -> str:
 def flush_notices(
     run: Run, _rows: Sequence[Row], checks: dict[str, FlushCheck]
 ) -> Iterator[Notice]:
+    """Yields a warning if the flush did not flush, and one wherever its control did."""
     already = run.host.get("pti") and not run.host.get("pcid")
     if "base" in checks and not checks["base"].flushes:
         cause = (
@@ -196,9 +205,8 @@ def flush_notices(
             for number, point in run.results.items()
             if _page_kind(point.params) == pages
         }
-        flushed = {i for i, treatment in own.items() if treatment == "flush"} & set(
-            run.samples["point"]
-        )
+        sampled = set(run.samples["point"])
+        flushed = {i for i, treatment in own.items() if treatment == "flush" and i in sampled}
         text = (
             f"On {pages} pages the control lost the TLB too ({check.control_ns} ns per hot page), "
             f"{_why_the_control_flushes(run.host)}."

@@ -1,4 +1,8 @@
-"""The sweep's loop: the memory that it touches between two calls, and its arms."""
+"""The sweep's loop, which experiments and treatments share.
+
+This has the memory that it touches between two calls, its arms, and brief timings of it for
+calibrations. It also names the mixed loop's kinds of event, which the model reads.
+"""
 
 import math
 from collections.abc import Sequence
@@ -19,12 +23,26 @@ from syscost.sampling.plan import Args, Arm, Group, Region, Visit
 from syscost.sampling.worker import Records
 from syscost.stats.summary import Estimates
 
+# The patterns that read in order of address. The others read at random.
+IN_ORDER = ("stream", "reuse")
+PATTERNS = (*IN_ORDER, "chase")
+# `reuse` reads each line this many times, and counts it as one of its `reads`.
+REUSES = 3
+
 # In base pages. Eight entries share a page-table line, so at nine each hot page has its own
 # line, and an odd spacing spreads them over all the sets of a TLB.
 HOT_PAGE_SPACING = 9
+# Beyond this many times the largest cache, one lap of a working set leaves little for the next.
+CACHEABLE = 2
+# One pass does not leave a region cached.
+_PRIMING_PASSES = 2
+
+# The settings along which a sweep may run.
+_AXES = ("reads", "hot_pages", "wss", "stride")
+# The share of the blocks, those with the fastest canary, that count as quiet.
+_QUIET_QUANTILE = 0.2
 
 EVENT_KINDS = ("syscalls", "switches", "faults")
-
 # The smallest mixed loop that has one kind of event alone. Switches go there and back.
 PURE_LOOPS = {
     kind: dict.fromkeys(EVENT_KINDS, 0) | {kind: 2 if kind == "switches" else 1}
@@ -32,33 +50,17 @@ PURE_LOOPS = {
 }
 
 
-# The patterns that read in order of address. The others read at random.
-IN_ORDER = ("stream", "reuse")
-
-PATTERNS = (*IN_ORDER, "chase")
-
-_AXES = ("reads", "hot_pages", "wss", "stride")
-
-# `reuse` reads each line this many times, and counts it as one of its `reads`.
-REUSES = 3
-
-_QUIET_QUANTILE = 0.2
-
-# Of a working set more than this many times the largest cache, a lap leaves little for the next.
-CACHEABLE = 2
-
-# One pass does not leave a region cached.
-_PRIMING_PASSES = 2
-
-
 def bytes_between_calls(reads: int, wss: int, stride: int, pattern: str) -> int:
-    """The distinct cache lines read, in bytes."""
+    """Returns the size of the distinct cache lines that are read between two calls."""
     bytes_per_read = min(stride, LINE_BYTES) if pattern in IN_ORDER else LINE_BYTES
     return min(reads * bytes_per_read, wss // stride * min(stride, LINE_BYTES))
 
 
 def pages_between_calls(reads: int, wss: int, stride: int, pattern: str, page: int) -> float:
-    """The distinct pages read. A stream that takes several calls to cross one is always on one."""
+    """Returns how many distinct pages are read between two calls.
+
+    A stream that takes several calls to cross a page is always on one.
+    """
     if not reads or not wss:
         return 0.0
     pages = math.ceil(wss / max(stride, page))
@@ -94,7 +96,7 @@ def varying_axis(points: pd.DataFrame) -> str:
 
 
 def hot_pages_of(count: int, pages: str, host: Host) -> tuple[Args, dict[str, Region]]:
-    """The arguments and the region of an arm that revisits `count` pages."""
+    """Returns the arguments and the region of an arm that revisits `count` pages."""
     if not count:
         return {"hot_pages": 0}, {}
     spacing = HOT_PAGE_SPACING * base_page_bytes(host)
@@ -103,11 +105,15 @@ def hot_pages_of(count: int, pages: str, host: Host) -> tuple[Args, dict[str, Re
 
 
 def largest_cache(host: Host) -> int:
+    """Returns the bytes in the largest cache, or 32 MiB if no size is known."""
     return max(cache_bytes(host).values(), default=32 * MIB)
 
 
 def _working_set(params: Params, host: Host) -> tuple[Args, dict[str, Region]]:
-    """Streams of any size share a region. So do chases, where each is laid out once a round."""
+    """Returns the arguments and the region of an arm's working set.
+
+    Streams of any size share a region. So do chases, where each is laid out once a round.
+    """
     pattern, wss, stride = (params[key] for key in ("pattern", "wss", "stride"))
     if not wss:
         return {}, {}
@@ -138,14 +144,14 @@ def compared_loops(params: Params, host: Host, arms: dict[str, Args], stage: int
 
 
 def bare_loop(**changes: object) -> Params:
-    """A point with nothing but the call."""
+    """Returns a point with nothing but the call, apart from the `changes`."""
     return {"call": "close", "pages": "base", "wss": 0, "reads": 0, "hot_pages": 0} | changes
 
 
 def sample_briefly(
     groups: list[Group], bench: Bench, passes: int, together: int | None = None
 ) -> Records:
-    """Many short passes, so that some fall where no neighbour shares the core.
+    """Times the groups in many short passes, so that some fall where the core is not shared.
 
     With `together`, that many groups make all their passes before the next ones start.
     """
@@ -155,7 +161,7 @@ def sample_briefly(
 
 
 def quiet_ns(records: Records, group: int, arm: int, metric: str = "elapsed_ns") -> float:
-    """An arm's time per iteration, in the blocks whose canary was fastest."""
+    """Returns an arm's time per iteration, in the blocks whose canary was fastest."""
     made = [visit["arms"][arm] for visit in records.visits if visit["group"] == group]
     ns = np.concatenate([np.array(m["metrics"][metric]) / m["iterations"] for m in made])
     canary = np.concatenate([m["metrics"]["canary_ns"] for m in made])
@@ -163,6 +169,7 @@ def quiet_ns(records: Records, group: int, arm: int, metric: str = "elapsed_ns")
 
 
 def refill_per_page(params: Params, estimates: Estimates) -> Estimates:
+    """Returns a point's refill times for each of its hot pages."""
     refills = [name for name in ("refill_ns", "decoy_refill_ns") if name in estimates]
     if not (pages := params["hot_pages"]):
         return {}

@@ -22,7 +22,10 @@ from syscost.core.files import PathLike, as_path, read_start
 from syscost.core.schemas import Host
 from syscost.host.mitigations import Mitigation, Payer, active
 
-_MOST_BYTES, _MOST_INSTRUCTIONS, INSTRUCTION_BYTES = 4 << 20, 4096, 8
+_MOST_FILE_BYTES = 4 << 20
+# The kernel's limit on a filter's length, and the size of one instruction of classic BPF.
+MOST_INSTRUCTIONS, INSTRUCTION_BYTES = 4096, 8
+
 # A rule may depend on the container's capabilities. These are the ones that Docker grants.
 _CAPABILITIES = {
     f"CAP_{name}"
@@ -31,7 +34,9 @@ _CAPABILITIES = {
         *("NET_BIND_SERVICE", "NET_RAW", "SETFCAP", "SETGID", "SETPCAP", "SETUID", "SYS_CHROOT"),
     )
 }
+# A profile's conditions name architectures as Go does.
 _GO_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
+
 _ERRNO, _TRACE, _MOST_ERRNO = 0x0005_0000, 0x7FF0_0000, 4095
 _ACTIONS = {
     "SCMP_ACT_KILL": 0,
@@ -44,11 +49,16 @@ _ACTIONS = {
     "SCMP_ACT_ALLOW": 0x7FFF_0000,
 }
 _ALLOWING = ("SCMP_ACT_ALLOW", "SCMP_ACT_LOG")
+_OPERATORS = {
+    f"SCMP_CMP_{name}": number
+    for number, name in enumerate(("NE", "LT", "LE", "EQ", "GE", "GT", "MASKED_EQ"), 1)
+}
 _SPEC_ALLOW = "SECCOMP_FILTER_FLAG_SPEC_ALLOW"
 _FLAGS = (
     _SPEC_ALLOW,
     *(f"SECCOMP_FILTER_FLAG_{name}" for name in ("TSYNC", "LOG", "WAIT_KILLABLE_RECV")),
 )
+
 # With rules for more calls than this, runc sets SCMP_FLTATR_CTL_OPTIMIZE to get a binary tree.
 _MOST_IN_A_LIST, _OPTIMIZE, _BINARY_TREE = 32, 8, 2
 # libseccomp's architectures. The kernel shows x32 as x86-64, with a bit set in the call's number.
@@ -56,16 +66,14 @@ _X86_64, _X32, _X32_BIT = 0xC000_003E, 0x4000_003E, 1 << 30
 # Classic BPF's opcodes, and the offsets in struct seccomp_data.
 _LOAD, _IF_EQUAL, _IF_ABOVE, _IF_SET, _RETURN = 0x20, 0x15, 0x25, 0x45, 0x06
 _NUMBER, _ARCHITECTURE = 0, 4
-_OPERATORS = {
-    f"SCMP_CMP_{name}": number
-    for number, name in enumerate(("NE", "LT", "LE", "EQ", "GE", "GT", "MASKED_EQ"), 1)
-}
 
 _Word = Annotated[int, msgspec.Meta(ge=0)]
 _Errno = Annotated[int, msgspec.Meta(ge=0, le=_MOST_ERRNO)]
 
 
 class _Argument(msgspec.Struct, rename="camel"):
+    """A test of one of a call's arguments."""
+
     index: Annotated[int, msgspec.Meta(ge=0, le=5)]
     op: str
     value: _Word = 0
@@ -73,12 +81,16 @@ class _Argument(msgspec.Struct, rename="camel"):
 
 
 class _Condition(msgspec.Struct, rename="camel"):
+    """The hosts and containers that a rule includes or excludes."""
+
     arches: list[str] | None = None
     caps: list[str] | None = None
     min_kernel: str | None = None
 
 
 class _Rule(msgspec.Struct, rename="camel"):
+    """An action for some calls: one entry of a profile's `syscalls`."""
+
     action: str
     names: list[str] | None = None
     name: str | None = None
@@ -98,15 +110,19 @@ class _Rule(msgspec.Struct, rename="camel"):
 
     @property
     def applies(self) -> bool:
-        return all(_tests(self.includes)) and not any(_tests(self.excludes))
+        return all(_condition_parts(self.includes)) and not any(_condition_parts(self.excludes))
 
 
 class _Family(msgspec.Struct, rename="camel"):
+    """An architecture, and the others that run on it."""
+
     architecture: str
     sub_architectures: list[str] | None = None
 
 
 class _Profile(msgspec.Struct, rename="camel"):
+    """A profile's JSON, with the parts that affect its filter."""
+
     default_action: str
     default_errno_ret: _Errno | None = None
     default_errno: str | None = None
@@ -121,7 +137,7 @@ class _Profile(msgspec.Struct, rename="camel"):
 
     @property
     def calls(self) -> list[str]:
-        """The call that each rule for this machine names, whatever its action."""
+        """The calls that the rules for this machine name, whatever their actions."""
         return [name for rule in self.syscalls or () if rule.applies for name in rule.calls]
 
     @property
@@ -131,6 +147,8 @@ class _Profile(msgspec.Struct, rename="camel"):
 
 
 class _Comparison(ctypes.Structure):
+    """libseccomp's struct scmp_arg_cmp."""
+
     _fields_ = (
         ("index", ctypes.c_uint),
         ("operator", ctypes.c_int),
@@ -154,6 +172,7 @@ def _library() -> ctypes.CDLL:
 
 
 def why_no_profiles() -> str | None:
+    """Returns why profiles cannot be compiled here, or None if they can."""
     try:
         _library()
     except SyscostError as error:
@@ -178,7 +197,7 @@ def _version(text: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", text)[:2]]
 
 
-def _tests(condition: _Condition | None) -> list[bool]:
+def _condition_parts(condition: _Condition | None) -> list[bool]:
     """Returns whether each part of a condition holds here."""
     if condition is None:
         return []
@@ -261,6 +280,7 @@ def _add_rule(context: ctypes.c_void_p, rule: _Rule) -> None:
 
 
 def _compile(profile: _Profile) -> bytes:
+    """Returns the filter as classic BPF. Raises a ValueError if the profile is unusable."""
     library = _library()
     if unknown := set(profile.flags or ()) - set(_FLAGS):
         raise ValueError(f"the flag {min(unknown)!r} is not one of {', '.join(_FLAGS)}")
@@ -283,22 +303,20 @@ def _compile(profile: _Profile) -> bytes:
             program = _enosys_stub(profile) + file.read()
     finally:
         library.seccomp_release(context)
-    if len(program) > _MOST_INSTRUCTIONS * INSTRUCTION_BYTES:
-        raise ValueError(
-            f"its filter is longer than the kernel's {_MOST_INSTRUCTIONS} instructions"
-        )
+    if len(program) > MOST_INSTRUCTIONS * INSTRUCTION_BYTES:
+        raise ValueError(f"its filter is longer than the kernel's {MOST_INSTRUCTIONS} instructions")
     return program
 
 
 @functools.lru_cache(8)
-def _understood(content: bytes) -> tuple[_Profile, bytes]:
+def _parse_and_compile(content: bytes) -> tuple[_Profile, bytes]:
     profile = msgspec.json.decode(content.decode(json.detect_encoding(content)), type=_Profile)
     return profile, _compile(profile)
 
 
 def _read(path: PathLike) -> tuple[_Profile, bytes]:
     try:
-        return _understood(read_start(as_path(path), _MOST_BYTES))
+        return _parse_and_compile(read_start(as_path(path), _MOST_FILE_BYTES))
     except (ValueError, RecursionError) as error:
         raise SyscostError(f"{path} is not a usable seccomp profile: {error}.") from None
 

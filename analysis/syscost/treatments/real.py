@@ -14,19 +14,23 @@ from syscost.treatments.treatment import Loop, Treatment
 
 PROFILE_PREFIX = "seccomp:"
 # What a thread needs in order to time blocks, to keep their figures and to end.
-_SAMPLERS_CALLS = (
+_SAMPLER_CALLS = (
     *("clock_gettime", "exit", "futex", "getrusage", "madvise", "mmap", "mprotect", "munmap"),
     *("read", "rt_sigprocmask"),
 )
 
 
 def _profile_arms(params: Params, host: Host, _added_to: Loop) -> dict[str, Args]:
+    """Returns a thread under the profile's filter, and one without it.
+
+    Raises `Unavailable` if the loop cannot run under that profile.
+    """
     path, call = params["treatment"].removeprefix(PROFILE_PREFIX), params["call"]
     if reason := why_no_profiles():
         raise Unavailable(reason)
     if call == "invalid":
         raise Unavailable("A profile answers an invalid syscall by itself. Use call=getpid.")
-    if forbidden := forbidden_calls(path, [call, *_SAMPLERS_CALLS]):
+    if forbidden := forbidden_calls(path, [call, *_SAMPLER_CALLS]):
         raise Unavailable(
             f"The profile does not simply allow {', '.join(forbidden)}, which the loop needs. "
             "Try it on your own program, with syscost trial."

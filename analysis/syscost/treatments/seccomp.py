@@ -20,7 +20,7 @@ TAX_PARAMETER = Parameter(
 )
 _STEPS_LADDER = (16, 64, 256, 2047)
 _MISSED_TAX = 0.1
-# A filter cannot be removed.
+# A filter cannot be removed, so its arms run after all the others.
 _STAGE = 1
 
 
@@ -29,6 +29,7 @@ def _arms(params: Params, _host: Host, _added_to: Loop) -> dict[str, Args]:
 
 
 def _choose_steps(points: list[Params], bench: Bench, added_to: Loop) -> None:
+    """Gives each point the number of filter steps that takes its `tax_ns` on this machine."""
     # A repeated plan comes with its steps.
     if not (points := [params for params in points if "tax_steps" not in params]):
         return
@@ -53,11 +54,16 @@ def _recall_steps(arms: Sequence[Arm]) -> Params:
 
 
 def _missed_tax(_run: Run, rows: Sequence[Row], added_to: Loop) -> Iterator[Notice]:
-    """Only a loop of one cheap call shows the tax alone, and its fastest point shows it best."""
+    """Yields a warning for each `tax_ns` that the filter missed by much.
+
+    Only a loop of one cheap call shows the tax alone, and its fastest point shows it best.
+    """
+    if added_to.works_in_kernel:
+        return
     taxed = [r for r in rows if r.params.get("tax_ns") and "added_ns" in r.estimates]
     fastest_last = sorted(taxed, key=lambda row: -(row.estimates["ns"].value or 0))
     added_for = {row.params["tax_ns"]: row.estimates["added_ns"] for row in fastest_last}
-    for asked, added in () if added_to.works_in_kernel else added_for.items():
+    for asked, added in added_for.items():
         if added.value is not None and abs(added.value / asked - 1) > _MISSED_TAX:
             yield Notice(
                 f"The seccomp filter was calibrated to work for {asked:,.0f} ns, and added {added} "

@@ -1,4 +1,4 @@
-"""What a treatment declares. The defaults are those of the plainest one."""
+"""What a treatment declares, and `none`, the plainest one, which takes the defaults."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -17,18 +17,21 @@ from syscost.stats.summary import Row, Timed
 class Loop(NamedTuple):
     """What a treatment must know of the loop that it is added to."""
 
-    # A loop that makes one cheap call an iteration is the sweep's. Others work in the kernel.
+    # False for a loop like the sweep's, which makes one cheap call in an iteration.
     works_in_kernel: bool = False
     # How many times the treatment is applied in an iteration.
     applications: Callable[[Params], float] = lambda _params: 1
 
 
 def treated_minus_control(timed: Timed, _loop: Loop, points: set[int], metric: str) -> PerRound:
+    """Returns the usual effect: the treated arm minus its control, at the numbered points."""
     return timed.blocks.difference("treated", "control", metric).only(points)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Treatment:
+    """Something that a treated arm adds to a loop, with the hooks that measure it."""
+
     name: str
     # The arms that it compares, by name, as arguments that any kernel takes.
     arms: Callable[[Params, Host, Loop], dict[str, Args]]
@@ -37,8 +40,9 @@ class Treatment:
     parameters: Sequence[Parameter] = ()
     # Later stages change the worker for good, and so run last.
     stage: int = 0
-    # Completes its points, in place, with what must be measured first; and finds that again.
+    # Completes its points, in place, with what must be measured first.
     calibrate: Callable[[list[Params], Bench, Loop], None] = lambda _points, _bench, _loop: None
+    # Reads that back from the arms of a stored plan, so that a repeat uses the same.
     recall: Callable[[Sequence[Arm]], Params] = lambda _arms: {}
     # The extra points that verify or correct its own.
     checks: Callable[[list[Params], Host, Loop], list[Check]] = lambda _points, _host, _loop: []
