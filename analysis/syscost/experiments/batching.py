@@ -18,15 +18,16 @@ from syscost.stats.summary import Derived, Quantities, Summary, Timed, curves_al
 _METHODS = ("single", "mmsg", "vectored", "io_uring")
 # The most that sendmmsg and writev take.
 _MAX_BATCH = 1024
-_NUMBER_BYTES = 8
+# A message is a whole number of 64-bit words.
+_WORD_BYTES = 8
 # Two points would fit any curve of two terms exactly.
 _FEWEST_BATCHES = 3
 
 
 def _message_bytes(value: object) -> int:
-    length = between(parse_size, _NUMBER_BYTES, 64 * KIB)(value)
-    if length % _NUMBER_BYTES:
-        raise SyscostError(f"{value!r} is not a multiple of {_NUMBER_BYTES} bytes")
+    length = between(parse_size, _WORD_BYTES, 64 * KIB)(value)
+    if length % _WORD_BYTES:
+        raise SyscostError(f"{value!r} is not a multiple of {_WORD_BYTES} bytes")
     return int(length)
 
 
@@ -40,13 +41,13 @@ def _measure(timed: Timed, _common: Quantities) -> Quantities:
 
 
 def _fit(summary: Summary, line: pd.DataFrame) -> list[Estimate]:
-    """Splits a message's cost into what a batch shares and what it cannot."""
+    """Returns the cost that a batch shares, the cost of each message, and the worst misfit."""
     from scipy.optimize import nnls  # Slow to load, and every run's display comes through here.
 
     shares = np.column_stack([1 / line["batch"], np.ones(len(line))])
 
     def compute(ns: Figures) -> list[float]:
-        # Relative errors, or the smallest batch alone would decide.
+        # It fits relative errors, or the smallest batch alone would decide.
         costs = nnls(shares / ns[:, None], np.ones(len(ns)))[0]
         return [*costs, np.abs(shares @ costs / ns - 1).max()]
 

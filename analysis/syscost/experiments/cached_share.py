@@ -45,7 +45,8 @@ QUANTITIES = {
 }
 
 
-def _obstacle(host: Host) -> str | None:
+def _why_untimable(host: Host) -> str | None:
+    """Returns why this host cannot tell a hit from a miss by timing, or None if it may."""
     if host["architecture"] not in _CAN_EVICT:
         return f"its calibration must evict a line, which cannot be done on {host['architecture']}"
     return "a software emulator has no caches" if host["hypervisor"] == SOFTWARE_EMULATOR else None
@@ -57,7 +58,9 @@ def _has_reads(params: Params) -> bool:
 
 def sampling(params: Params, host: Host) -> Args:
     """Returns the arguments that make an arm time a few single reads after each block."""
-    return {"timed_reads": _READS_A_BLOCK} if _has_reads(params) and not _obstacle(host) else {}
+    return (
+        {"timed_reads": _READS_A_BLOCK} if _has_reads(params) and not _why_untimable(host) else {}
+    )
 
 
 def lap_groups(params: Params, host: Host, arms: dict[str, Args]) -> list[Group]:
@@ -83,8 +86,9 @@ def lap_groups(params: Params, host: Host, arms: dict[str, Args]) -> list[Group]
 
 
 def checks(grid: list[Params], host: Host) -> list[Check]:
+    """Returns the check that times lines of known shares, if any point has reads."""
     arms = tuple(Arm(f"known_{p}", "known_share", {"percent": p}) for p in KNOWN_PERCENTS)
-    groups = [] if _obstacle(host) else [Group(arms, weight=0.05, visited_once=True)]
+    groups = [] if _why_untimable(host) else [Group(arms, weight=0.05, visited_once=True)]
     return [Check(_ROLE, {"pages": "base"}, groups)] if any(map(_has_reads, grid)) else []
 
 
@@ -103,6 +107,7 @@ class Calibration(NamedTuple):
 
     @property
     def fault(self) -> str | None:
+        """Why the timed reads cannot be trusted, or None if they can."""
         if self.worst_error <= _TOLERANCE:
             return None
         times = f"a known hit took {self.hit_ns:.0f} ns and a known miss {self.miss_ns:.0f} ns"
@@ -136,7 +141,9 @@ def cached_shares(timed: Timed) -> Calibrated:
     found = _calibration(timed.blocks)
     details = {"cached_share_calibration": found.to_json() if found else None}
     if not found or found.fault:
-        fault = found.fault if found else _obstacle(timed.run.host) or "it was never calibrated"
+        fault = (
+            found.fault if found else _why_untimable(timed.run.host) or "it was never calibrated"
+        )
         unknown = dict.fromkeys(QUANTITIES, timed.blocks.level("plain").only(set()))
         notice = Notice(f"cached_share is unknown, because {fault}.", Kind.HOST)
         return Calibrated(unknown, dict.fromkeys(QUANTITIES, str(fault)), [notice], details)

@@ -52,15 +52,6 @@ from syscost.stats.summary import Analysis, Summary
 from syscost.treatments.catalog import TREATMENTS, effect_on
 from syscost.treatments.treatment import Loop
 
-TRIAL = "trial"
-
-# By the key that the feature adds to a run's plan. Each class is imported when it is first needed,
-# so that the code which opens runs depends on no feature.
-_CLASSES = {
-    "probe": "syscost.programs.probe.result:Probe",
-    TRIAL: "syscost.programs.trial.result:Trial",
-}
-
 _IN_ORDER = (
     SYSCALL,
     SWEEP,
@@ -75,30 +66,34 @@ _IN_ORDER = (
     SHOOTDOWN,
     WSS,
 )
-
 EXPERIMENTS = {experiment.name: experiment for experiment in _IN_ORDER}
 
+TRIAL = "trial"
+# Result classes, by the key that each feature adds to a run's plan. Each is imported on first use,
+# so that the code which opens runs depends on no feature.
+_RESULT_CLASSES = {
+    "probe": "syscost.programs.probe.result:Probe",
+    TRIAL: "syscost.programs.trial.result:Trial",
+}
+_TRIAL_ANALYSIS = "syscost.programs.trial.analysis:ANALYSIS"
 
 # For a run of an experiment that a later syscost has: its times, and what any treatment added.
 _UNKNOWN = Analysis(effect=functools.partial(effect_on, Loop(works_in_kernel=True)))
-
-# Only the points with that treatment have these.
-_OF_TREATMENTS = {p.name: "absent" for each in TREATMENTS.values() for p in each.parameters}
+# The treatments' own settings, which the points of other treatments may lack.
+_TREATMENT_SETTINGS = {p.name: "absent" for each in TREATMENTS.values() for p in each.parameters}
 
 
 def result_class(run: Run) -> Any:
     """Returns the class that reads this run, or None if it is an ordinary one."""
-    name = _CLASSES.get(run.experiment) if run.experiment in run.plan else None
+    name = _RESULT_CLASSES.get(run.experiment) if run.experiment in run.plan else None
     return name and pkgutil.resolve_name(name)
 
 
-def _trial_analysis() -> Any:
-    """Returns the `Analysis` of a trial, for one that is read from its table."""
-    return pkgutil.resolve_name("syscost.programs.trial.analysis:ANALYSIS")
-
-
 def find_experiment(name: str | Experiment | Kernel, settings: Iterable[str] = ()) -> Experiment:
-    """A kernel's parameters are the `settings` that it is given."""
+    """Returns the experiment of that name, or the one that a user's kernel makes.
+
+    A kernel's parameters are the `settings` that it is given.
+    """
     if isinstance(name, Experiment):
         return name
     if isinstance(name, Kernel):
@@ -109,20 +104,22 @@ def find_experiment(name: str | Experiment | Kernel, settings: Iterable[str] = (
         return own_experiment(name, settings)
     if not isinstance(name, str) or name not in EXPERIMENTS:
         raise unknown_name("experiment", name, EXPERIMENTS)
-    return (
-        TREATED_SYSCALL if name == SYSCALL.name and "treatment" in settings else EXPERIMENTS[name]
-    )
+    if name == SYSCALL.name and "treatment" in settings:
+        return TREATED_SYSCALL
+    return EXPERIMENTS[name]
 
 
 def summarise(run: Run) -> Summary:
     """Returns a run's estimates and warnings, as its own experiment defines them."""
     if own_summary := getattr(result_class(run), "_summarise", None):
         return cast(Summary, own_summary(run))
-    if run.experiment not in EXPERIMENTS and has_own_code(run):
+    if run.experiment in EXPERIMENTS:
+        return summarise_as(run, find_experiment(run.experiment, run.points[0].params))
+    if has_own_code(run):
         return summarise_as(run, stored_experiment(run))
-    if run.experiment not in EXPERIMENTS:
-        return summarise_as(run, _trial_analysis() if run.experiment == TRIAL else _UNKNOWN)
-    return summarise_as(run, find_experiment(run.experiment, run.points[0].params))
+    if run.experiment == TRIAL:  # It was read from its table, and so has no findings.
+        return summarise_as(run, pkgutil.resolve_name(_TRIAL_ANALYSIS))
+    return summarise_as(run, _UNKNOWN)
 
 
 def make_request(
@@ -135,7 +132,7 @@ def make_request(
     *,
     what_fits: bool = False,
 ) -> Request:
-    """Refuses bad input without running anything.
+    """Returns a checked request to measure an experiment. Bad input is refused before any run.
 
     A grid beyond the memory is refused too, or with `what_fits` loses its largest points.
     """
@@ -162,7 +159,10 @@ def make_request(
 def repeat_request(
     run: Run, cpu: int | None, kernel: Kernel | None = None, trust_source: bool = False
 ) -> Request:
-    """A file may come from anyone, so code that is new to this process needs `trust_source`."""
+    """Returns the request that measures a stored run's plan again.
+
+    A file may come from anyone, so code that is new to this process needs `trust_source`.
+    """
     plan, built_in = run.plan, run.experiment in EXPERIMENTS
     if result_class(run):
         raise SyscostError(
@@ -197,7 +197,11 @@ def repeat_request(
 
 
 def _type_of(parameter: Parameter, is_optional: bool) -> Any:
-    """Simulated and imported runs have words and sizes that `measure` would not take."""
+    """Returns the type that a stored value of the parameter must have.
+
+    It is looser than the parser, since simulated and imported runs have words and sizes that
+    `measure` would not take.
+    """
     if not parameter.default:
         return Scalar
     if isinstance(parameter.default[0], str):
@@ -216,7 +220,7 @@ def check_settings(run: Run) -> None:
     experiment = stored_experiment(run) if is_own else EXPERIMENTS.get(run.experiment)
     if experiment is None:
         return
-    optional = {**_OF_TREATMENTS, **experiment.optional_settings}
+    optional = {**_TREATMENT_SETTINGS, **experiment.optional_settings}
     for parameter in experiment.parameters:
         name, kind = parameter.name, _type_of(parameter, parameter.name in optional)
         for number, point in run.results.items():

@@ -47,6 +47,7 @@ uint64_t sc_own_run(uint64_t sc_iterations, uint64_t sc_wanted_tag)
     return sc_checksum;
 }
 """
+
 _BUILD = """\
 import sys
 from cffi import FFI, VerificationError
@@ -65,6 +66,8 @@ FLAGS = [
     *("-Wall", "-Werror=implicit-function-declaration"),
 ]
 _FOR_READING = ["-save-temps", "-fno-asynchronous-unwind-tables", "-fdiagnostics-color=never"]
+
+# The functions that are left out of the assembly, unless the timed loop calls them.
 _UNTIMED = re.compile(r"sc_own_(open|close|prepare|help)|setup|cleanup|prepare|helper")
 # Each variable is declared in a made-up file of its own, so that the compiler says which clashes.
 _CLASH = re.compile(r"^(setting|metric) (\w+):[\d:]+ (error|note: (previous|in expansion))", re.M)
@@ -86,16 +89,18 @@ class Source:
         return re.sub(skipped, " ", self.text, flags=re.S)
 
     def mentions(self, name: str) -> bool:
+        """Returns whether the code has that word."""
         return bool(re.search(rf"\b{name}\b", self.code))
 
     def calls_syscall(self) -> bool:
         return bool(re.search(r"\bsyscall\s*\(", self.code))
 
     def defines(self, function: str, parameters: str = "(void)?") -> bool:
+        """Returns whether the code defines the function, with parameters that match the pattern."""
         return bool(re.search(rf"\b{function}\s*\(\s*{parameters}\s*\)\s*\{{", self.code))
 
     def calls(self, function: str) -> bool:
-        """Whether any function's body refers to it."""
+        """Returns whether any function's body refers to the function."""
         depth = 0
         for token in re.findall(rf"[{{}}]|(?<![.>])\b{function}\b", self.code):
             depth += {"{": 1, "}": -1}.get(token, 0)
@@ -105,7 +110,7 @@ class Source:
 
     @property
     def prepares(self) -> bool:
-        """A function that the code calls itself is an ordinary one, whatever its name."""
+        """Whether syscost is to call `prepare`. One that the code calls itself is ordinary."""
         return self.defines("prepare") and not self.calls("prepare")
 
     @property
@@ -114,6 +119,7 @@ class Source:
 
     @property
     def helps(self) -> bool:
+        """Whether syscost is to call `helper`. One that the code calls itself is ordinary."""
         return self.defines_helper and not self.calls("helper")
 
     @functools.cached_property
@@ -126,6 +132,8 @@ class Source:
 
 
 class Compiled(NamedTuple):
+    """A user's kernel as a shared library, with what the compiler made of it."""
+
     library: bytes
     # The timed loop, and the user's functions that were not inlined into it.
     assembly: str
@@ -133,7 +141,7 @@ class Compiled(NamedTuple):
 
 
 def _whole_source(source: Source, settings: Sequence[str], metrics: Sequence[str]) -> str:
-    """The user's code, after its variables and before the functions that kernels_c/own.c calls."""
+    """Returns the user's code, between its variables and the functions that own.c calls."""
 
     def each(kind: str, names: Sequence[str], line: str) -> list[str]:
         return [f'#line 1 "{kind} {name}"\n{line.replace("NAME", name)}' for name in names]
@@ -167,7 +175,7 @@ def _whole_source(source: Source, settings: Sequence[str], metrics: Sequence[str
 
 
 def _readable(assembly: str) -> str:
-    """The timed instructions and the labels that they jump to, without the directives."""
+    """Returns the timed instructions and the labels that they jump to, without directives."""
     lines, shown = list[str](), False
     for line in assembly.splitlines():
         if label := re.match(r"([A-Za-z_][\w.]*):", line):
@@ -225,7 +233,7 @@ def _build(
 
 
 def compile_kernel(source: Source, settings: Sequence[str], metrics: Sequence[str]) -> Compiled:
-    """Each setting and each metric becomes a `long` variable."""
+    """Checks and compiles a user's C, in which each setting and metric is a `long` variable."""
     if not source.defines("step") or re.search(r"\bvoid\s+step\b", source.code):
         raise SyscostError(
             "The code must define step, which is what gets timed, to return a result of its work: "

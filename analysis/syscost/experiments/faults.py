@@ -15,11 +15,12 @@ from syscost.sampling.pages import pages_parameter
 from syscost.sampling.plan import Args, Arm, Group
 from syscost.stats.summary import FlushCheck, Quantities, Row, Timed, curves_along
 
+# A warning is given if the faults counted and those planned differ by more than this share.
 _MISCOUNTED = 0.02
 
 
 def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> list[Params]:
-    """A huge page is a batch already, so it gets others only when they are asked for."""
+    """Returns the grid. A huge page is a batch already, so it is batched only on request."""
     grid = make_grid(parameters, settings)
     return [p for p in grid if "batch" in settings or p["pages"] == "base" or p["batch"] == 1]
 

@@ -27,13 +27,14 @@ from syscost.treatments.loops import bare_loop, compared_loops, refill_per_page
 
 # Single steps about x86's usual ceiling, so that timing can place it exactly.
 _PAGES = [1, 2, 4, 8, 12, 16, 20, 24, 28, *range(31, 37), 40, 48, 64]
+# The counts that it takes on each side to find a ceiling.
 _FEWEST_BELOW, _FEWEST_ABOVE = 3, 2
 # A ceiling must leave at most this share of the misfit of a curve that has none.
 _MISFIT_LEFT = 0.2
 
 
 def _groups(params: Params, host: Host) -> list[Group]:
-    """Each point is set against a call that changes the same entries and invalidates none."""
+    """Pairs the point's mprotect with one that changes the same entries and invalidates none."""
     revisiting = bare_loop(call="function", hot_pages=params["hot_pages"])
     some, none = invalidating(params["invalidated"], params["invalidated"], host)
     return [compared_loops(revisiting, host, {"plain": some, "inert": none})]
@@ -47,6 +48,7 @@ def _measure(timed: Timed, _common: Quantities) -> Quantities:
 
 
 def _misfit(pages: Figures, ns: Figures, sloping: bool) -> float:
+    """Returns the sum of squared errors about a straight line, or about a level."""
     if not len(ns):
         return 0.0
     fitted = np.polyval(np.polyfit(pages, ns, 1), pages) if sloping else ns.mean()
@@ -54,7 +56,10 @@ def _misfit(pages: Figures, ns: Figures, sloping: bool) -> float:
 
 
 def _misfit_with_ceiling(curves: list[Figures], ceiling: float) -> float:
-    """Below the ceiling the call's time is a slope and the refill is level; above, both are."""
+    """Returns how badly the curves fit a ceiling at that many pages.
+
+    Below the ceiling the call's time is a slope and the refill is level. Above it, both are level.
+    """
     total = 0.0
     for pages, call_ns, refill_ns in curves:
         below = pages <= ceiling
@@ -65,7 +70,10 @@ def _misfit_with_ceiling(curves: list[Figures], ceiling: float) -> float:
 
 
 def _ceiling(lines: list[pd.DataFrame]) -> Estimate:
-    """Its bounds are the last count invalidated singly, and the last that may be."""
+    """Returns the most pages that the kernel invalidates singly, if a ceiling shows.
+
+    Its bounds are the last count that was invalidated singly, and the last that may be.
+    """
     counts = sorted(set.intersection(*(set(line["invalidated"]) for line in lines)))
     candidates = counts[_FEWEST_BELOW - 1 : -_FEWEST_ABOVE]
     if not candidates:
@@ -79,7 +87,10 @@ def _ceiling(lines: list[pd.DataFrame]) -> Estimate:
 
 
 def _is_one_slope(line: pd.DataFrame) -> bool:
-    """With no ceiling in sight, the counts may still lie on both sides of one, or all beyond it."""
+    """Returns whether every count was invalidated singly, as one steady slope shows.
+
+    With no ceiling in sight, the counts may still lie on both sides of one, or all beyond it.
+    """
     if len(line) <= _FEWEST_BELOW or (line["refill_ns"] > LEAST_WALK_NS * line["hot_pages"]).any():
         return False
     pages, ns = line[["invalidated", "added_ns"]].to_numpy(float).T
@@ -89,6 +100,7 @@ def _is_one_slope(line: pd.DataFrame) -> bool:
 
 
 def _costs(summary: Summary, line: pd.DataFrame, ceiling: float) -> list[Estimate]:
+    """Returns the cost of one page, that of a full flush, and the pages at which they meet."""
     pages = line["invalidated"].to_numpy(float)
     singly = pages <= ceiling
 
@@ -132,7 +144,7 @@ def _derive(summary: Summary) -> Derived:
 
 
 def _chart(asked: ChartRequest) -> ChartChoice:
-    """Beyond the ceiling the curves leap, so its label goes on the left."""
+    """Draws curves with the ceiling marked. They leap beyond it, so its label is on the left."""
     x = asked.x or "invalidated"
     guides = asked.guide("ceiling_pages", "ceiling") if x == "invalidated" else {}
     return Curves(x, asked.height("added_ns"), guides, guides_on_left=True)

@@ -57,7 +57,7 @@ def _measure(timed: Timed, common: Quantities) -> Quantities:
 
 
 def _held(line: pd.DataFrame) -> pd.DataFrame:
-    """The leading points whose pages all survive until a flush."""
+    """Returns the leading points, whose pages all survive in the TLB until a flush."""
     refill = line["refill_ns_per_page"]
     few = refill.iloc[:_FEWEST_POINTS].median()
     if len(line) < _FEWEST_POINTS or line["entries"].iloc[0] > _FEW or not few > LEAST_WALK_NS:

@@ -1,4 +1,4 @@
-"""`Kernel`: a user's own C, and the experiment that it makes."""
+"""`Kernel`: a user's own C, the experiment that it makes, and how a stored run gives it back."""
 
 import re
 import tempfile
@@ -38,11 +38,15 @@ from syscost.stats.summary import (
 from syscost.treatments.catalog import treated_arms, treatment_of, with_treatments
 from syscost.treatments.treatment import Loop
 
+# What the run of a kernel is called if it was given no name.
+DEFAULT_NAME = "own"
 DEFAULT_TIME_LIMIT_S = 5
+# A step that is timed alone is off by some tens of cycles, which matters below this.
+_SHORT_STEP_NS = 200
+_LOOP = Loop(works_in_kernel=True)
 
-# Of settings, and of metrics: the limits of kernels_c/own.c.
+# kernels_c/own.c takes this many settings, and as many metrics.
 _MOST_VARIABLES = 16
-
 # A setting or a metric becomes a column of the run's tables and charts, beside these.
 _TAKEN = re.compile(
     "|".join(BLOCK_COLUMNS)
@@ -53,26 +57,17 @@ _TAKEN = re.compile(
     + "|helper(_cpu|_span)?_ns"
     + rf"|(sc_|{METRIC_PREFIX})\w*|\w+_(low|high)"
 )
-
-# What the run of a kernel is called if it was given no name.
-DEFAULT_NAME = "own"
-
-_LOOP = Loop(works_in_kernel=True)
-
-_OF_TREATMENTS = ("treatment", "tax_ns")
-
+# The settings that belong to a treatment, and so do not become C variables.
+_TREATMENT_SETTINGS = ("treatment", "tax_ns")
 # A run's file must have numbers under these names.
 _NEVER_WORDS = (*SIZE_SETTINGS, "rate", "hot_pages", "helpers")
-
-# A step that is timed alone is off by some tens of cycles, which matters below this.
-_SHORT_STEP_NS = 200
 
 # The sources that this process was asked to compile, which its user has therefore chosen to run.
 _compiled: set[str] = set()
 
 
 def _why_unusable(kind: str, name: object) -> str | None:
-    """A setting or a metric must do both as a C variable and as a column."""
+    """Returns why a setting or metric cannot be both a C variable and a column, or None."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z]\w{0,39}", name, re.ASCII):
         return f"The {kind} {name!r} cannot be the name of a C variable."
     if _TAKEN.fullmatch(name) or (kind == "metric" and name in COUNTER_QUANTITIES):
@@ -178,15 +173,15 @@ class _Variant(OneOf):
         return word
 
 
-def _names_of(kernel: Kernel, given: Iterable[str]) -> list[str]:
+def _variable_names(kernel: Kernel, given: Iterable[str]) -> list[str]:
     """Returns the settings that become C variables: those given, and any the code implies."""
     source = kernel._source
     implied = [*source.variants, *(["helpers"] if source.helps else [])]
-    names = [name for name in dict.fromkeys([*given, *implied]) if name not in _OF_TREATMENTS]
+    names = [name for name in dict.fromkeys([*given, *implied]) if name not in _TREATMENT_SETTINGS]
     _check_names("setting", names)
     if both := set(names) & set(kernel.metrics):
         raise SyscostError(f"{min(both)} cannot be both a setting and a metric.")
-    if worded := set(source.variants) & {*_NEVER_WORDS, *_OF_TREATMENTS}:
+    if worded := set(source.variants) & {*_NEVER_WORDS, *_TREATMENT_SETTINGS}:
         raise SyscostError(f"IS cannot test {min(worded)}. Call that setting something else.")
     if "helpers" in names and not source.helps and not source.mentions("helpers"):
         raise SyscostError(
@@ -212,7 +207,10 @@ def _parameter(kernel: Kernel, name: str) -> Parameter:
 
 
 def _ratio(timed: Timed, ns: PerRound, total: str, per: str) -> PerRound:
-    """Divides two sums over each round's plain blocks. A median would miss whatever is rare."""
+    """Returns the ratio of two sums over each round's plain blocks.
+
+    A median would miss whatever is rare.
+    """
     samples = timed.run.samples
     columns = ["point", "round", "preemptions", total, per]
     blocks = samples[samples["arm"] == "plain"].reindex(columns=columns).dropna(subset=[total, per])
@@ -224,6 +222,7 @@ def _ratio(timed: Timed, ns: PerRound, total: str, per: str) -> PerRound:
 
 
 def _doubts(kernel: Kernel, run: Run, rows: Sequence[Row]) -> Iterator[str]:
+    """Yields a warning for each way in which the code may not measure what was meant."""
     source = kernel._source
     if "threads_sharing_cpu" in run.samples:
         usual = run.samples.groupby("point")["threads_sharing_cpu"].median()
@@ -248,16 +247,19 @@ def _doubts(kernel: Kernel, run: Run, rows: Sequence[Row]) -> Iterator[str]:
 
 
 def _chart(asked: ChartRequest) -> ChartChoice:
-    """A curve needs a setting whose values all fit on a log axis."""
+    """Chooses curves if a setting's values all fit on a log axis, and bars otherwise."""
     table = asked.table
     positive = [name for name in table.select_dtypes("number") if table[name].gt(0).all()]
-    x = asked.across(*(n for n in asked.settings if n in positive and n not in _OF_TREATMENTS))
+    x = asked.across(*(n for n in asked.settings if n in positive and n not in _TREATMENT_SETTINGS))
     y = asked.height("added_ns" if table["treatment"].isin(["flush", "seccomp"]).any() else "ns")
     return Curves(x, y) if x and x in positive else Bars(y, settings=asked.settings)
 
 
 def _quantities(kernel: Kernel, names: Sequence[str]) -> dict[str, Quantity]:
-    """A user's setting has no meaning but its name, even where a built-in one shares that."""
+    """Returns the titles of a kernel's settings and metrics.
+
+    A user's setting has no meaning but its name, even where a built-in one shares that.
+    """
     found = {
         "added_ns": Quantity("Added time per step (ns)"),
         "helper_ns": Quantity(
@@ -274,6 +276,7 @@ def _quantities(kernel: Kernel, names: Sequence[str]) -> dict[str, Quantity]:
 
 
 def _declare(kernel: Kernel, names: Sequence[str]) -> Experiment:
+    """Returns the kernel's experiment, where `names` are the settings that become variables."""
     source, metrics = kernel._source, kernel.metrics
     variants, helps = source.variants, source.helps
 
@@ -288,7 +291,7 @@ def _declare(kernel: Kernel, names: Sequence[str]) -> Experiment:
         return make_grid(parameters, settings)
 
     def groups(params: Params, host: Host) -> list[Group]:
-        """The plain loop has a group of its own, so that it runs before any seccomp filter."""
+        """Returns the plain loop in a group of its own, to run before any seccomp filter."""
         values = (variants[n].index(params[n]) if n in variants else params[n] for n in names)
         args: Args = {f"setting{number}": value for number, value in enumerate(values)}
         args |= {"time_limit_s": kernel.time_limit, **(helper_args(params) if helps else {})}
@@ -336,15 +339,19 @@ def _declare(kernel: Kernel, names: Sequence[str]) -> Experiment:
 
 def own_experiment(kernel: Kernel, settings: Iterable[str]) -> Experiment:
     """Returns the kernel's experiment, which has a parameter for each of the named settings."""
-    return _declare(kernel, _names_of(kernel, settings))
+    return _declare(kernel, _variable_names(kernel, settings))
 
 
 def has_own_code(run: Run) -> bool:
-    """A run that was read from a table has lost its source, and its name too."""
+    """Returns whether the run is of a user's kernel.
+
+    One that was read from a table has lost its source, and has the default name.
+    """
     return "source" in run.plan or run.experiment == DEFAULT_NAME
 
 
 def stored_kernel(run: Run) -> Kernel:
+    """Returns the kernel that a run was measured with, as far as its file holds it."""
     arms = (arm for group in run.plan.get("groups", []) for arm in group["arms"])
     limit = next((arm["args"].get("time_limit_s") for arm in arms), None) or DEFAULT_TIME_LIMIT_S
     # A table names its metrics only in its columns, and has lost their units.
@@ -354,18 +361,19 @@ def stored_kernel(run: Run) -> Kernel:
 
 
 def was_compiled_here(kernel: Kernel) -> bool:
+    """Returns whether this process has already been asked to compile the kernel's source."""
     return kernel.source in _compiled
 
 
 def stored_experiment(run: Run) -> Experiment:
     """Returns what it takes to analyse a stored run of a user's code, which it does not compile."""
-    names = [name for name in run.points[0].params if name not in _OF_TREATMENTS]
+    names = [name for name in run.points[0].params if name not in _TREATMENT_SETTINGS]
     return _declare(stored_kernel(run), names)
 
 
 def with_compiled_code(request: Request, kernel: Kernel) -> Request:
     """Compiles the kernel, and returns a request whose workers load it. It runs nowhere else."""
-    names = [p.name for p in request.experiment.parameters if p.name not in _OF_TREATMENTS]
+    names = [p.name for p in request.experiment.parameters if p.name not in _TREATMENT_SETTINGS]
     built = compile_kernel(kernel._source, names, list(kernel.metrics))
     _compiled.add(kernel.source)
 

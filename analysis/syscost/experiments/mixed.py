@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,27 +34,35 @@ from syscost.treatments.treatment import Loop
 
 _COUNT = between(parse_count, 0, 256)
 _LOOP = Loop(works_in_kernel=True, applications=lambda p: sum(p[kind] for kind in EVENT_KINDS))
-# What each rule predicts, and whether it prices every event as a syscall.
-_RULES = {
-    "time": ("ns", False),
-    "added": ("added_ns", False),
-    "added_as_syscalls": ("added_ns", True),
-}
-_RULE_WORDS = {
-    "time": "Adding up its events predicts a mixed loop's time",
-    "added": "It predicts what the flush adds",
-    "added_as_syscalls": "Pricing every event as a syscall predicts what the flush adds",
-}
+# The settings in which the loops of one prediction differ.
 _SHAPE = ("between", *EVENT_KINDS)
-_RULE_NAMES = {
-    "time": "whole time",
-    "added": "time added by the flush",
-    "added_as_syscalls": "the same, pricing every event as a syscall",
+
+
+class _Rule(NamedTuple):
+    """A way to predict a mixed loop's `quantity` from the pure loops."""
+
+    quantity: str
+    # Whether it prices every event as a syscall.
+    as_syscalls: bool
+    # Its name in a chart, and the start of its sentence.
+    label: str
+    words: str
+
+
+_RULES = {
+    "time": _Rule("ns", False, "whole time", "Adding up its events predicts a mixed loop's time"),
+    "added": _Rule("added_ns", False, "time added by the flush", "It predicts what the flush adds"),
+    "added_as_syscalls": _Rule(
+        "added_ns",
+        True,
+        "the same, pricing every event as a syscall",
+        "Pricing every event as a syscall predicts what the flush adds",
+    ),
 }
 
 
 def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> list[Params]:
-    """The loops asked for, after the pure loop of each kind of event that they use."""
+    """Returns the loops that were asked for, after the pure loop of each event that they use."""
     asked = [p for p in make_grid(parameters, settings) if any(p[kind] for kind in EVENT_KINDS)]
     if not asked:
         raise SyscostError("A loop needs at least one syscall, switch or fault.")
@@ -86,12 +94,12 @@ def _measure(timed: Timed, _common: Quantities) -> Quantities:
 
 
 def _pure_loops(loops: pd.DataFrame, kind: str) -> pd.DataFrame:
-    """The loops of that kind alone: one, or for switches one for each kind of partner."""
+    """Returns the loops of that kind alone: one, or for switches one for each partner."""
     return loops[(loops[list(EVENT_KINDS)] == pd.Series(PURE_LOOPS[kind])).all(axis=1)]
 
 
 def _recipes(loops: pd.DataFrame, as_syscalls: bool) -> pd.DataFrame:
-    """For each mixed loop that can be predicted, how many of each pure loop it holds."""
+    """Returns, for each mixed loop that can be predicted, how many of each pure loop it holds."""
     pure = {
         (kind, between if kind == "switches" else None): point
         for kind in EVENT_KINDS
@@ -111,10 +119,10 @@ def _recipes(loops: pd.DataFrame, as_syscalls: bool) -> pd.DataFrame:
 
 
 def _errors(summary: Summary, loops: pd.DataFrame, rule: str) -> tuple[pd.Series, list[Estimate]]:
-    """Each mixed loop's relative error, and then the median and the worst of their sizes."""
-    quantity, as_syscalls = _RULES[rule]
+    """Returns each mixed loop's relative error, and the median and the worst of their sizes."""
+    quantity = _RULES[rule].quantity
     loops = loops.dropna(subset=quantity)
-    recipes = _recipes(loops, as_syscalls)
+    recipes = _recipes(loops, _RULES[rule].as_syscalls)
     if recipes.empty:
         return pd.Series(dtype=object), [Estimate(), Estimate()]
     amounts, own = recipes.to_numpy(), loops.index.get_indexer(recipes.index)
@@ -128,10 +136,9 @@ def _errors(summary: Summary, loops: pd.DataFrame, rule: str) -> tuple[pd.Series
 
 
 def refill_ratio(summary: Summary, loops: pd.DataFrame, kind: str, point: int) -> Estimate:
-    """The hot pages' refill after the event of one pure loop, over that after a syscall."""
-    pair = pd.concat([loops.loc[[point]], _pure_loops(loops, "syscalls")]).dropna(
-        subset="refill_ns"
-    )
+    """Returns the hot pages' refill after one pure loop's event, over that after a syscall."""
+    pair = pd.concat([loops.loc[[point]], _pure_loops(loops, "syscalls")])
+    pair = pair.dropna(subset="refill_ns")
     if len(pair) < 2 or not pair["refill_ns"].iloc[1] > 0 or pair["refill_ns_low"].iloc[1] <= 0:
         return Estimate()
     events = PURE_LOOPS[kind][kind]
@@ -165,7 +172,7 @@ def _derive(summary: Summary) -> Derived:
                 derived.add(row.params | {"rule": rule}, error=each[row.point])
             if median.value is not None:
                 derived.sentences.append(
-                    f"{_RULE_WORDS[rule]} within {median:.1%} at the median, "
+                    f"{_RULES[rule].words} within {median:.1%} at the median, "
                     f"and {worst.value:.1%} at worst."
                 )
         if flushed:
@@ -174,7 +181,7 @@ def _derive(summary: Summary) -> Derived:
 
 
 def _label(params: Params) -> str:
-    """Such as `8 syscalls + 2 thread switches + 1 fault`."""
+    """Returns a loop's label, such as `8 syscalls + 2 thread switches + 1 fault`."""
     partner = "thread" if params["between"] == "threads" else "process"
     parts = {
         "syscalls": counted(params["syscalls"], "syscall"),
@@ -190,7 +197,7 @@ def _chart(asked: ChartRequest) -> ChartChoice:
     if asked.y or not errors:
         return Bars(asked.height("ns"), labels, others)
     table = pd.DataFrame(
-        {"point": point, "rule": _RULE_NAMES[error.settings["rule"]], **error.estimate.to_json()}
+        {"point": point, "rule": _RULES[error.settings["rule"]].label, **error.estimate.to_json()}
         for point, params in asked.params.items()
         for error in errors
         if params.items() <= error.settings.items()

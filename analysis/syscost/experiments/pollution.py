@@ -39,16 +39,14 @@ def _groups(params: Params, host: Host) -> list[Group]:
 
 
 def _recovery(lap: PerRound, paid: list[PerRound]) -> PerRound:
-    """The time after the call at which the running total `paid` nears its last value."""
+    """Returns the time after the call at which the running total `paid` nears its last value."""
     totals = pd.concat([total.table["value"] for total in paid], axis=1).reindex(lap.table.index)
 
     def time_taken(lap_ns: float, own: np.ndarray) -> float:
         if not own[-1] > 0:
             return np.nan
-        so_far, times = (
-            np.array([0, *own]),
-            np.array([0, *(own + np.multiply(_STRETCH_ENDS, lap_ns))]),
-        )
+        so_far = np.array([0, *own])
+        times = np.array([0, *(own + np.multiply(_STRETCH_ENDS, lap_ns))])
         after = int(np.argmax(so_far >= _RECOVERED * own[-1]))
         around = slice(after - 1, after + 1)
         return float(np.interp(_RECOVERED * own[-1], so_far[around], times[around]))
@@ -80,7 +78,7 @@ def _measure(timed: Timed, _common: Quantities) -> Quantities:
 
 
 def _stretches(table: pd.DataFrame) -> pd.DataFrame:
-    """A row for each timed stretch after the call, placed at the time that it ended."""
+    """Returns a row for each timed stretch after the call, placed at the time that it ended."""
     elapsed, parts = 0 * table["lap_ns"], []
     for number, laps in enumerate(np.diff([0, *_STRETCH_ENDS])):
         own = {end: table[f"stretch{number}_slowdown{end}"] for end in ("", "_low", "_high")}

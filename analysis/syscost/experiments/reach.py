@@ -1,4 +1,4 @@
-"""`reach`: the cost of translation against the number of pages in use."""
+"""`reach`: the cost of translation against the pages in use, and the TLB levels that it shows."""
 
 import math
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ _ALL_MISSES = 2
 _LEVELS = 2
 # No first-level TLB is this large, and no second-level one is smaller.
 _FEWEST_LAST_LEVEL_ENTRIES = 256
-# The share of base pages' miss cost that huge pages may keep, and still be said to extend reach.
+# Huge pages extend reach up to the first share of base pages' miss cost, and not from the second.
 _EXTENDS, _SPLIT = 0.2, 0.5
 
 
@@ -47,7 +47,10 @@ def _groups(params: Params, host: Host) -> list[Group]:
 
 
 def translation(timed: Timed, _common: Quantities) -> Quantities:
-    """Spread out and packed, the lines fill the caches alike. Their difference is translation."""
+    """Returns the cost of translation: the spread-out lines' time minus the packed ones'.
+
+    The two fill the caches alike, so nothing else differs.
+    """
     ns = timed.blocks.difference("plain", "packed")
     return {"translation_ns": ns, "translation_cycles": timed.blocks.in_cycles(ns)}
 
@@ -67,8 +70,10 @@ class Level:
 
 @dataclass(frozen=True)
 class HugeVerdict:
+    """Whether one kind of huge page extends the TLB's reach, and the sentence that shows it."""
+
     pages: str
-    # yes, no, partly or unknown
+    # `yes`, `no`, `partly` or `unknown`.
     extends_reach: str
     evidence: str
 
@@ -121,6 +126,7 @@ def _estimate(row: "pd.Series[Any]") -> Estimate:
 
 
 def _levels(curve: pd.DataFrame, page_bytes: int) -> list[Level]:
+    """Returns the TLB levels, from the knees in the curve of base pages."""
     entries, cost = curve["entries"].to_numpy(), curve["translation_ns"].to_numpy()
     levels: list[Level] = []
     # Only a curve that starts inside the first level can number the levels.
@@ -144,12 +150,12 @@ def _levels(curve: pd.DataFrame, page_bytes: int) -> list[Level]:
             break
         levels.append(
             Level(
-                len(levels) + 1,
-                held,
-                int(entries[first]),
-                held * page_bytes,
-                miss,
-                int(entries[top]),
+                level=len(levels) + 1,
+                entries=held,
+                below_entries=int(entries[first]),
+                reach_bytes=held * page_bytes,
+                miss_ns=miss,
+                measured_at_entries=int(entries[top]),
             )
         )
         start = top
@@ -157,6 +163,7 @@ def _levels(curve: pd.DataFrame, page_bytes: int) -> list[Level]:
 
 
 def _verdict(summary: Summary, pages: str, last: Level | None) -> HugeVerdict:
+    """Judges one kind of huge page by its translation cost beyond the last level."""
     table = summary.table
     at = table[table["entries"] == (last.measured_at_entries if last else -1)]
     if last is None or pages not in set(at["pages"]):

@@ -16,27 +16,28 @@ from syscost.stats.summary import Derived, Quantities, Summary, Timed, curves_al
 
 HELPERS = Parameter("helpers", between(parse_count, 0, 1024), [0, 1], "threads on other cores")
 
-# With a space, so that it is never the name of a user's setting.
+# The key of a point's spare cores. It has a space, so that no user's setting can share it.
 _CORES = "other cores"
-
 # The last takes nothing away, so helpers should make no difference to it.
 _METHODS = ("munmap", "mprotect", "dontneed", "none")
-
 # Either side of x86's ceiling of 33, beyond which a whole TLB is flushed at once.
 _PAGES = [1, 4, 16, 32, 64, 256]
 
 
 def choose_cores(grid: list[Params], bench: Bench) -> list[Params]:
+    """Gives each point the cores, besides the timed loop's, on which helpers may run."""
     cores = other_cores(bench.cpu)
     return [params | {_CORES: cores} for params in grid]
 
 
 def recall_cores(arms: Sequence[Arm]) -> Params:
+    """Returns the helpers' cores as a stored plan's arms give them."""
     listed = str(arms[0].args.get("helper_cpus", "")) if arms else ""
     return {_CORES: list(map(int, re.findall("[0-9]{1,6}", listed)))}
 
 
 def helper_args(params: Params) -> Args:
+    """Returns the arguments that place a point's helpers, or raises `Unavailable`."""
     wanted, cores = params["helpers"], params.get(_CORES, [])
     if wanted > len(cores):
         raise Unavailable(
@@ -57,10 +58,15 @@ def _measure(timed: Timed, _common: Quantities) -> Quantities:
 
 
 def _derive(summary: Summary) -> Derived:
-    """Sets each point against the same call with no helper, and words those of the fewest pages."""
+    """Compares each point with the same call without helpers.
+
+    Only the points with the fewest pages get a sentence.
+    """
     derived = Derived()
     for settings, line in summary.lines("helpers"):
-        for place in range(1, len(line)) if line["helpers"].iloc[0] == 0 else ():
+        if line["helpers"].iloc[0] != 0:
+            continue
+        for place in range(1, len(line)):
             pair, helpers = line.iloc[[0, place]], int(line["helpers"].iloc[place])
             (extra,) = resampled(summary, pair, "ns", lambda ns: [ns[1] - ns[0]])
             derived.add(settings | {"helpers": helpers}, shootdown_ns=extra)

@@ -44,20 +44,25 @@ from syscost.treatments.loops import (
 )
 from syscost.treatments.treatment import Loop
 
+_LOOP = Loop()
+
 # Half steps from 256 KiB to 8 MiB, where a large L2 and the TLB's reach lie close together.
 _READS = sorted([0, *(16 << shift for shift in range(15)), *(6144 << shift for shift in range(5))])
 _MAX_READS = 1 << 24
+_MAX_CHASE_NODES = (1 << 32) - 1
 _WORD_BYTES = 8
+
 # The plain loop is only a denominator, and needs less time than a difference does.
 _PLAIN_WEIGHT = 0.1
+# The reads that are timed to find those which give a rate, for each shape of loop.
 _READS_LADDER = (0, 16, 256, 4096, 65536)
 _LOOP_SHAPE = ("call", "pages", "wss", "stride", "pattern", "work", "hot_pages")
+# A warning is given for a rate that is off by more than this share.
 _MISSED_RATE = 0.3
-_LOOP = Loop()
-_MAX_CHASE_NODES = (1 << 32) - 1
 
 
 def pattern_parameter(default: str) -> Parameter:
+    """Returns the `pattern` parameter, with that default."""
     return Parameter("pattern", one_of(*PATTERNS), [default], f"how to read: {', '.join(PATTERNS)}")
 
 
@@ -75,7 +80,7 @@ _PARAMETERS = [
 ]
 
 
-def _check(params: Params) -> None:
+def _check_point(params: Params) -> None:
     wss, stride = params["wss"], params["stride"]
     if stride % _WORD_BYTES:
         raise SyscostError(f"Bad stride: {stride} is not a multiple of {_WORD_BYTES} bytes.")
@@ -99,14 +104,14 @@ def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> li
         raise SyscostError("work applies only to pattern=stream and pattern=reuse.")
     grid = make_grid(parameters, reads_or_rate(settings))
     for params in grid:
-        _check(params)
+        _check_point(params)
         if params["pattern"] == "chase":
             params["work"] = 0
     return distinct(grid)
 
 
 def _decoys(params: Params, host: Host, arms: dict[str, Args]) -> tuple[Arm, ...]:
-    """Returns the intervention's control: the same pair of arms, which re-read other pages."""
+    """Returns the control for `tables=reread`: the same two arms, which re-read other pages."""
     if params["tables"] != "reread":
         return ()
     pair = {"decoy": arms["treated"], "decoy_control": arms.get("inert") or arms["control"]}
@@ -114,7 +119,10 @@ def _decoys(params: Params, host: Host, arms: dict[str, Args]) -> tuple[Arm, ...
 
 
 def sweep_groups(params: Params, host: Host) -> list[Group]:
-    """The plain loop has a group of its own, so that it runs before any seccomp filter."""
+    """Returns a point's groups: the plain loop, the treatment's arms, and any laps.
+
+    The plain loop has a group of its own, so that it runs before any seccomp filter.
+    """
     check_call(params["call"], host)
     plain = loop("plain", params, host, **cached_share.sampling(params, host))
     if params["pages"] == "base":
@@ -177,6 +185,8 @@ def _implied(params: Params, estimates: Estimates) -> Estimates:
 def _missed_rates(
     _run: Run, rows: Sequence[Row], _checks: dict[str, FlushCheck]
 ) -> Iterator[Notice]:
+    """Yields a warning if any point's rate is far from the one that was asked for."""
+
     def misses(target: float | None, got: float | None) -> bool:
         return bool(target and got and abs(got / target - 1) > _MISSED_RATE)
 
@@ -197,6 +207,7 @@ def _missed_rates(
 
 
 def _name_inputs(summary: Summary) -> Derived:
+    """Says, of a simulated sweep, that `direct_ns` is an input and not a result."""
     text = (
         "direct_ns, what KPTI adds to the call itself, is an input and no result of the "
         "simulation. By default it is what Brendan Gregg's published logs give with PCID."

@@ -23,6 +23,11 @@ def _choose_second_core(grid: list[Params], bench: Bench) -> list[Params]:
     return [params | {"partner_cpu": second_core(bench.cpu)} for params in grid]
 
 
+def _recall_second_core(arms: Sequence[Arm]) -> Params:
+    chosen = [int(arm.args["partner_cpu"]) for arm in arms if "partner_cpu" in arm.args]
+    return {"partner_cpu": chosen[0]} if chosen else {}
+
+
 def _groups(params: Params, host: Host) -> list[Group]:
     args: Args = {"lines": -(-params["wss"] // LINE_BYTES)}
     sides = ("ours", "theirs") if params["wss"] else ()
@@ -37,11 +42,6 @@ def _groups(params: Params, host: Host) -> list[Group]:
     return [
         Group((Arm("plain", "switches", paired, regions), Arm("alone", "switches", args, regions)))
     ]
-
-
-def _recall_second_core(arms: Sequence[Arm]) -> Params:
-    chosen = [int(arm.args["partner_cpu"]) for arm in arms if "partner_cpu" in arm.args]
-    return {"partner_cpu": chosen[0]} if chosen else {}
 
 
 def _measure(timed: Timed, _common: Quantities) -> Quantities:

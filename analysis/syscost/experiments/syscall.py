@@ -43,10 +43,12 @@ _LABELS = {
 
 
 def call_parameter(*default: str, choices: Sequence[str] = CALLS) -> Parameter:
+    """Returns the `call` parameter, with those calls as its default."""
     return Parameter("call", one_of(*choices), default, "the call: " + ", ".join(choices))
 
 
 def check_call(call: str, host: Host) -> None:
+    """Raises `Unavailable` if a seccomp filter on this host would intercept the call."""
     if call == "invalid" and host["seccomp"]:
         raise Unavailable(
             "A seccomp filter, probably a container's, would answer or punish an invalid syscall "

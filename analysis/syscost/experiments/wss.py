@@ -24,6 +24,7 @@ _QUICK_TO_SET_UP = 2 * MIB
 
 
 def _loads(params: Params) -> int:
+    """Returns the loads in an iteration, since `reuse` makes several for each read."""
     return int(params["reads"] * (REUSES if params["pattern"] == "reuse" else 1))
 
 
@@ -31,7 +32,7 @@ _LOOP = Loop(applications=lambda params: 1 / _loads(params))
 
 
 def _groups(params: Params, host: Host) -> list[Group]:
-    """This is the sweep's loop with nothing but its reads. The arms share one visit's set-up."""
+    """Returns the sweep's loop with nothing but its reads. The arms share one visit's set-up."""
     bare = {"call": "function", "hot_pages": 0, "work": 0, "stride": LINE_BYTES, "relinks": True}
     shape, treated = params | bare, treated_arms(params, host, _LOOP)
     arms = {"plain": cached_share.sampling(shape, host)} | treated
