@@ -25,13 +25,13 @@ from syscost.core.run import save_run
 from syscost.host.cpu import TlbSize
 from syscost.programs.launch.procfs import Usage
 from syscost.programs.probe import memory, runs, schedule
-from syscost.programs.probe.calibration import LoopCosts, Loops
+from syscost.programs.probe.calibration import FlushCurve, LoopCalibration
 from syscost.programs.probe.memory import Footprint
 from syscost.programs.probe.shim import Tally
 
 ONCE = {"seconds": 0.2, "rounds": 1, "treatment": "none", "progress": False}
-LOOPS = Loops(
-    chase=LoopCosts([0, 1000, 2000, 4000], [0, 20_000, 20_000, 0]),
+LOOPS = LoopCalibration(
+    chase=FlushCurve([0, 1000, 2000, 4000], [0, 20_000, 20_000, 0]),
     dependent_ns=20,
     overlapped_ns=2,
     tlb=TlbSize(2000),
@@ -152,7 +152,7 @@ def test_start_up_ends_when_both_memory_and_calls_have_settled():
 def test_the_tlb_is_blamed_only_for_misses_that_must_happen(pages, huge_share, verdict, change):
     sizes = [count * 4096 for count in pages]
     footprint = Footprint(sizes, sizes[-1], sizes[-1] * huge_share)
-    found = memory.diagnose([footprint] * 6, HOST, LOOPS, busy=1)
+    found = memory.assess_memory([footprint] * 6, HOST, LOOPS, busy=1)
     assert (found.tlb_bound, found.change, found.huge_share) == (verdict, change, huge_share)
     assert [window.wss.low for window in found.windows] == sizes
 

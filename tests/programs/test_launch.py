@@ -50,7 +50,7 @@ def python(script, *words):
 
 
 def launch(command, until=None, setup=None, **others):
-    """Runs it to its end, or asks for its end once `until(run)` holds. Returns the run and life."""
+    """Runs it to its end, or asks for its end once `until(run)` holds. Gives it and its totals."""
 
     def act(run):
         run.set_up()
@@ -134,14 +134,14 @@ def test_connections_and_other_ipc_are_seen(tmp_path_factory):
 
 @pytest.mark.parametrize("how", WRITERS)
 def test_a_script_that_has_begun_to_write_is_left_to_finish(data, how):
-    _, life = launch(["sh", "-c", WRITERS[how], data], has_changed_something)
-    assert data.read_text() == WHOLE and not life.stopped
+    _, totals = launch(["sh", "-c", WRITERS[how], data], has_changed_something)
+    assert data.read_text() == WHOLE and not totals.stopped
 
 
 @pytest.mark.parametrize("mode", ["stdio", "mapping"])
 def test_a_static_program_that_has_begun_to_write_is_left_to_finish(data, mode):
-    _, life = launch([built("probe_subject", "-static"), mode, data], has_changed_something)
-    assert data.read_text() == WHOLE and not life.stopped
+    _, totals = launch([built("probe_subject", "-static"), mode, data], has_changed_something)
+    assert data.read_text() == WHOLE and not totals.stopped
 
 
 @pytest.mark.parametrize(
@@ -152,8 +152,8 @@ def test_a_static_program_that_has_begun_to_write_is_left_to_finish(data, mode):
     ],
 )
 def test_a_run_that_is_ended_early_writes_nothing_as_it_goes(data, script):
-    _, life = launch(["sh", "-c", script, data], is_under_way)
-    assert life.stopped and data.read_text() == OLD
+    _, totals = launch(["sh", "-c", script, data], is_under_way)
+    assert totals.stopped and data.read_text() == OLD
 
 
 def test_what_cannot_be_watched_is_left_to_finish():
@@ -173,7 +173,7 @@ def test_orphans_are_ended_and_the_folder_is_removed(tmp_path, monkeypatch):
 
     def has_an_orphan(run):
         family[:] = run.processes()
-        return "orphan" in [procfs.read(process, "comm") for process in family]
+        return "orphan" in [procfs.read_file(process, "comm") for process in family]
 
     with subprocess.Popen(["sleep", "60"]) as bystander:
         launch([subject, "stubborn"], has_an_orphan)
@@ -204,8 +204,8 @@ def test_a_load_is_cut_short_only_if_its_server_keeps_nothing(data):
     run, _ = launch(python(SERVER, "{port}", data), has_load, load=python(CLIENT, "{port}", "20"))
     assert data.read_text() == WHOLE and run.effects == Effects(files=(str(data),))
     endless = python(CLIENT, "{port}", "1000000")
-    run, life = launch(python(SERVER, "{port}", "{dir}/log"), has_load, load=endless)
-    assert life.stopped and not run.effects
+    run, totals = launch(python(SERVER, "{port}", "{dir}/log"), has_load, load=endless)
+    assert totals.stopped and not run.effects
 
 
 def test_a_server_is_left_to_save_its_files_as_it_shuts_down(data):
@@ -234,8 +234,8 @@ def test_a_variable_of_the_commands_own_is_no_placeholder():
 
 def test_what_is_left_running_adds_to_the_elapsed_time_only_if_it_works():
     work = shlex.join([str(built("trial_subject")), "30", "0"])
-    life = launch(["sh", "-c", f"sleep 2 & {work}"])[1]
-    assert life.elapsed_s < 2 <= launch(["sh", "-c", f"(sleep 2; {work}) &"])[1].elapsed_s
+    totals = launch(["sh", "-c", f"sleep 2 & {work}"])[1]
+    assert totals.elapsed_s < 2 <= launch(["sh", "-c", f"(sleep 2; {work}) &"])[1].elapsed_s
 
 
 def test_a_writer_is_announced_and_a_long_wait_is_explained(data, monkeypatch, capsys):
@@ -247,16 +247,18 @@ def test_a_writer_is_announced_and_a_long_wait_is_explained(data, monkeypatch, c
 
 
 def test_a_run_that_fails_only_when_watched_goes_on_without_the_watch():
-    own = [line for line in procfs.read(os.getpid(), "status").split("\n") if "Seccomp" in line]
+    own = [
+        line for line in procfs.read_file(os.getpid(), "status").split("\n") if "Seccomp" in line
+    ]
     run, _ = launch(["grep", "-qxF", own[-1], "/proc/self/status"])
     assert run.effects.hidden == ("fails when it is watched",)
 
 
 def test_output_goes_to_a_pipe_that_is_drained():
-    run, life = launch(["sh", "-c", "test -p /dev/stdout && seq 500000 && seq 500000 >&2"])
+    run, totals = launch(["sh", "-c", "test -p /dev/stdout && seq 500000 && seq 500000 >&2"])
     assert "".join(run.command.texts("output")).endswith("\n499999\n500000\n")
     same, other = (launch(f"seq {first} 500000")[1].digest for first in (1, 2))
-    assert life.digest == same != other
+    assert totals.digest == same != other
     assert launch("echo 1")[1].digest != launch("echo 2")[1].digest
 
 

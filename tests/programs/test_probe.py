@@ -27,10 +27,15 @@ from syscost.programs.launch.procfs import Usage
 from syscost.programs.launch.run import Program, ProgramRun, Setup
 from syscost.programs.probe import runs, schedule, treatment
 from syscost.programs.probe.analysis import SyscallRate, find_rate
-from syscost.programs.probe.calibration import LoopCosts, Loops
-from syscost.programs.probe.runs import Probed, Probing, Round
+from syscost.programs.probe.calibration import FlushCurve, LoopCalibration
+from syscost.programs.probe.runs import ProbedRun, Probing, Round
 from syscost.programs.probe.tracer import Trace
-from syscost.programs.probe.treatment import judge, predict_in_program, taxed, without_treatment
+from syscost.programs.probe.treatment import (
+    filter_cost,
+    judge,
+    predict_in_program,
+    without_treatment,
+)
 
 BRIEF = {"seconds": 0.15, "rounds": 6, "progress": False}
 COUNT = {"seconds": 0.3, "rounds": 1, "treatment": "none", "progress": False}
@@ -49,10 +54,10 @@ def one_round(command, treated="none", seconds=120, **loops):
     """Measures without timing this machine's loops first."""
     program = Program(parse_command(command, "command"))
     probing = Probing(
-        program, None, "it", treated, None, None, 1, 1, seconds, {}, None, Loops(**loops)
+        program, None, "it", treated, None, None, 1, 1, seconds, {}, None, LoopCalibration(**loops)
     )
     with ProgramRun(program, Setup()) as run:
-        return Probed(run).measure(probing, 1)[0]
+        return ProbedRun(run).measure(probing, 1)[0]
 
 
 @timed
@@ -73,7 +78,7 @@ def test_the_command_line_predicts_and_measures_a_tax(subject):
 @pytest.mark.parametrize(("claimed_ns", "verdict"), [(None, "agrees"), (100, "disagrees")])
 def test_a_true_cost_agrees_and_a_false_one_does_not(subject, monkeypatch, claimed_ns, verdict):
     if claimed_ns:
-        monkeypatch.setattr(treatment, "taxed", lambda _: taxed(claimed_ns))
+        monkeypatch.setattr(treatment, "filter_cost", lambda _: filter_cost(claimed_ns))
     probe = sc.probe([subject, "fixed"], tax_ns=2000, **BRIEF)
     with timing():
         assert probe.verdict == verdict
@@ -360,7 +365,7 @@ def test_programs_behave_the_same_under_the_shim(subject, tmp_path, treatment):
     stand_in = {"tax_steps": 50} if treatment == "seccomp" else {"toggles": TOGGLES}
     for command in ([sys.executable, "-IS", "-c", CHECKS, tmp_path / "f"], [subject, "cancel"]):
         done = one_round(command, treatment, **stand_in)
-        assert done.tally.calls and not done.life.stopped and not done.why_untreated
+        assert done.tally.calls and not done.totals.stopped and not done.why_untreated
 
 
 def orphan_of(parent):
@@ -382,7 +387,7 @@ def test_a_round_lasts_for_a_while_however_seldom_it_is_looked_at(monkeypatch):
 
 def test_a_command_that_only_lacks_a_cpu_is_not_said_to_hang(monkeypatch):
     monkeypatch.setattr(runs, "_LEAST_CPU_S", 1e9)
-    assert one_round(["sh", "-c", "while :; do :; done"], seconds=0.3).life.stopped
+    assert one_round(["sh", "-c", "while :; do :; done"], seconds=0.3).totals.stopped
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -478,5 +483,5 @@ def test_no_treatment_is_never_said_to_agree():
 
 
 def test_hot_pages_are_read_back_below_the_tlbs_reach():
-    costs = LoopCosts([0, 100, 1000, 4000], [50, 2050, 20050, 0])
+    costs = FlushCurve([0, 100, 1000, 4000], [50, 2050, 20050, 0])
     assert (costs.pages_costing(1050), costs.pages_costing(30000)) == (50, None)

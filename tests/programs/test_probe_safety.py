@@ -60,7 +60,7 @@ def test_letting_a_traced_command_go_cuts_no_call_short():
 @pytest.mark.parametrize("passes", [[], ["1500"]])
 def test_page_bits_are_cleared_only_after_all_that_a_run_measures(monkeypatch, passes):
     """Where the kernel has soft-dirty bits, that makes every page fault again."""
-    cleared, clear, moment = set(), memory.clear_referenced, runs.Probed._moment
+    cleared, clear, moment = set(), memory.clear_referenced, runs.ProbedRun._moment
 
     def clear_and_note(process, flush):
         cleared.add(process)
@@ -72,7 +72,7 @@ def test_page_bits_are_cleared_only_after_all_that_a_run_measures(monkeypatch, p
 
     monkeypatch.setattr(memory, "flush_write_protects", lambda: True)
     monkeypatch.setattr(memory, "clear_referenced", clear_and_note)
-    monkeypatch.setattr(runs.Probed, "_moment", checked_moment)
+    monkeypatch.setattr(runs.ProbedRun, "_moment", checked_moment)
     monkeypatch.setattr(schedule.CommandSchedule, "_trace_from_start", lambda *_: None)
     options = QUICK | {"seconds": 60 if passes else 0.2}
     probe = sc.probe([built("awkward"), "rewrites-memory", *passes], **options)

@@ -24,6 +24,7 @@ from syscost.programs.trial.runs import requests_in
 from syscost.results.recording import Recording
 
 STATUS = parse_fields(Path("/proc/self/status").read_text())
+SPECTRE_V2 = Path("/sys/devices/system/cpu/vulnerabilities/spectre_v2")
 needs_madvise = pytest.mark.skipif(
     read_choice(Path("/sys/kernel/mm/transparent_hugepage/enabled")) != "madvise",
     reason="huge pages are not given only on request here",
@@ -118,10 +119,37 @@ def test_memory_without_malloc_is_collapsed_or_said_to_be_out_of_reach(monkeypat
     assert not row["applied"] and "out of reach, as that is forbidden" in row["verdict"]
 
 
-def test_the_speculation_state_is_the_programs_own():
-    row = rows(trial(["true"], "ssbd,stibp"))["ssbd"]
-    assert row["applied"] == (STATUS["Speculation_Store_Bypass"] == "thread vulnerable")
-    assert not row["applied"] or '"thread mitigated"' in row["evidence"]
+def test_ssbd_is_verified_in_the_programs_own_state():
+    row = rows(trial(["true"], "ssbd"))["ssbd"]
+    if STATUS["Speculation_Store_Bypass"] == "thread vulnerable":
+        seen = 'Speculation_Store_Bypass was "thread mitigated", against "thread vulnerable"'
+        assert (row["applied"], row["evidence"]) == (True, seen)
+    else:
+        assert_no_switch(row, "Speculation_Store_Bypass", "SSBD")
+
+
+def test_stibp_is_applied_only_where_the_kernel_switches_it_for_a_process():
+    row = rows(trial(["true"], "stibp"))["stibp"]
+    seen = 'SpeculationIndirectBranch was "conditional disabled", against "conditional enabled"'
+    if STATUS.get("SpeculationIndirectBranch") != "conditional enabled":
+        assert_no_switch(row, "SpeculationIndirectBranch", "STIBP")
+    elif "STIBP: conditional" in SPECTRE_V2.read_text():
+        assert (row["applied"], row["evidence"]) == (True, seen)
+    else:  # The line changed for IBPB alone.
+        why = "this kernel does not switch STIBP for a process, as where it sees no hyperthreads"
+        assert (row["applied"], row["evidence"]) == (False, f"{seen}, but {why}")
+
+
+def assert_no_switch(row, line, mitigation):
+    """Where a process has no say, the kernel refuses the request, or the state stays as it was."""
+    state = STATUS.get(line, "not shown")
+    assert row["applied"] is False
+    assert row["evidence"].startswith(
+        (
+            f"true could not be started. The kernel refused {mitigation}: ",
+            f'{line} was "{state}", against "{state}"',
+        )
+    )
 
 
 def test_each_bad_change_is_named_and_the_others_still_run(tmp_path):

@@ -125,23 +125,35 @@ def is_alive(process):
     return False
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
-def test_no_process_or_folder_is_left(tmp_path, stop):
-    script = f"exec 3> {{dir}}/open; ({COUNT.replace('3000', '60000')}) & wait"
+@pytest.mark.parametrize(
+    ("stop", "has_rounds"),
+    [(signal.SIGTERM, True), (signal.SIGTERM, False), (signal.SIGKILL, True)],
+)
+def test_no_process_or_folder_is_left(tmp_path, stop, has_rounds):
+    """The signal comes in a later round, or else in the first, which is made long enough to hit."""
+    steps = "60000" if has_rounds else "600000"
+    script = f"exec 3> {{dir}}/open; ({COUNT.replace('3000', steps)}) & wait"
     words = [*SYSCOST, "trial", "--set", "method=twins", "--json", "--", "sh", "-c", script]
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(words, env=os.environ | {"TMPDIR": str(tmp_path)}, **options) as parent:
 
-        def family_in_mid_round():
+        def family_in_mid_round(earlier=()):
             family = psutil.Process(parent.pid).children(recursive=True)
             with suppress(psutil.Error):
-                return family if [each.name() for each in family].count("sh") >= 4 else None
+                shells = [each for each in family if each.name() == "sh"]
+                return family if len(shells) >= 4 and set(earlier).isdisjoint(family) else None
             return None
 
         family = wait_until(family_in_mid_round)
+        if has_rounds:
+            family = wait_until(lambda: family_in_mid_round(earlier=family))
         parent.send_signal(stop)
         printed = parent.communicate()[0]
     assert parent.returncode == (130 if stop == signal.SIGTERM else -stop)
-    assert not printed or not json.loads(printed)["complete"]
+    if stop == signal.SIGTERM and has_rounds:
+        result = json.loads(printed)
+        assert result["complete"] is False and result["rows"][0]["rounds"] >= 1
+    else:
+        assert printed == b""
     wait_until(lambda: not any(map(is_alive, family)), 20)
     assert not list(tmp_path.iterdir())

@@ -1,4 +1,4 @@
-"""A command as the user gave it, checked before it runs."""
+"""Parses and checks a command as the user gave it, and fills in each run's folder and port."""
 
 import glob
 import os
@@ -29,8 +29,10 @@ _FOR_A_SHELL = re.compile(r"[|;<>`]+|^(?!\w+://).*?(&+)|\$(?=[\w{(])")
 
 @dataclass(frozen=True)
 class Command:
+    """A command's words, before a run fills in their placeholders and wildcards."""
+
     words: tuple[str, ...]
-    # By their places, the words with unquoted wildcards, as patterns for `glob`.
+    # The words that have unquoted wildcards, as patterns for `glob`, by their index.
     patterns: Mapping[int, str]
     # How to write it for a shell, with its secrets masked.
     text: str
@@ -53,22 +55,26 @@ class Command:
         """Returns the words for one run. As in a shell, a pattern that matches nothing is kept."""
         found = []
         for place, word in enumerate(self.words):
-            pattern = filled(self.patterns.get(place, ""), glob.escape(str(folder)), port)
-            found += sorted(glob.glob(pattern)) or [filled(word, folder, port)]  # noqa: PTH207
+            pattern = fill_placeholders(
+                self.patterns.get(place, ""), glob.escape(str(folder)), port
+            )
+            found += sorted(glob.glob(pattern)) or [fill_placeholders(word, folder, port)]  # noqa: PTH207
         return found
 
 
-def filled(text: str, folder: PathLike, port: int) -> str:
+def fill_placeholders(text: str, folder: PathLike, port: int) -> str:
     """Returns the text with a run's own folder and port in place of their placeholders."""
     values = {FOLDER: str(folder), PORT: str(port)}
     return _PLACEHOLDER.sub(lambda found: values.get(found[0], found[0]), text)
 
 
 def uses_port(texts: Iterable[str]) -> bool:
+    """Returns whether any of the texts has the placeholder for a port."""
     return any(PORT in _PLACEHOLDER.findall(text) for text in texts)
 
 
 def _from_string(text: str, what: str) -> Command:
+    """Splits a command as a shell would. Raises an error for what only a shell could do."""
     words, patterns = shlex.split(text), {}
     for place, typed in enumerate(_WORD.findall(text)):
         bare = re.sub(_QUOTED, "", typed, flags=re.S)
@@ -97,7 +103,10 @@ def _from_words(given: Sequence[PathLike]) -> Command:
 
 
 def parse_command(given: CommandLike, what: str, must_exist: bool = True) -> Command:
-    """Checks a command. A string is split and globbed as a shell would, but no shell runs."""
+    """Returns the checked command. `what` is its name in an error message.
+
+    A string is split and globbed as a shell would do it, but no shell runs.
+    """
     try:
         if isinstance(given, str):
             command = _from_string(given, what)

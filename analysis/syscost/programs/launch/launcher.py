@@ -1,4 +1,7 @@
-"""Runs a user's program again and again, and tells the user what that will change."""
+"""What `probe` and `trial` share: checking their arguments, repeating a run, and saving.
+
+Before a program is run again, the user is told what its first run changed.
+"""
 
 import contextlib
 import functools
@@ -33,7 +36,7 @@ def core_wait_notice() -> Callable[[], None]:
 
 @contextlib.contextmanager
 def saving_to(out: PathLike | None) -> Iterator[Callable[[Measurement], None]]:
-    """Gives a function that saves a result there. It fails now if that could not be done."""
+    """Yields a function that saves a result in `out`. Raises at once if it is not writable."""
     if out is None:
         yield lambda _result: None
         return
@@ -52,7 +55,7 @@ def checked_program(
     ok_status: int | str | Iterable[int],
     end_writers: bool,
 ) -> Iterator[Program]:
-    """Checks the arguments that `probe` and `trial` share, and gives the program they describe."""
+    """Checks the arguments that `probe` and `trial` share, and yields their program."""
     if not isinstance(end_writers, bool):
         raise SyscostError("Bad end_writers: give True or False.")
     statuses = ok_status.split(",") if isinstance(ok_status, str) else ok_status
@@ -74,10 +77,10 @@ def checked_program(
 
 
 class Launcher:
-    """Makes the runs of one program that are alone, and remembers whether it can be watched."""
+    """Runs a program one run at a time, and remembers whether it can be watched."""
 
     def __init__(self, program: Program, runs_left: Callable[[float], int]) -> None:
-        """`runs_left` is given a run's seconds, and returns the most runs that may follow it."""
+        # `runs_left` is given a run's seconds, and returns the most runs that may follow it.
         self._program, self._runs_left = program, runs_left
         self._told: set[str] = set()
         self._unwatchable: Effects | None = None
@@ -109,7 +112,7 @@ class Launcher:
         return result
 
     def _announce(self, run: ProgramRun) -> None:
-        """Says what a run changed, before it is repeated."""
+        """Tells the user what a run changed outside its folder, before it is repeated."""
         name = (run.setup.command or self._program.command).name
         subject = f"{name}, with its load," if self._program.load else name
         seen = {subject: run.effects, "The preparation": run.preparation_effects}

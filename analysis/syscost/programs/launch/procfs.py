@@ -1,4 +1,7 @@
-"""What /proc shows of running processes. Any of them may end while it is being read."""
+"""Reads what /proc shows of running processes, and makes the system calls that Python lacks.
+
+A process may end while it is being read. Its files then read as empty.
+"""
 
 import contextlib
 import ctypes
@@ -35,21 +38,25 @@ def memory_file(name: str) -> int:
     return descriptor
 
 
-def read(process: int, name: str) -> str:
+def read_file(process: int, name: str) -> str:
+    """Returns the text of /proc/PID/NAME, which is empty if it cannot be read."""
     return read_text(Path(f"/proc/{process}/{name}")) or ""
 
 
-def fields(process: int, name: str) -> dict[str, str]:
-    return parse_fields(read(process, name))
+def read_fields(process: int, name: str) -> dict[str, str]:
+    """Returns the `name: value` lines of /proc/PID/NAME."""
+    return parse_fields(read_file(process, name))
 
 
 def bytes_in(text: str, *names: str) -> int:
-    """Returns the sum of those fields of smaps, which are in kB."""
+    """Returns the sum, in bytes, of those fields in a text from smaps, which gives them in kB."""
     starts = (at + len(name) + 2 for name in names if (at := text.find(f"\n{name}:")) >= 0)
     return 1024 * sum(int(text[start : text.find("kB", start)]) for start in starts)
 
 
-class Mapping(NamedTuple):
+class MemoryMapping(NamedTuple):
+    """One entry of /proc/PID/smaps."""
+
     start: int
     end: int
     permissions: str
@@ -59,9 +66,9 @@ class Mapping(NamedTuple):
     sizes: str
 
 
-def mappings(process: int) -> Iterator[Mapping]:
-    for start, end, access, inode, name, sizes in _MAPPING.findall(read(process, "smaps")):
-        yield Mapping(int(start, 16), int(end, 16), access, inode != "0", name, f"\n{sizes}")
+def mappings(process: int) -> Iterator[MemoryMapping]:
+    for start, end, access, inode, name, sizes in _MAPPING.findall(read_file(process, "smaps")):
+        yield MemoryMapping(int(start, 16), int(end, 16), access, inode != "0", name, f"\n{sizes}")
 
 
 def _tasks(process: int) -> list[int]:
@@ -72,7 +79,7 @@ def _tasks(process: int) -> list[int]:
 
 def _stat(process: int, name: str = "stat") -> list[str]:
     """Returns the fields after the name, which may hold anything. The first is the state."""
-    return read(process, name).rpartition(")")[2].split()
+    return read_file(process, name).rpartition(")")[2].split()
 
 
 def threads(process: int) -> dict[int, str]:
@@ -89,17 +96,20 @@ def descendants(ancestor: int) -> list[int]:
     found = [ancestor]
     for process in found:
         for task in _tasks(process):
-            found += map(int, read(process, f"task/{task}/children").split())
+            found += map(int, read_file(process, f"task/{task}/children").split())
     return found[1:]
 
 
 def has_sigchld(process: int, signal_set: str) -> bool:
     """Returns whether SIGCHLD is in one of the sets in its status, such as `SigIgn`."""
-    return bool(int(fields(process, "status").get(signal_set, "0"), 16) >> (signal.SIGCHLD - 1) & 1)
+    return bool(
+        int(read_fields(process, "status").get(signal_set, "0"), 16) >> (signal.SIGCHLD - 1) & 1
+    )
 
 
 def resident_bytes(processes: Iterable[int]) -> int:
-    pages = (int((read(process, "statm") or "0 0").split()[1]) for process in processes)
+    """Returns the sum of their resident set sizes."""
+    pages = (int((read_file(process, "statm") or "0 0").split()[1]) for process in processes)
     return sum(pages) * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -114,8 +124,10 @@ def bound_ports(processes: Iterable[int]) -> set[int]:
 
 
 class Usage(NamedTuple):
+    """The CPU time and the events that some processes have used, much as in a struct rusage."""
+
     cpu_s: float = 0.0
-    # The kernel's coarser split of that time.
+    # The kernel's split of that time, which is coarser.
     user_s: float = 0.0
     system_s: float = 0.0
     switches: int = 0
@@ -128,29 +140,32 @@ class Usage(NamedTuple):
 
 
 def total(usages: Iterable[Usage]) -> Usage:
+    """Adds up the usages, field by field."""
     return Usage._make(map(sum, zip(Usage(), *usages, strict=True)))
 
 
 def cpu_clock_s(process: int) -> float:
-    """Reads the clock of clock_getcpuclockid, which is far finer than the ticks in /proc."""
+    """Returns a process's CPU time by clock_getcpuclockid, far finer than the ticks in /proc."""
     return time.clock_gettime(~process << 3 | 2)
 
 
 def _sum_of(process: int, file: str, *names: str) -> int:
-    found = fields(process, file)
+    found = read_fields(process, file)
     return sum(int(found.get(name, 0)) for name in names)
 
 
 def usage_of(process: int, own: bool = True) -> Usage:
-    """Returns what the children that it has reaped used and, with `own`, what it has itself."""
+    """Returns the usage of a process's reaped children, plus its own unless `own` is false."""
     try:
-        minor, its_minor, major, its_major, *ticks = map(int, _stat(process)[7:15])
+        minor, child_minor, major, child_major, *ticks = map(int, _stat(process)[7:15])
         own_s = cpu_clock_s(process)
     except (OSError, ValueError):
         return Usage()
-    user, system, its_user, its_system = (count / os.sysconf("SC_CLK_TCK") for count in ticks)
+    user, system, child_user, child_system = (count / os.sysconf("SC_CLK_TCK") for count in ticks)
     calls = _sum_of(process, "io", "syscr", "syscw")
-    reaped = Usage(its_user + its_system, its_user, its_system, 0, its_minor + its_major, calls)
+    reaped = Usage(
+        child_user + child_system, child_user, child_system, 0, child_minor + child_major, calls
+    )
     if not own:
         own_calls = _sum_of(process, f"task/{process}/io", "syscr", "syscw")
         return reaped.since(Usage(reads_and_writes=own_calls))

@@ -18,10 +18,10 @@ from typing import Self
 
 from syscost.cards.progress import tell
 from syscost.programs.launch import procfs, starter
-from syscost.programs.launch.command import PORT, Command, filled, uses_port
+from syscost.programs.launch.command import PORT, Command, fill_placeholders, uses_port
 from syscost.programs.launch.procfs import Usage
 from syscost.programs.launch.secrets import secrets_in
-from syscost.programs.launch.starter import Effects, Life, RunFailed, RunHung, Started, listen
+from syscost.programs.launch.starter import Effects, RunFailed, RunHung, RunTotals, StartedCommand
 from syscost.programs.launch.stdin import Input
 
 MOST_START_UP_S = 30.0
@@ -29,12 +29,15 @@ MOST_START_UP_S = 30.0
 _REST_S, _MOST_RESTING_S = 0.5, 10.0
 # A shorter wait for a run that is left to finish needs no explanation.
 _SILENT_WAIT_S, _SILENT_INTERRUPT_S = 3.0, 0.3
-_HARMLESS = ("/proc", "/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx")
+# A fenced run may still write to these.
+_HARMLESS_PATHS = ("/proc", "/dev/null", "/dev/zero", "/dev/full", "/dev/tty", "/dev/ptmx")
+
+_ports_in_use: set[int] = set()
 
 
 @dataclass(frozen=True)
 class Program:
-    """What the user asked to have run."""
+    """What the user asked to have run: a command, with any load, preparation and input."""
 
     command: Command
     load: Command | None = None
@@ -71,9 +74,9 @@ class Setup:
 
 
 class ProgramRun(contextlib.ExitStack):
-    """Call `set_up`, `go` and `finish` in turn, inside a `with` block."""
+    """One execution of a program. Call `set_up`, `go` and `finish` in a `with` block."""
 
-    load: Started | None = None
+    load: StartedCommand | None = None
     # What a server had used when its load began.
     before_load = Usage()
     preparation_effects = Effects()
@@ -89,8 +92,8 @@ class ProgramRun(contextlib.ExitStack):
         self.commands = [c for c in (*self._own, program.load, program.prepare) if c]
         self._words = [word for command in self.commands for word in command.words]
         # Those that have been started: the preparation, or the command and then its load.
-        self.parts: list[Started] = []
-        self.command: Started
+        self.parts: list[StartedCommand] = []
+        self.command: StartedCommand
         self._was_warned = self._ignores_children = False
 
     def __enter__(self) -> Self:
@@ -115,36 +118,50 @@ class ProgramRun(contextlib.ExitStack):
         descriptors: Mapping[str, int] = {},
         variables: Mapping[str, str] = {},
         is_preparation: bool = False,
-    ) -> Started:
-        """Starts a starter. `descriptors` are passed to it, by the options that name them."""
+    ) -> StartedCommand:
+        """Spawns a starter for the commands, which then waits for the order to go.
+
+        `descriptors` are passed to it, by the options that name them.
+        """
         known, folder, port = self.setup.known, self._folder, self._port
         # A preparation is not timed, so nothing is lost by watching it every time.
         is_watched = known is None or (is_preparation and not known.hidden)
         may_end = self.program.end_writers or (self.setup.may_end and not is_preparation)
-        flags = {"-w": is_watched, "-e": may_end}
-        words = [f"-d{folder}", f"-p{port}", *options, *(flag for flag in flags if flags[flag])]
+        words = [f"-d{folder}", f"-p{port}", *options]
+        words += ["-w"] if is_watched else []
+        words += ["-e"] if may_end else []
         words += (f"{option}{descriptor}" for option, descriptor in descriptors.items())
         if self.setup.fenced and not is_preparation:
-            words += (f"-l{path}" for path in (*_HARMLESS, *Path("/tmp").glob("hsperfdata_*")))
+            words += (
+                f"-l{path}" for path in (*_HARMLESS_PATHS, *Path("/tmp").glob("hsperfdata_*"))
+            )
         words += ["--", *(word for each in commands for word in each.arguments(folder, port))]
-        added = {f"SYSCOST_SET_{name}": filled(v, folder, port) for name, v in variables.items()}
+        added = {
+            f"SYSCOST_SET_{name}": fill_placeholders(v, folder, port)
+            for name, v in variables.items()
+        }
         environment = {**os.environ, "TMPDIR": str(folder), **added}
         ok_status = None if is_preparation else self.program.ok_status
-        started = Started(commands[0].name, words, environment, [*descriptors.values()], ok_status)
+        started = StartedCommand(
+            commands[0].name, words, environment, [*descriptors.values()], ok_status
+        )
         self.callback(started.close)
         self.parts.append(started)
         return started
 
-    def _check(self, started: Started) -> None:
+    def _check(self, started: StartedCommand) -> None:
         started.check(secrets_in(self._words) | set(self.setup.secrets))
 
     def _prepare(self, preparation: Command) -> None:
-        """Runs it to its end. What it leaves running is ended, unless it has changed anything."""
+        """Runs the preparation to its end, and raises an error if it failed.
+
+        What it leaves running is ended, unless it has changed anything.
+        """
         step = self._start([preparation], ["-r"], is_preparation=True)
         step.await_ready()
         step.order(starter.GO)
         while step.exit_code is None and not step.has_ended:
-            listen([step], 1)
+            starter.poll([step], 1)
         self._end(step)
         self.preparation_effects = self.parts.pop().effects
         try:
@@ -167,7 +184,7 @@ class ProgramRun(contextlib.ExitStack):
         return self.command.await_ready(setup.with_clock)
 
     def go(self) -> None:
-        """Starts the command. A server is left with its load just started."""
+        """Lets the command go. For a server, it returns once the load has been started too."""
         self.command.order(starter.GO)
         if load := self.program.load:
             self._await_server(wants_port=uses_port(load.words))
@@ -180,7 +197,7 @@ class ProgramRun(contextlib.ExitStack):
             self.load.order(starter.GO)
 
     def _await_server(self, wants_port: bool) -> None:
-        """Waits until it has its port, and has warmed up or has nothing to do but sleep."""
+        """Waits until the server has its port, and has warmed up or gone to sleep."""
         began, naps, name = time.monotonic(), 0, self.command.name
         while not self.ends(0.01):
             naps = naps + 1 if set(self.thread_states()) == {"S"} else 0
@@ -201,14 +218,14 @@ class ProgramRun(contextlib.ExitStack):
     def ends(self, within_s: float) -> bool:
         """Waits up to that long. Returns whether the command or its load has ended or failed."""
         deadline = time.monotonic() + within_s
-        listen(self.parts, 0)
+        starter.poll(self.parts, 0)
         while True:
             if self.load and self.command.effects:
                 self.load.order(starter.TREAT_AS_WRITER)
             is_over = any(part.has_ended or part.has_failed for part in self.parts)
             if is_over or time.monotonic() >= deadline:
                 return is_over
-            listen(self.parts, deadline - time.monotonic())
+            starter.poll(self.parts, deadline - time.monotonic())
 
     def processes(self) -> list[int]:
         """Returns the command's processes. Those of its load are never counted."""
@@ -218,6 +235,7 @@ class ProgramRun(contextlib.ExitStack):
         return found
 
     def thread_states(self) -> list[str]:
+        """Returns the state of each of the command's threads, such as R or S."""
         return [state for each in self.processes() for state in procfs.threads(each).values()]
 
     @property
@@ -230,7 +248,10 @@ class ProgramRun(contextlib.ExitStack):
         return replace(found, ignores_children=True) if self._ignores_children else found
 
     def _with_all_children(self, usage: Usage) -> Usage:
-        """Takes the CPU time from the clock where rusage misses some. It is NaN without one."""
+        """Returns the usage with its CPU time from the task clock, if rusage misses children.
+
+        Without a clock, that time is NaN.
+        """
         return (
             usage._replace(cpu_s=self.command.clock_s) if self.effects.ignores_children else usage
         )
@@ -240,23 +261,30 @@ class ProgramRun(contextlib.ExitStack):
         return self._with_all_children(self.command.usage())
 
     def seal(self) -> bool:
-        """Bars it from changing anything outside, unless it already has. Returns `is_sealed`."""
+        """Bars the run from changing anything outside, and returns whether it is sealed.
+
+        A run that has already changed something is not sealed.
+        """
         self.is_sealed = not self.effects and all(part.seal()[0] for part in reversed(self.parts))
         return self.is_sealed
 
-    def finish(self) -> Life:
-        """Ends the run if it may be ended, or else waits for it. It is an error if it failed."""
+    def finish(self) -> RunTotals:
+        """Ends the run if it may be ended, or else waits for it, and returns its totals.
+
+        Raises `RunFailed` if it failed.
+        """
         self.ends(0)
         was_running = not (self.command.has_ended or self.command.has_failed)
         asked_at = time.monotonic()
         self._end_all()
         self.ending_s = time.monotonic() - asked_at
         # A server may fail once its client is cut off, which is after the measurement.
-        is_excused = was_running and self.load and self.load.life().stopped
-        for part in () if self.is_sealed else self.parts[1:] if is_excused else self.parts:
-            self._check(part)
-        life = self.command.life()
-        return life._replace(usage=self._with_all_children(life.usage))
+        is_excused = was_running and self.load and self.load.totals().stopped
+        if not self.is_sealed:
+            for part in self.parts[1:] if is_excused else self.parts:
+                self._check(part)
+        totals = self.command.totals()
+        return totals._replace(usage=self._with_all_children(totals.usage))
 
     def _end_all(self, interrupted: bool = False) -> None:
         """Ends a load before its server. An interrupt is put off until every process has gone."""
@@ -272,13 +300,15 @@ class ProgramRun(contextlib.ExitStack):
                 self._end(last, interrupted)
             except KeyboardInterrupt as interrupt:
                 # Only an interrupt that follows the warning counts as consent.
-                for part in running if self._was_warned else ():
-                    part.order(starter.KILL)
+                if self._was_warned:
+                    for part in running:
+                        part.order(starter.KILL)
                 interrupted, put_off = True, interrupt
         if put_off:
             raise put_off
 
-    def _end(self, part: Started, interrupted: bool = False) -> None:
+    def _end(self, part: StartedCommand, interrupted: bool = False) -> None:
+        """Asks one command to end and waits for it. A long wait is explained to the user."""
         if part.is_server and self.effects and not part.has_ended:
             _await_rest(part)
         part.order(starter.TERMINATE if part.is_server else starter.END)
@@ -296,24 +326,24 @@ class ProgramRun(contextlib.ExitStack):
                 process = "".join(f" (process {each})" for each in part.processes()[:1])
                 explain_at, self._was_warned = math.inf, interrupted
                 tell(f"Waiting for {part.name}{process} to finish, since {why}. {way_out}")
-            listen(self.parts, 0.1)
+            starter.poll(self.parts, 0.1)
 
 
-def _await_rest(server: Started) -> None:
+def _await_rest(server: StartedCommand) -> None:
+    """Waits, for a limited time, until the server has stopped writing."""
+
     def written() -> list[str | None]:
-        return [procfs.fields(each, "io").get("wchar") for each in server.processes()]
+        return [procfs.read_fields(each, "io").get("wchar") for each in server.processes()]
 
     deadline, before = time.monotonic() + _MOST_RESTING_S, None
-    while before != (before := written()) and time.monotonic() < deadline:
+    while (now := written()) != before and time.monotonic() < deadline:
+        before = now
         time.sleep(_REST_S)
-
-
-_ports_in_use: set[int] = set()
 
 
 @contextlib.contextmanager
 def _free_port() -> Iterator[int]:
-    """Gives a port that is free, and that no twin has been given either."""
+    """Yields a port that is free, and that no twin has been given either."""
     port = 0
     while not port or port in _ports_in_use:
         with socket.create_server(("127.0.0.1", 0)) as listener:

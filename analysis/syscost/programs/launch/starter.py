@@ -1,4 +1,8 @@
-"""One command under the starter (kernels_c/launch), with all the processes that it has started."""
+"""Drives the starter (kernels_c/launch), which runs one command and all that it starts.
+
+Orders go to the starter's standard input. Its reports say what the command changed outside its
+folder, what it used, and how it ended.
+"""
 
 import contextlib
 import importlib.util
@@ -8,6 +12,7 @@ import select
 import signal
 import struct
 import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -38,19 +43,21 @@ class Effects:
     connections: tuple[str, ...] = ()
     # Other calls that reach outside, such as a signal to another process.
     calls: tuple[str, ...] = ()
-    # Why that may not be all, as what the command does.
+    # Why the watch may have missed some, as clauses such as "is setuid or setgid".
     hidden: tuple[str, ...] = ()
-    # The rest change nothing. They are the fixed addresses that it bound; whether it asked or chose
-    # its CPUs; and whether it has the kernel reap its children, which rusage then misses.
+
+    # The rest change nothing outside. These are the fixed addresses that it bound.
     addresses: tuple[str, ...] = ()
     reads_affinity: bool = False
     sets_affinity: bool = False
+    # Whether it has the kernel reap its children, which rusage then misses.
     ignores_children: bool = False
 
     def __bool__(self) -> bool:
         return any((self.files, self.connections, self.calls, self.hidden))
 
     def with_load(self, load: "Effects") -> "Effects":
+        """Returns a server's effects together with those of its load."""
         names = ("files", "connections", "calls", "hidden", "addresses")
         return replace(self, **{name: getattr(self, name) + getattr(load, name) for name in names})
 
@@ -65,12 +72,12 @@ class Effects:
         return mask(" and ".join(clauses))
 
 
-class Life(NamedTuple):
-    """The whole life of all a command's processes."""
+class RunTotals(NamedTuple):
+    """What all of a command's processes used, from its start to its end."""
 
     usage: Usage
     elapsed_s: float
-    # Of the largest process.
+    # The peak memory of the largest process.
     peak_bytes: int
     # Whether syscost ended it.
     stopped: bool
@@ -92,15 +99,21 @@ class RunHung(RunFailed):
     """A command did not end, or did nothing. Unlike a failure, that is not the watch's doing."""
 
 
+def cause_of(error: SyscostError) -> str:
+    """Returns an error's message without anything that a command said, so that it may be stored."""
+    return error.cause if isinstance(error, RunFailed) else str(error)
+
+
 def starter_path() -> str:
+    """Returns the path of the starter's program. Raises an error if it is not built."""
     found = importlib.util.find_spec("syscost._starter")
     if not (found and found.origin):
         raise SyscostError(f"The program that starts your command is not built. {build_remedy()}")
     return found.origin
 
 
-class Started:
-    """A command that has been set up, and waits for the order to go."""
+class StartedCommand:
+    """A command under its own starter. It is set up at once, and runs on the order to go."""
 
     def __init__(
         self,
@@ -110,10 +123,13 @@ class Started:
         passed: Sequence[int],
         ok_status: Sequence[int] | None,
     ) -> None:
-        """`words` are the starter's. `ok_status` is None if the user cannot accept any other."""
+        """Spawns the starter with the arguments `words`, and the descriptors `passed`.
+
+        `ok_status` is None if the user has no way to accept a status other than 0.
+        """
         self.name, self._ok_status = name, ok_status
         self.is_server = "-S" in words[: words.index("--")]
-        self._said: dict[str, list[str]] = defaultdict(list)
+        self._reported: dict[str, list[str]] = defaultdict(list)
         self._unread, self._clock = b"", -1
         # In a session of its own, where Ctrl-C cannot reach it and it cannot take the terminal.
         self._starter = subprocess.Popen(
@@ -132,46 +148,53 @@ class Started:
     def fileno(self) -> int:
         return self._reports.fileno()
 
-    def hear(self) -> None:
-        """Waits for more of the starter's report."""
+    def read_reports(self) -> None:
+        """Reads more of the starter's reports, and blocks if none has come."""
         if not (more := os.read(self.fileno(), 1 << 20)):
-            self._said["died"].append("")
+            self._reported["died"].append("")
         *lines, self._unread = (self._unread + more).split(b"\n")
         for kind, _, rest in (line.decode().partition(" ") for line in lines):
-            self._said[kind].append(rest)
+            self._reported[kind].append(rest)
 
     def _reply(self, kind: str) -> str:
-        while not self._said[kind]:
-            if self._said["died"]:
+        """Waits for a report of that kind, and returns its text."""
+        while not self._reported[kind]:
+            if self._reported["died"]:
                 raise RunFailed(self._refusal() or f"The starter of {self.name} died.")
-            self.hear()
-        return self._said[kind].pop()
+            self.read_reports()
+        return self._reported[kind].pop()
 
     def texts(self, kind: str) -> tuple[str, ...]:
         """Returns the lines of one kind. `output` and `errors` are the ends of those streams."""
-        return tuple(bytes.fromhex(text).decode(errors="replace") for text in self._said[kind])
+        return tuple(bytes.fromhex(text).decode(errors="replace") for text in self._reported[kind])
 
     def order(self, letter: str) -> None:
+        """Sends the starter one order, such as `GO`. One that has died ignores it."""
         with contextlib.suppress(BrokenPipeError):
             self.orders.write(letter.encode())
 
     def await_ready(self, with_clock: bool = False) -> int:
-        """Returns the id of its first process. A clock counts children that nobody waits for."""
+        """Waits until the command is set up, and returns the id of its first process.
+
+        `with_clock` opens a task clock, which also counts children that nobody waits for.
+        """
         first = int(self._reply("ready"))
         if with_clock:
             self._clock = procfs.syscall("perf_event_open", _TASK_CLOCK, first, -1, -1, 8)
         return first
 
     def seal(self) -> tuple[bool, bool]:
-        """Bars it from changing anything outside, if it has not yet: it would be killed instead.
+        """Bars the command from changing anything outside, unless it already has.
 
-        Returns whether that was done, and whether it may now be ended.
+        A sealed command that tries is killed instead. Returns whether it was sealed, and whether it
+        may now be ended.
         """
         self.order(SEAL)
         sealed, may_end = map(int, self._reply("sealed").split())
         return bool(sealed), bool(may_end)
 
     def close(self) -> None:
+        """Tells the starter to quit, and waits for it."""
         self.order(QUIT)
         self.orders.close()
         self._reports.close()
@@ -181,12 +204,12 @@ class Started:
 
     @property
     def has_ended(self) -> bool:
-        return bool(self._said["ended"] or self._said["died"])
+        return bool(self._reported["ended"] or self._reported["died"])
 
     @property
     def exit_code(self) -> int | None:
-        """That of its first process, if that ended by itself. A signal's is negative."""
-        return next((os.waitstatus_to_exitcode(int(s)) for s in self._said["exited"]), None)
+        """The exit status of its first process, if that ended by itself. A signal's is negative."""
+        return next((os.waitstatus_to_exitcode(int(s)) for s in self._reported["exited"]), None)
 
     @property
     def has_failed(self) -> bool:
@@ -194,22 +217,26 @@ class Started:
 
     @property
     def effects(self) -> Effects:
-        causes = (os.strerror(int(number)) for number in self._said["unwatched"])
+        """What the watch has reported so far."""
+        causes = (os.strerror(int(number)) for number in self._reported["unwatched"])
         refused = (f"runs on a kernel that refuses the watch ({cause})" for cause in causes)
-        files, connections, calls, hidden, addresses = map(
-            self.texts, ("file", "connection", "call", "hidden", "address")
+        return Effects(
+            files=self.texts("file"),
+            connections=self.texts("connection"),
+            calls=self.texts("call"),
+            hidden=(*self.texts("hidden"), *refused),
+            addresses=self.texts("address"),
+            reads_affinity=bool(self._reported["reads_affinity"]),
+            sets_affinity=bool(self._reported["sets_affinity"]),
+            ignores_children=bool(self._reported["unwaited"]),
         )
-        habits = (
-            bool(self._said[kind]) for kind in ("reads_affinity", "sets_affinity", "unwaited")
-        )
-        return Effects(files, connections, calls, (*hidden, *refused), addresses, *habits)
 
     @property
     def clock_s(self) -> float:
         """The CPU time of every process that it has had, or NaN if it has no clock."""
-        return (
-            struct.unpack("=Q", os.read(self._clock, 8))[0] / 1e9 if self._clock >= 0 else math.nan
-        )
+        if self._clock < 0:
+            return math.nan
+        return int.from_bytes(os.read(self._clock, 8), sys.byteorder) / 1e9
 
     def is_starter_busy(self) -> bool:
         """Returns whether the starter wants a CPU, as it does while it holds the command up."""
@@ -223,25 +250,27 @@ class Started:
         living = map(procfs.usage_of, self.processes())
         return procfs.total([*living, procfs.usage_of(self._starter.pid, own=False)])
 
-    def life(self) -> Life:
+    def totals(self) -> RunTotals:
         """Returns what it used, once it has ended."""
-        if not self._said["ended"]:
+        if not self._reported["ended"]:
             raise RunFailed(f"The starter of {self.name} died.")
         stopped, elapsed_ns, setup_ns, user_us, system_us, peak, faults, switches, held = map(
-            int, self._said["ended"][0].split()
+            int, self._reported["ended"][0].split()
         )
-        own = max(1 - setup_ns / 1e3 / max(user_us + system_us, 1), 0.01) / 1e6
+        # Turns microseconds into seconds, and takes off the share that the starter's set-up used.
+        scale = max(1 - setup_ns / 1e3 / max(user_us + system_us, 1), 0.01) / 1e6
         calls = procfs.usage_of(self._starter.pid, own=False).reads_and_writes
-        user_s, system_s, code = user_us * own, system_us * own, self.exit_code
-        digest = f"{self._said['digest'][0]} {code} {bool(code) and any(self.texts('errors'))}"
+        user_s, system_s, code = user_us * scale, system_us * scale, self.exit_code
+        digest = f"{self._reported['digest'][0]} {code} {bool(code) and any(self.texts('errors'))}"
         usage = Usage(user_s + system_s, user_s, system_s, switches, faults, calls)
-        return Life(usage, elapsed_ns / 1e9, peak * KIB, bool(stopped), held, digest)
+        return RunTotals(usage, elapsed_ns / 1e9, peak * KIB, bool(stopped), held, digest)
 
     def _refusal(self) -> str | None:
-        for number, _, what in (line.partition(" ") for line in self._said["refused"]):
-            cause = os.strerror(int(number))
-            return f"{self.name} could not be started. The kernel refused {what}: {cause}."
-        return None
+        if not self._reported["refused"]:
+            return None
+        number, _, what = self._reported["refused"][0].partition(" ")
+        cause = os.strerror(int(number))
+        return f"{self.name} could not be started. The kernel refused {what}: {cause}."
 
     def check(self, secrets: set[str]) -> None:
         """Raises an error if it failed, or if the kernel refused to set it up."""
@@ -263,13 +292,13 @@ class Started:
         raise RunFailed(f"{self.name} {how}", said)
 
 
-def listen(commands: Sequence[Started], within_s: float) -> None:
-    """Hears the next report of any of them, or waits that long."""
+def poll(commands: Sequence[StartedCommand], within_s: float) -> None:
+    """Reads the next reports of any of the commands, waiting up to that long for one."""
     running, poller = {c.fileno(): c for c in commands if not c.has_ended}, select.poll()
     for descriptor in running:
         poller.register(descriptor, select.POLLIN)
-    # poll counts in whole milliseconds.
+    # poll(2) counts in whole milliseconds, so a shorter wait is slept.
     if not (ready := poller.poll(int(max(within_s, 0) * 1000))) and 0 < within_s < 0.001:
         time.sleep(within_s)
     for descriptor, _ in ready:
-        running[descriptor].hear()
+        running[descriptor].read_reports()

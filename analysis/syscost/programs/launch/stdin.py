@@ -27,7 +27,7 @@ class Input(NamedTuple):
     given: str | None = None
 
     def open(self) -> BinaryIO:
-        """Opens it afresh, since twins read at once, and a preparation may have replaced it."""
+        """Opens the file afresh, since twins read at once and a preparation may replace it."""
         try:
             file = self.path.open("rb", buffering=0)
         except IsADirectoryError:
@@ -61,7 +61,7 @@ def own_input() -> tuple[bool, bool]:
 
 @contextlib.contextmanager
 def input_from(source: PathLike | None) -> Iterator[Input]:
-    """Gives the input that `source` names. All that a pipe or a terminal brings is saved first."""
+    """Yields the input that `source` names. A pipe or a terminal is first read into a file."""
     if source is None:
         yield Input()
         return

@@ -1,4 +1,4 @@
-"""Puts together all that a probe of a user's program found."""
+"""Turns what a probe measured into its findings: the syscall rate, the verdict and warnings."""
 
 import math
 import shlex
@@ -15,8 +15,14 @@ from syscost.core.units import counted
 from syscost.programs.launch.run import Program
 from syscost.programs.launch.secrets import mask_words
 from syscost.programs.probe import memory, treatment
-from syscost.programs.probe.calibration import EMPTY_LOOP, LoopCosts
-from syscost.programs.probe.calls import TRACING_NOISE, EmptyTrace, advise, rank_calls, steady_mean
+from syscost.programs.probe.calibration import CALLS_BY_LOOP, EMPTY_LOOP, FlushCurve
+from syscost.programs.probe.calls import (
+    TRACING_NOISE,
+    EmptyTrace,
+    advice_on_calls,
+    rank_calls,
+    steady_mean,
+)
 from syscost.programs.probe.findings import (
     EFFECTS,
     UNRESOLVED,
@@ -31,58 +37,50 @@ from syscost.programs.probe.tracer import Trace
 from syscost.programs.probe.treatment import ADAPTS, UNTREATED, predict_in_program
 from syscost.stats.estimate import Estimate, across_rounds
 
-# What /proc/PID/io counts once each.
-_COUNTED_IN_PROC_IO = {
-    "read",
-    "write",
-    "readv",
-    "writev",
-    "pread64",
-    "pwrite64",
-    "preadv",
-    "pwritev",
-}
-
-# A count is scaled up to the whole only from at least this share of it.
-_ENOUGH_TO_SCALE = 0.25
-
-# The kernel's count of reads and writes is exact, so less of a share will do, in a long trace.
-_ENOUGH_IO, _FEWEST_IO = 0.05, 50
-
+# The calls that /proc/PID/io counts, once each.
+_COUNTED_IN_PROC_IO = {*CALLS_BY_LOOP["read"], *CALLS_BY_LOOP["write"]}
 _SLEEPS = ("nanosleep", "clock_nanosleep")
-
-_COMPLETE = 0.9
-
-# A rate from the trace's own times is given only if its bounds are within this factor.
-_WIDEST = 2.0
-
-# Less time than this without a call does not show that a program makes none.
-_LEAST_CPU_S = 0.05
-
 # One to sleep and one to wake. More than the untraced runs' switches allow are the tracer's doing.
 _FUTEXES_PER_SWITCH = 2
 
-_MANY_SIBLING_CALLS = 0.1
+# A count that holds this share of the calls is nearly complete.
+_COMPLETE = 0.9
+# A count is scaled up to the whole only from at least this share of it.
+_ENOUGH_TO_SCALE = 0.25
+# The kernel's count of reads and writes is exact, so less of a share will do, in a long trace.
+_ENOUGH_IO, _FEWEST_IO = 0.05, 50
+# A rate from the trace's own times is given only if its bounds are within this factor.
+_WIDEST = 2.0
+# Less time than this without a call does not show that a program makes none.
+_LEAST_CPU_S = 0.05
 
 # The cost of treating a smaller share of its calls says nothing about a program.
 _LEAST_TREATED = 0.05
+# If threads besides the first make more than this share of the calls, a flush is overstated.
+_MANY_SIBLING_CALLS = 0.1
 
 _FROM_RUSAGE = "the kernel's own count for every thread and child; complete"
-
 _FROM_PROC = "the kernel's own count; a lower bound if threads or children ended meanwhile"
 
-# Runs did different work if one has over this many times another's amount, and this much besides.
+
+class _Tolerance(NamedTuple):
+    """Runs did different work if one has over `factor` times another's amount, plus `slack`."""
+
+    factor: float
+    slack: float
+
+    def is_exceeded(self, amounts: Sequence[float]) -> bool:
+        return max(amounts) > self.factor * min(amounts) + self.slack
+
+
+_READS_AND_WRITES, _CALLS, _PROGRAMS = _Tolerance(1.5, 50), _Tolerance(2, 200), _Tolerance(1.5, 0)
 # A busy neighbour alone can double a program's CPU time, and so halve its rate.
-_READS_AND_WRITES, _CALLS, _PROGRAMS, _CPU_MS, _RATE = (
-    (1.5, 50),
-    (2, 200),
-    (1.5, 0),
-    (4, 100),
-    (4, 2e3),
-)
+_CPU_MS, _RATE = _Tolerance(4, 100), _Tolerance(4, 2e3)
 
 
 class SyscallRate(NamedTuple):
+    """A program's system calls per CPU-second, their mix, and how they were counted."""
+
     per_cpu_s: Estimate
     # Each call's share of them all, most frequent first.
     shares: dict[str, float]
@@ -92,7 +90,7 @@ class SyscallRate(NamedTuple):
     method: str
 
     def without(self, ns: float) -> "SyscallRate":
-        """Gives the rate if each call took `ns` less, which cannot be over half of its time."""
+        """Returns the rate if each call took `ns` less. At most half the time is taken off."""
         return self._replace(per_cpu_s=self.per_cpu_s.map(lambda r: r / max(1 - r * ns / 1e9, 0.5)))
 
 
@@ -102,8 +100,11 @@ def _shares(counts: Counter[str]) -> dict[str, float]:
 
 
 def _without_waiting(traced: Counter[str], seen: Counter[str], switches: float) -> Counter[str]:
-    """Under a trace, threads queue for their locks, and one that wakes by the clock does so more
-    often for the same work. `switches` are those that the same work takes untraced."""
+    """Returns the traced counts, without the futex calls and sleeps that tracing added.
+
+    Under a trace, threads queue for their locks, and one that wakes by the clock does so more often
+    for the same work. `switches` are those that the same work takes untraced.
+    """
     most = {"futex": _FUTEXES_PER_SWITCH * switches} | dict.fromkeys(_SLEEPS, switches)
     capped = {name: min(traced[name], seen[name] + round(count)) for name, count in most.items()}
     return +Counter({**traced, **capped})
@@ -189,26 +190,25 @@ def find_rate(
     return SyscallRate(Estimate(), shares, share, unknown)
 
 
-def _differ(amounts: Sequence[float], limits: tuple[float, float]) -> bool:
-    return max(amounts) > limits[0] * min(amounts) + limits[1]
-
-
 def _how_rounds_differ(rounds: Sequence[Round]) -> str | None:
-    """Returns how they did different work, if they did. Those that were ended have only rates."""
-    lives, calls = [done.life.usage for done in rounds], [r.tally.calls.total() for r in rounds]
-    measures: dict[str, tuple[Sequence[float], tuple[float, float]]] = {
-        "reads and writes": ([life.reads_and_writes for life in lives], _READS_AND_WRITES),
+    """Returns how the rounds did different work, if they did.
+
+    Where a run was ended early, only their rates can be compared.
+    """
+    used, calls = [done.totals.usage for done in rounds], [r.tally.calls.total() for r in rounds]
+    measures: dict[str, tuple[Sequence[float], _Tolerance]] = {
+        "reads and writes": ([each.reads_and_writes for each in used], _READS_AND_WRITES),
         "programs started": ([done.programs for done in rounds], _PROGRAMS),
-        "milliseconds of CPU time": ([life.cpu_s * 1000 for life in lives], _CPU_MS),
+        "milliseconds of CPU time": ([each.cpu_s * 1000 for each in used], _CPU_MS),
     }
-    if any(done.life.stopped for done in rounds):
+    if any(done.totals.stopped for done in rounds):
         usages = zip(calls, (done.usage for done in rounds), strict=True)
-        rates = [max(n, used.reads_and_writes) / (used.cpu_s or math.inf) for n, used in usages]
+        rates = [max(n, each.reads_and_writes) / (each.cpu_s or math.inf) for n, each in usages]
         measures = {"calls per CPU-second": (rates, _RATE)}
     elif not any(done.outlasted for done in rounds):
         measures["calls to libc's wrappers"] = calls, _CALLS
-    for words, (amounts, limits) in measures.items():
-        if _differ(amounts, limits):
+    for words, (amounts, tolerance) in measures.items():
+        if tolerance.is_exceeded(amounts):
             most, least = (
                 f"round {amounts.index(n) + 1} had {n:,.0f}" for n in (max(amounts), min(amounts))
             )
@@ -219,8 +219,8 @@ def _how_rounds_differ(rounds: Sequence[Round]) -> str | None:
 def is_like_a_round(trace: Trace, rounds: Sequence[Round]) -> bool:
     """Returns whether a traced run did the rounds' work. If not, its count says nothing of them."""
     traced = trace.usage.reads_and_writes if trace.usage else 0
-    counts = (done.life.usage.reads_and_writes for done in rounds)
-    return any(not _differ((traced, count), _READS_AND_WRITES) for count in counts)
+    counts = (done.totals.usage.reads_and_writes for done in rounds)
+    return any(not _READS_AND_WRITES.is_exceeded((traced, count)) for count in counts)
 
 
 def _unsettled(rounds: Sequence[Round]) -> Verdict | None:
@@ -229,8 +229,9 @@ def _unsettled(rounds: Sequence[Round]) -> Verdict | None:
     return reasons[0] if 2 * len(reasons) >= len(rounds) else None
 
 
-def _about_rounds(probing: Probing, program: Program) -> Iterator[str]:
-    rounds, lives = probing.rounds, [done.life for done in probing.rounds]
+def _round_warnings(probing: Probing, program: Program) -> Iterator[str]:
+    """Yields the warnings about how the rounds ran and ended."""
+    rounds = probing.rounds
 
     def when(count: int) -> str:
         every = "in every round" if count > 1 else "in its one round"
@@ -246,7 +247,8 @@ def _about_rounds(probing: Probing, program: Program) -> Iterator[str]:
             "be for the work that you meant. Give a command that restores the starting state "
             "before each run, with --prepare (prepare= in Python)."
         )
-    if (runs := len(set(map(id, lives)))) < len(rounds):
+    # The stretches of one run share the very same totals.
+    if (runs := len({id(done.totals) for done in rounds})) < len(rounds):
         yield (
             f"It is slow to start or end, so the {len(rounds)} rounds are stretches of "
             f"{counted(runs, 'run')}, and the intervals may be too narrow. Give --rounds (rounds= "
@@ -256,15 +258,16 @@ def _about_rounds(probing: Probing, program: Program) -> Iterator[str]:
         return
     start_s = program.warm_up_s + rounds[0].settling_s
     part = f"{probing.seconds:.2g} s from " + (f"{start_s:.2g} s in" if start_s else "its start")
-    if ended := sum(life.stopped for life in lives):
+    if ended := sum(done.totals.stopped for done in rounds):
         yield f"The command was ended {when(ended)}, and the figures are for {part}."
-    if finished := sum(done.outlasted and not done.life.stopped for done in rounds):
+    if finished := sum(done.outlasted and not done.totals.stopped for done in rounds):
         yield f"The command was left to finish {when(finished)}, and the figures are for {part}."
     if ended and probing.effects and program.end_writers:
         yield f"It {probing.effects}. It was ended as you allowed, so its work may be half done."
 
 
-def _hot_pages(rounds: pd.DataFrame, costs: LoopCosts | None, verdict: Verdict) -> ProbedValue:
+def _hot_pages(rounds: pd.DataFrame, costs: FlushCurve | None, verdict: Verdict) -> ProbedValue:
+    """Returns how many hot pages make a loop pay as much for a flush as the program did."""
     if costs is None:
         return ProbedValue(Estimate(), "it takes treatment=flush")
     if verdict.verdict in (ADAPTS, UNRESOLVED):
@@ -277,14 +280,16 @@ def _hot_pages(rounds: pd.DataFrame, costs: LoopCosts | None, verdict: Verdict) 
 
 
 def _is_out_of_reach(program: Program | None, seen_share: float | None) -> bool:
+    """Returns whether the shim sees too few of the program's calls to treat them."""
     if program is None:
         return True
     return is_go(program.command) if seen_share is None else seen_share < _LEAST_TREATED
 
 
-def _about_treatment(
+def _treatment_warnings(
     probing: Probing, rate: SyscallRate, table: pd.DataFrame, why: str
 ) -> Iterator[str]:
+    """Yields the warnings about calls that could not be treated, or were treated unfairly."""
     share = rate.seen_share
     if probing.treatment == "none" or rate.per_cpu_s.value == 0:
         return
@@ -304,8 +309,9 @@ def _about_treatment(
 
 
 def _cost_per_call(probing: Probing, flush_ns: Estimate) -> Estimate:
+    """Returns the ns that the probe's treatment is predicted to add to each call."""
     if probing.treatment == "seccomp":
-        return treatment.taxed(probing.loops.tax_ns or 0)
+        return treatment.filter_cost(probing.loops.tax_ns or 0)
     if probing.treatment == "none":
         return Estimate(0.0, 0.0, 0.0)
     if probing.hot_pages is None or not probing.loops.chase:
@@ -314,7 +320,7 @@ def _cost_per_call(probing: Probing, flush_ns: Estimate) -> Estimate:
     return Estimate(ns, ns / 2, ns * 1.5) if ns else Estimate()
 
 
-def _check(
+def _check_prediction(
     probing: Probing,
     table: pd.DataFrame,
     rate: SyscallRate,
@@ -346,6 +352,7 @@ def _check(
 
 
 def _trial_arguments(program: Program) -> str:
+    """Returns the arguments with which `syscost trial` runs the program in the same way."""
     options = {
         "--load": program.load and program.load.text,
         "--prepare": program.prepare and program.prepare.text,
@@ -369,7 +376,7 @@ def gather_results(probing: Probing) -> ProbeResults:
     treated = across_rounds(table["calls"]) if table["calls"].gt(0).any() else Estimate()
     if _is_out_of_reach(program, None) and not (trace and trace.traced):
         treated = Estimate()
-    touched = memory.Touched(Estimate(), [], None, "it was not traced" if program else why)
+    touched = memory.TouchedPages(Estimate(), [], None, "it was not traced" if program else why)
     if trace:
         few = "it made too few calls, or syscost may not clear the referenced bits of its pages"
         touched = memory.touched_pages(trace.samples, few)
@@ -386,9 +393,9 @@ def gather_results(probing: Probing) -> ProbeResults:
         rate = rate.without(loops.short_path_ns)
     elif rounds[-1].was_watched:
         rate = rate.without(loops.any_filter_ns or 0)
-    predicted, verdict = _check(probing, table, rate, per_call_ns, treated, why)
+    predicted, verdict = _check_prediction(probing, table, rate, per_call_ns, treated, why)
     busy = statistics.median(done.usage.cpu_s / done.seconds for done in rounds)
-    its_memory = memory.diagnose(probing.footprints, probing.host, loops, busy)
+    its_memory = memory.assess_memory(probing.footprints, probing.host, loops, busy)
     flush = predict_in_program(flush_ns, rate.per_cpu_s)
     if unsettled := _unsettled(rounds):
         its_memory = replace(
@@ -418,8 +425,8 @@ def gather_results(probing: Probing) -> ProbeResults:
             table, loops.chase if probing.treatment == "flush" else None, verdict
         ),
     }
-    doubts = [*probing.notes, *(_about_rounds(probing, program) if program else ())]
-    doubts += _about_treatment(probing, rate, table, why)
+    doubts = [*probing.notes, *(_round_warnings(probing, program) if program else ())]
+    doubts += _treatment_warnings(probing, rate, table, why)
     findings = ProbeFindings(
         command=mask_words(program.command.words) if program else [probing.name],
         pid=probing.pid,
@@ -431,7 +438,7 @@ def gather_results(probing: Probing) -> ProbeResults:
         counts=counts,
         seen_share=rate.seen_share,
         calls=calls,
-        advice=advise(calls, trace, loops.call_ns),
+        advice=advice_on_calls(calls, trace, loops.call_ns),
         memory=its_memory,
         flush_ns=flush_ns,
         flush=flush,

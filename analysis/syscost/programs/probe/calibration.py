@@ -27,7 +27,7 @@ from syscost.treatments.loops import bare_loop, compared_loops, quiet_ns, sample
 
 # The loop of the `syscall` experiment that is most like each call. The rest get the empty one.
 EMPTY_LOOP = "getpid"
-LOOPS = {
+CALLS_BY_LOOP = {
     "read": ("read", "readv", "pread64", "preadv"),
     "write": ("write", "writev", "pwrite64", "pwritev"),
     "recv": ("recvfrom", "recvmsg"),
@@ -42,6 +42,7 @@ LOOPS = {
 }
 # A seccomp filter that allows every call, as the launcher's watch allows most.
 _ALLOW_ALL = struct.pack("=HBBI", 6, 0, 0, 0x7FFF0000)
+
 _ROUNDS = 3
 _HOT_PAGES = [16, 64, 256, 1024, 2048, 4096]
 # Few enough for any second-level TLB.
@@ -50,19 +51,22 @@ _ENTRIES = [8, 32, 128, 256, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192]
 # Probes that follow each other within this long share their loops.
 _FRESH_S = 60.0
 
-Wanted = dict[str, tuple[str, Mapping[str, object], float]]
+# Each run's experiment, settings and budget, by a name for it.
+_Wanted = dict[str, tuple[str, Mapping[str, object], float]]
 
 
-class LoopCosts(NamedTuple):
-    """What the treatment added to a call in a tight loop, against the hot pages after it."""
+class FlushCurve(NamedTuple):
+    """What a flush added to a call in a tight loop, against the hot pages after it."""
 
     hot_pages: list[int]
     added_ns: list[float]
 
     def at(self, hot_pages: float) -> float:
+        """Returns the ns that a flush adds with that many hot pages."""
         return float(np.interp(hot_pages, self.hot_pages, self.added_ns))
 
     def pages_costing(self, added_ns: float) -> float | None:
+        """Returns the hot pages at which a flush adds that much, or None if it never does."""
         rising = int(np.argmax(self.added_ns)) + 1
         if rising < 2 or added_ns > self.added_ns[rising - 1]:
             return None
@@ -71,8 +75,8 @@ class LoopCosts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loops:
-    """Whatever could not be measured is None, or missing."""
+class LoopCalibration:
+    """What calls, filters and walks cost in tight loops. Anything unmeasured is None or absent."""
 
     # The filter's work for each call, and the instructions that do it.
     tax_steps: int = 0
@@ -83,21 +87,22 @@ class Loops:
     any_filter_ns: float | None = None
     # The mprotect that flushes, and the one that invalidates nothing.
     toggles: tuple[Args, ...] = ()
-    # A flush, when each walk waits for the one before.
-    chase: LoopCosts | None = None
-    # A walk in such a chase, and among independent reads.
+    # What a flush adds, when each walk waits for the one before.
+    chase: FlushCurve | None = None
+    # What one walk takes in such a chase, and among independent reads.
     dependent_ns: float | None = None
     overlapped_ns: float | None = None
     tlb: TlbSize = field(default_factory=TlbSize)
     ghz: float | None = None
-    # By the names of the `syscall` experiment.
+    # The time of each call, by its name in the `syscall` experiment.
     call_ns: dict[str, float] = field(default_factory=dict)
 
 
-_latest: dict[int, tuple[float, Loops]] = {}
+# For each CPU, when its loops were last timed, and what they cost.
+_latest: dict[int, tuple[float, LoopCalibration]] = {}
 
 
-def _measure(wanted: Wanted, cpu: int, counters: bool, tick: Callable[[], None]) -> dict[str, Run]:
+def _measure(wanted: _Wanted, cpu: int, counters: bool, tick: Callable[[], None]) -> dict[str, Run]:
     """Runs each experiment with its settings and budget. One that cannot run has no rounds."""
     jobs = {}
     for name, (experiment, settings, budget_s) in wanted.items():
@@ -108,6 +113,7 @@ def _measure(wanted: Wanted, cpu: int, counters: bool, tick: Callable[[], None])
 
 
 def _figures(summary: Summary, quantity: str, by: str) -> dict[Any, float]:
+    """Returns a quantity's known values, by the setting `by`."""
     values = ((row.params[by], row.estimates.get(quantity)) for row in summary.rows)
     return {key: found.value for key, found in values if found and found.value is not None}
 
@@ -123,19 +129,22 @@ def filter_ns(program: bytes, host: Host, cpu: int) -> float | None:
     return None if records.refusals else max(quiet_ns(records, 0, 0) - quiet_ns(records, 0, 1), 0)
 
 
-def _machine_loops(host: Host, cpu: int, counters: bool, tick: Callable[[], None]) -> Loops:
+def _machine_loops(
+    host: Host, cpu: int, counters: bool, tick: Callable[[], None]
+) -> LoopCalibration:
+    """Times the calls, the page walks and the TLB, which no treatment's setting affects."""
     stride, flush = base_page_bytes(host) + LINE_BYTES, {"treatment": "flush"}
     apart = {"wss": _STREAMED_PAGES * stride, "stride": stride, "work": 0, "hot_pages": 0}
-    wanted: Wanted = {
+    wanted: _Wanted = {
         "chase": ("sweep", flush | {"reads": 0, "hot_pages": _HOT_PAGES}, 0.6),
         "apart": ("sweep", flush | apart | {"reads": [0, _STREAMED_PAGES]}, 0.2),
-        "calls": ("syscall", {"call": [EMPTY_LOOP, *LOOPS]}, 0.2),
+        "calls": ("syscall", {"call": [EMPTY_LOOP, *CALLS_BY_LOOP]}, 0.2),
     }
     if not (stated := host.get("tlb_entries")):
         wanted["reach"] = "reach", {"entries": _ENTRIES, "pages": "base"}, 0.3
     found = {name: summarise(run) for name, run in _measure(wanted, cpu, counters, tick).items()}
     ns, cycles = (_figures(found["calls"], quantity, "call") for quantity in ("ns", "cycles"))
-    loops = Loops(
+    loops = LoopCalibration(
         tlb=TlbSize(stated) if stated else analyse_reach(found["reach"]).size,
         call_ns=ns,
         any_filter_ns=filter_ns(_ALLOW_ALL, host, cpu),
@@ -147,14 +156,17 @@ def _machine_loops(host: Host, cpu: int, counters: bool, tick: Callable[[], None
         return loops
     return replace(
         loops,
-        chase=LoopCosts([0, *refill], [0, *(max(ns, 0) for ns in refill.values())]),
+        chase=FlushCurve([0, *refill], [0, *(max(ns, 0) for ns in refill.values())]),
         dependent_ns=refill[_CHASED_PAGES] / _CHASED_PAGES,
         overlapped_ns=max(streamed[_STREAMED_PAGES] - streamed[0], 0) / _STREAMED_PAGES,
     )
 
 
 def _short_path_ns(run: Run) -> float:
-    """The plain loop runs before there is a filter, so only the quietest blocks compare fairly."""
+    """Returns what the filter costs a call for which it does no work.
+
+    The plain loop runs before there is a filter, so only the quietest blocks compare fairly.
+    """
     blocks = run.samples[run.samples["point"].isin(run.results)]
     each_ns = blocks["elapsed_ns"] / blocks["iterations"]
     quiet = each_ns.groupby(blocks["arm"], observed=True).quantile(0.1)
@@ -163,7 +175,7 @@ def _short_path_ns(run: Run) -> float:
 
 def calibrate(
     treatment: str, tax_ns: int, host: Host, cpu: int, counters: bool, tick: Callable[[], None]
-) -> Loops:
+) -> LoopCalibration:
     """Returns what the loops, and the treatment in them, cost on that CPU."""
     if cpu not in _latest or time.monotonic() - _latest[cpu][0] > _FRESH_S:
         loops = _machine_loops(host, cpu, counters, tick)

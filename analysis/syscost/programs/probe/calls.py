@@ -6,21 +6,26 @@ from typing import NamedTuple
 import pandas as pd
 
 from syscost.model.predict.workload import Advice
-from syscost.programs.probe.calibration import EMPTY_LOOP, LOOPS
+from syscost.programs.probe.calibration import CALLS_BY_LOOP, EMPTY_LOOP
 from syscost.programs.probe.findings import CallCost
 from syscost.programs.probe.shim import Tally
 from syscost.programs.probe.tracer import Trace
 from syscost.stats.estimate import Estimate
 
 _IN_PLACE, _TRACED, _PRICED = "timed in place", "timed under ptrace", "priced from a loop"
-_READING = ("read", "readv", "pread64", "preadv", "recvfrom", "recvmsg")
-_WRITING = ("write", "writev", "pwrite64", "pwritev", "sendto", "sendmsg")
+_READING = (*CALLS_BY_LOOP["read"], *CALLS_BY_LOOP["recv"])
+_WRITING = (*CALLS_BY_LOOP["write"], *CALLS_BY_LOOP["send"])
+# The calls whose result is a count of bytes.
 _SIZED = (*_READING, *_WRITING, "getdents64", "sendfile", "splice", "copy_file_range", "getrandom")
-_LOOP_OF = {call: loop for loop, calls in LOOPS.items() for call in calls}
+_LOOP_OF = {call: loop for loop, calls in CALLS_BY_LOOP.items() for call in calls}
+
 _FEWEST_TIMINGS, _FEWEST_SIZES = 10, 20
 # Tracing's own time for each call varies by up to this share, which hides any cheaper call.
 TRACING_NOISE = 0.3
-_SMALL_BYTES, _BATCH, _WORTHWHILE = (100, 1000), 16, 0.005
+# Calls that move less than one of these sizes are advised to go in batches of this many.
+_SMALL_BYTES, _BATCH = (100, 1000), 16
+# Advice must save at least this share of the CPU time.
+_WORTHWHILE = 0.005
 
 
 class EmptyTrace(NamedTuple):
@@ -47,6 +52,7 @@ def _time_of(
     empty: EmptyTrace | None,
     loop_ns: Mapping[str, float],
 ) -> tuple[float | None, str]:
+    """Returns a call's ns, and how that was found: in place, under ptrace or from a loop."""
     least_ns = loop_ns.get(EMPTY_LOOP, 0)
     if tally.timed[name] >= _FEWEST_TIMINGS:
         return max(tally.weighted_ns[name] / tally.weight[name], least_ns), _IN_PLACE
@@ -67,7 +73,7 @@ def rank_calls(
     empty: EmptyTrace | None,
     loop_ns: Mapping[str, float],
 ) -> list[CallCost]:
-    """Returns every call, the costliest in all first. That order needs no rate."""
+    """Returns every call, ordered by the total time that it takes. That order needs no rate."""
     traced, found = _traced_by_name(trace), []
     for name, share in shares.items():
         rows, size, failing = traced.get(name), None, None
@@ -85,18 +91,23 @@ def rank_calls(
 
 
 def _saving(calls_per_s: float, ns: float, empty_ns: float) -> Estimate:
+    """Returns the share of CPU time that avoiding those calls saves: at least their entry's."""
     least, most = (min(calls_per_s * each / 1e9, 1) for each in (min(empty_ns, ns), ns))
     return Estimate(most, least, most)
 
 
 def _tips(call: CallCost, rows: pd.DataFrame, loop_ns: Mapping[str, float]) -> Iterator[Advice]:
+    """Yields advice for a call that mostly moves few bytes, or often fails."""
     if not (call.per_cpu_s and call.ns) or len(rows) < _FEWEST_SIZES:
         return
     empty_ns, failing = loop_ns.get(EMPTY_LOOP, 0), call.failing_share or 0
     price = min(loop_ns.get(_LOOP_OF.get(call.name, EMPTY_LOOP), call.ns), call.ns)
 
     def cost_of(share: float) -> tuple[float, str]:
-        """A minority of the calls may be far cheaper than their mean."""
+        """Returns the ns of each call in a share of them, and words for that.
+
+        A minority of the calls may be far cheaper than their mean, so it is priced from a loop.
+        """
         ns, how = (call.ns or 0, call.method) if share >= 0.8 else (price, _PRICED)
         return ns, f"at {ns:,.0f} ns each, {how}"
 
@@ -118,10 +129,12 @@ def _tips(call: CallCost, rows: pd.DataFrame, loop_ns: Mapping[str, float]) -> I
         )
 
 
-def advise(
+def advice_on_calls(
     calls: list[CallCost], trace: Trace | None, loop_ns: Mapping[str, float]
 ) -> list[Advice]:
+    """Returns the advice that is worth following, with the largest saving first."""
     traced = _traced_by_name(trace)
-    tips = (t for c in calls if c.name in traced for t in _tips(c, traced[c.name], loop_ns))
+    with_rows = (call for call in calls if call.name in traced)
+    tips = (tip for call in with_rows for tip in _tips(call, traced[call.name], loop_ns))
     useful = [tip for tip in tips if (tip.saving.value or 0) >= _WORTHWHILE]
     return sorted(useful, key=lambda tip: -(tip.saving.value or 0))

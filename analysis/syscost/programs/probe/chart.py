@@ -9,15 +9,10 @@ from syscost.charts.estimates import EstimateMarks, Series, in_rows
 from syscost.charts.style import nothing_to_chart
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.quantities import Quantity, fraction, size
-from syscost.programs.probe.findings import (
-    MOST_CALLS,
-    TREATMENT_WORDS,
-    UNRESOLVED,
-    ProbeResults,
-    tax_lines,
-)
+from syscost.programs.probe import findings
+from syscost.programs.probe.findings import MOST_CALLS, TREATMENT_WORDS, UNRESOLVED, ProbeResults
 
-_EFFECTS = {"overhead": "measured", "a_a": "A/A"}
+_EFFECT_LABELS = {"overhead": "measured", "a_a": "A/A"}
 
 
 def _unresolved(results: ProbeResults) -> list[str]:
@@ -29,14 +24,19 @@ def _unresolved(results: ProbeResults) -> list[str]:
 
 def _overhead_chart(results: ProbeResults) -> style.Chart:
     estimates = {"predicted": results.found.predicted}
-    estimates |= {label: results.effect(name) for name, label in _EFFECTS.items()}
+    estimates |= {label: results.effect(name) for name, label in _EFFECT_LABELS.items()}
     if estimates["measured"].value is None:
         return nothing_to_chart([str(results.found.verdict)])
     bars = pd.DataFrame({"what": what, **e.to_json()} for what, e in estimates.items())
     bars = bars.astype(dict.fromkeys(("value", "low", "high"), float))
     # A bar without an interval would look exact.
     bars = bars.dropna()
-    rounds = results.rounds[list(_EFFECTS)].rename(columns=_EFFECTS).melt(var_name="what").dropna()
+    rounds = (
+        results.rounds[list(_EFFECT_LABELS)]
+        .rename(columns=_EFFECT_LABELS)
+        .melt(var_name="what")
+        .dropna()
+    )
 
     overhead = style.QUANTITIES["overhead"]
     axis, rows = style.linear_axis(overhead), list(estimates)
@@ -52,7 +52,7 @@ def _overhead_chart(results: ProbeResults) -> style.Chart:
         chart,
         f"{found.name}, with {TREATMENT_WORDS[found.treatment]}",
         source_line("measured" if found.treatment == "none" else "emulated", results.host, None),
-        *tax_lines(found),
+        *findings.tax_lines(found),
         f"{found.verdict} Lines are intervals, and circles are rounds.",
     )
 
@@ -86,11 +86,8 @@ def _memory_chart(results: ProbeResults) -> style.Chart:
     if not memory.windows:
         raise SyscostError(f"There is no working set to chart, as {memory.reason}.")
     table = pd.DataFrame({"ms": w.seconds * 1000, **w.wss.to_json()} for w in memory.windows)
-    table, window, used = (
-        table.astype(float),
-        Quantity("Time per window (ms)"),
-        size("Memory in use"),
-    )
+    table = table.astype(float)
+    window, used = Quantity("Time per window (ms)"), size("Memory in use")
     levels = pd.DataFrame({"label": CAUSE_NAMES[n], "value": s} for n, s in memory.sizes.items())
     axis = style.log_axis(used, pd.concat([table["value"], table["high"], levels.get("value")]))
     across = alt.X("ms:Q", **style.log_axis(window, table["ms"]))
@@ -117,13 +114,18 @@ def _memory_chart(results: ProbeResults) -> style.Chart:
 _CHARTS = {"overhead": _overhead_chart, "calls": _calls_chart, "memory": _memory_chart}
 
 
+def _default_part(results: ProbeResults) -> str:
+    if results.effect("overhead").value is not None:
+        return "overhead"
+    if any(call.cpu_share for call in results.found.calls):
+        return "calls"
+    return "memory" if results.found.memory.windows else "overhead"
+
+
 def probe_chart(results: ProbeResults, part: str | None) -> style.Chart:
     """Draws one part of a probe, or by default the first that it has."""
     if part is None:
-        found, measured = results.found, results.effect("overhead").value is not None
-        priced = any(call.cpu_share for call in found.calls)
-        others = "calls" if priced else "memory" if found.memory.windows else "overhead"
-        part = "overhead" if measured else others
+        part = _default_part(results)
     if not isinstance(part, str) or part not in _CHARTS:
         raise unknown_name("chart", part, _CHARTS)
     return _CHARTS[part](results)

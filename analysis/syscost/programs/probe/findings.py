@@ -1,4 +1,7 @@
-"""What a probe concludes, and how that is stored as a run: a block for each round."""
+"""What a probe concludes, and how that is stored as a run, with a block for each round.
+
+The words that its card and its charts share are here too.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -16,30 +19,28 @@ from syscost.core.schemas import Host, Plan, RoundLog
 from syscost.model.predict.workload import Advice
 from syscost.stats.estimate import Estimate, across_rounds
 
-# Keeps each round's figures apart from the sampler's metrics.
-_PREFIX = "probe_"
-
 UNRESOLVED = "cannot resolve"
-
 TREATMENTS = ("none", "seccomp", "flush")
-
-EFFECTS = ["overhead", "throughput_loss", "a_a"]
-
-_COUNTS = (
-    *("syscalls_per_s", "context_switches_per_s", "page_faults_per_s"),
-    *("wss", "touched_pages", "hot_pages"),
-)
-
 TREATMENT_WORDS = {
     "none": "no treatment",
     "seccomp": "a seccomp filter's work on each call",
     "flush": "a TLB flush after each call",
 }
-
+# How many calls a card or a chart shows.
 MOST_CALLS = 8
+
+EFFECTS = ["overhead", "throughput_loss", "a_a"]
+_COUNTS = (
+    *("syscalls_per_s", "context_switches_per_s", "page_faults_per_s"),
+    *("wss", "touched_pages", "hot_pages"),
+)
+# Keeps each round's figures apart from the sampler's metrics.
+_COLUMN_PREFIX = "probe_"
 
 
 class ProbedValue(NamedTuple):
+    """One of a program's rates or sizes, with the method that gave it."""
+
     estimate: Estimate
     # How it was obtained and how complete it is or, if it is unknown, why.
     method: str
@@ -54,14 +55,16 @@ class Tax(NamedTuple):
 
 @dataclass(frozen=True)
 class CallCost:
+    """How often a program makes one system call, and what that costs it."""
+
     name: str
-    # Of all the calls.
+    # Its share of all the calls.
     share: float
     per_cpu_s: float | None
     ns: float | None
-    # Of the program's CPU time.
+    # Its share of the program's CPU time.
     cpu_share: float | None
-    # The median of those that succeeded, for a call that moves bytes.
+    # For a call that moves bytes, the median size of those that succeeded.
     typical_bytes: float | None
     failing_share: float | None
     method: str
@@ -69,10 +72,12 @@ class CallCost:
 
 @dataclass(frozen=True)
 class Window:
+    """A program's working set over one length of time."""
+
     seconds: float
     # The bytes of the pages that were referenced in that long.
     wss: Estimate
-    # What is smaller than that, among `l1`, `l2`, `llc` and `tlb-reach`.
+    # The levels that are smaller than that, among `l1`, `l2`, `llc` and `tlb-reach`.
     exceeds: list[str]
 
 
@@ -90,12 +95,14 @@ class Memory:
     reason: str
     # The change for a trial to try.
     change: str = "thp"
-    # Of its CPU time, what the misses that it must have take: from overlapped to dependent walks.
+    # The share of its CPU time that unavoidable misses take, from overlapped to dependent walks.
     miss_share: Estimate = field(default_factory=Estimate)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """Whether a prediction held, and why."""
+
     verdict: str
     reason: str
     # What to do about one that cannot resolve.
@@ -119,7 +126,7 @@ class ProbeFindings(Record):
     traced: bool = field(repr=False)
     # The start-up that the figures leave out.
     warm_up_s: float
-    # By the name of the setting that each is in a prediction.
+    # Its rates and sizes, named as the settings of a prediction.
     counts: dict[str, ProbedValue] = field(repr=False)
     seen_share: float | None
     calls: list[CallCost] = field(repr=False)
@@ -150,17 +157,23 @@ class ProbeFindings(Record):
 
 
 class ProbeResults(NamedTuple):
+    """A probe's findings, with its host and each round's figures."""
+
     found: ProbeFindings
     host: Host
-    # A row of `round_figures` for each round.
+    # A row of `effects_in_round` for each round.
     rounds: pd.DataFrame
 
     def effect(self, name: str) -> Estimate:
+        """Returns the estimate, across the rounds, of one of `EFFECTS`."""
         return across_rounds(self.rounds[name])
 
 
 def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
-    """Returns the run. A block's iterations are its syscalls, so `ns` is the CPU time for each."""
+    """Returns the results as a run that can be saved.
+
+    A block's iterations are its syscalls, so `ns` is the CPU time for each.
+    """
     found, rounds = results.found, results.rounds
     rate = found.counts["syscalls_per_s"].estimate
     calls = rounds["cpu_s"] * (rate.value or 0)
@@ -179,7 +192,7 @@ def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
     return Run(
         "probe",
         (Point({"program": found.name}, provenance),),
-        blocks.join(rounds.astype(float).add_prefix(_PREFIX)),
+        blocks.join(rounds.astype(float).add_prefix(_COLUMN_PREFIX)),
         results.host,
         plan,
         (log,) * len(rounds),
@@ -188,8 +201,9 @@ def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
 
 
 def from_run(run: Run) -> ProbeResults:
-    figures = run.samples.filter(regex=f"^{_PREFIX}")
-    figures = figures.rename(columns=lambda name: name.removeprefix(_PREFIX)).astype(float)
+    """Returns the results that `as_run` stored. Raises an error if they are damaged."""
+    figures = run.samples.filter(regex=f"^{_COLUMN_PREFIX}")
+    figures = figures.rename(columns=lambda name: name.removeprefix(_COLUMN_PREFIX)).astype(float)
     try:
         found = msgspec.convert(run.plan["probe"], ProbeFindings)
     except msgspec.ValidationError as error:
@@ -201,7 +215,10 @@ def from_run(run: Run) -> ProbeResults:
 
 
 def tax_lines(found: ProbeFindings) -> list[str]:
-    """A reader could otherwise take the overhead for a cost that this machine really has."""
+    """Returns a sentence on the work that the filter was set to add, if there was one.
+
+    A reader could otherwise take the overhead for a cost that this machine really has.
+    """
     if found.tax is None:
         return []
     added = f"The filter is set to add {found.tax.ns:,} ns to each call"

@@ -35,6 +35,7 @@ _DEFAULT_SECONDS = 0.65
 _EXTRA_RUNS = 3
 # When the rounds of a default probe are to be over, and when its twins are.
 _DEFAULT_TIME_S, _WITH_TWINS_S = 11.0, 12.0
+
 SETTINGS: dict[str, Parser] = {
     "treatment": one_of(*TREATMENTS),
     "tax_ns": TAX_PARAMETER.parse,
@@ -43,6 +44,7 @@ SETTINGS: dict[str, Parser] = {
 
 
 def _announcement(probing: Probing, trace: bool) -> str:
+    """Returns what the user is told, beforehand, of how the program will be run or read."""
     program, rounds = probing.program, counted(probing.wanted_rounds, "round")
     if program is None:
         then = ", and then traced in bursts for about a second" if trace else ""
@@ -58,23 +60,29 @@ def _announcement(probing: Probing, trace: bool) -> str:
     )
 
 
-def _check_choices(target: dict[str, Any], settings: dict[str, Any], **others: object) -> None:
-    """Refuses arguments that do not go together. `others` are those that only a command takes."""
-    is_running, treatment = target["pid"] is not None, settings["treatment"]
-    if is_running == (target["command"] is not None):
+def _check_target(command: object, pid: object, treatment: str, launching: dict[str, Any]) -> None:
+    """Raises an error unless there is one thing to probe, and the `launching` options suit it."""
+    if (command is None) == (pid is None):
         raise SyscostError("Give either a command to run, or the pid of a running process.")
-    others[f"treatment={treatment}"] = treatment != "none"
-    if is_running and (name := next((name for name in others if others[name]), None)):
-        raise SyscostError(f"A running process is only observed, so {name} does not apply to it.")
+    for name, is_given in (launching | {f"treatment={treatment}": treatment != "none"}).items():
+        if pid is not None and is_given:
+            raise SyscostError(
+                f"A running process is only observed, so {name} does not apply to it."
+            )
+
+
+def _check_choices(settings: dict[str, Any], twins: object, trace: object, pid: object) -> None:
+    """Raises an error for a setting or a switch that does not go with the treatment or target."""
+    treatment = settings["treatment"]
     for name, needs in (("tax_ns", "seccomp"), ("hot_pages", "flush")):
         if name in settings and treatment != needs:
             raise SyscostError(f"{name} applies only to treatment={needs}.")
-    for name in ("twins", "trace"):
-        if not isinstance(target[name], bool | None):
+    for name, switch in (("twins", twins), ("trace", trace)):
+        if not isinstance(switch, bool | None):
             raise SyscostError(f"Bad {name}: give True or False.")
-    if target["twins"] and treatment != "seccomp":
+    if twins and treatment != "seccomp":
         raise SyscostError("twins applies only to a command, with treatment=seccomp.")
-    if target["trace"] and not is_running:
+    if trace and pid is None:
         raise SyscostError("trace applies only to a pid. A command is traced where that is safe.")
 
 
@@ -134,11 +142,16 @@ def probe(
     """
     began, given = time.monotonic(), parse_single_settings(SETTINGS, settings)
     given.setdefault("treatment", "seccomp" if pid is None else "none")
-    running: dict[str, Any] = {"load": load, "prepare": prepare, "stdin": stdin, "warm_up": warm_up}
-    running |= {"ok_status": ok_status, "end_writers": end_writers}
-    _check_choices(
-        {"command": command, "pid": pid, "twins": twins, "trace": trace}, given, **running
-    )
+    launching: dict[str, Any] = {
+        "load": load,
+        "prepare": prepare,
+        "stdin": stdin,
+        "warm_up": warm_up,
+        "ok_status": ok_status,
+        "end_writers": end_writers,
+    }
+    _check_target(command, pid, given["treatment"], launching)
+    _check_choices(given, twins, trace, pid)
     count = DEFAULT_ROUNDS if rounds is None else rounds
     count = parse_named("rounds", between(parse_count, 1, 200), count)
     length = _DEFAULT_SECONDS if seconds is None else seconds
@@ -151,26 +164,26 @@ def probe(
     tax = Tax(given.get("tax_ns", TAX_PARAMETER.default[0]), "tax_ns" not in given)
     with (
         saving_to(out) as save,
-        nullcontext() if command is None else checked_program(command, **running) as program,
+        nullcontext() if command is None else checked_program(command, **launching) as program,
         claim_cores([chosen], cpu is None, core_wait_notice()) as turn,
     ):
         began, keeps_time = began + turn.waited_s, rounds is None and seconds is None
         probing = Probing(
-            program,
-            pid,
-            program.command.name if program else process.name if process else "",
-            treatment,
-            tax if treatment == "seccomp" else None,
-            given.get("hot_pages"),
-            count,
-            count + _EXTRA_RUNS + (most_runs(1, count) if twins else 0),
-            length,
-            describe_host(turn.cpu) | describe_process(pid or "self"),
-            None if cpu is None or process else chosen,
+            program=program,
+            pid=pid,
+            name=program.command.name if program else process.name if process else "",
+            treatment=treatment,
+            tax=tax if treatment == "seccomp" else None,
+            hot_pages=given.get("hot_pages"),
+            wanted_rounds=count,
+            most_runs=count + _EXTRA_RUNS + (most_runs(1, count) if twins else 0),
+            seconds=length,
+            host=describe_host(turn.cpu) | describe_process(pid or "self"),
+            cpu=None if cpu is None or process else chosen,
         )
         finished: list[ProbeResults] = []
 
-        def conduct() -> None:
+        def measure() -> None:
             if progress:
                 tell(_announcement(probing, trace))
             with progress_bar("Probing", progress) as report:
@@ -182,7 +195,7 @@ def probe(
                     process.observe(probing, trace, loop)
                 elif program:
                     deadline = began + _DEFAULT_TIME_S if keeps_time else None
-                    CommandSchedule(program, probing, loop).conduct(turn.cpu, deadline)
+                    CommandSchedule(program, probing, loop).run_rounds(turn.cpu, deadline)
             results = gather_results(probing)
             if program and twins is not False and results.found.is_settled:
                 left_s = began + _WITH_TWINS_S - time.monotonic() if keeps_time else 0
@@ -202,4 +215,4 @@ def probe(
             planned = done if finished else max(count, done + 1)
             return Probe(as_run(results, planned, time.monotonic() - began))
 
-        return keeping_rounds(conduct, so_far, save)
+        return keeping_rounds(measure, so_far, save)

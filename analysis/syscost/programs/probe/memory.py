@@ -1,4 +1,7 @@
-"""The pages that a program uses, from the bits that the MMU sets, and what they cost in the TLB."""
+"""Measures the pages that a program uses, from the referenced bits that the MMU sets.
+
+From those follow its working set, whether the TLB holds it back, and what a flush would cost it.
+"""
 
 import contextlib
 import functools
@@ -16,24 +19,27 @@ from syscost.core.schemas import Host
 from syscost.core.units import format_size
 from syscost.host.description import base_page_bytes, cache_bytes
 from syscost.programs.launch import procfs
-from syscost.programs.probe.calibration import Loops
+from syscost.programs.probe.calibration import LoopCalibration
 from syscost.programs.probe.findings import Memory, Window
 from syscost.stats.estimate import WALKS_IN_A_PROGRAM, Estimate, across_rounds
 
-_WINDOWS_S = (0.001, 0.003, 0.01, 0.03, 0.1)
 LIKELY, POSSIBLY, UNLIKELY, UNKNOWN = "likely", "possibly", "unlikely", "unknown"
-# The share of its CPU time that walks must take at their usual price to make it likely, and
-# at their dearest to make it possible.
-_MUCH, _LITTLE = 0.05, 0.005
-# A window is believed for a length that is this many times shorter or longer than it was.
-_NEAR = 1.5
+# It is likely to be bound by the TLB if walks take the first share of its CPU time at their usual
+# price, and possibly so if they take the second at their dearest.
+_LIKELY_SHARE, _POSSIBLE_SHARE = 0.05, 0.005
 _MOSTLY_HUGE = 0.8
+
+_WINDOWS_S = (0.001, 0.003, 0.01, 0.03, 0.1)
+# A measured window may stand for one that is up to this many times shorter or longer.
+_NEAR = 1.5
+
 _HUGE_PAGE_BYTES = mmap.PAGESIZE**2 // 8
 _HUGE_FIELDS = ("AnonHugePages", "ShmemPmdMapped", "FilePmdMapped")
 _POOL_FIELDS = ("Private_Hugetlb", "Shared_Hugetlb")
 # The shim and its board, which are no part of the program.
 _OUR_OWN = ("/_shim.", "syscost-board")
 _SOFT_DIRTY_BIT = 55
+
 # Beside a busy neighbour, a few samples count shared pages that only the neighbour used.
 _MOST_SHARED_QUANTILE = 0.75
 # A sample is its own thread's if the others ran for less than this meanwhile.
@@ -44,8 +50,10 @@ _Z_95 = 1.96
 
 @functools.cache
 def flush_write_protects() -> bool:
-    """Returns whether this kernel tracks soft-dirty bits. The write to clear_refs that flushes the
-    TLB then also makes every page fault at its next write."""
+    """Returns whether a flush through clear_refs also write-protects every page.
+
+    It does where the kernel tracks soft-dirty bits. Each page then faults at its next write.
+    """
     page = np.ones(1 << 20, np.uint8)
     with contextlib.suppress(OSError), Path("/proc/self/pagemap").open("rb", 0) as file:
         file.seek((page.ctypes.data // mmap.PAGESIZE + 1) * 8)
@@ -54,7 +62,7 @@ def flush_write_protects() -> bool:
 
 
 def clear_referenced(process: int, flush: bool) -> bool:
-    """Clears its referenced bits, and returns whether it could.
+    """Clears a process's referenced bits, and returns whether it could.
 
     Only a `flush` makes the pages that stay in the TLB set theirs again. That would wipe the
     soft-dirty bits, so a process that reads its own, as some garbage collectors do, is left alone.
@@ -71,8 +79,11 @@ def clear_referenced(process: int, flush: bool) -> bool:
 
 
 def referenced_pages(process: int) -> tuple[int, ...]:
-    """Returns the pages referenced since their bits were cleared: private data, files' data, and
-    code, and then how many of them all are huge. A huge page counts as one, as it does in a TLB."""
+    """Counts the pages that a process has referenced since their bits were cleared.
+
+    Returns those of private data, of files' data and of code, and then how many of them all are
+    huge. A huge page counts as one, as it does in a TLB.
+    """
     counts = [0, 0, 0, 0]
     for each in procfs.mappings(process):
         size = procfs.bytes_in(each.sizes, "Referenced")
@@ -85,7 +96,9 @@ def referenced_pages(process: int) -> tuple[int, ...]:
 
 
 class Footprint(NamedTuple):
-    # For each of `WINDOWS_S`, the bytes referenced in that long. NaN where that was not seen.
+    """One measurement of the memory that some processes hold and use."""
+
+    # For each of `_WINDOWS_S`, the bytes referenced in that long. NaN where that was not seen.
     referenced_bytes: Sequence[float]
     resident_bytes: int
     huge_bytes: int
@@ -93,11 +106,14 @@ class Footprint(NamedTuple):
     flushed: bool = True
 
 
-def _summed(processes: Sequence[int], *names: str) -> int:
-    return sum(procfs.bytes_in(procfs.read(each, "smaps_rollup"), *names) for each in processes)
+def _rollup_bytes(processes: Sequence[int], *names: str) -> int:
+    return sum(
+        procfs.bytes_in(procfs.read_file(each, "smaps_rollup"), *names) for each in processes
+    )
 
 
 def _footprint(processes: Sequence[int], flush: bool, longest_s: float) -> Footprint | None:
+    """Clears the referenced bits once, and reads them as each window ends."""
     began = time.monotonic()
     cleared = [process for process in processes if clear_referenced(process, flush)]
     # The program runs on while its bits are cleared, in the first of two passes, and read.
@@ -107,13 +123,14 @@ def _footprint(processes: Sequence[int], flush: bool, longest_s: float) -> Footp
     for window_s in _WINDOWS_S:
         if max(sizes, default=0) < window_s <= longest_s:
             time.sleep(max(began + window_s - time.monotonic(), 0))
-            before, size = time.monotonic(), _summed(cleared, "Referenced")
-            sizes |= {(before + time.monotonic()) / 2 - began: size} if size else {}
-    if not (sizes and (resident := _summed(cleared, "Pss", *_POOL_FIELDS))):
+            before, size = time.monotonic(), _rollup_bytes(cleared, "Referenced")
+            if size:
+                sizes[(before + time.monotonic()) / 2 - began] = size
+    if not (sizes and (resident := _rollup_bytes(cleared, "Pss", *_POOL_FIELDS))):
         return None
     logs = np.interp(np.log(_WINDOWS_S), np.log(list(sizes)), np.log(list(sizes.values())))
     is_near = [min(sizes) / _NEAR <= window_s <= max(sizes) * _NEAR for window_s in _WINDOWS_S]
-    huge = min(_summed(cleared, *_HUGE_FIELDS, *_POOL_FIELDS), resident)
+    huge = min(_rollup_bytes(cleared, *_HUGE_FIELDS, *_POOL_FIELDS), resident)
     return Footprint(list(np.where(is_near, np.exp(logs).round(), math.nan)), resident, huge, flush)
 
 
@@ -132,15 +149,16 @@ def take_footprints(
     flush_first = may_flush and not flush_write_protects()
     found = [_footprint(find(), flush_first, longest_s) for _ in range(count)]
     between()
-    for number, plain in enumerate(found if may_flush and not flush_first else ()):
-        if flushed := _footprint(find(), True, longest_s):
-            both = np.fmax(flushed.referenced_bytes, (plain or flushed).referenced_bytes)
-            found[number] = flushed._replace(referenced_bytes=list(both))
+    if may_flush and not flush_first:
+        for number, plain in enumerate(found):
+            if flushed := _footprint(find(), True, longest_s):
+                both = np.fmax(flushed.referenced_bytes, (plain or flushed).referenced_bytes)
+                found[number] = flushed._replace(referenced_bytes=list(both))
     return [footprint for footprint in found if footprint]
 
 
-def _judge(
-    windows: list[Window], loops: Loops, page: int, busy: float
+def _tlb_verdict(
+    windows: list[Window], loops: LoopCalibration, page: int, busy: float
 ) -> tuple[str, str, Estimate]:
     """Returns the verdict, its reason, and the share of the CPU time that misses take.
 
@@ -168,8 +186,8 @@ def _judge(
     )
     if first is windows[0]:
         reason += ". There may be many more, since no shorter window could be seen"
-    is_possible = most >= _LITTLE or first is windows[0]
-    verdict = LIKELY if usual >= _MUCH else POSSIBLY if is_possible else UNLIKELY
+    is_possible = most >= _POSSIBLE_SHARE or first is windows[0]
+    verdict = LIKELY if usual >= _LIKELY_SHARE else POSSIBLY if is_possible else UNLIKELY
     return verdict, reason, Estimate(usual, least, most)
 
 
@@ -178,10 +196,13 @@ def _usual_ns(overlapped: float, dependent: float) -> float:
     return max(dependent * (WALKS_IN_A_PROGRAM.value or 1), overlapped)
 
 
-def diagnose(footprints: Sequence[Footprint], host: Host, loops: Loops, busy: float) -> Memory:
+def assess_memory(
+    footprints: Sequence[Footprint], host: Host, loops: LoopCalibration, busy: float
+) -> Memory:
     """Judges whether the TLB holds back a program that takes `busy` CPU-seconds a second."""
     page, sizes = base_page_bytes(host), cache_bytes(host)
-    sizes |= {"tlb-reach": loops.tlb.entries * page} if loops.tlb.entries else {}
+    if loops.tlb.entries:
+        sizes["tlb-reach"] = loops.tlb.entries * page
     windows = []
     for place, seconds in enumerate(_WINDOWS_S):
         wss = across_rounds(footprint.referenced_bytes[place] for footprint in footprints)
@@ -192,7 +213,7 @@ def diagnose(footprints: Sequence[Footprint], host: Host, loops: Loops, busy: fl
         return Memory([], None, None, sizes, UNKNOWN, why)
     resident = float(np.median([footprint.resident_bytes for footprint in footprints]))
     huge = float(np.median([each.huge_bytes / each.resident_bytes for each in footprints]))
-    verdict, reason, share = _judge(windows, loops, page, busy)
+    verdict, reason, share = _tlb_verdict(windows, loops, page, busy)
     if verdict in (LIKELY, POSSIBLY) and huge * resident > (windows[0].wss.value or 0) / 2:
         verdict, share = UNKNOWN, Estimate()
         reason = f"{huge:.0%} of its memory is on huge pages, which count whole if used at all"
@@ -200,23 +221,27 @@ def diagnose(footprints: Sequence[Footprint], host: Host, loops: Loops, busy: fl
     return Memory(windows, resident, huge, sizes, verdict, reason, change, share)
 
 
-class Touched(NamedTuple):
+class TouchedPages(NamedTuple):
     """The pages that a program references between two calls."""
 
     pages: Estimate
-    # In each sample, and the mean number that are code.
+    # The count in each sample, and the mean number that are code.
     each: list[float]
     code: float | None
     # How it was obtained or, if it is unknown, why.
     method: str
 
 
-def touched_pages(samples: pd.DataFrame, why_none: str) -> Touched:
-    """Returns the samples' mean, as each page costs the same, with its sampling error."""
+def touched_pages(samples: pd.DataFrame, why_none: str) -> TouchedPages:
+    """Returns the mean pages of the samples, with its sampling error.
+
+    Each page costs the same, so the mean is what matters. `why_none` is the method if there are too
+    few samples.
+    """
     alone = samples[samples["others_ns"] < _ALONE_NS]
     is_shared = len(alone) < max(_FEWEST_SAMPLES, len(samples) / 5)
     if len(kept := samples if is_shared else alone) < _FEWEST_SAMPLES:
-        return Touched(Estimate(), [], None, why_none)
+        return TouchedPages(Estimate(), [], None, why_none)
     shared = kept[["of_files", "code"]].astype(float)
     # More private pages show that the program itself did more, so those samples are believed.
     usual = kept["private"] <= 1.5 * kept["private"].median() + 2
@@ -230,10 +255,10 @@ def touched_pages(samples: pd.DataFrame, why_none: str) -> Touched:
     if kept["huge"].any():
         method += ". A huge page counts as one, though a hypervisor may split it"
     pages = Estimate.of(mean, max(mean - margin, 0), mean + margin)
-    return Touched(pages, each.tolist(), float(shared["code"].mean()), method)
+    return TouchedPages(pages, each.tolist(), float(shared["code"].mean()), method)
 
 
-def flush_cost(loops: Loops, touched: Touched) -> Estimate:
+def flush_cost(loops: LoopCalibration, touched: TouchedPages) -> Estimate:
     """Returns the ns that a flush would add to each call, from overlapped to dependent walks."""
     chase = loops.chase
     if not (chase and touched.each and loops.dependent_ns and loops.overlapped_ns is not None):

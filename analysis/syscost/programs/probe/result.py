@@ -14,17 +14,8 @@ from syscost.core.run import Run
 from syscost.core.units import counted, format_size
 from syscost.host.description import host_line
 from syscost.model.predict.workload import Advice
-from syscost.programs.probe.findings import (
-    EFFECTS,
-    MOST_CALLS,
-    TREATMENT_WORDS,
-    CallCost,
-    Memory,
-    ProbeFindings,
-    ProbeResults,
-    from_run,
-    tax_lines,
-)
+from syscost.programs.probe import findings
+from syscost.programs.probe.findings import CallCost, Memory, ProbeFindings, ProbeResults
 from syscost.readers.own_json import probe_report
 from syscost.readers.reading import WorkloadSource
 from syscost.results.measurement import Measurement
@@ -40,145 +31,12 @@ _COUNT_NAMES = {
     "touched_pages": "pages touched between calls",
     "hot_pages": "hot pages",
 }
-
 _TLB_WORDS = {
     "likely": "It is likely to be bound by the TLB",
     "possibly": "It may be bound by the TLB",
     "unlikely": "The TLB is unlikely to have held it back while it was measured",
     "unknown": "Whether it is bound by the TLB is unknown",
 }
-
-
-def _size(estimate: Estimate) -> str:
-    value, low, high = (None if n is None else format_size(n) for n in vars(estimate).values())
-    return f"{value} ({low} to {high})" if low and high else value or "unknown"
-
-
-def _counts_table(found: ProbeFindings) -> Table:
-    counts = {name: found.counts[name] for name in _COUNT_NAMES}
-    return [
-        {"count": _COUNT_NAMES[name], "value": f"{count.estimate:,.0f}", "how": count.method}
-        for name, count in counts.items()
-        if name != "hot_pages" or found.treatment == "flush"
-    ]
-
-
-def _effects_table(results: ProbeResults) -> Table:
-    if results.found.treatment == "none":
-        return []
-    rows = {
-        "predicted overhead": percent(results.found.predicted),
-        "measured overhead": percent(results.effect("overhead")),
-        "A/A": percent(results.effect("a_a")),
-    }
-    if (loss := results.effect("throughput_loss")).value is not None:
-        rows["throughput lost, by the clock"] = percent(loss)
-    treatment = f"with {TREATMENT_WORDS[results.found.treatment]}"
-    return [{treatment: name, "value": value} for name, value in rows.items()]
-
-
-def _calls_table(found: ProbeFindings) -> Table:
-    def written(number: float | None, spec: str) -> str:
-        return "-" if number is None else format(number, spec)
-
-    return [
-        {
-            "syscall": call.name,
-            "of CPU time": written(call.cpu_share, ".1%"),
-            "of calls": f"{call.share:.1%}",
-            "ns each": written(call.ns, ",.0f"),
-            "typical bytes": written(call.typical_bytes, ",.0f"),
-            "how": call.method,
-        }
-        for call in found.calls[:MOST_CALLS]
-    ]
-
-
-def _advice_table(found: ProbeFindings) -> Table:
-    return [
-        {"advice": tip.action, "CPU time saved": percent(tip.saving), "why": tip.note}
-        for tip in found.advice
-    ]
-
-
-def _memory_table(memory: Memory) -> Table:
-    def larger_than(names: Sequence[str]) -> str:
-        return ", ".join(f"{CAUSE_NAMES[n]} ({format_size(memory.sizes[n])})" for n in names)
-
-    return [
-        {
-            "window": f"{window.seconds * 1000:g} ms",
-            "working set, in whole pages": _size(window.wss),
-            "larger than": larger_than(window.exceeds) or "-",
-        }
-        for window in memory.windows
-    ]
-
-
-def _trial_command(found: ProbeFindings) -> str:
-    """Returns the command that settles whether huge pages matter to the program."""
-    return f"syscost trial --set change={found.memory.change} {found.trial_arguments}"
-
-
-def _how_line(results: ProbeResults) -> str:
-    found = results.found
-    if found.pid:
-        traced = ", and then in short bursts under ptrace" if found.traced else " alone"
-        how = f" Process {found.pid} was only observed, through /proc{traced}."
-    else:
-        how = f" Its first {found.warm_up_s:.2g} s are left out." if found.warm_up_s else ""
-        how += "" if found.cpu is None else f" It was held to CPU {found.cpu}."
-    stand_in = "" if found.treatment == "none" else "; the treatment is emulated"
-    return (
-        f"Measured on {host_line(results.host)}{stand_in}. "
-        f"{counted(len(results.rounds), 'round')}.{how} Brackets hold 95% intervals."
-    )
-
-
-def _kernel_lines(found: ProbeFindings) -> list[str]:
-    if not found.is_settled:
-        return ["It had not settled, so the figures below may not hold for the rest of its life."]
-    if found.counts["syscalls_per_s"].estimate.value == 0:
-        later = " If it has a later phase, reach that with --warm-up." if found.outlasted else ""
-        return [f"It made no system calls while it was measured, so none cost it anything.{later}"]
-    lines, shares = [], [call.cpu_share for call in found.calls if call.cpu_share is not None]
-    if shares:
-        lines.append(
-            f"System calls take about {min(sum(shares), 1):.1%} of its CPU time, and "
-            f"{found.calls[0].name} takes the most."
-        )
-    if (flush := found.flush).value is not None:
-        lines.append(
-            f"A TLB flush after every call, as under PTI without PCID, is predicted to add "
-            f"{percent(flush)}, from overlapped to dependent walks."
-        )
-    return lines
-
-
-def _memory_lines(found: ProbeFindings) -> list[str]:
-    memory, lines = found.memory, []
-    if memory.resident_bytes is not None:
-        resident, huge = format_size(memory.resident_bytes), memory.huge_share or 0
-        lines.append(f"It holds {resident} in memory, {huge:.0%} of it on huge pages.")
-    return [
-        " ".join([*lines, f"{_TLB_WORDS[memory.tlb_bound]}: {memory.reason}."]),
-        "If you give it a set amount of work, this trial settles it:",
-        CommandToCopy(_trial_command(found)),
-    ]
-
-
-def _probe_card(results: ProbeResults, warnings: Sequence[str]) -> Card:
-    found = results.found
-    lines = [_how_line(results), *_kernel_lines(found), *tax_lines(found)]
-    if found.twins:
-        lines.append(f"It was measured with {found.twins}.")
-    if found.treatment != "none":
-        lines.append(str(found.verdict))
-    tables = [
-        *(_effects_table(results), _counts_table(found), _calls_table(found)),
-        *(_advice_table(found), _memory_table(found.memory)),
-    ]
-    return Card(f"Probe: {found.name}", lines, tables, warnings, _memory_lines(found))
 
 
 class Probe(Measurement, WorkloadSource):
@@ -193,7 +51,7 @@ class Probe(Measurement, WorkloadSource):
 
     def __init__(self, run: Run, notes: tuple[str, ...] = ()) -> None:
         super().__init__(run, notes)
-        self._results = from_run(run)
+        self._results = findings.from_run(run)
         self._found = self._results.found
         self._reports = [
             probe_report(
@@ -204,7 +62,7 @@ class Probe(Measurement, WorkloadSource):
 
     @in_json
     def values(self) -> dict[str, float | None]:
-        """Named as the settings of a prediction, so rates are per CPU-second. None if unknown."""
+        """Its rates per CPU-second and its sizes, named as a prediction's settings, or None."""
         return {name: count.estimate.value for name, count in self._found.counts.items()}
 
     @in_json
@@ -220,13 +78,16 @@ class Probe(Measurement, WorkloadSource):
 
     @property
     def costs(self) -> pd.DataFrame:
-        """A row for each syscall, with its time and size, and the costliest in all first."""
+        """A row for each syscall, with its time and size, and the costliest in total first."""
         columns = list(CallCost.__dataclass_fields__)
         return pd.DataFrame(map(vars, self._found.calls), columns=columns).set_index("name")
 
     @property
     def advice(self) -> list[Advice]:
-        """Best first. Each has an `action`, a `saving` as a share of CPU time, and a `note`."""
+        """The advice, best first. Each has an `action`, a `saving` and a `note`.
+
+        The saving is a share of the program's CPU time.
+        """
         return list(self._found.advice)
 
     @property
@@ -251,7 +112,7 @@ class Probe(Measurement, WorkloadSource):
 
     @in_json
     def a_a(self) -> Estimate:
-        """The same, between two untreated arms."""
+        """The overhead as it is measured between two untreated arms, which should be 0."""
         return self._results.effect("a_a")
 
     @in_json
@@ -275,7 +136,7 @@ class Probe(Measurement, WorkloadSource):
         Example:
             >>> sc.probe("dd if=/dev/zero of=/dev/null bs=512").estimate("syscalls_per_s")
         """
-        found = {name: self._results.effect(name) for name in EFFECTS}
+        found = {name: self._results.effect(name) for name in findings.EFFECTS}
         found |= {name: getattr(self, name) for name in ("measured", "predicted", "flush")}
         found |= {name: count.estimate for name, count in self._found.counts.items()}
         if quantity == "ns":
@@ -315,3 +176,141 @@ class Probe(Measurement, WorkloadSource):
 
     def _card(self) -> Card:
         return _probe_card(self._results, self.warnings)
+
+
+def _format_size_estimate(estimate: Estimate) -> str:
+    value, low, high = (None if n is None else format_size(n) for n in vars(estimate).values())
+    return f"{value} ({low} to {high})" if low and high else value or "unknown"
+
+
+def _counts_table(found: ProbeFindings) -> Table:
+    counts = {name: found.counts[name] for name in _COUNT_NAMES}
+    return [
+        {"count": _COUNT_NAMES[name], "value": f"{count.estimate:,.0f}", "how": count.method}
+        for name, count in counts.items()
+        if name != "hot_pages" or found.treatment == "flush"
+    ]
+
+
+def _effects_table(results: ProbeResults) -> Table:
+    if results.found.treatment == "none":
+        return []
+    rows = {
+        "predicted overhead": percent(results.found.predicted),
+        "measured overhead": percent(results.effect("overhead")),
+        "A/A": percent(results.effect("a_a")),
+    }
+    if (loss := results.effect("throughput_loss")).value is not None:
+        rows["throughput lost, by the clock"] = percent(loss)
+    treatment = f"with {findings.TREATMENT_WORDS[results.found.treatment]}"
+    return [{treatment: name, "value": value} for name, value in rows.items()]
+
+
+def _calls_table(found: ProbeFindings) -> Table:
+    def written(number: float | None, spec: str) -> str:
+        return "-" if number is None else format(number, spec)
+
+    return [
+        {
+            "syscall": call.name,
+            "of CPU time": written(call.cpu_share, ".1%"),
+            "of calls": f"{call.share:.1%}",
+            "ns each": written(call.ns, ",.0f"),
+            "typical bytes": written(call.typical_bytes, ",.0f"),
+            "how": call.method,
+        }
+        for call in found.calls[: findings.MOST_CALLS]
+    ]
+
+
+def _advice_table(found: ProbeFindings) -> Table:
+    return [
+        {"advice": tip.action, "CPU time saved": percent(tip.saving), "why": tip.note}
+        for tip in found.advice
+    ]
+
+
+def _memory_table(memory: Memory) -> Table:
+    def larger_than(names: Sequence[str]) -> str:
+        return ", ".join(f"{CAUSE_NAMES[n]} ({format_size(memory.sizes[n])})" for n in names)
+
+    return [
+        {
+            "window": f"{window.seconds * 1000:g} ms",
+            "working set, in whole pages": _format_size_estimate(window.wss),
+            "larger than": larger_than(window.exceeds) or "-",
+        }
+        for window in memory.windows
+    ]
+
+
+def _trial_command(found: ProbeFindings) -> str:
+    """Returns the command that settles whether huge pages matter to the program."""
+    return f"syscost trial --set change={found.memory.change} {found.trial_arguments}"
+
+
+def _how_line(results: ProbeResults) -> str:
+    """Returns the card's first line: the host, the rounds, and how the program was run."""
+    found = results.found
+    if found.pid:
+        traced = ", and then in short bursts under ptrace" if found.traced else " alone"
+        how = f" Process {found.pid} was only observed, through /proc{traced}."
+    else:
+        how = f" Its first {found.warm_up_s:.2g} s are left out." if found.warm_up_s else ""
+        how += "" if found.cpu is None else f" It was held to CPU {found.cpu}."
+    stand_in = "" if found.treatment == "none" else "; the treatment is emulated"
+    return (
+        f"Measured on {host_line(results.host)}{stand_in}. "
+        f"{counted(len(results.rounds), 'round')}.{how} Brackets hold 95% intervals."
+    )
+
+
+def _kernel_lines(found: ProbeFindings) -> list[str]:
+    """Returns the sentences on what its system calls cost, and what a flush would add."""
+    if not found.is_settled:
+        return ["It had not settled, so the figures below may not hold for the rest of its life."]
+    if found.counts["syscalls_per_s"].estimate.value == 0:
+        later = " If it has a later phase, reach that with --warm-up." if found.outlasted else ""
+        return [f"It made no system calls while it was measured, so none cost it anything.{later}"]
+    lines, shares = [], [call.cpu_share for call in found.calls if call.cpu_share is not None]
+    if shares:
+        lines.append(
+            f"System calls take about {min(sum(shares), 1):.1%} of its CPU time, and "
+            f"{found.calls[0].name} takes the most."
+        )
+    if (flush := found.flush).value is not None:
+        lines.append(
+            f"A TLB flush after every call, as under PTI without PCID, is predicted to add "
+            f"{percent(flush)}, from overlapped to dependent walks."
+        )
+    return lines
+
+
+def _memory_lines(found: ProbeFindings) -> list[str]:
+    """Returns the sentences on its memory and the TLB, and the trial that would settle it."""
+    memory, lines = found.memory, []
+    if memory.resident_bytes is not None:
+        resident, huge = format_size(memory.resident_bytes), memory.huge_share or 0
+        lines.append(f"It holds {resident} in memory, {huge:.0%} of it on huge pages.")
+    return [
+        " ".join([*lines, f"{_TLB_WORDS[memory.tlb_bound]}: {memory.reason}."]),
+        "If you give it a set amount of work, this trial settles it:",
+        CommandToCopy(_trial_command(found)),
+    ]
+
+
+def _probe_card(results: ProbeResults, warnings: Sequence[str]) -> Card:
+    found = results.found
+    lines = [_how_line(results), *_kernel_lines(found), *findings.tax_lines(found)]
+    if found.twins:
+        lines.append(f"It was measured with {found.twins}.")
+    if found.treatment != "none":
+        lines.append(str(found.verdict))
+    tables = [
+        _effects_table(results),
+        _counts_table(found),
+        _calls_table(found),
+        _advice_table(found),
+        _memory_table(found.memory),
+    ]
+    return Card(f"Probe: {found.name}", lines, tables, warnings, _memory_lines(found))

@@ -1,6 +1,7 @@
-"""One run of a probed command: finding its steady phase, measuring it, and inspecting it.
+"""One run of a probed command, and the `Probing` that gathers what all the runs measure.
 
-Tracing and clearing page bits disturb a program, so they come only after all that a run measures.
+A run's steady phase is found, measured and then inspected. Tracing and clearing page bits disturb a
+program, so they come only after all that a run measures.
 """
 
 import itertools
@@ -16,8 +17,8 @@ from syscost.core.errors import SyscostError
 from syscost.core.schemas import Host
 from syscost.programs.launch.procfs import Usage, resident_bytes
 from syscost.programs.launch.run import MOST_START_UP_S, Program, ProgramRun
-from syscost.programs.launch.starter import Effects, Life, RunHung
-from syscost.programs.probe.calibration import Loops
+from syscost.programs.launch.starter import Effects, RunHung, RunTotals, cause_of
+from syscost.programs.probe.calibration import LoopCalibration
 from syscost.programs.probe.calls import EmptyTrace
 from syscost.programs.probe.findings import UNRESOLVED, Tax, Verdict
 from syscost.programs.probe.memory import Footprint, take_footprints
@@ -27,25 +28,27 @@ from syscost.stats.estimate import MIN_ROUNDS
 
 # How long a command may take to reach its steady phase, and how often it is looked at meanwhile.
 _MOST_SETTLING_S, _LOOK_EVERY_S = 3.0, 0.05
-# So long that the shim's own calls, at the start of each slice, play no part in a trace.
-_UNSLICED_S = 1e6
 # A program is still starting while its memory is short of its peak by this share and this much.
 _GROWTH, _GROWTH_BYTES = 0.05, 1 << 20
 # Or while it makes this many times more calls, or fewer, than it goes on to make.
 _OTHER_RATE, _FEW_CALLS, _ALIKE_IN_A_ROW = 4, 20, 3
 # Over a quarter of a second or more, a command that does less than both of these is only waiting.
 _LEAST_CPU_S, _LEAST_CALLS = 0.015, 50
+
+# So long that the shim's own calls, at the start of each slice, play no part in a trace.
+_UNSLICED_S = 1e6
 _GIVE_WARM_UP = "Say how long its start-up takes with --warm-up (warm_up= in Python)"
-_ARMS = {"none": (), "seccomp": ("taxed",), "flush": ("flushed", "inert")}
+# The arms that each treatment has, besides `plain` and `twin`.
+_TREATED_ARMS = {"none": (), "seccomp": ("taxed",), "flush": ("flushed", "inert")}
 
 
 @dataclass(frozen=True)
 class Round:
-    """One stretch of a run. Its `life` is that of the whole run."""
+    """One stretch of a run. Its `totals` are those of the whole run."""
 
     usage: Usage
     seconds: float
-    life: Life
+    totals: RunTotals
     # Whether it was still running when its time was up, and the start-up that is left out.
     outlasted: bool = True
     settling_s: float = 0.0
@@ -77,7 +80,7 @@ class Probing:
     host: Host
     # The CPU that it is held to.
     cpu: int | None
-    loops: Loops = field(default_factory=Loops)
+    loops: LoopCalibration = field(default_factory=LoopCalibration)
     rounds: list[Round] = field(default_factory=list)
     footprints: list[Footprint] = field(default_factory=list)
     trace: Trace | None = None
@@ -97,8 +100,7 @@ class Probing:
         try:
             self.trace = make()
         except SyscostError as error:
-            cause = getattr(error, "cause", error)
-            self.notes.append(f"Its calls could not be traced. {cause}")
+            self.notes.append(f"Its calls could not be traced. {cause_of(error)}")
             self.is_trace_refused = True
 
 
@@ -124,7 +126,8 @@ def steady_from(moments: Sequence[Moment]) -> int:
     peaks = list(itertools.accumulate((moment.resident_bytes for moment in moments), max))
     grown = next(n for n, peak in enumerate(peaks) if not _has_grown(peak, peaks[-1]))
     # The last of the growth is under the threshold, and is start-up too.
-    grown += grown > 1
+    if grown > 1:
+        grown += 1
     calls = [
         _FEW_CALLS
         + max(b.tally.since(a.tally).calls.total(), b.usage.since(a.usage).reads_and_writes)
@@ -140,7 +143,7 @@ def _nearest(moments: Sequence[Moment], at_s: float) -> Moment:
     return min(moments, key=lambda moment: abs(moment.at_s - at_s))
 
 
-class Probed:
+class ProbedRun:
     """A run with the shim in it. Each of the public methods carries out the whole run."""
 
     def __init__(self, run: ProgramRun, tick: Callable[[], None] = lambda: None) -> None:
@@ -158,7 +161,7 @@ class Probed:
         return Moment(board.slice_now(), board.tally(), usage, time.monotonic(), size)
 
     def _go(self, settling_s: float = 0.0) -> Moment:
-        """Starts it, and returns the moment after any start-up that is known."""
+        """Starts the command, and returns the moment after any start-up that is known."""
         run, program = self._run, self._run.program
         run.go()
         began = time.monotonic()
@@ -178,9 +181,10 @@ class Probed:
         return is_idle and "R" not in self._run.thread_states()
 
     def _follow(self, arms: Sequence[str], seconds: float) -> tuple[list[Moment], Moment | None]:
-        """Returns moments until it has been steady for that long, and the first of the steady ones.
+        """Follows the command until it has been steady for `seconds`.
 
-        That is None if it ended first, or had not settled in time.
+        Returns all its moments, and the first of the steady ones. That is None if it ended first,
+        or had not settled in time.
         """
         moments, searching = [self._go()], not self._run.program.warm_up_s
         most_s = seconds + (_MOST_SETTLING_S if searching else 0)
@@ -205,7 +209,9 @@ class Probed:
         run, seconds, loops = self._run, probing.seconds, probing.loops
         span_s = MOST_START_UP_S + run.program.warm_up_s + count * seconds
         self._set_up(Board(span_s, loops.tax_steps, loops.toggles))
-        moments, start = self._follow(("plain", "twin", *_ARMS[probing.treatment]), count * seconds)
+        moments, start = self._follow(
+            ("plain", "twin", *_TREATED_ARMS[probing.treatment]), count * seconds
+        )
         self._board.stop()
         is_running, lived_s, unsettled = not run.ends(0), moments[-1].at_s - moments[0].at_s, None
         hangs = is_running and self._only_waited(moments, seconds)
@@ -228,8 +234,8 @@ class Probed:
 
         if is_running and not hangs:
             probing.footprints += take_footprints(run.processes, count, between=trace)
-        life = run.finish()
-        if hangs and run.parts[-1].life().stopped:
+        totals = run.finish()
+        if hangs and run.parts[-1].totals().stopped:
             who = (
                 probing.name
                 if run.command.exit_code is None
@@ -241,25 +247,31 @@ class Probed:
                 "program more seconds."
             )
         if not start:
-            return [self._round(moments, moments[0], self._moment(life.usage), life, None)]
+            return [self._round(moments, moments[0], self._moment(totals.usage), totals, None)]
         peak_bytes = max(moment.resident_bytes for moment in moments) + _GROWTH_BYTES
-        if not unsettled and _has_grown(2 * peak_bytes, life.peak_bytes):
+        if not unsettled and _has_grown(2 * peak_bytes, totals.peak_bytes):
             why = "its memory doubled after it was measured"
             unsettled = Verdict(UNRESOLVED, why, _GIVE_WARM_UP)
         ends = [start]
         # On a busy machine, moments may be further apart than a round is long.
         while len(ends) <= count and (later := [m for m in moments if m.at_s > ends[-1].at_s]):
             ends.append(_nearest(later, start.at_s + len(ends) * seconds))
-        return [self._round(moments, *pair, life, unsettled) for pair in itertools.pairwise(ends)]
+        return [self._round(moments, *pair, totals, unsettled) for pair in itertools.pairwise(ends)]
 
     def _round(
-        self, moments: list[Moment], start: Moment, end: Moment, life: Life, why: Verdict | None
+        self,
+        moments: list[Moment],
+        start: Moment,
+        end: Moment,
+        totals: RunTotals,
+        why: Verdict | None,
     ) -> Round:
+        """Returns the round between two moments. `why` is the verdict if it had not settled."""
         board, outlasted = self._board, end.at_s <= moments[-1].at_s
         return Round(
             end.usage.since(start.usage),
             end.at_s - start.at_s,
-            life,
+            totals,
             outlasted,
             start.at_s - moments[0].at_s,
             why,
@@ -279,7 +291,7 @@ class Probed:
         return footprints
 
     def trace(self, patience_s: float, settling_s: float = 0.0, shim: bool = True) -> Trace:
-        """Traces it from its exec. If it outlasts the trace, only the later half is kept."""
+        """Traces the command from its exec. If it outlasts the trace, the later half is kept."""
         run, tracer = self._run, Tracer()
         with tracer.from_start(self._set_up(Board(_UNSLICED_S), traced=True, shim=shim)):
             before = self._go(settling_s).usage
@@ -289,7 +301,7 @@ class Probed:
                 before, mark = (before, mark) if run.ends(patience_s / 2) else halfway
             is_whole, used = run.ends(0) and not any(mark), run.usage().since(before)
             tracer.is_on = False
-            life = run.finish()
+            totals = run.finish()
         is_whole &= not (tracer.has_let_a_parent_go or run.load)
-        trace = tracer.trace(is_whole, life.usage if is_whole else used, mark)
+        trace = tracer.trace(is_whole, totals.usage if is_whole else used, mark)
         return trace._replace(programs=self._board.programs)

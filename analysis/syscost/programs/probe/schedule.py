@@ -1,4 +1,8 @@
-"""The course of a probe: a first run that finds the steady phase, the rounds, and an inspection."""
+"""The course of a probe, of a command or of a process that is already running.
+
+A command has a first run that finds its steady phase, then the rounds, and then an inspection. A
+running process is only observed.
+"""
 
 import contextlib
 import functools
@@ -19,11 +23,11 @@ from syscost.programs.launch import procfs
 from syscost.programs.launch.command import parse_command
 from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher
 from syscost.programs.launch.run import Program, ProgramRun, Setup
-from syscost.programs.launch.starter import Effects, Life
+from syscost.programs.launch.starter import Effects, RunTotals
 from syscost.programs.probe.analysis import is_like_a_round
 from syscost.programs.probe.calls import EmptyTrace, steady_mean
 from syscost.programs.probe.memory import take_footprints
-from syscost.programs.probe.runs import Probed, Probing, Round
+from syscost.programs.probe.runs import ProbedRun, Probing, Round
 from syscost.programs.probe.tracer import Trace, Tracer
 from syscost.sampling.schedule import RoundLoop
 
@@ -37,22 +41,22 @@ _ONE_CPU = 1.15
 _FEW_TRACED = 100
 # Each held call adds two switches and some microseconds. More in a second would show in a round.
 _MOST_HELD_PER_S = 500
+
 _EMPTY_CALLS = "import os\nfor _ in range(1500): os.getppid()"
 _Result = TypeVar("_Result")
 
 
 def _trace_own(*words: str, shim: bool = False) -> Trace:
     """Traces a small program of syscost's own choosing, to find what tracing itself adds."""
-    with ProgramRun(
-        Program(parse_command(words, "command")), Setup(known=Effects(), may_end=True)
-    ) as run:
-        return Probed(run).trace(60, shim=shim)
+    program = Program(parse_command(words, "command"))
+    with ProgramRun(program, Setup(known=Effects(), may_end=True)) as run:
+        return ProbedRun(run).trace(60, shim=shim)
 
 
 def _empty_trace() -> EmptyTrace | None:
     """Returns what tracing adds to a program's CPU time here, if that can be found."""
     with contextlib.suppress(SyscostError):
-        calls = _trace_own(sys.executable, "-I", "-S", "-c", _EMPTY_CALLS, shim=False).calls
+        calls = _trace_own(sys.executable, "-I", "-S", "-c", _EMPTY_CALLS).calls
         rows = calls[calls["name"] == "getppid"]
         if rows["call_ns"].ge(0).any():
             return EmptyTrace(steady_mean(rows["call_ns"]), steady_mean(rows["gap_ns"]))
@@ -69,17 +73,19 @@ class CommandSchedule:
         )
         self._setup = Setup(with_clock=True)
 
-    def _run(self, act: Callable[[Probed], _Result]) -> _Result:
+    def _run(self, act: Callable[[ProbedRun], _Result]) -> _Result:
+        """Has `act` carry out one run, and decides from it whether the next must be watched."""
+
         def carry_out(run: ProgramRun) -> _Result:
             self._latest = run
-            return act(Probed(run, self._loop.tick))
+            return act(ProbedRun(run, self._loop.tick))
 
         held = () if self._probing.cpu is None else (f"-c{self._probing.cpu}",)
         result = self._launcher.run(replace(self._setup, flags=held), carry_out)
         effects = self._probing.effects = self._latest.effects
         self._probing.changes_things |= bool(effects or self._latest.preparation_effects)
         # A run that is to be ended early must be watched. One that ends by itself need not be.
-        self._was_cut_short = self._latest.parts[-1].life().stopped
+        self._was_cut_short = self._latest.parts[-1].totals().stopped
         is_whole = not (self._was_cut_short or self._latest.is_sealed)
         is_known = effects or self._program.end_writers or is_whole
         known = effects if is_known else self._setup.known
@@ -87,17 +93,15 @@ class CommandSchedule:
         return result
 
     def _first_run(self, cpu: int) -> Round:
+        """Makes the watched first run, which counts as a round unless the watch distorted it."""
         probing = self._probing
         (first,) = self._run(lambda probed: probed.measure(probing, 1, may_trace=True))
         seen = probing.effects
         is_blind_to_cpus = not (seen.reads_affinity or seen.sets_affinity or seen.hidden)
-        if (
-            probing.cpu is None
-            and is_blind_to_cpus
-            and first.usage.cpu_s < _ONE_CPU * first.seconds
-        ):
+        is_serial = first.usage.cpu_s < _ONE_CPU * first.seconds
+        if probing.cpu is None and is_blind_to_cpus and is_serial:
             probing.cpu = cpu
-        is_distorted = first.life.held_calls > _MOST_HELD_PER_S * max(first.life.elapsed_s, 0.1)
+        is_distorted = first.totals.held_calls > _MOST_HELD_PER_S * max(first.totals.elapsed_s, 0.1)
         if not is_distorted or self._setup.known is None:
             probing.rounds.append(first)
         if is_distorted and self._setup.known is None:
@@ -120,6 +124,7 @@ class CommandSchedule:
         return each
 
     def _trace_from_start(self, settling_s: float) -> Trace:
+        """Traces a run from its exec. A whole trace leaves out the calls that load the shim."""
         trace = self._run(lambda probed: probed.trace(_MOST_TRACED_S, settling_s))
         if not trace.whole:
             return trace
@@ -130,7 +135,7 @@ class CommandSchedule:
         ours = Counter({name: count * trace.programs for name, count in loading.items()})
         return trace._replace(traced=trace.traced - ours)
 
-    def conduct(self, cpu: int, deadline: float | None) -> None:
+    def run_rounds(self, cpu: int, deadline: float | None) -> None:
         """Makes every run. A serial program that cannot notice is held to the loops' `cpu`.
 
         `deadline` is when the rounds should be over, if the user left that to the probe.
@@ -170,7 +175,7 @@ class RunningProcess:
         try:
             self.pid, self._process = pid, psutil.Process(pid)
             self.name, owners = self._process.name(), self._process.uids()
-            group = int(procfs.fields(pid, "status")["Tgid"])
+            group = int(procfs.read_fields(pid, "status")["Tgid"])
         except psutil.AccessDenied:
             raise SyscostError(f"Process {pid} is another user's, and is hidden.") from None
         except (psutil.Error, KeyError):
@@ -209,7 +214,7 @@ class RunningProcess:
             before, began = self._usage(), time.monotonic()
             if not self._ends(probing.seconds):
                 usage, seconds = self._usage().since(before), time.monotonic() - began
-                probing.rounds.append(Round(usage, seconds, Life(usage, seconds, 0, False)))
+                probing.rounds.append(Round(usage, seconds, RunTotals(usage, seconds, 0, False)))
             loop.tick()
 
         def trace() -> Trace:

@@ -1,4 +1,7 @@
-"""The library that is preloaded into a probed program, and the memory that it shares with us."""
+"""The shim, a library that is preloaded into a probed program, and the memory it shares with us.
+
+It also says why the shim may miss a program's calls.
+"""
 
 import importlib.util
 import mmap
@@ -49,10 +52,13 @@ class Tally:
 
 
 class Board(ExitStack):
-    """The shared memory, which has no file that could be left behind. Close it after the run."""
+    """The memory that the shim shares with syscost. Close it after the run.
+
+    It has no file that could be left behind.
+    """
 
     def __init__(self, span_s: float, tax_steps: int = 0, toggles: Sequence[Args] = ()) -> None:
-        """The slices are made long enough to last for `span_s`."""
+        """Makes the memory, with slices that are long enough to last for `span_s`."""
         super().__init__()
         shim = importlib.util.find_spec("syscost._shim")
         if shim is None or shim.origin is None:
@@ -85,6 +91,7 @@ class Board(ExitStack):
         return f"/proc/{os.getpid()}/fd/{descriptor}"
 
     def start(self) -> None:
+        """Starts the first slice now."""
         self._board.first_tick = self._lib.sc_ticks()
 
     def environment(self, traced: bool) -> dict[str, str]:
@@ -100,6 +107,7 @@ class Board(ExitStack):
         }
 
     def slice_now(self) -> int:
+        """Returns the number of the current slice."""
         now = (self._lib.sc_ticks() - self._board.first_tick) // self._board.ticks_per_slice
         return min(int(now), len(self._slices) - 1)
 
@@ -120,6 +128,7 @@ class Board(ExitStack):
         return table.drop(columns="arm").join(turns).assign(wall_ns=self._slice_s * 1e9)
 
     def tally(self) -> Tally:
+        """Returns the calls that the shim has counted and timed so far."""
         counts = np.frombuffer(self._ffi.buffer(self._board.calls), np.int64)
         counts = counts.reshape(-1, self._lib.SC_CALL_NUMBERS).sum(axis=0)
         timings = np.frombuffer(self._ffi.buffer(self._board.timings), np.int64).reshape(-1, 3)
@@ -134,6 +143,7 @@ class Board(ExitStack):
 
     @property
     def setup_s(self) -> float:
+        """The time that the shim took to set itself up, which is no part of the program's."""
         return float(self._board.setup_ns / 1e9)
 
     @property
@@ -143,6 +153,7 @@ class Board(ExitStack):
 
     @property
     def why_untreated(self) -> str | None:
+        """The error with which the shim failed to set up the treatment, if it did."""
         return os.strerror(self._board.untreated_errno) if self._board.untreated_errno else None
 
 

@@ -1,5 +1,7 @@
-"""Follows a program's system calls with ptrace: their names, results and CPU times, and for a few
-of them the pages that are referenced before the next.
+"""Follows a program's system calls with ptrace.
+
+It notes their names, results and CPU times, and for a few of them the pages that are referenced
+before the next.
 
 The tracer is a thread. When that ends, or syscost is killed, the kernel lets go of any thread that
 is still traced, without waking one that sleeps. So no signal is ever needed.
@@ -36,29 +38,33 @@ _EVENT_FORK, _EVENT_VFORK, _EVENT_STOP = 1, 2, 128
 _THREADS_ONLY, _WHOLE_FAMILY = 0x09, 0x1F
 # __WALL and __WNOTHREAD: every tracee, and none of the children of syscost's other threads.
 _OWN_TRACEES = 0x60000000
+
 # The values of ptrace_syscall_info.arch whose calls have other numbers.
 _32_BIT_TABLES = {0x40000003: "i386", 0x40000028: "arm"}
 # Where x86-64 keeps a call's result, its first and third arguments, and its number.
 _RAX, _RDI, _RDX, _ORIG_RAX = 80, 112, 96, 120
 _RESTART_UNLESS_HANDLED = -514
 # A thread that is woken from one of these sees a failure, a short count, or a fresh timeout.
-_FRAGILE = """write writev pwrite64 sendto sendmsg sendmmsg sendfile splice vmsplice tee recvfrom
-    recvmsg recvmmsg connect accept accept4 epoll_wait epoll_pwait epoll_pwait2 rt_sigtimedwait
-    semop semtimedop io_getevents io_pgetevents io_uring_enter""".split()  # noqa: SIM905
+_FRAGILE_CALLS = """write writev pwrite64 sendto sendmsg sendmmsg sendfile splice vmsplice tee
+    recvfrom recvmsg recvmmsg connect accept accept4 epoll_wait epoll_pwait epoll_pwait2
+    rt_sigtimedwait semop semtimedop io_getevents io_pgetevents io_uring_enter""".split()  # noqa: SIM905
 _ENDLESS_FILES = ("/dev/zero", "/dev/urandom", "/dev/random")
 # What follows the syscall instructions in kernels_c/probe/entry.c.
 _FOR_THE_PROGRAM, _FOR_THE_SHIM = b"scPG", b"scOW"
+
 # A sample is given up once other threads have stopped this often: its own thread is asleep.
 _PATIENCE_STOPS, _MOST_SAMPLES = 400, 1024
 _BURSTS, _BURST_S, _ATTACH_EVERY_S, _MOST_LETTING_GO_S = 8, 0.09, 0.015, 0.2
 # A stop usually follows within microseconds, so the tracer looks this often before it naps.
 _LOOKS_BEFORE_A_NAP, _NAP_S = 50, 0.00002
+
 _CALL_COLUMNS = ["name", "by_shim", "result", "call_ns", "gap_ns"]
 _SAMPLE_COLUMNS = ["private", "of_files", "code", "huge", "others_ns"]
 
 
 @functools.cache
 def call_name(number: int, table: str = "") -> str:
+    """Returns the name of a call's number, on this architecture or in the `table` of another."""
     with contextlib.suppress(system_calls.NoSuchSystemCall, system_calls.NoSuchArchitecture):
         return str(SYSCALLS.get_name(number, table))
     return f"syscall {number}"
@@ -92,7 +98,8 @@ def _ptrace(request: int, thread: int, address: int = 0, data: int = 0) -> int:
 
 
 def _cpu_ns(thread: int) -> int:
-    return int(procfs.read(thread, "schedstat").partition(" ")[0] or 0) or -1
+    """Returns a thread's CPU time, or -1 if it is unknown."""
+    return int(procfs.read_file(thread, "schedstat").partition(" ")[0] or 0) or -1
 
 
 def _undo_interruption(thread: int) -> None:
@@ -103,17 +110,18 @@ def _undo_interruption(thread: int) -> None:
         _ptrace(_PEEKUSER, thread, place) for place in (_ORIG_RAX, _RAX, _RDI, _RDX)
     )
     reads = call_name(number) in ("read", "readv")
-    again = result == -errno.EINTR and (reads or call_name(number) in _FRAGILE)
+    again = result == -errno.EINTR and (reads or call_name(number) in _FRAGILE_CALLS)
     if reads and 0 < result < wanted:
-        again = (
-            str(Path(f"/proc/{thread}/fd/{descriptor & 0xFFFFFFFF}").resolve()) in _ENDLESS_FILES
-        )
+        file = Path(f"/proc/{thread}/fd/{descriptor & 0xFFFFFFFF}").resolve()
+        again = str(file) in _ENDLESS_FILES
     if again:
         _ptrace(_POKEUSER, thread, _RAX, _RESTART_UNLESS_HANDLED)
 
 
 @dataclass
 class _Thread:
+    """The tracer's state for one traced thread."""
+
     interrupted: bool = False
     # The row of the call that it is in.
     row: list[Any] | None = None
@@ -141,14 +149,17 @@ class _Sampler:
         return round(procfs.cpu_clock_s(self._process) * 1e9) - own_ns
 
     def at_entry(self, thread: int, cpu_ns: int) -> bool:
-        """Returns whether a sample began or ended here, which disturbs the call's times."""
+        """Begins or ends a sample if one is due as the thread enters a call.
+
+        Returns whether it did, since that disturbs the call's times.
+        """
         if not self._thread:
             self._skipped += 1
             if not self.is_on or self._skipped <= self._skip or len(self.rows) == _MOST_SAMPLES:
                 return False
             self._began_at, self._stops = time.monotonic(), 0
             with contextlib.suppress(OSError, KeyError):
-                self._process = int(procfs.fields(thread, "status")["Tgid"])
+                self._process = int(procfs.read_fields(thread, "status")["Tgid"])
                 self._before_ns = self._others_ns(cpu_ns)
                 if memory.clear_referenced(thread, flush=True):
                     self._thread, self.has_cleared_bits = thread, True
@@ -170,9 +181,13 @@ class _Sampler:
 
 
 class Tracer:
+    """Traces processes from a thread of its own, either from their exec or in bursts."""
+
     def __init__(self, launched: bool = True) -> None:
-        """In a process that was not `launched` it follows no fork or exec, since a setuid program
-        that starts under ptrace loses its privileges."""
+        """Makes a tracer, which follows forks and execs only in a process that was `launched`.
+
+        A setuid program that starts under ptrace loses its privileges.
+        """
         self._options = _WHOLE_FAMILY if launched else _THREADS_ONLY
         self._info, self._code_at = (ctypes.c_int64 * 11)(), dict[int, bytes]()
         self._rows: list[list[Any]] = []
@@ -184,6 +199,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def _following(self, find: Callable[[], list[int]], interrupts: bool) -> Iterator[None]:
+        """Traces the processes that `find` returns, for as long as the block lasts."""
         self._interrupts, attached, stop = interrupts, threading.Event(), threading.Event()
 
         def follow() -> None:
@@ -246,6 +262,7 @@ class Tracer:
         return len(self._rows), len(self._sampler.rows)
 
     def trace(self, whole: bool, usage: Usage | None, since: tuple[int, int] = (0, 0)) -> Trace:
+        """Returns what was traced since a `mark`. Raises an error if ptrace was refused."""
         if self._refusal and not self._rows:
             raise SyscostError(f"ptrace was refused ({os.strerror(self._refusal)}).")
         calls = pd.DataFrame(self._rows[since[0] :], columns=_CALL_COLUMNS)
@@ -254,11 +271,12 @@ class Tracer:
         return Trace(*counts, whole, usage, calls.dropna().astype({"result": float}), samples)
 
     def _seize(self, processes: list[int]) -> None:
+        """Attaches to their threads, except those that are stopped or that it could harm."""
         for thread, state in (each for p in processes for each in procfs.threads(p).items()):
             if thread in self._threads or state in "Tt":
                 continue
-            number = procfs.read(thread, "syscall").partition(" ")[0]
-            if self._interrupts and number.isdecimal() and call_name(int(number)) in _FRAGILE:
+            number = procfs.read_file(thread, "syscall").partition(" ")[0]
+            if self._interrupts and number.isdecimal() and call_name(int(number)) in _FRAGILE_CALLS:
                 continue
             if not _ptrace(_SEIZE, thread, 0, self._options):
                 self._threads[thread] = _Thread(interrupted=self._interrupts)
@@ -268,7 +286,10 @@ class Tracer:
                 self._refusal = ctypes.get_errno()
 
     def _time_ns(self, thread: int) -> int:
-        """Once pages have been write-protected, a time may hold the faults that this causes."""
+        """Returns a thread's CPU time, or -1 once sampling has write-protected its pages.
+
+        From then on, a time may hold the faults that this causes.
+        """
         is_spoilt = self._sampler.has_cleared_bits and memory.flush_write_protects()
         return -1 if is_spoilt else _cpu_ns(thread)
 

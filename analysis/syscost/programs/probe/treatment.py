@@ -11,57 +11,46 @@ from syscost.cards.progress import progress_bar, tell
 from syscost.core.errors import Kind, SyscostError, of_kind
 from syscost.core.installation import require_extension
 from syscost.programs.launch.run import Program
+from syscost.programs.launch.starter import cause_of
 from syscost.programs.probe.calibration import filter_ns
 from syscost.programs.probe.findings import EFFECTS, UNRESOLVED, ProbeResults, Verdict
 from syscost.programs.probe.runs import Probing, Round
-from syscost.programs.trial.analysis import TWINS, findings_of, round_figures
-from syscost.programs.trial.changes import filtered
+from syscost.programs.trial.analysis import ARMS, TWINS, findings_of, round_figures
+from syscost.programs.trial.changes import seccomp_change
 from syscost.programs.trial.schedule import TrialSchedule
 from syscost.stats.estimate import IN_A_FILTER, MIN_ROUNDS, Estimate, across_rounds
-from syscost.treatments.profiles import INSTRUCTION_BYTES
+from syscost.treatments.profiles import INSTRUCTION_BYTES, MOST_INSTRUCTIONS
+
+_Figures = dict[str, float]
 
 _AGREES, _DISAGREES = "agrees", "disagrees"
+UNTREATED, ADAPTS = "nothing to check", "the program adapts"
+_MORE_DATA = (
+    "Give more --rounds and --seconds (rounds= and seconds= in Python), or a quieter machine"
+)
+_ASK_FOR_TWINS = "give --twins (twins=True in Python)."
 
-UNTREATED = "nothing to check"
-
-ADAPTS = "the program adapts"
-
-# The least change in each habit that counts: a share of its usual level, and an amount.
+# Each treatment's arm, and the arm that it is compared with.
+_PAIRS = {"none": ("twin", "plain"), "seccomp": ("taxed", "plain"), "flush": ("flushed", "inert")}
+_TIMES = ["own_ns", "wall_ns"]
+# Each habit's words, and the least change that counts: a share of its usual level, and an amount.
 _HABITS = {
     "sleeps": ("sleeps", 0.05, 0.002),
     "waits": ("calls that wait for work", 0.05, 0.002),
     "bytes": ("bytes moved", 0.05, 1.0),
 }
-
-_MORE_DATA = (
-    "Give more --rounds and --seconds (rounds= and seconds= in Python), or a quieter machine"
-)
-
-# Each treatment's arm, and the arm that it is compared with.
-_PAIRS = {"none": ("twin", "plain"), "seccomp": ("taxed", "plain"), "flush": ("flushed", "inert")}
-
-_MEASURES = ["own_ns", "wall_ns"]
-
-_FEWEST_SETS = 5
-
-_LEAST_UNTREATED_NS = 20e6
-
-Figures = dict[str, float]
-
-# A trial has this many runs before its rounds, and as many in each.
-_RUNS = 3
-
-# What each of those takes besides the command's own life.
+# The least that a round needs: sets to compare two arms, and untreated CPU time to give a rate.
+_FEWEST_SETS, _LEAST_UNTREATED_NS = 5, 20e6
+# What each run of a trial takes besides the command's own life.
 _RUN_EXTRA_S = 0.02
-
-_MOST_INSTRUCTIONS = 4096
-
-_ASK = "give --twins (twins=True in Python)."
 
 
 def _with_work(slices: pd.DataFrame) -> pd.DataFrame:
-    """We cannot see a program's own operations, so its calls stand for them. Those that wait do
-    not: how often it waits is what a program adapts."""
+    """Adds each slice's `work`, its CPU time without the mprotect calls, and its switches.
+
+    A program's own operations cannot be seen, so its calls stand for them. Calls that wait do not,
+    since how often it waits is what a program adapts.
+    """
     work = slices["calls"] - slices["waits"]
     return slices.assign(
         work=work if work.sum() > 0.1 * slices["calls"].sum() else slices["calls"],
@@ -71,9 +60,9 @@ def _with_work(slices: pd.DataFrame) -> pd.DataFrame:
 
 
 def _per_cpu_second(done: Round, slices: pd.DataFrame, name: str, total: float) -> float:
-    """The rate in the untreated slices, with whatever happened outside every slice.
+    """Returns the rate of `name` in the untreated slices, plus any outside every slice.
 
-    That is the work of threads that make no calls, and of each process's start and end.
+    Outside them lies the work of threads that make no calls, and of each process's start and end.
     """
     untreated = slices.loc[slices["arm"].isin(["plain", "twin"]), ["cpu_ns", name]].sum()
     cpu_s = done.usage.cpu_s
@@ -84,18 +73,22 @@ def _per_cpu_second(done: Round, slices: pd.DataFrame, name: str, total: float) 
     return float(untreated[name] / untreated["cpu_ns"] * 1e9 * covered + outside / cpu_s)
 
 
-def _compared(slices: pd.DataFrame, arm: str, reference: str) -> tuple[Figures, Figures]:
-    """Per unit of work: the median difference between the arms, and the reference's median."""
+def _compared(slices: pd.DataFrame, arm: str, reference: str) -> tuple[_Figures, _Figures]:
+    """Returns the arms' median difference and the reference's median, per unit of work."""
     working = slices[slices["work"] > 0].set_index("set")
-    each = working[_MEASURES].div(working["work"], axis=0)
+    each = working[_TIMES].div(working["work"], axis=0)
     ours, theirs = each[working["arm"] == arm].align(each[working["arm"] == reference], "inner")
     if len(ours) < _FEWEST_SETS:
-        return (dict.fromkeys(_MEASURES, math.nan),) * 2
+        unknown = dict.fromkeys(_TIMES, math.nan)
+        return unknown, unknown
     return dict((ours - theirs).median()), dict(theirs.median())
 
 
-def _habits(slices: pd.DataFrame, arm: str, reference: str) -> Figures:
-    """From sums: a slice has too few sleeps for a median to notice a change in them."""
+def _habits(slices: pd.DataFrame, arm: str, reference: str) -> _Figures:
+    """Returns each habit's usual level per unit of work, and how the arm changes it.
+
+    These come from sums, since a slice has too few sleeps for a median to notice a change in them.
+    """
     sums = slices.groupby("arm")[["work", *_HABITS]].sum().reindex([arm, reference])
     ours, theirs = sums[list(_HABITS)].div(sums["work"].where(sums["work"] > 0), axis=0).to_numpy()
     usual = {f"{habit}_usual": level for habit, level in zip(_HABITS, theirs, strict=True)}
@@ -103,7 +96,7 @@ def _habits(slices: pd.DataFrame, arm: str, reference: str) -> Figures:
 
 
 def without_treatment(done: Round, treatment: str, added_ns: float) -> Round:
-    """Takes off its CPU time what the treatment added, at `added_ns` for each treated call."""
+    """Returns the round without the treatment's CPU time, at `added_ns` for each call treated."""
     slices, usage = done.slices, done.usage
     treated = slices[slices["arm"] == _PAIRS[treatment][0]]
     ours_ns = min(
@@ -113,7 +106,7 @@ def without_treatment(done: Round, treatment: str, added_ns: float) -> Round:
     return replace(done, usage=usage._replace(cpu_s=max(usage.cpu_s - ours_s, 0)))
 
 
-def effects_in_round(done: Round, treatment: str) -> Figures:
+def effects_in_round(done: Round, treatment: str) -> _Figures:
     """Returns a round's effects, and its rates per CPU-second. What it cannot tell is NaN."""
     slices, usage = _with_work(done.slices), done.usage
     seen = done.tally.calls.total()
@@ -133,13 +126,14 @@ def effects_in_round(done: Round, treatment: str) -> Figures:
     return figures | {"cpu_s": usage.cpu_s}
 
 
-def taxed(ns: float) -> Estimate:
+def filter_cost(ns: float) -> Estimate:
     """Returns what a filter costs each call of a program, given its cost in a loop."""
     # A treatment that seemed to cost the loop nothing was lost in the noise.
     return Estimate(ns, *IN_A_FILTER.widen(ns, ns)) if ns > 0 else Estimate()
 
 
 def predict_in_program(per_call_ns: Estimate, calls_per_cpu_s: Estimate) -> Estimate:
+    """Returns the overhead of adding that many ns to each call, at that rate of calls."""
     if per_call_ns.value is None or (rate := calls_per_cpu_s.value) is None:
         return Estimate()
     pairs = zip(vars(per_call_ns).values(), vars(calls_per_cpu_s).values(), strict=True)
@@ -147,18 +141,16 @@ def predict_in_program(per_call_ns: Estimate, calls_per_cpu_s: Estimate) -> Esti
 
 
 def _changed_habits(rounds: pd.DataFrame) -> Iterator[str]:
+    """Yields a clause for each habit that the treatment clearly changed."""
     for name, (words, share, amount) in _HABITS.items():
         change, usual = across_rounds(rounds[f"{name}_change"]), rounds[f"{name}_usual"].median()
-        if (
-            change.value
-            and not change.contains(0)
-            and abs(change.value) > max(share * usual, amount)
-        ):
+        least = max(share * usual, amount)
+        if change.value and not change.contains(0) and abs(change.value) > least:
             yield f"{words} went from {usual:.3g} to {usual + change.value:.3g}"
 
 
 def judge(rounds: pd.DataFrame, predicted: Estimate) -> Verdict:
-    """Returns whether the prediction held. `rounds` has a row of `round_figures` for each."""
+    """Returns whether the prediction held. `rounds` has a row of `effects_in_round` for each."""
     measured, a_a = across_rounds(rounds["overhead"]), across_rounds(rounds["a_a"])
     if measured.value is None:
         return Verdict(
@@ -205,19 +197,20 @@ def affordable_rounds(results: ProbeResults, probing: Probing, left_s: float) ->
     found, count = results.found, len(probing.rounds)
     if not (found.tax and found.predicted.value and of_kind(Kind.UNAVAILABLE, found.warnings)):
         return 0
-    if any(done.life.stopped for done in probing.rounds):
+    if any(done.totals.stopped for done in probing.rounds):
         found.warnings.append(
-            f"Twins under a filter can check the prediction if the command or its load ends: {_ASK}"
+            "Twins under a filter can check the prediction if the command or its load ends: "
+            f"{_ASK_FOR_TWINS}"
         )
         return 0
-    life_s = statistics.median(done.life.elapsed_s for done in probing.rounds)
-    round_s = _RUNS * (life_s + _RUN_EXTRA_S) + life_s * found.predicted.value
+    life_s = statistics.median(done.totals.elapsed_s for done in probing.rounds)
+    round_s = len(ARMS) * (life_s + _RUN_EXTRA_S) + life_s * found.predicted.value
     # A command that changes things is run no more often than the user was told.
     rounds = 0 if probing.changes_things else min(max(math.floor(left_s / round_s) - 1, 0), count)
     if rounds < MIN_ROUNDS:
         found.warnings.append(
             f"Twins under a filter would check the prediction in about {round_s * (count + 1):.0f} "
-            f"s more: {_ASK}"
+            f"s more: {_ASK_FOR_TWINS}"
         )
     return rounds
 
@@ -226,30 +219,30 @@ def check_with_twins(
     results: ProbeResults, program: Program, steps: int, cpu: int, rounds: int, progress: bool
 ) -> ProbeResults:
     """Returns the results with the twins' effects in place of the shim's, or with a warning."""
-    extension, room = require_extension(), bytearray(_MOST_INSTRUCTIONS * INSTRUCTION_BYTES)
+    extension, room = require_extension(), bytearray(MOST_INSTRUCTIONS * INSTRUCTION_BYTES)
     length = extension.lib.sc_write_tax(extension.ffi.from_buffer(room), steps)
     found, tax = results.found, bytes(room[: length * INSTRUCTION_BYTES])
     whole_life = replace(program, warm_up_s=program.warm_up_s if program.load else 0)
-    trial = TrialSchedule(whole_life, [filtered("tax", tax)], rounds=rounds)
+    trial = TrialSchedule(whole_life, [seccomp_change("tax", tax)], rounds=rounds)
     try:
         if (ns := filter_ns(tax, results.host, cpu)) is None:
             raise SyscostError("A filter could not be installed.")
         if progress:
-            tell(f"{found.name} will now run about {_RUNS * (rounds + 1)} times more, as a trial.")
+            runs = len(ARMS) * (rounds + 1)  # Its pilots take as many as a round does.
+            tell(f"{found.name} will now run about {runs} times more, as a trial.")
         with progress_bar("Checking with twins", progress) as report:
-            trial.conduct(report)
-        (finding,) = findings_of(trial.run).changes
+            trial.run_rounds(report)
+        (record,) = findings_of(trial.run).changes
         if trial.run.samples.empty:
-            raise SyscostError(finding.evidence)
+            raise SyscostError(record.evidence)
     except SyscostError as error:
-        cause = getattr(error, "cause", error)
-        found.warnings.append(f"Twins could not check the prediction. {cause}")
+        found.warnings.append(f"Twins could not check the prediction. {cause_of(error)}")
         return results
-    predicted = predict_in_program(taxed(ns), found.counts["syscalls_per_s"].estimate)
+    predicted = predict_in_program(filter_cost(ns), found.counts["syscalls_per_s"].estimate)
     effects, table = round_figures(trial.run.samples).reset_index(drop=True), results.rounds.copy()
     table[[*EFFECTS, *table.filter(like="_change").columns]] = math.nan
     table[["overhead", "a_a"]] = effects[["overhead", "a_a"]]
-    how = "twins that shared a CPU" if finding.method == TWINS else "runs one after the other"
+    how = "twins that shared a CPU" if record.method == TWINS else "runs one after the other"
     untreated = of_kind(Kind.UNAVAILABLE, found.warnings) + of_kind(Kind.TREATMENT, found.warnings)
     notes = [text for text in found.warnings if text not in untreated]
     if found.warm_up_s and not program.load:

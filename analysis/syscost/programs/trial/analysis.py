@@ -1,4 +1,4 @@
-"""What each change did to a program, from the rounds that a trial stored.
+"""What a trial stores, and the estimates, verdict and warnings that follow for each change.
 
 A block is one whole run. Its `elapsed_ns` is CPU time, as in every experiment, and its `running_ns`
 is the time by the clock. In each round a change has two baselines, `plain` and `twin`, and the
@@ -23,40 +23,15 @@ from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds, welch_in
 from syscost.stats.summary import Analysis, Estimates, Row, Summary, curves_along
 
 TWINS, SEQUENTIAL = "twins", "sequential"
-
 UNRESOLVED, NOT_APPLIED, NOT_TRIED = "cannot resolve", "not applied", "could not be tried"
-
+ARMS = ("plain", "twin", "treated")
 MOST_ROUNDS = 200
+_LABEL_LENGTH = 28
 
 _METRICS = (
     *("elapsed_ns", "user_ns", "system_ns", "running_ns", "collapsing_ns", "peak_bytes"),
     *("faults", "switches", "reads_and_writes", "huge_share", "turn_ms", "applied"),
 )
-
-# An answer is resolved when its interval reaches no further than the larger of these from it.
-_RESOLVED_POINTS, _RESOLVED_SHARE = 0.0025, 0.05
-
-# An interval that holds 0 and reaches further than this does not show that nothing happened.
-_NEGLIGIBLE = 0.02
-
-# The lengths of turn must agree within the larger of these.
-_TURN_POINTS, _TURN_SHARE = 0.005, 0.1
-
-# Baselines that take turns and differ by more than this in CPU time are doing different work.
-_UNLIKE_TWINS = 0.25
-
-# A program that races a clock is within this of the same elapsed time under any change.
-_SAME_TIME = 0.05
-
-# The verdict gives CPU time too if its change is further than this from that of the elapsed time.
-_APART = 0.01
-
-# The kernel counts a program's pages in batches, so a smaller change of its peak may be none.
-_NOTABLE_BYTES, _NOTABLE_MEMORY = MIB, 0.01
-
-# A look may miss a change now and then, as at a brief peak of memory.
-_USUALLY = 0.75
-
 # Each amount of a changed run, with the change that gives it, and what that change is a share of.
 _PAIRED = {
     "wall_ns": ("elapsed_change", "wall_ns"),
@@ -67,7 +42,22 @@ _PAIRED = {
     "requests_per_s": ("throughput_change", "requests_per_s"),
 }
 
-_LABEL_LENGTH = 28
+# An answer is resolved when its interval reaches no further than the larger of these from it.
+_RESOLVED_POINTS, _RESOLVED_SHARE = 0.0025, 0.05
+# An interval that holds 0 and reaches further than this does not show that nothing happened.
+_NEGLIGIBLE = 0.02
+# The answers with short and long turns must agree within the larger of these.
+_TURN_POINTS, _TURN_SHARE = 0.005, 0.1
+# Baselines that take turns and differ by more than this in CPU time are doing different work.
+_UNLIKE_TWINS = 0.25
+# A program that races a clock is within this of the same elapsed time under any change.
+_SAME_TIME = 0.05
+# The verdict gives CPU time too if its change is further than this from that of the elapsed time.
+_APART = 0.01
+# The kernel counts a program's pages in batches, so a smaller change of its peak may be none.
+_NOTABLE_BYTES, _NOTABLE_MEMORY = MIB, 0.01
+# The share of rounds that must show a change. A look may miss it, as at a brief peak of memory.
+_LEAST_APPLIED = 0.75
 
 
 class ChangeRecord(msgspec.Struct):
@@ -86,7 +76,7 @@ class ChangeRecord(msgspec.Struct):
 
 
 class TrialFindings(msgspec.Struct):
-    """What a trial's plan holds of it."""
+    """What a trial found besides its samples. It is stored in the run's plan."""
 
     program: str
     is_server: bool
@@ -102,24 +92,26 @@ class TrialFindings(msgspec.Struct):
 
 @dataclass(frozen=True)
 class TrialRow(Row):
-    finding: ChangeRecord = field(default_factory=ChangeRecord)
+    """The estimates of one change, with its record and its verdict."""
+
+    record: ChangeRecord = field(default_factory=ChangeRecord)
     verdict: str = ""
     # Which of UNRESOLVED, NOT_APPLIED and NOT_TRIED the verdict is, if it gives no answer.
     no_answer: str = ""
 
     def _labels(self) -> dict[str, Any]:
-        found = self.finding
         return {
-            "applied": found.applied and not found.failed,
+            "applied": self.record.applied and not self.record.failed,
             "verdict": self.verdict,
-            "evidence": found.evidence,
-            "method": found.method if self.rounds else None,
+            "evidence": self.record.evidence,
+            "method": self.record.method if self.rounds else None,
             "provenance": self.provenance,
             "rounds": self.rounds,
         }
 
 
 def _both(name: str, quantity: Quantity) -> dict[str, Quantity]:
+    """Returns a quantity of the baseline, and the same quantity with the change."""
     changed = f"With the change: {quantity.title[0].lower()}{quantity.title[1:]}"
     return {name: quantity, f"treated_{name}": quantity._replace(title=changed)}
 
@@ -161,6 +153,7 @@ ANALYSIS = Analysis(
 
 
 def findings_of(run: Run) -> TrialFindings:
+    """Returns the findings in a trial's plan. Raises an error if they are damaged."""
     try:
         found = msgspec.convert(run.plan.get("trial"), TrialFindings)
     except msgspec.ValidationError as error:
@@ -181,8 +174,7 @@ def round_figures(blocks: pd.DataFrame) -> pd.DataFrame:
     each["wall_ns"] = each["running_ns"] / each["iterations"]
     each = each.rename(columns={"elapsed_ns": "ns"})
     plain, twin, treated = (
-        each[each["arm"] == arm].drop(columns="arm").astype(float)
-        for arm in ("plain", "twin", "treated")
+        each[each["arm"] == arm].drop(columns="arm").astype(float) for arm in ARMS
     )
     base = (plain + twin) / 2
     for side in (base, treated):
@@ -212,7 +204,10 @@ def round_figures(blocks: pd.DataFrame) -> pd.DataFrame:
 
 
 def is_resolved(figures: pd.DataFrame) -> bool:
-    """Returns whether the interval is narrow. Stopping once it excluded 0 would invent effects."""
+    """Returns whether the interval is narrow enough to stop.
+
+    To stop as soon as it excluded 0 would invent effects.
+    """
     found = across_rounds(figures["elapsed_change"].fillna(figures["overhead"]))
     if found.value is None or found.low is None or found.high is None:
         return False
@@ -230,10 +225,11 @@ def turns_disagree(figures: pd.DataFrame) -> bool:
     return (gap.low or 0) > max(_TURN_POINTS, _TURN_SHARE * abs(means.iloc[-1]))
 
 
-def _doubts(figures: pd.DataFrame, finding: ChangeRecord, findings: TrialFindings) -> Iterator[str]:
-    yield from finding.doubts
-    yield from (failure.rstrip(".") for failure in finding.failures)
-    if (held := figures["treated_applied"].sum()) < _USUALLY * len(figures):
+def _doubts(figures: pd.DataFrame, record: ChangeRecord, findings: TrialFindings) -> Iterator[str]:
+    """Yields a clause for each reason to doubt a change's verdict."""
+    yield from record.doubts
+    yield from (failure.rstrip(".") for failure in record.failures)
+    if (held := figures["treated_applied"].sum()) < _LEAST_APPLIED * len(figures):
         yield f"it was seen to take hold in only {held:.0f} of {len(figures)} rounds"
     if turns_disagree(figures):
         medians = figures.groupby("turn_ms")["overhead"].median()
@@ -243,21 +239,23 @@ def _doubts(figures: pd.DataFrame, finding: ChangeRecord, findings: TrialFinding
     is_level = figures["overhead"].abs().median() < _RESOLVED_POINTS and not findings.is_paced
     if is_level and findings.output_varies and not findings.per_request:
         yield "its output varies from run to run, so check that it does a set amount of work"
-    times_differ = finding.method == TWINS and figures["a_a"].abs().median() > _UNLIKE_TWINS
+    times_differ = record.method == TWINS and figures["a_a"].abs().median() > _UNLIKE_TWINS
     calls_differ = not findings.per_request and figures["unlike_calls"].median() > _UNLIKE_TWINS
     if times_differ or calls_differ:
         yield "its unchanged runs do different work from each other"
 
 
-def _share(number: float, scale: float) -> str:
+def _percent_digits(number: float, scale: float) -> str:
+    """Writes a share in percent, with as many decimals as a share of size `scale` needs."""
     return f"{100 * number:z.{2 if scale < 0.005 else 1 if scale < 1 else 0}f}"
 
 
-def _size(change: Estimate, more: str, less: str) -> str:
+def _size_words(change: Estimate, more: str, less: str) -> str:
     """Returns words such as `5.6% faster (4.7 to 6.5)` for a change that excludes 0."""
     value, *ends = (abs(number or 0) for number in vars(change).values())
-    least, most = (_share(end, value) for end in sorted(ends))
-    return f"{_share(value, value)}% {more if float(change) > 0 else less} ({least} to {most})"
+    least, most = (_percent_digits(end, value) for end in sorted(ends))
+    direction = more if float(change) > 0 else less
+    return f"{_percent_digits(value, value)}% {direction} ({least} to {most})"
 
 
 def _more_rounds(run: Run, rounds: int) -> str:
@@ -285,7 +283,7 @@ def _cpu_words(figures: pd.DataFrame, elapsed: Estimate, cpu: Estimate) -> str:
     gap = across_rounds(figures["elapsed_change"] - figures["overhead"])
     is_apart = not gap.contains(0) and abs(float(gap)) > _APART
     if not cpu.contains(0) and (is_apart or (elapsed.contains(0) and abs(float(cpu)) > _APART)):
-        return f", with {_size(cpu, 'more CPU time', 'less CPU time')}"
+        return f", with {_size_words(cpu, 'more CPU time', 'less CPU time')}"
     return ", with no clear change in CPU time" if is_apart and not elapsed.contains(0) else ""
 
 
@@ -303,7 +301,7 @@ def _answer(run: Run, figures: pd.DataFrame, estimates: Estimates) -> tuple[bool
         return False, f"{few}{guess} {_more_rounds(run, rounds)}"
 
     reach, in_cpu = max(-low, high), _cpu_words(figures, change, cpu) if by_clock else ""
-    span = f"between {_share(low, reach)}% and {_share(high, reach)}%"
+    span = f"between {_percent_digits(low, reach)}% and {_percent_digits(high, reach)}%"
     if change.contains(0) and reach > _NEGLIGIBLE:
         return False, f"the change in {time} is {span}{in_cpu}. {_more_rounds(run, rounds)}"
     if change.contains(0):
@@ -312,7 +310,7 @@ def _answer(run: Run, figures: pd.DataFrame, estimates: Estimates) -> tuple[bool
         doubt = f"it seems {span}, but two unchanged runs differ by half as much"
         return False, f"{doubt}. {_more_rounds(run, rounds)}"
     words = ("slower", "faster") if by_clock else ("more CPU time", "less CPU time")
-    return True, _size(change, *words) + in_cpu
+    return True, _size_words(change, *words) + in_cpu
 
 
 def changes_memory(estimates: Estimates) -> bool:
@@ -332,33 +330,34 @@ def _memory_words(estimates: Estimates) -> str:
 
 def _verdict(
     run: Run,
-    finding: ChangeRecord,
+    record: ChangeRecord,
     findings: TrialFindings,
     figures: pd.DataFrame,
     estimates: Estimates,
 ) -> tuple[str, str]:
     """Returns the kind of verdict if it gives no answer, and the verdict itself."""
-    if finding.failed:
-        return NOT_TRIED, f"{NOT_TRIED}. {finding.evidence}"
-    if not finding.applied:
-        return NOT_APPLIED, f"{NOT_APPLIED}: {finding.evidence}"
+    if record.failed:
+        return NOT_TRIED, f"{NOT_TRIED}. {record.evidence}"
+    if not record.applied:
+        return NOT_APPLIED, f"{NOT_APPLIED}: {record.evidence}"
     if _is_paced(figures, findings):
         why = "it runs for a set time, which does not show its speed. Give it a set amount of work"
         return UNRESOLVED, f"{UNRESOLVED}: {why}"
-    is_resolved, words = _answer(run, figures, estimates)
-    if not is_resolved:
+    is_answer, words = _answer(run, figures, estimates)
+    if not is_answer:
         return UNRESOLVED, f"{UNRESOLVED}: {words}"
     return "", words + _memory_words(estimates)
 
 
 def _notices(run: Run, findings: TrialFindings, rows: list[TrialRow]) -> Iterator[Notice]:
+    """Yields the warnings: changes that did not run or had no twins, and an early stop."""
     reasons: dict[str, list[str]] = {}
     for row in rows:
-        name, finding = row.params["change"], row.finding
-        if finding.failed or not finding.applied:
+        name, record = row.params["change"], row.record
+        if record.failed or not record.applied:
             yield Notice(f"{name}: {row.verdict.rstrip('.')}.", Kind.UNAVAILABLE)
-        elif finding.method == SEQUENTIAL:
-            reasons.setdefault(finding.why_sequential, []).append(name)
+        elif record.method == SEQUENTIAL:
+            reasons.setdefault(record.why_sequential, []).append(name)
     for why, names in reasons.items():
         yield Notice(
             f"For {', '.join(names)}, {findings.program} ran in shuffled order, one run after the "
@@ -375,9 +374,9 @@ def summarise_trial(run: Run) -> Summary:
     """Returns a row of estimates, and a verdict, for each change."""
     findings = findings_of(run)
     rows, per_round, doubted = list[TrialRow](), [], []
-    for (number, point), finding in zip(enumerate(run.points), findings.changes, strict=True):
+    for (number, point), record in zip(enumerate(run.points), findings.changes, strict=True):
         blocks = run.samples[run.samples["point"] == number]
-        if finding.method == TWINS and not findings.is_server and len(blocks):
+        if record.method == TWINS and not findings.is_server and len(blocks):
             # A twin is off the CPU for the others' turns, so only its CPU time can stand for that.
             blocks = blocks.assign(
                 running_ns=blocks["elapsed_ns"].mask(blocks["running_ns"].isna())
@@ -389,12 +388,12 @@ def summarise_trial(run: Run) -> Summary:
         estimates = {
             name: across_rounds(figures[name]) for name in ANALYSIS.quantities if name in figures
         }
-        no_answer, verdict = _verdict(run, finding, findings, figures, estimates)
-        for doubt in _doubts(figures, finding, findings) if len(figures) else ():
-            verdict += f"; but {doubt}"
-            doubted.append(Notice(f"{point.params['change']}: {doubt}.", Kind.TREATMENT))
+        no_answer, verdict = _verdict(run, record, findings, figures, estimates)
+        doubts = list(_doubts(figures, record, findings)) if len(figures) else []
+        verdict += "".join(f"; but {doubt}" for doubt in doubts)
+        doubted += [Notice(f"{point.params['change']}: {d}.", Kind.TREATMENT) for d in doubts]
         if len(figures) and (collapsing := figures["collapsing"].median()):
-            finding.evidence += (
+            record.evidence += (
                 f"; its pages were collapsed from outside, which spares it few faults and took "
                 f"a further {collapsing:.1%} of CPU time that is not counted"
             )
@@ -404,7 +403,7 @@ def summarise_trial(run: Run) -> Summary:
             if estimate.value is None
         }
         known = (point.params, point.provenance, estimates, why_unknown, len(figures))
-        rows.append(TrialRow(number, *known, finding=finding, verdict=verdict, no_answer=no_answer))
+        rows.append(TrialRow(number, *known, record=record, verdict=verdict, no_answer=no_answer))
         long = figures[list(estimates)].reset_index().melt("round", var_name="quantity")
         per_round.append(long.dropna().assign(point=number))
     warnings = sorted([*_notices(run, findings, rows), *doubted], key=lambda notice: notice.kind)

@@ -25,6 +25,7 @@ _TITLES = {
 
 
 def _panel(table: pd.DataFrame, y: str, quantity: Quantity) -> tuple[style.Chart, list[str]]:
+    """Returns the panel of one quantity, with any A/A beside it, and the notes on its axis."""
     series = {y: _CHANGED} | ({_CONTROLS[y]: _UNCHANGED} if y in _CONTROLS else {})
     ends = {"": "value", "_low": "low", "_high": "high"}
     data = pd.concat(
@@ -54,7 +55,7 @@ def _panel(table: pd.DataFrame, y: str, quantity: Quantity) -> tuple[style.Chart
 
 
 def trial_chart(summary: Summary, table: pd.DataFrame, y: str | None) -> style.Chart:
-    """Draws only figures that have an interval, and labels each change that has no answer."""
+    """Draws the figures that have an interval, and labels each change that has no answer."""
     if table.empty:
         raise SyscostError("No change matches, so there is nothing to chart.")
     rows = [row for row in summary.rows if isinstance(row, TrialRow) and row.point in table.index]

@@ -83,12 +83,12 @@ def trial(
     ):
         schedule = TrialSchedule(program, changes, budget_s, count, chosen, _quote)
 
-        def conduct() -> None:
+        def measure() -> None:
             with progress_bar(f"Trying {program.command.name}", progress) as report:
-                schedule.conduct(report)
+                schedule.run_rounds(report)
 
         def so_far() -> Trial | None:
             run = schedule.run
             return Trial(run) if schedule.is_finished or len(run.samples) else None
 
-        return keeping_rounds(conduct, so_far, save)
+        return keeping_rounds(measure, so_far, save)
