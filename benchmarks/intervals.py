@@ -13,7 +13,7 @@ from syscost.experiments.catalog import make_request
 from syscost.experiments.sweep import SWEEP, sweep_groups
 from syscost.results.measure import measure_request
 from syscost.sampling.plan import Group
-from syscost.treatments.loops import loop
+from syscost.treatments.loops import loop_arm
 
 RUNS = 4
 # Each read waits for the multiplies of the one before, and the data fit in L1. So on any CPU, k
@@ -26,7 +26,7 @@ _BASE_READS = list(range(2000, 8000, 200))
 def _with_extra_reads(params: Params, host: Host) -> list[Group]:
     plain = sweep_groups(params, host)[0]
     more = params | {"reads": params["reads"] + _EXTRA_READS}
-    return [plain, Group((loop("treated", more, host), loop("control", params, host)))]
+    return [plain, Group((loop_arm("treated", more, host), loop_arm("control", params, host)))]
 
 
 def _injected() -> list[bool]:

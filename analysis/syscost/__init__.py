@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         load_model as load_model,
         predict as predict,
     )
-    from syscost.model.predict.result import Prediction as Prediction
+    from syscost.model.predict.prediction import Prediction as Prediction
     from syscost.notebook.explorer import explore as explore
     from syscost.programs.probe.function import probe as probe
     from syscost.programs.probe.result import Probe as Probe
@@ -62,7 +62,7 @@ _HOMES = {
     "model.explain.result": ["Explanation"],
     "model.formula.result": ["FormulaPrediction"],
     "model.models": ["FormulaModel", "Model", "fit", "load_model", "predict"],
-    "model.predict.result": ["Prediction"],
+    "model.predict.prediction": ["Prediction"],
     "notebook.explorer": ["explore"],
     "programs.probe.function": ["probe"],
     "programs.probe.result": ["Probe"],

@@ -14,7 +14,7 @@ from syscost.core.run import load_run, save_run
 from syscost.experiments import kernel as own
 from syscost.host.limits import choose_cpu, other_cores
 from syscost.results.recording import Recording
-from syscost.study.publish import Order, publish
+from syscost.study.publish import PublishOptions, publish
 
 ROUGH = {"budget": 0.2, "rounds": 1, "progress": False}
 STEP = "long step(void) { return 1; }"
@@ -215,7 +215,7 @@ def test_a_notebook_with_a_kernel_is_published_with_its_run_and_chart(tmp_path):
 kernel = sc.Kernel("counting", {COUNTING.source!r}, metrics={COUNTING.metrics})
 sc.measure(kernel, pages=[1, 16], budget=0.2, rounds=1).chart("sent")"""
     notebook = write_notebook(tmp_path / "mine.ipynb", "# Mine", cell)
-    publish(Order(str(REFERENCE_RUNS), tmp_path / "site", [notebook], course=False))
+    publish(PublishOptions(str(REFERENCE_RUNS), tmp_path / "site", [notebook], course=False))
     kept = map(load_run, (tmp_path / "site/runs/cells").iterdir())
     assert [run.plan["source"] for run in kept if run.experiment == "counting"] == [COUNTING.source]
     assert "image/png" in charts_in(tmp_path / "site/notebooks/mine.ipynb")[0]

@@ -13,7 +13,7 @@ from support import SYSCOST, cli_here, wait_until
 from syscost.host import claims
 from syscost.host.claims import claim_cores
 from syscost.host.limits import choose_cpu
-from syscost.study.make import _measuring_with
+from syscost.study.make import measuring_with
 from syscost.study.plan import study_request
 
 HOLDER = """
@@ -116,7 +116,7 @@ def test_a_study_refuses_a_cpu_that_is_not_ours_and_writes_nothing(tmp_path):
 
 def test_a_studys_options_reach_every_request_and_are_then_forgotten():
     first = min(os.sched_getaffinity(0))
-    with _measuring_with(first, counters=False):
+    with measuring_with(first, counters=False):
         request = study_request("calls", quick=True)
     assert (request.cpu, request.movable, request.events) == (first, False, None)
     assert study_request("calls", quick=True).movable

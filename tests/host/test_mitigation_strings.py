@@ -8,7 +8,7 @@ import itertools
 
 import pytest
 
-from syscost.host.mitigations import Payer, active, active_mitigations, is_unmitigated
+from syscost.host.mitigations import Payer, active_mitigations, is_unmitigated, mitigated_flaws
 from syscost.machines.bill import make_bill
 from syscost.machines.prices import Prices
 
@@ -288,7 +288,7 @@ def test_only_a_guest_attempts_to_clear_buffers_for_tsa():
 def test_a_filter_switches_on_ibpb_and_stibp_where_the_kernel_is_set_to(ssbd, parameters, payer):
     states = {"spectre_v2": "Vulnerable, IBPB: conditional, STIBP: conditional"}
     states["spec_store_bypass"] = f"{SSB} {ssbd}"
-    found = active({"mitigations": states, "boot_parameters": parameters})
+    found = active_mitigations({"mitigations": states, "boot_parameters": parameters})
     assert {m.name: m.payer for m in found if m.name != "SSBD"} == {"IBPB": payer, "STIBP": payer}
 
 
@@ -298,7 +298,7 @@ def test_boots_and_the_host_table_read_the_same_words():
         "srbds": "Unknown: Dependent on hypervisor status",
         "tsx_async_abort": "Mitigation: TSX disabled",
     }
-    listed = active_mitigations({"mitigations": states})
+    listed = mitigated_flaws({"mitigations": states})
     assert listed == ["spec_rstack_overflow", "srbds (perhaps)"]
     for state, is_off in [("Mitigation: CSV2, but not BHB", True), ("Vulnerable: LFENCE", False)]:
         host = {"boot_parameters": ["mitigations=off"], "mitigations": {"spectre_v2": state}}

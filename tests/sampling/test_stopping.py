@@ -16,7 +16,7 @@ from support import SYSCOST, busy_worker, cli_here, cli_json, is_running, wait_u
 from syscost.results.recording import make_now
 from syscost.sampling import worker as workers
 from syscost.sampling.job import Job
-from syscost.sampling.journal import Journal
+from syscost.sampling.schedule import Journal
 from syscost.sampling.stopping import keeping_rounds, signals_interrupt, uninterrupted
 
 PATIENCE_S = 120

@@ -20,7 +20,7 @@ from syscost.study.notebooks import read_notebook
 from syscost.study.pages.citation import citation
 from syscost.study.pages.report import headlines
 from syscost.study.privacy import Scrubber
-from syscost.study.publish import Order, publish
+from syscost.study.publish import PublishOptions, publish
 from syscost.study.site_folder import ARCHIVE, read_site
 
 PROSE = """\
@@ -88,7 +88,7 @@ def test_an_attachment_keeps_its_folder_and_jupyters_instructions_go(home):
 
 def test_the_download_replays_and_keeps_its_authors(home, tmp_path):
     zipfile.ZipFile(home / "site" / ARCHIVE).extractall(tmp_path)
-    outcome = publish(Order(str(tmp_path / "syscost-study"), tmp_path / "again"))
+    outcome = publish(PublishOptions(str(tmp_path / "syscost-study"), tmp_path / "again"))
     assert (outcome["replay"]["same"], outcome["replay"]["compared"]) == (True, ["mine.ipynb"])
     cited = "A. &lt;One&gt; and B. Two (2025). Mine &amp; yours."
     assert cited in (tmp_path / "again/index.html").read_text()
@@ -98,7 +98,7 @@ def test_a_file_that_is_not_attached_is_caught_and_nothing_is_published(tmp_path
     (tmp_path / "times.csv").write_text("17")
     mine = write_notebook(tmp_path / "mine.ipynb", "# Mine", "open('times.csv').read()")
     with pytest.raises(sc.SyscostError, match=r"(?s)code cell 1 .*times.csv.*--attach"):
-        publish(Order("reference", tmp_path / "site", [mine], course=False))
+        publish(PublishOptions("reference", tmp_path / "site", [mine], course=False))
     assert not (tmp_path / "site").exists()
     write_notebook(mine, "", f"open('{tmp_path}/times.csv'), open('/proc/stat'), '/no/such'")
     assert list(paths_of_this_machine(read_notebook(mine))) == [f"{tmp_path}/times.csv"]
@@ -158,5 +158,5 @@ def test_syscosts_own_citation_has_its_version_and_names_no_person():
 def test_a_site_of_the_first_format_replays(tmp_path):
     site = shutil.copytree(FIXTURES / "site-format-1", tmp_path / "site")
     assert read_site(site).changed == []
-    assert publish(Order(str(site), tmp_path / "again"))["replay"]["same"]
+    assert publish(PublishOptions(str(site), tmp_path / "again"))["replay"]["same"]
     assert manifest_of(tmp_path / "again")["title"] == "An early site"

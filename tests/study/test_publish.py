@@ -20,7 +20,7 @@ from syscost.core.run import load_run, save_run
 from syscost.study import make
 from syscost.study.pages.side_by_side import side_by_side
 from syscost.study.plan import Planned
-from syscost.study.publish import Order, publish
+from syscost.study.publish import PublishOptions, publish
 from syscost.study.site_folder import Destination
 
 HOSTILE = '</title></script><img src=x onerror="window.hacked=1">'
@@ -70,7 +70,7 @@ def study(tmp_path_factory):
 
 
 def published(study, out, *notebooks, **options):
-    return publish(Order(str(study), out, notebooks, course=False, **options))
+    return publish(PublishOptions(str(study), out, notebooks, course=False, **options))
 
 
 @pytest.fixture(scope="module")
@@ -293,7 +293,7 @@ def test_bad_input_is_refused_before_anything_is_executed(study, site, tmp_path)
     refused("runs would be lost", site, study)
     refused("replace the published runs", site, site, remeasure=True)
     with pytest.raises(sc.SyscostError, match=r"lacks: reach.*--no-course"):
-        publish(Order(str(study), out))
+        publish(PublishOptions(str(study), out))
     (site / "index.html").write_text("precious")
     refused("index.html would be overwritten", study, site, mine)
     (site / "runs/calls.parquet").write_bytes((study / "runs/calls.parquet").read_bytes())

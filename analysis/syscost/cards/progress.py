@@ -11,7 +11,7 @@ from syscost.cards.card import wrap
 from syscost.core.ipython import notebook_shell
 
 # Called with the seconds spent and the seconds left.
-UpdateBar = Callable[[float, float], None]
+Progress = Callable[[float, float], None]
 
 # Run All scrolls to the last cell, and a cell clips its own output, so the page itself gets a copy
 # of the bar. That goes with the output, or by itself if a dead kernel leaves the output behind.
@@ -42,7 +42,7 @@ def _css_text(text: str) -> str:
 
 
 @contextmanager
-def _notebook_bar(label: str) -> Iterator[UpdateBar]:
+def _notebook_bar(label: str) -> Iterator[Progress]:
     from IPython.display import display
 
     handle = display({"text/plain": label}, raw=True, display_id=True)
@@ -66,7 +66,7 @@ def _notebook_bar(label: str) -> Iterator[UpdateBar]:
 
 
 @contextmanager
-def _terminal_bar(label: str) -> Iterator[UpdateBar]:
+def _terminal_bar(label: str) -> Iterator[Progress]:
     layout = "{desc} {percentage:3.0f}% |{bar}|{postfix}"
     # disable=None hides the bar where standard error is not a terminal.
     with tqdm(desc=label, total=1.0, bar_format=layout, leave=False, disable=None) as bar:
@@ -79,7 +79,7 @@ def _terminal_bar(label: str) -> Iterator[UpdateBar]:
 
 
 @contextmanager
-def progress_bar(label: str, shown: bool = True) -> Iterator[UpdateBar]:
+def progress_bar(label: str, shown: bool = True) -> Iterator[Progress]:
     """Shows a bar while the block runs, and yields the function that updates it."""
     if not shown:
         yield lambda _spent, _left: None

@@ -73,9 +73,9 @@ def explain(
 ) -> None:
     """Find the steps in a sweep, and name their causes."""
     from syscost.core.parameters import parse_single_settings
-    from syscost.model.explain.function import _SIZES
+    from syscost.model.explain.function import SIZE_PARSERS
 
-    sizes = parse_single_settings(_SIZES, settings_from(pairs))
+    sizes = parse_single_settings(SIZE_PARSERS, settings_from(pairs))
     show(syscost.explain(run, baseline=baseline, reach=reach, **sizes), as_json)
 
 

@@ -40,11 +40,13 @@ def _run_and_show(
 ) -> None:
     """Calls `probe` or `trial` with the options that were given, and prints its result."""
     from syscost.cards.progress import tell
-    from syscost.programs.launch.stdin import OWN_INPUT, own_input
+    from syscost.programs.launch.stdin import OWN_INPUT, stdin_is_file_or_pipe
 
     given = {name: value for name, value in options.items() if value is not None}
     # A pipe may be meant for someone else, as in `ls | while read`, and may never end.
-    is_file, is_pipe = own_input() if command and "stdin" not in given else (False, False)
+    is_file, is_pipe = (
+        stdin_is_file_or_pipe() if command and "stdin" not in given else (False, False)
+    )
     if is_pipe:
         tell(_UNREAD_PIPE)
     if is_file:

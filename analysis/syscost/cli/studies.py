@@ -101,11 +101,11 @@ def publish_site(
     checked and replayed, which runs the code in its notebooks. With --no-course, your own
     notebooks need no study.
     """
-    from syscost.study.publish import Order, publish
+    from syscost.study.publish import PublishOptions, publish
 
     if source and source.endswith(".ipynb"):
         notebooks, source = (as_path(source), *notebooks), None
-    order = Order(source, notebooks=notebooks, course=not no_course, **options)
+    order = PublishOptions(source, notebooks=notebooks, course=not no_course, **options)
     built = publish(order, _say)
     _show_site(built, as_json)
     replays = [replay for replay in (built["replay"], built["rehearsal"]) if replay]

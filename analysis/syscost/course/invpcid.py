@@ -17,13 +17,10 @@ from syscost.core.quantities import Quantity
 from syscost.stats.estimate import Estimate, welch_interval
 
 MODES = ("invpcid", "deferred")
-
 # Linux's default on x86: a flush of more pages than this empties the whole TLB instead.
 CEILING_PAGES = 33
-
 # A row's weight in the sum of squares, for each choice of what counts equally.
 WEIGHTINGS = {"flushes": "samples", "sizes": "pages ** 0", "relative errors": "1 / cycles ** 2"}
-
 # Each clock as an expression of the published columns.
 CLOCKS = {
     "user": "user_s",
@@ -35,10 +32,8 @@ CLOCKS = {
 _MODE_NAMES = {"invpcid": "INVPCID", "deferred": "deferred CR3 write"}
 _CLOCK_NAMES = {"user": "user", "system": "system", "total": "user + system", "elapsed": "elapsed"}
 _MODE_SERIES = Series("mode", list(_MODE_NAMES.values()))
-
 _PAGES = Quantity("Pages in the flush", ",", ",")
 _CYCLES = Quantity("Cycles per flush", ",.0f", ",")
-
 # The tops of the two sliders. A refill cannot bring back more than Skylake's second-level TLB.
 _MAX_ENTRIES = 1536
 _MAX_REFILL_CYCLES = 50

@@ -17,7 +17,6 @@ from syscost.results.measurement import Measurement, ResultTable
 from syscost.stats.estimate import Estimate
 
 _TOLERANCE = 1e-3
-
 _USE_VALUE = " To calculate with an estimate, use its .value."
 _UNANSWERED = "Replace the dots, return your answer, and run the cell again."
 _PRINTED = "print only shows a value. Write return in its place, to hand the value back."

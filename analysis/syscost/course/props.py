@@ -20,7 +20,6 @@ from syscost.results.measurement import Measurement
 _FUNCTION = re.compile(
     r"^(?:/\*(?:(?!\*/).)*\*/\n)?\w[^\n;{}]*?\b(\w+)\([^;{}]*\)\n\{\n.*?^\}", re.MULTILINE | re.S
 )
-
 # Places that the notebooks of stored sites name, and where each function is now.
 _MOVED = {"sweep.c:stream": "working_set.c:stream"}
 

@@ -16,7 +16,6 @@ from syscost.stats.estimate import Estimate
 from syscost.study.notebooks import FINDING
 
 _UNKNOWN = "This run could not measure that; its warnings, above, say why."
-
 # A guess within this factor of the answer is close.
 _CLOSE_GUESS = 1.5
 

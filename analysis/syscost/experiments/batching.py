@@ -12,7 +12,7 @@ from syscost.core.units import KIB, parse_count, parse_size
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.plan import Args, Arm, Group
 from syscost.stats.estimate import Estimate
-from syscost.stats.resampling import Figures, resampled
+from syscost.stats.resampling import FloatArray, resampled
 from syscost.stats.summary import Derived, Quantities, Summary, Timed, curves_along
 
 _METHODS = ("single", "mmsg", "vectored", "io_uring")
@@ -46,7 +46,7 @@ def _fit(summary: Summary, line: pd.DataFrame) -> list[Estimate]:
 
     shares = np.column_stack([1 / line["batch"], np.ones(len(line))])
 
-    def compute(ns: Figures) -> list[float]:
+    def compute(ns: FloatArray) -> list[float]:
         # It fits relative errors, or the smallest batch alone would decide.
         costs = nnls(shares / ns[:, None], np.ones(len(ns)))[0]
         return [*costs, np.abs(shares @ costs / ns - 1).max()]

@@ -19,7 +19,7 @@ from syscost.stats.estimate import MIN_ROUNDS, Estimate
 from syscost.stats.rounds import Blocks
 from syscost.stats.summary import Calibrated, Timed
 from syscost.treatments.catalog import treatment_of
-from syscost.treatments.loops import CACHEABLE, IN_ORDER, REUSES, largest_cache, loop
+from syscost.treatments.loops import CACHEABLE, REUSES, SEQUENTIAL_PATTERNS, largest_cache, loop_arm
 
 KNOWN_PERCENTS = (0, 25, 50, 75, 100)
 _ROLE = "known-shares"
@@ -77,8 +77,8 @@ def lap_groups(params: Params, host: Host, arms: dict[str, Args]) -> list[Group]
     lead_in = math.ceil(reads / params["reads"])
     pair = {"lap_treated": arms["treated"], "lap_control": arms.get("inert") or arms["control"]}
     own = {"lead_in": lead_in, "timed_reads": _READS_A_LAP}
-    laps = (replace(loop(n, params, host, **own, **a), kernel="lap") for n, a in pair.items())
-    read_ns = _STREAMED_NS if params["pattern"] in IN_ORDER else _CHASED_NS
+    laps = (replace(loop_arm(n, params, host, **own, **a), kernel="lap") for n, a in pair.items())
+    read_ns = _STREAMED_NS if params["pattern"] in SEQUENTIAL_PATTERNS else _CHASED_NS
     read_ns *= REUSES if params["pattern"] == "reuse" else 1
     lap_ns = (lead_in + 1) * (params["reads"] * read_ns + _CALL_NS)
     stage = treatment_of(params).stage

@@ -18,7 +18,6 @@ from syscost.core.installation import why_no_compiling
 METRIC_PREFIX = "metric_"
 _TIME_LIMIT_S = 60
 _MOST_MESSAGE_LINES = 40
-
 _HEADER = """\
 #define _GNU_SOURCE 1
 #include <stdint.h>
@@ -47,7 +46,6 @@ uint64_t sc_own_run(uint64_t sc_iterations, uint64_t sc_wanted_tag)
     return sc_checksum;
 }
 """
-
 _BUILD = """\
 import sys
 from cffi import FFI, VerificationError
@@ -66,7 +64,6 @@ FLAGS = [
     *("-Wall", "-Werror=implicit-function-declaration"),
 ]
 _FOR_READING = ["-save-temps", "-fno-asynchronous-unwind-tables", "-fdiagnostics-color=never"]
-
 # The functions that are left out of the assembly, unless the timed loop calls them.
 _UNTIMED = re.compile(r"sc_own_(open|close|prepare|help)|setup|cleanup|prepare|helper")
 # Each variable is declared in a made-up file of its own, so that the compiler says which clashes.

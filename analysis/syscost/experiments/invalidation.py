@@ -11,7 +11,7 @@ from syscost.core.units import parse_count
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.plan import Group
 from syscost.stats.estimate import Estimate
-from syscost.stats.resampling import Figures, resampled
+from syscost.stats.resampling import FloatArray, resampled
 from syscost.stats.summary import (
     LEAST_WALK_NS,
     ChartChoice,
@@ -47,7 +47,7 @@ def _measure(timed: Timed, _common: Quantities) -> Quantities:
     return {"added_ns": added, "refill_ns": refill, "invalidation_ns": call_alone}
 
 
-def _misfit(pages: Figures, ns: Figures, sloping: bool) -> float:
+def _misfit(pages: FloatArray, ns: FloatArray, sloping: bool) -> float:
     """Returns the sum of squared errors about a straight line, or about a level."""
     if not len(ns):
         return 0.0
@@ -55,7 +55,7 @@ def _misfit(pages: Figures, ns: Figures, sloping: bool) -> float:
     return float(((ns - fitted) ** 2).sum())
 
 
-def _misfit_with_ceiling(curves: list[Figures], ceiling: float) -> float:
+def _misfit_with_ceiling(curves: list[FloatArray], ceiling: float) -> float:
     """Returns how badly the curves fit a ceiling at that many pages.
 
     Below the ceiling the call's time is a slope and the refill is level. Above it, both are level.
@@ -104,7 +104,7 @@ def _costs(summary: Summary, line: pd.DataFrame, ceiling: float) -> list[Estimat
     pages = line["invalidated"].to_numpy(float)
     singly = pages <= ceiling
 
-    def compute(added: Figures) -> list[float]:
+    def compute(added: FloatArray) -> list[float]:
         each, fixed = np.polyfit(pages[singly], added[singly], 1)
         flush = float(np.median(added[~singly])) if not singly.all() else np.nan
         return [each, flush, max((flush - fixed) / each, 0) if each > 0 else np.nan]

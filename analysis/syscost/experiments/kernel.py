@@ -44,7 +44,6 @@ DEFAULT_TIME_LIMIT_S = 5
 # A step that is timed alone is off by some tens of cycles, which matters below this.
 _SHORT_STEP_NS = 200
 _LOOP = Loop(works_in_kernel=True)
-
 # kernels_c/own.c takes this many settings, and as many metrics.
 _MOST_VARIABLES = 16
 # A setting or a metric becomes a column of the run's tables and charts, beside these.
@@ -61,7 +60,6 @@ _TAKEN = re.compile(
 _TREATMENT_SETTINGS = ("treatment", "tax_ns")
 # A run's file must have numbers under these names.
 _NEVER_WORDS = (*SIZE_SETTINGS, "rate", "hot_pages", "helpers")
-
 # The sources that this process was asked to compile, which its user has therefore chosen to run.
 _compiled: set[str] = set()
 

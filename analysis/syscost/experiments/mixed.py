@@ -17,7 +17,7 @@ from syscost.experiments.switches import BETWEEN_PARAMETER, PIPES_ALONE
 from syscost.sampling.declaration import Experiment
 from syscost.sampling.plan import Args, Arm, Group
 from syscost.stats.estimate import Estimate
-from syscost.stats.resampling import Figures, resampled
+from syscost.stats.resampling import FloatArray, resampled
 from syscost.stats.summary import (
     Bars,
     ChartChoice,
@@ -127,7 +127,7 @@ def _errors(summary: Summary, loops: pd.DataFrame, rule: str) -> tuple[pd.Series
         return pd.Series(dtype=object), [Estimate(), Estimate()]
     amounts, own = recipes.to_numpy(), loops.index.get_indexer(recipes.index)
 
-    def compute(ns: Figures) -> list[float]:
+    def compute(ns: FloatArray) -> list[float]:
         errors = (amounts @ ns - ns[own]) / np.abs(ns[own])
         return [*errors, np.median(np.abs(errors)), np.abs(errors).max()]
 

@@ -15,7 +15,6 @@ from syscost.stats.resampling import resampled
 from syscost.stats.summary import Derived, Quantities, Summary, Timed, curves_along
 
 HELPERS = Parameter("helpers", between(parse_count, 0, 1024), [0, 1], "threads on other cores")
-
 # The key of a point's spare cores. It has a space, so that no user's setting can share it.
 _CORES = "other cores"
 # The last takes nothing away, so helpers should make no difference to it.

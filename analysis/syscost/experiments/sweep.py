@@ -34,7 +34,7 @@ from syscost.treatments.loops import (
     PATTERNS,
     bytes_between_calls,
     compared_loops,
-    loop,
+    loop_arm,
     quiet_ns,
     reads_for,
     reads_or_rate,
@@ -45,13 +45,11 @@ from syscost.treatments.loops import (
 from syscost.treatments.treatment import Loop
 
 _LOOP = Loop()
-
 # Half steps from 256 KiB to 8 MiB, where a large L2 and the TLB's reach lie close together.
 _READS = sorted([0, *(16 << shift for shift in range(15)), *(6144 << shift for shift in range(5))])
 _MAX_READS = 1 << 24
 _MAX_CHASE_NODES = (1 << 32) - 1
 _WORD_BYTES = 8
-
 # The plain loop is only a denominator, and needs less time than a difference does.
 _PLAIN_WEIGHT = 0.1
 # The reads that are timed to find those which give a rate, for each shape of loop.
@@ -124,11 +122,11 @@ def sweep_groups(params: Params, host: Host) -> list[Group]:
     The plain loop has a group of its own, so that it runs before any seccomp filter.
     """
     check_call(params["call"], host)
-    plain = loop("plain", params, host, **cached_share.sampling(params, host))
+    plain = loop_arm("plain", params, host, **cached_share.sampling(params, host))
     if params["pages"] == "base":
         untreated = Group((plain,), weight=_PLAIN_WEIGHT)
     else:
-        untreated = Group((plain, loop("base", params | {"pages": "base"}, host)))
+        untreated = Group((plain, loop_arm("base", params | {"pages": "base"}, host)))
     arms = treated_arms(params, host, _LOOP)
     compared = compared_loops(params, host, arms, treatment_of(params).stage)
     return [
@@ -144,7 +142,7 @@ def _choose_reads(grid: list[Params], bench: Bench) -> list[Params]:
     points = [params for params in grid if params["rate"] and params["reads"] is None]
     shapes = {tuple(params[key] for key in _LOOP_SHAPE): params for params in points}
     ladders = [
-        Group((loop("plain", example | {"reads": reads}, bench.host),))
+        Group((loop_arm("plain", example | {"reads": reads}, bench.host),))
         for example in shapes.values()
         for reads in _READS_LADDER
     ]

@@ -12,11 +12,11 @@ from syscost.sampling.pages import pages_parameter
 from syscost.sampling.plan import Group
 from syscost.stats.summary import curves_along
 from syscost.treatments.catalog import treated_arms, with_treatments
-from syscost.treatments.loops import REUSES, loop
+from syscost.treatments.loops import REUSES, loop_arm
 from syscost.treatments.treatment import Loop
 
 # Half steps as far as any cache that a guest is likely to have to itself, then whole ones.
-SIZES = sorted(
+WSS_SIZES = sorted(
     [4 * KIB << shift for shift in range(17)] + [24 * KIB << shift for shift in range(12)]
 )
 # A larger working set takes longer to lay out and bring into the caches than to time.
@@ -36,7 +36,9 @@ def _groups(params: Params, host: Host) -> list[Group]:
     bare = {"call": "function", "hot_pages": 0, "work": 0, "stride": LINE_BYTES, "relinks": True}
     shape, treated = params | bare, treated_arms(params, host, _LOOP)
     arms = {"plain": cached_share.sampling(shape, host)} | treated
-    loops = tuple(loop(name, shape, host, items=_loads(params), **a) for name, a in arms.items())
+    loops = tuple(
+        loop_arm(name, shape, host, items=_loads(params), **a) for name, a in arms.items()
+    )
     untreated = params["treatment"] == "none"
     return [
         Group(loops, visited_once=params["wss"] > _QUICK_TO_SET_UP),
@@ -51,7 +53,7 @@ _UNTREATED = Experiment(
         pattern_parameter("chase"),
         pages_parameter("base", "thp"),
         Parameter("reads", between(parse_count, 1, 1 << 20), [1024], "reads between treatments"),
-        Parameter("wss", between(parse_size, LINE_BYTES, 255 * GIB), SIZES, "working-set size"),
+        Parameter("wss", between(parse_size, LINE_BYTES, 255 * GIB), WSS_SIZES, "working-set size"),
     ],
     groups=_groups,
     checks=cached_share.checks,

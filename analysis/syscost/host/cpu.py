@@ -66,7 +66,6 @@ _ARM_PARTS = {
 
 # Arm's driver accepts any raw event, and lists by name only those that the core has.
 OPTIONAL_EVENTS = ("dtlb_walk", "itlb_walk")
-
 _INTEL_KINDS = {"cpu_core": "P-core", "cpu_atom": "E-core", "cpu_lowpower": "low-power E-core"}
 # The scheduler gives the fastest core this capacity. Favoured cores differ by a few percent.
 _FULL_CAPACITY, _LITTLE_SHARE = 1024, 0.9
@@ -230,7 +229,7 @@ def tlb_entries_by(cpuid: Cpuid) -> int | None:
     return entries if entries >= _FEWEST_TLB_ENTRIES else None
 
 
-def stated_entries(cpu: int | None = None) -> int | None:
+def stated_tlb_entries(cpu: int | None = None) -> int | None:
     """Returns the entries of the last-level data TLB, as this machine's CPUID states them.
 
     Give `cpu` where the cores are not all alike.

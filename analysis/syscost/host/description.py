@@ -8,6 +8,7 @@ import hmac
 import mmap
 import os
 import platform
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import cast
@@ -15,7 +16,7 @@ from typing import cast
 from syscost.core.installation import __version__, find_extension
 from syscost.core.schemas import Cache, Host
 from syscost.core.units import MIB, parse_size
-from syscost.host.cpu import OPTIONAL_EVENTS, core_kind, cpu_name, describe_pmu, stated_entries
+from syscost.host.cpu import OPTIONAL_EVENTS, core_kind, cpu_name, describe_pmu, stated_tlb_entries
 from syscost.host.limits import cpu_quota
 from syscost.host.procfs import (
     ROOT,
@@ -28,12 +29,10 @@ from syscost.host.procfs import (
 
 # The lines of /proc/PID/status that show the mitigations which can be on for one process.
 STORE_BYPASS, INDIRECT_BRANCH = "Speculation_Store_Bypass", "SpeculationIndirectBranch"
-
 SOFTWARE_EMULATOR = "QEMU TCG"
 # These answer syscalls in Linux's place, and make up what /proc says.
 _GVISOR, _WSL_1 = NOT_LINUX = "gVisor", "WSL 1"
 _WSL_2 = "WSL 2"
-
 # What each has in /proc/version. gVisor always claims the same moment for its build.
 _RUNTIMES = {
     "#1 SMP Sun Jan 10 15:06:54 PST 2016": _GVISOR,
@@ -50,14 +49,12 @@ _HYPERVISORS = {
     "XenVMMXenVMM": "Xen",
     "VBoxVBoxVBox": "VirtualBox",
 }
-
 # Only these are kept. The rest of the kernel's command line may name disks, addresses and hosts.
 _BOOT_PARAMETERS = (
     *("mitigations", "pti", "nopti", "kpti", "nopcid", "noinvpcid", "spectre", "nospectre"),
     *("spec_", "nospec_", "retbleed", "mds", "l1tf", "tsx", "tsa", "mmio_stale_data", "nosmt"),
     *("transparent_hugepage", "hugepages", "default_hugepagesz", "nohz", "isolcpus", "preempt"),
 )
-
 # What `describe_host` reads of /proc and /sys, and so what a guest must send of itself.
 DESCRIBED_FILES = (
     *("proc/cpuinfo", "proc/meminfo", "proc/cmdline", "proc/self/status", "proc/version"),
@@ -106,7 +103,7 @@ def describe_host(cpu: int, root: Path = ROOT) -> Host:
         "cpu_quota": cpu_quota(root),
         "caches": data_caches(cpu, root),
         # A guest's files are a copy, and its CPU is not this one.
-        "tlb_entries": stated_entries(cpu if kind else None) if root == ROOT else None,
+        "tlb_entries": stated_tlb_entries(cpu if kind else None) if root == ROOT else None,
         "memory_bytes": meminfo_bytes("MemTotal", root),
         "page_bytes": mmap.PAGESIZE,
         "kernel": platform.release(),
@@ -271,3 +268,8 @@ def host_line(host: Host) -> str:
     if host.get("pti") is not None:
         parts.append(f"PTI {'on' if host['pti'] else 'off'}")
     return ", ".join(parts)
+
+
+def kernel_version(release: str) -> tuple[int, ...]:
+    """Returns the major and minor version in a kernel's release, such as (6, 12)."""
+    return tuple(int(part) for part in re.findall(r"\d+", release)[:2])

@@ -194,7 +194,6 @@ _CLAUSES: list[tuple[str, str, Mitigation | None]] = [
     (".*", "(KVM: )?(Not affected|Vulnerable)|No microcode|TSX disabled", None),
     (".*", "SMT (vulnerable|disabled|mitigated|Host state unknown|enabled with STIBP.*)", None),
 ]
-
 # lscpu prints a semicolon for the colon.
 _VERDICT = re.compile("^(KVM: )?(Mitigation|Vulnerable)[:;] ")
 _BETWEEN_CLAUSES = re.compile("[;,] | [+-] ")
@@ -229,7 +228,7 @@ def _by_flaw(host: Host) -> dict[str, list[Mitigation]]:
     return found
 
 
-def active(host: Host) -> list[Mitigation]:
+def active_mitigations(host: Host) -> list[Mitigation]:
     """Returns each mitigation once, however many flaws it serves. The widely paid are first."""
     once = {PTI.name: PTI} if host.get("pti") else {}
     for mitigations in _by_flaw(host).values():
@@ -271,7 +270,7 @@ def is_emulator(host: Host) -> bool:
     return host.get("hypervisor") == SOFTWARE_EMULATOR
 
 
-def active_mitigations(host: Host) -> list[str]:
+def mitigated_flaws(host: Host) -> list[str]:
     """Returns the flaws against which something runs, or may run."""
     return [
         f"{flaw} (perhaps)" if all(each.payer is Payer.UNKNOWN for each in found) else flaw

@@ -16,7 +16,7 @@ from syscost.core.units import counted
 from syscost.experiments.catalog import make_request
 from syscost.host.description import describe_host, host_line
 from syscost.host.limits import choose_cpu
-from syscost.host.mitigations import ENTRY, IBPB, SWITCH, SYSCALL, Payer, active
+from syscost.host.mitigations import ENTRY, IBPB, SWITCH, SYSCALL, Payer, active_mitigations
 from syscost.machines.boots.result import SHARE_OF_CALL, Boots
 from syscost.machines.prices import CYCLES, Charge, Prices, barrier_ns, charges_of, empty_call
 from syscost.readers.published import published
@@ -146,7 +146,7 @@ def _ghz(run: Measurement) -> float | None:
 
 def _switched_here(host: Host) -> dict[str, Estimate]:
     """Times the mitigations that this process can switch on and off, and returns them by name."""
-    can_ask = any(each.name == IBPB.name and each.opt_in for each in active(host))
+    can_ask = any(each.name == IBPB.name and each.opt_in for each in active_mitigations(host))
     ns = barrier_ns() if can_ask else None
     return {} if ns is None else {IBPB.name: ns}
 
@@ -162,7 +162,10 @@ def prices_here(host: Host) -> Prices:
 
 def _boot_runs(boots: Boots | Sequence[RunLike]) -> list[Summary]:
     if isinstance(boots, Boots):
-        return [b.summary("syscall" if "syscall" in b.names else b.names[0]) for b in boots._boots]
+        return [
+            b.summary("syscall" if "syscall" in b.runs else next(iter(b.runs)))
+            for b in boots._boots
+        ]
     if isinstance(boots, str) or not isinstance(boots, Sequence) or len(boots) == 1:
         raise SyscostError("Bad boots: give what sc.boots returns, or a list of two or more runs.")
     return list(map(summary_of, boots))

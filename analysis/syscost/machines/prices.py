@@ -23,7 +23,7 @@ from syscost.host.mitigations import (
     UNKNOWN_EVENT,
     Mitigation,
     Payer,
-    active,
+    active_mitigations,
     is_emulator,
     is_paid,
 )
@@ -168,7 +168,7 @@ def _why_unfit(boot: Summary, host: Host) -> str | None:
 
 
 def _paid_by_a_call(host: Host) -> set[str]:
-    return {m.name for m in active(host) if m.event in _IN_A_CALL}
+    return {m.name for m in active_mitigations(host) if m.event in _IN_A_CALL}
 
 
 def _between_boots(boots: Sequence[Summary], host: Host) -> Iterator[tuple[set[str], Charge]]:
@@ -240,7 +240,9 @@ def charges_of(prices: Prices, process: Host) -> tuple[list[Charge], list[str]]:
         warnings.append("No two of the boots differ only in mitigations that this host has on.")
     covered = {name for names, _ in booted for name in names}
     charges = [charge for _, charge in booted]
-    charges += [_charge(m, prices, process) for m in active(host) if m.name not in covered]
+    charges += [
+        _charge(m, prices, process) for m in active_mitigations(host) if m.name not in covered
+    ]
     if not host.get("mitigations"):
         warnings.append("This kernel does not list its mitigations, so others may be on.")
     if host.get("pti") is None:

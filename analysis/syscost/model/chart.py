@@ -18,7 +18,7 @@ from syscost.model.formula.parser import Setting, Settings, setting_text
 from syscost.model.formula.result import FittedFormula
 from syscost.model.predict.overhead import overhead_by_rate
 from syscost.results.chart import series_labels
-from syscost.treatments.loops import IN_ORDER
+from syscost.treatments.loops import SEQUENTIAL_PATTERNS
 
 _RATE = "syscalls_per_s"
 _MISS = Quantity("Predicted minus measured, relative", "+.1%", "+~p")
@@ -114,7 +114,7 @@ def _factors_along(model: AdditiveModel, x: str) -> tuple[pd.DataFrame, str]:
         workload, by_rate = overhead_by_rate(model)
         hot_pages = f", revisits {workload.hot_pages} hot pages" if workload.hot_pages else ""
         size = format_size(workload.wss or 0)
-        verb = "streams" if workload.pattern in IN_ORDER else "reads at random"
+        verb = "streams" if workload.pattern in SEQUENTIAL_PATTERNS else "reads at random"
         return by_rate, f"For a loop that {verb} through {size}{hot_pages} and makes a call."
     points = pd.DataFrame(model.points).query("wss > 0")
     loop = [name for name in _LINE_SETTINGS if name != x]

@@ -14,8 +14,7 @@ from syscost.model.fitting import fit_model
 from syscost.model.formula.fitting import fit_formula
 from syscost.model.formula.result import FittedFormula, FormulaPrediction
 from syscost.model.observations import reach_summary
-from syscost.model.predict.function import predict_workload
-from syscost.model.predict.result import Prediction
+from syscost.model.predict.prediction import Prediction, predict_workload
 from syscost.model.storage import EITHER_BOOT, published_model, read_model, save_model
 from syscost.readers.published import PREFIX
 from syscost.readers.reading import ReadingLike, combine, reports_of

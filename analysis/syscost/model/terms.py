@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from syscost.core.run import SIMULATED_PTI, TWO_RUNS
 from syscost.core.schemas import Amount, Positive, Size
 from syscost.core.units import LINE_BYTES
-from syscost.treatments.loops import HOT_PAGE_SPACING, IN_ORDER, pages_between_calls
+from syscost.treatments.loops import HOT_PAGE_SPACING, SEQUENTIAL_PATTERNS, pages_between_calls
 
 Floats = NDArray[np.floating[Any]]
 Flags = NDArray[np.bool_]
@@ -144,7 +144,7 @@ class Loads:
             rebooted=np.isin(column("treatment"), WHOLE_TREATMENTS),
             slowed=np.isin(column("treatment"), (*WHOLE_TREATMENTS, "ssbd")),
             huge=column("pages") != "base",
-            chase=~np.isin(column("pattern"), IN_ORDER),
+            chase=~np.isin(column("pattern"), SEQUENTIAL_PATTERNS),
             hot_pages=column("hot_pages").astype(float),
             wss_pages=np.ceil(column("wss") / np.maximum(column("stride"), page_bytes)),
             pages_between_calls=np.array(

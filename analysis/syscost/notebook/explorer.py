@@ -32,9 +32,7 @@ from syscost.sampling.schedule import Schedule
 from syscost.sampling.worker import Records
 
 _ERROR, _WARNING = style.PALETTE[1], style.PALETTE[4]
-
 _COPY_SCRIPT = "navigator.clipboard.writeText(this.parentNode.nextSibling.textContent)"
-
 _CODE_STYLE = (
     "user-select:all;white-space:pre-wrap;overflow-wrap:anywhere;line-height:1.35;margin:0 0 .5em;"
     "padding:.5em;background:rgba(128,128,128,.12)"
@@ -45,7 +43,6 @@ _WITHOUT_WIDGETS = (
     "It needs a running kernel. Open this notebook in JupyterLab (syscost lab) and run this cell.\n"
     "After a page reload, run it again to get the same explorer back."
 )
-
 # For each cell and its arguments: the execution that last showed an explorer, and that explorer.
 _shown: dict[str, tuple[int, "Explorer"]] = {}
 

@@ -21,7 +21,6 @@ from syscost.core.files import write_atomically
 from syscost.core.installation import NOTEBOOKS
 
 _TOUR = "00-tour.ipynb"
-
 # With any of these, the user has chosen what JupyterLab opens, or where.
 _OWN_START = (".ipynb", "default_url", "notebook-dir", "notebook_dir", "root_dir")
 

@@ -13,8 +13,8 @@ from syscost.readers.numbers import FIGURE, last_place, read_figure, unit_second
 from syscost.readers.report import (
     Cause,
     Failure,
-    Group,
     Report,
+    RunGroup,
     Timing,
     exit_failure,
     with_cpu_time,
@@ -211,7 +211,7 @@ def read_table(text: Text) -> Report | None:
     return _report(results)
 
 
-def _group(results: list[_Benchmark]) -> Group:
+def _group(results: list[_Benchmark]) -> RunGroup:
     (result,) = results
     values, runs = result.values, result.runs
     names = values.keys() & {"elapsed_s"} if prompts.is_client(result.command) else values
@@ -219,7 +219,7 @@ def _group(results: list[_Benchmark]) -> Group:
     if "elapsed_s" in values:
         error = result.stddev / math.sqrt(runs) if runs > 1 and result.stddev < math.inf else None
         timings["elapsed_s"] = Timing(values["elapsed_s"], runs or None, error, result.resolution)
-    return Group(values | ({"runs": runs} if runs else {}), timings)
+    return RunGroup(values | ({"runs": runs} if runs else {}), timings)
 
 
 def _report(results: list[_Benchmark], *warnings: str) -> Report | None:

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from syscost.readers.numbers import FIGURE, last_place, read_figure, read_grouped, read_number
-from syscost.readers.report import Group, Report, Timing, group_of
+from syscost.readers.report import Report, RunGroup, Timing, group_of
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import ToolRun, report_of_runs
 
@@ -12,14 +12,14 @@ from syscost.readers.tool_runs import ToolRun, report_of_runs
 def _report(tool: str, runs: list[ToolRun], step_s: float) -> Report | None:
     """Returns the report of either tool's runs. `step_s` is the resolution of one call's time."""
 
-    def group(own: list[ToolRun]) -> Group:
+    def group(own: list[ToolRun]) -> RunGroup:
         whole = group_of([run.values for run in own])
         each = {
             f"{unit}_s": Timing.of([run.values[f"{unit}_ns"] * 1e-9 for run in own], step_s)
             for unit in ("call", "operation")
             if f"{unit}_ns" in whole.values
         }
-        return Group(whole.values, each or whole.timings)
+        return RunGroup(whole.values, each or whole.timings)
 
     for run in runs:
         run.parameters |= {"test": run.label} if run.label else {}

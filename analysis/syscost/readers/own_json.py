@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from syscost.readers.numbers import quoted, read_number
-from syscost.readers.report import EVENTS, Group, Report, Values
+from syscost.readers.report import EVENTS, Report, RunGroup, Values
 from syscost.readers.text import Text
 from syscost.stats.estimate import Estimate
 
@@ -77,7 +77,7 @@ def _reading_report(saved: dict[str, Any]) -> Report:
         unknown,
         [_checked(w, str, "warning") for w in _checked(saved.get("warnings"), list, "warnings")],
         saved["scope"] if saved.get("scope") in ("program", "host") else None,
-        {label: Group(_values(own, label), {}) for label, own in groups.items()},
+        {label: RunGroup(_values(own, label), {}) for label, own in groups.items()},
         {name: round(count) for name, count in _values(saved.get("calls"), "calls").items()},
         next(filter(None, withheld), None),
     )

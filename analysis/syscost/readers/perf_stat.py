@@ -23,8 +23,8 @@ from syscost.readers.report import (
     MIXED_SCOPES,
     TIMES,
     Cause,
-    Group,
     Report,
+    RunGroup,
     Timing,
     Values,
     with_cpu_time,
@@ -36,7 +36,6 @@ from syscost.readers.tool_runs import ToolRun, averaged_runs, note_failures, rep
 _SKIPPED = 1.9
 # A lone timestamp below this is the first interval's, and so is its length.
 _SURELY_FIRST_S = 1.5
-
 MARK = re.compile(
     rf"seconds time elapsed|^[^#$]{{0,80}}[0-9>].{{1,60}}?{NAMED_EVENT.pattern}", re.I
 )
@@ -49,7 +48,6 @@ _INTERVAL_OPTION = re.compile(r"(?:^| )(?:-[aA]{0,2}I ?|--interval-print[ =])([0
 _FOOTER_NAMES = {"time elapsed": "elapsed_s", "user": "user_s", "sys": "system_s"}
 # These happen in the kernel, so a counter that leaves the kernel out opens and stays at zero.
 _KERNEL_ONLY = ("syscalls", "context_switches")
-
 # The event to suggest for each value that is missing.
 _EVENTS_TO_ADD = {
     "syscalls": "raw_syscalls:sys_enter",
@@ -58,7 +56,6 @@ _EVENTS_TO_ADD = {
     "cpu_s": "task-clock",
     "elapsed_s": "duration_time",
 }
-
 _GENERIC_CACHE = (
     "perf's cache-references and cache-misses are read as the last-level cache's. That holds on "
     "Intel, but on AMD they count the L2 cache, and on Arm the L1."
@@ -67,7 +64,6 @@ _ONE_INTERVAL = (
     "one interval's timestamp does not show how long the interval was; "
     "include the next one, or the command with its -I"
 )
-
 # For each event, and for each time in the footer, a number or the reason for having none.
 _Totals = dict[str, float | str]
 
@@ -380,7 +376,7 @@ def _mean_report(runs: list[_PerfRun]) -> Report:
     return replace(report, warnings=[*report.warnings, *warnings])
 
 
-def _group(runs: list[_PerfRun]) -> Group:
+def _group(runs: list[_PerfRun]) -> RunGroup:
     times = {name: [run.values[name] for run in runs if name in run.values] for name in TIMES}
     timings = {name: Timing.of(own) for name, own in times.items() if own}
     if len(runs) == 1 and "elapsed_s" in runs[0].footer:
@@ -389,7 +385,7 @@ def _group(runs: list[_PerfRun]) -> Group:
         timings.pop("cpu_s", None)  # It counts idle CPUs too.
     if prompts.is_client(runs[0].label):
         timings = {name: timing for name, timing in timings.items() if name == "elapsed_s"}
-    return Group(_mean_report(runs).values | {"runs": sum(run.repeats for run in runs)}, timings)
+    return RunGroup(_mean_report(runs).values | {"runs": sum(run.repeats for run in runs)}, timings)
 
 
 def _stated_interval(text: Text) -> float | None:

@@ -11,8 +11,8 @@ from syscost.readers.report import (
     NAMED_BASELINE,
     TIMES,
     Failure,
-    Group,
     Report,
+    RunGroup,
     Values,
     exit_failure,
     failure_in,
@@ -117,7 +117,7 @@ def _run(table: CsvTable, row: CsvRow, label: str, parting: list[str]) -> ToolRu
     return run
 
 
-def _group(runs: list[ToolRun]) -> Group:
+def _group(runs: list[ToolRun]) -> RunGroup:
     rows = [run.values for run in runs]
     if partial := sorted({name for row in rows for name in row.keys() ^ rows[0].keys()}):
         raise ValueError(f"only some rows of a workload have {partial[-1]}; fill it in or drop it")
@@ -126,7 +126,7 @@ def _group(runs: list[ToolRun]) -> Group:
     group = group_of([{n: v for n, v in row.items() if n not in _CHOICES} for row in rows])
     whole = {n: round(v) for n, v in group.values.items() if n in (*_SIZES, *_PAGES)}
     choices = {name: value for name, value in rows[0].items() if name in _CHOICES}
-    return Group(group.values | whole | choices, request_timings(rows) | group.timings)
+    return RunGroup(group.values | whole | choices, request_timings(rows) | group.timings)
 
 
 def read(text: Text) -> Report | None:

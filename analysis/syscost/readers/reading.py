@@ -13,7 +13,7 @@ from syscost.core.files import PathLike
 from syscost.core.records import in_json
 from syscost.core.units import SIZE_SETTINGS, format_number, format_size
 from syscost.experiments.catalog import result_class
-from syscost.readers.report import EVENTS, TIMES, Group, Report, Values
+from syscost.readers.report import EVENTS, TIMES, Report, RunGroup, Values
 from syscost.readers.run_files import is_run_file, read_run
 from syscost.readers.text import open_text
 from syscost.readers.tools import read_reports
@@ -37,7 +37,6 @@ _COMPARABLE = (
 _RATES_AGREE_WITHIN = 0.2
 _LEAST_OF_A_RUN = 0.8
 _MOST_CALLS = 5
-
 _NO_TIME = "a count needs a time base; add the output of time for the same work"
 _IDLE_INCLUDED = (
     "The whole host's rates are per second of all its CPUs, idle ones included, so an overhead is "
@@ -64,7 +63,7 @@ class Combined:
     sources: dict[str, str] = field(default_factory=dict)
     unknown: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    groups: dict[str, Group] = field(default_factory=dict)
+    groups: dict[str, RunGroup] = field(default_factory=dict)
     calls: dict[str, int] = field(default_factory=dict)
     # What the counts cover, if the reports say and agree.
     scope: str | None = None
@@ -225,7 +224,7 @@ def _tidy(name: str, value: Any) -> Any:
     return int(value) if is_count else value
 
 
-def _groups(reports: Sequence[Report], warnings: list[str]) -> dict[str, Group]:
+def _groups(reports: Sequence[Report], warnings: list[str]) -> dict[str, RunGroup]:
     """Returns each group's figures from every tool that has it, with the rates that follow."""
     parts: dict[str, list[Report]] = {}
     for report in (report for report in reports if len(report.groups) > 1):
@@ -234,7 +233,7 @@ def _groups(reports: Sequence[Report], warnings: list[str]) -> dict[str, Group]:
             parts.setdefault(label, []).append(own)
     combined = {label: combine(own) for label, own in parts.items()}
     warnings += [warning for own in combined.values() for warning in own.warnings]
-    return {label: Group(own.values, {}) for label, own in combined.items()}
+    return {label: RunGroup(own.values, {}) for label, own in combined.items()}
 
 
 def combine(reports: Sequence[Report]) -> Combined:

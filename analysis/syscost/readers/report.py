@@ -14,11 +14,9 @@ NAMED_BASELINE = re.compile(r"(?:before|baseline)\b", re.IGNORECASE)
 # The ways into the kernel. Each has a count, a rate `_per_s` and a rate `_per_cpu_s`.
 EVENTS = ("syscalls", "context_switches", "page_faults")
 TIMES = ("elapsed_s", "cpu_s", "user_s", "system_s")
-
 # Reasons for an unknown value.
 IN_A_SWEEP = "this is a sweep, whose points each have their own; give it to fit, explain or compare"
 MIXED_SCOPES = "some runs are of a program and others of the whole host; read them apart"
-
 Values = dict[str, Any]
 # What tells one group of runs from the others, from the outermost heading to the command or test.
 Label = tuple[str, ...]
@@ -127,7 +125,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Group:
+class RunGroup:
     """The runs of one command, or under one label."""
 
     values: Values
@@ -153,7 +151,7 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     # What the counts cover, where the output says.
     scope: Literal["program", "host"] | None = "program"
-    groups: dict[str, Group] = field(default_factory=dict)
+    groups: dict[str, RunGroup] = field(default_factory=dict)
     # Syscalls by name.
     calls: dict[str, int] = field(default_factory=dict)
     # Why no rate may be made from these counts or times, if they are not the workload's own.
@@ -175,16 +173,18 @@ def with_cpu_time(values: Values) -> Values:
     return values
 
 
-def group_of(runs: Sequence[Values], resolution: float = 0.0) -> Group:
+def group_of(runs: Sequence[Values], resolution: float = 0.0) -> RunGroup:
     """Returns a group with the mean of each figure that every run has."""
     names = [name for name in runs[0] if all(name in run for run in runs)]
     columns = {name: [run[name] for run in runs] for name in names}
     means = {name: statistics.fmean(column) for name, column in columns.items()}
     timings = {name: Timing.of(columns[name], resolution) for name in TIMES if name in columns}
-    return Group(means | {"runs": len(runs)}, timings)
+    return RunGroup(means | {"runs": len(runs)}, timings)
 
 
-def report_of_groups(tool: str, groups: dict[str, Group], warnings: Iterable[str] = ()) -> Report:
+def report_of_groups(
+    tool: str, groups: dict[str, RunGroup], warnings: Iterable[str] = ()
+) -> Report:
     """Returns a report of some groups.
 
     One group's means are the report's values. Several have none in common but their runs.
@@ -203,7 +203,7 @@ def report_of_cases(cases: Mapping[Label, Report]) -> Report:
     groups = {}
     is_divided = any(len(case.groups) > 1 for case in cases.values())
     for heading, case in cases.items():
-        for name, group in (case.groups or {"": Group(case.values, {})}).items():
+        for name, group in (case.groups or {"": RunGroup(case.values, {})}).items():
             is_named = is_divided and name
             key = ": ".join((*heading, name) if is_named else heading)
             own = filter(None, group.label) if is_named else ()

@@ -11,7 +11,7 @@ from syscost.core.errors import SyscostError
 from syscost.core.run import Params, Point, Run
 from syscost.core.schemas import Host
 from syscost.readers.numbers import read_number
-from syscost.readers.report import IN_A_SWEEP, Group, Report, Timing, Values, with_cpu_time
+from syscost.readers.report import IN_A_SWEEP, Report, RunGroup, Timing, Values, with_cpu_time
 from syscost.readers.text import Text
 from syscost.stats.counters import TOOL_COUNTS
 
@@ -128,7 +128,7 @@ def read_totals(text: Text) -> Report | None:
     # Each run lasts a set time, so the time that can differ is that of one call.
     each = [run["elapsed_s"] / run["syscalls"] for run in runs if run["syscalls"]]
     timings = {"call_s": Timing.of(each)} if each else {}
-    group = Group(values, timings, ("",), parameters=parameters)
+    group = RunGroup(values, timings, ("",), parameters=parameters)
     return Report("s1bench", values, groups={"": group})
 
 

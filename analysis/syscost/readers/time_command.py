@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from syscost.readers import prompts
 from syscost.readers.numbers import last_place, read_clock, read_number
-from syscost.readers.report import Cause, Group, Report, exit_failure, group_of, with_cpu_time
+from syscost.readers.report import Cause, Report, RunGroup, exit_failure, group_of, with_cpu_time
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import ToolRun, note_failures, report_of_runs
 
@@ -185,14 +185,14 @@ def _steps(runs: list[_TimeRun]) -> dict[str, float]:
     return steps | {"cpu_s": max(steps.get("user_s", 0), steps.get("system_s", 0))}
 
 
-def _group(runs: list[_TimeRun], of_a_client: bool) -> Group:
+def _group(runs: list[_TimeRun], of_a_client: bool) -> RunGroup:
     group, steps = group_of([run.values for run in runs]), _steps(runs)
     timings = {
         name: replace(timing, resolution=steps[name])
         for name, timing in group.timings.items()
         if name == "elapsed_s" or not of_a_client
     }
-    return Group(group.values, timings)
+    return RunGroup(group.values, timings)
 
 
 def _timed_commands(text: Text) -> list[str]:

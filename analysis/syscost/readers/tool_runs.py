@@ -11,8 +11,8 @@ from syscost.readers.prompts import read_prompt
 from syscost.readers.report import (
     Cause,
     Failure,
-    Group,
     Report,
+    RunGroup,
     Timing,
     Values,
     failure_in,
@@ -27,7 +27,6 @@ from syscost.readers.text import Text
 _UNLIKE_RUNS = 1.5
 # Tools round, bin their latencies, and start their clocks at slightly different moments.
 _CLOSE, _IN_ORDER = 0.1, 1.05
-
 # The first line of a run of a load generator.
 _BANNER = re.compile(r"sysbench [0-9]|pgbench \([0-9]|Running \S++ test @")
 _NOT_FINITE = "the tool printed it as infinite or as not a number"
@@ -164,7 +163,7 @@ def _drop_infinite(run: ToolRun) -> list[str]:
 def report_of_runs(
     tool: str,
     runs: Sequence[_AnyRun],
-    summarise: Callable[[list[_AnyRun]], Group],
+    summarise: Callable[[list[_AnyRun]], RunGroup],
     warnings: Iterable[str] = (),
     *,
     headline: str = "elapsed_s",
@@ -213,9 +212,9 @@ def check_rate(run: ToolRun, rounding_s: float) -> None:
         run.check_close("duration", values["elapsed_s"], "its count and rate", implied, rounding_s)
 
 
-def _throughput_group(runs: list[ToolRun]) -> Group:
+def _throughput_group(runs: list[ToolRun]) -> RunGroup:
     each = [run.values for run in runs]
-    return Group(group_of(each).values, request_timings(each))
+    return RunGroup(group_of(each).values, request_timings(each))
 
 
 def throughput_report(

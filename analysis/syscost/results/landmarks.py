@@ -14,7 +14,7 @@ from syscost.experiments.reach import analyse_reach
 from syscost.host.cpu import cpu_name
 from syscost.host.description import base_page_bytes, cache_bytes, host_line
 from syscost.stats.summary import Summary
-from syscost.treatments.loops import IN_ORDER, bytes_between_calls, pages_between_calls
+from syscost.treatments.loops import SEQUENTIAL_PATTERNS, bytes_between_calls, pages_between_calls
 
 _PAGE_AXES = ("hot_pages", "entries", "invalidated", "pages")
 _LABEL_HEIGHT = 13
@@ -113,7 +113,7 @@ def _bytes_spanning(pages: int, page: int, wss: int, stride: int, pattern: str) 
         float(pages),
         key=lambda count: pages_between_calls(count, wss, stride, pattern, page),
     )
-    if pattern in IN_ORDER and fewest in reads:
+    if pattern in SEQUENTIAL_PATTERNS and fewest in reads:
         fewest = int(pages * max(page / stride, 1))  # To the end of its last page.
     return bytes_between_calls(fewest, wss, stride, pattern) if fewest in reads else None
 

@@ -14,9 +14,8 @@ from syscost.experiments.kernel import DEFAULT_NAME, DEFAULT_TIME_LIMIT_S, Kerne
 from syscost.results.measurement import Measurement
 from syscost.results.recording import making_for_a_study, recordable
 from syscost.sampling.job import Job
-from syscost.sampling.journal import Journal
 from syscost.sampling.request import DEFAULT_ROUNDS, Request, to_precision
-from syscost.sampling.schedule import run_jobs
+from syscost.sampling.schedule import Journal, run_jobs
 from syscost.sampling.stopping import Attempt, keeping_rounds
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from syscost.core.errors import SyscostError
-from syscost.readers.report import NAMED_BASELINE, Cause, Group, Label, Report, Timing, folded
+from syscost.readers.report import NAMED_BASELINE, Cause, Label, Report, RunGroup, Timing, folded
 from syscost.stats.estimate import Estimate, throughput_loss, welch_interval
 from syscost.stats.summary import Row, Summary
 
-Groups = dict[str, Group]
+Groups = dict[str, RunGroup]
 _MOST_SHOWN = 4
 _LEFT_OUT = "Groups of runs that only the baseline has are left out."
 _NO_NAMESAKE = (
@@ -50,8 +50,8 @@ class Pair(NamedTuple):
     """A treated group of runs, and the baseline that did the same work."""
 
     label: str
-    base: Group
-    treated: Group
+    base: RunGroup
+    treated: RunGroup
 
 
 class Unpaired(NamedTuple):
@@ -62,13 +62,13 @@ class Unpaired(NamedTuple):
     reason: str
 
 
-def _differing(base: Group, treated: Group) -> list[str]:
+def _differing(base: RunGroup, treated: RunGroup) -> list[str]:
     """Names the parameters that both groups show, with different values."""
     own = treated.parameters
     return [name for name, value in base.parameters.items() if own.get(name, value) != value]
 
 
-def _differences(bases: Iterable[Group], treated: Group) -> str:
+def _differences(bases: Iterable[RunGroup], treated: RunGroup) -> str:
     """Says in which parameters the groups differ, or returns "" if in none."""
     values: dict[str, dict[str, None]] = {}
     for base in bases:
@@ -80,7 +80,7 @@ def _differences(bases: Iterable[Group], treated: Group) -> str:
     )
 
 
-def _other_work(label: str, bases: Iterable[Group], treated: Group) -> Unpaired:
+def _other_work(label: str, bases: Iterable[RunGroup], treated: RunGroup) -> Unpaired:
     return Unpaired(
         label,
         "The two sides have different parameters, and so did different work. They differ in "
@@ -89,14 +89,14 @@ def _other_work(label: str, bases: Iterable[Group], treated: Group) -> Unpaired:
     )
 
 
-def _by_name(groups: Groups, exact: bool) -> dict[Label, list[Group]]:
-    named: dict[Label, list[Group]] = {}
+def _by_name(groups: Groups, exact: bool) -> dict[Label, list[RunGroup]]:
+    named: dict[Label, list[RunGroup]] = {}
     for group in groups.values():
         named.setdefault(_name(group, exact), []).append(group)
     return named
 
 
-def _name(group: Group, exact: bool) -> Label:
+def _name(group: RunGroup, exact: bool) -> Label:
     return group.label if exact else tuple(map(folded, group.label))
 
 
@@ -267,7 +267,7 @@ def _lasted_a_set_time(base: Timing, treated: Timing) -> bool:
     return whole > 0 and all(0 <= timing.mean - whole <= slack for timing in (base, treated))
 
 
-def _did_the_same_work(base: Group, treated: Group) -> bool:
+def _did_the_same_work(base: RunGroup, treated: RunGroup) -> bool:
     name = next((name for name in _WORK if name in base.values and name in treated.values), None)
     return name is not None and math.isclose(
         base.values[name], treated.values[name], rel_tol=_SAME_WORK

@@ -34,7 +34,6 @@ _MISS = 1 << 16
 # Counts cycles with at least one walk under way, and not each walker's cycles.
 _AT_LEAST_ONE = 1 << 24
 _ARM_WALKS = dict(zip(OPTIONAL_EVENTS, (0x34, 0x35), strict=True))
-
 # Each event's metric, type and config, by group.
 _EventGroups = dict[str, list[tuple[str, int, int]]]
 

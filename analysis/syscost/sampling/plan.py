@@ -7,7 +7,6 @@ from syscost.core.run import Params
 
 # The keys and words of an arm's line in a plan.
 Args = dict[str, int | str]
-
 # Short enough that a block is rarely interrupted, and long enough to dwarf the clock's cost.
 BLOCK_NS = 50_000
 

@@ -33,7 +33,6 @@ _MOST_RUNS, _MOST_AGE_S = 512, 30 * 24 * 3600
 _RUNS_PER_FREAK = 8
 # The cache is written again only if the run's floor has moved by more than this.
 _FLOOR_MOVED = 0.01
-
 # Quiet rounds that are assumed before any is seen, so that a run begins by expecting quiet.
 _HOPED_FOR_ROUNDS = 2
 # A run warns only if more of its points than this lack quiet rounds.

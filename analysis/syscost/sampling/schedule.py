@@ -1,18 +1,19 @@
-"""The loop of rounds, and the schedule on which local jobs share the wait between rounds."""
+"""Runs jobs' rounds on one schedule, and keeps each finished round in a journal on disk."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 from tqdm import tqdm
 
-from syscost.cards.progress import progress_bar
-from syscost.core.files import claim
-from syscost.core.run import Run
+from syscost.cards.progress import Progress, progress_bar
+from syscost.core.errors import SyscostError
+from syscost.core.files import check_writable, claim
+from syscost.core.run import Run, load_run, save_run
 from syscost.core.units import MIB, format_number, format_size
 from syscost.sampling.job import Job
-from syscost.sampling.journal import Journal
 from syscost.sampling.plan import regions_of
 from syscost.sampling.request import declare
 
@@ -20,12 +21,52 @@ from syscost.sampling.request import declare
 _NOTABLE_OVERSHOOT = 1.2
 # About the least that a fresh worker takes to start, and to map and fill a byte.
 _START_S, _FILL_S = 0.02, 0.5e-9
+
 # Rounds that follow each other at once see the machine in one state, and agree too well.
 _ROUND_SPACING_S = 1.0
 _TICK_S = 0.25
 
-# Called with the seconds spent and an estimate of the seconds left.
-Progress = Callable[[float, float], None]
+
+class Journal:
+    """The files of one run. While unfinished it is an ordinary run file beside its destination.
+
+    Whoever records rounds must `claim` the destination, or its folder, meanwhile.
+    """
+
+    def __init__(self, destination: Path) -> None:
+        check_writable(destination)
+        self.destination = destination
+        self.partial = destination.with_name(destination.name + ".partial")
+        check_writable(self.partial)
+        # Where this run's rounds are, and how many. A file that is there may be another run's.
+        self.kept: tuple[Path, int] | None = None
+
+    @property
+    def started(self) -> bool:
+        return self.partial.exists() or self.destination.exists()
+
+    def earlier(self) -> Run:
+        """Loads the run to resume: the unfinished one if there is one."""
+        for path in (self.partial, self.destination):
+            if path.exists():
+                run = load_run(path)
+                self.kept = path, len(run.rounds)
+                return run
+        raise SyscostError(f"Cannot resume: there is no {self.destination} or {self.partial.name}.")
+
+    def record(self, run: Run) -> None:
+        """Saves the rounds so far, beside the destination."""
+        save_run(run, self.partial)
+        self.kept = self.partial, len(run.rounds)
+
+    def close(self, run: Run) -> Path:
+        """Saves the run and returns where. An unfinished run never replaces an existing file."""
+        if run.rounds and not run.complete and self.destination.exists():
+            self.record(run)
+            return self.partial
+        save_run(run, self.destination)
+        self.partial.unlink(missing_ok=True)
+        return self.destination
 
 
 def _memory_bytes(job: Job) -> int:

@@ -23,7 +23,6 @@ from syscost.core.schemas import GrantedRegion
 from syscost.sampling.plan import Event, Group, Visit, Waiting, regions_of
 
 _TICK_S = 0.25
-
 _BOOTSTRAP = """\
 import sys
 from importlib.machinery import ExtensionFileLoader, ModuleSpec

@@ -15,9 +15,7 @@ from syscost.host.description import host_line
 from syscost.treatments.loops import HOT_PAGE_SPACING
 
 PREFETCHERS = ("off", "l2", "llc")
-
 _HOT_SPACING_BYTES = HOT_PAGE_SPACING * 4 * KIB
-
 # About a tenth of a second of C, after which Python can see an interrupt.
 _READS_PER_C_CALL = 2_000_000
 

@@ -33,14 +33,11 @@ _DEFAULT_READS = sorted([*(64 << n for n in range(12)), *(6144 << n for n in ran
 # The reads at which a loop is timed, to find those that give a rate.
 _READS_LADDER = (0, 256, 4096, 32768)
 _MOST_READS_PER_CALL = 1 << 24
-
 _HUGE_PAGE_BYTES = 2 * MIB
-
 _WARM_LAPS, _WARM_ITERATIONS = 2, 2
 _FEWEST_ITERATIONS, _MOST_ITERATIONS = 2, 2000
 # Enough that the pages and page-table lines which a stream crosses average out.
 _SAMPLE_READS = 1 << 15
-
 _MOST_READS_IN_ALL = 5e9
 _MOST_THREADS = 4
 

@@ -14,17 +14,17 @@ _DRAWS = 400
 _ERRORS_PER_BOUND = 1.96
 _MOST_AT_ONCE = 2_000_000
 
-Figures = NDArray[np.float64]
+FloatArray = NDArray[np.float64]
 
 
-def _medians(figures: Figures) -> Figures:
+def _medians(figures: FloatArray) -> FloatArray:
     """Returns medians along the last axis, ignoring NaN. It is many times faster than nanmedian."""
     ordered, counts = np.sort(figures), np.count_nonzero(~np.isnan(figures), axis=-1)[..., None]
     middle = [np.take_along_axis(ordered, at, -1) for at in ((counts - 1) // 2, counts // 2)]
     return np.asarray((middle[0] + middle[1])[..., 0] / 2)
 
 
-def _by_round(summary: Summary, points: list[int], quantity: str) -> Figures:
+def _by_round(summary: Summary, points: list[int], quantity: str) -> FloatArray:
     """Returns a row for each point and a column for each round, NaN where there is no figure."""
     figures = summary.per_round
     if figures.empty:
@@ -34,7 +34,7 @@ def _by_round(summary: Summary, points: list[int], quantity: str) -> Figures:
     return wide.reindex(index=points, columns=np.unique(figures["round"])).to_numpy(float)
 
 
-def _within_bounds(value: Figures, low: Figures, high: Figures, seed: int) -> Figures:
+def _within_bounds(value: FloatArray, low: FloatArray, high: FloatArray, seed: int) -> FloatArray:
     """Returns draws of each point's value, spread as widely as its bounds.
 
     Bounds do not say whether the points err together or apart, so this allows for both.
@@ -45,7 +45,7 @@ def _within_bounds(value: Figures, low: Figures, high: Figures, seed: int) -> Fi
     return np.asarray(value + errors * reach / _ERRORS_PER_BOUND)
 
 
-def resample(summary: Summary, points: list[int], quantity: str, seed: int = 0) -> Figures:
+def resample(summary: Summary, points: list[int], quantity: str, seed: int = 0) -> FloatArray:
     """Returns `_DRAWS` rows of values of a quantity, with a column for each of the points.
 
     All points of a draw take the same rounds, since a slow round is slow for them all. So do all
@@ -72,7 +72,7 @@ def resampled(
     summary: Summary,
     points: pd.DataFrame,
     quantity: str,
-    compute: Callable[[Figures], Sequence[float] | Figures],
+    compute: Callable[[FloatArray], Sequence[float] | FloatArray],
 ) -> list[Estimate]:
     """Returns estimates of what `compute` makes of the points' values of one quantity."""
     values = np.array(compute(points[quantity].to_numpy(float)), float)

@@ -8,8 +8,7 @@ from syscost.core.run import CONDITIONS, Run, reported_column
 from syscost.stats import counters
 from syscost.stats.estimate import Estimate, across_rounds, unpaired_difference
 from syscost.stats.quality import warnings_for
-from syscost.stats.rounds import Blocks
-from syscost.stats.sharing import points_at_risk, sharing_of
+from syscost.stats.rounds import Blocks, points_at_risk, sharing_of
 from syscost.stats.summary import Analysis, Calibrated, FlushCheck, Quantities, Row, Summary, Timed
 
 _REPORTED_PREFIX = reported_column("")

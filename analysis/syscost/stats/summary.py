@@ -15,8 +15,7 @@ from syscost.core.run import TWO_RUNS, Params, Run
 from syscost.core.schemas import Host
 from syscost.stats.counters import COUNTER_QUANTITIES, CounterStatus
 from syscost.stats.estimate import Estimate, throughput_loss
-from syscost.stats.rounds import Blocks, PerRound
-from syscost.stats.sharing import Sharing
+from syscost.stats.rounds import Blocks, PerRound, Sharing
 
 Quantities = dict[str, PerRound]
 Estimates = dict[str, Estimate]

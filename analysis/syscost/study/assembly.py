@@ -43,7 +43,6 @@ from syscost.study.site_folder import (
 
 # The files that every site has.
 FIXED_FILES = (FRONT_PAGE, REPRODUCE_PAGE, MANIFEST, CHECKSUMS, ARCHIVE)
-
 # A notebook goes in the first, unless a file of the user's is in its way there.
 _NOTEBOOK_FOLDERS = ("notebooks", "executed")
 

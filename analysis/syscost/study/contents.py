@@ -16,7 +16,6 @@ from syscost.study.privacy import Scrubber
 from syscost.study.site_folder import Site
 
 _ABSOLUTE_PATH = re.compile(r"""["'](~?/[^"'\n\0]+)["']""")
-
 _ON_EVERY_MACHINE = ("/bin/", "/boot/", "/dev/", "/etc/", "/lib", "/proc/", "/sys/", "/usr/")
 
 

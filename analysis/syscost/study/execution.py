@@ -32,15 +32,11 @@ Say = Callable[[str], None]
 _CELL_TIMEOUT_S = 600
 # A cell that measures may be given an hour's budget.
 _MEASURING_TIMEOUT_S = 4000
-
 # How many kernels may run at once, and the memory to allow for each.
 _MOST_KERNELS, _KERNEL_BYTES = 3, 512 << 20
-
 # A Unix socket's whole path must fit in about 100 bytes.
 _LONGEST_SOCKET_FOLDER = 80
-
 _EXTENSION = "syscost._kernels"
-
 # So that an output depends on neither the terminal nor the order of a set.
 _ENVIRONMENT = {"COLUMNS": "100", "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
 

@@ -6,7 +6,6 @@ import sys
 
 # The environment variable that names more modules for the kernel not to find.
 HIDDEN_VARIABLE = "SYSCOST_HIDDEN_MODULES"
-
 # The debugger, and an optional checker of addresses that takes seconds to build its grammar.
 _NOT_NEEDED = ("debugpy", "rfc3987_syntax")
 

@@ -92,7 +92,7 @@ def measure_and_build(
 
 
 @contextlib.contextmanager
-def _measuring_with(cpu: int | None, counters: bool) -> Iterator[None]:
+def measuring_with(cpu: int | None, counters: bool) -> Iterator[None]:
     """Sets the CPU and counters in the environment, so that notebooks' measurements obey too."""
     chosen = {} if cpu is None else {CPU_VARIABLE: str(choose_cpu(cpu))}
     if not counters:
@@ -131,7 +131,7 @@ def make_study(
     )
     check_destination(destination, chosen)
     require_extension()
-    with _measuring_with(cpu, counters):
+    with measuring_with(cpu, counters):
         requests = {name: study_request(name, quick) for name in STUDY}
         with claim(out):
             return measure_and_build(requests, inputs, destination, resume, scrubber, say)

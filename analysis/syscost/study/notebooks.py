@@ -26,18 +26,14 @@ FINDING = "syscost_finding"
 # The line that says where a notebook's runs come from, and the call that obeys it.
 _SOURCE_LINE = re.compile(r"""^SOURCE = ("[^"\n]*"|'[^'\n]*')""", re.MULTILINE)
 _USES_SOURCE = re.compile(r"Study\(\s*(source\s*=\s*)?SOURCE\b")
-
 _CHART_TYPE = re.compile(r"application/vnd\.vegalite\.v\d+[+.]json")
 _WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
 _PNG = "image/png"
-
 _WIDGET_NOTE = "This is a widget. Run the notebook in JupyterLab to use it."
 _KERNELSPEC = {"display_name": "Python 3", "language": "python", "name": "python3"}
-
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 # The file name that the kernel makes up for a cell, which holds its process number.
 _CELL_FILE = re.compile(r"[^\s\"']*ipykernel_\d+[/\\]\d+\.py")
-
 # Outputs are compared token by token. A fraction is a float, and anything else is text.
 Token = str | float
 _TOKEN = re.compile(r"(-?\d+(?:\.\d+)?e[-+]?\d+|-?\d+\.\d+)|\d+|[^\W\d]+|\S")

@@ -12,7 +12,7 @@ from syscost.core.run import BLOCK_COLUMNS, Point, Run
 from syscost.core.schemas import Host
 from syscost.core.units import KIB, MIB
 from syscost.experiments.catalog import find_experiment, make_request
-from syscost.experiments.wss import SIZES
+from syscost.experiments.wss import WSS_SIZES
 from syscost.results.recording import QUICK_BUDGET_SHARE
 from syscost.sampling.request import DEFAULT_ROUNDS, Request
 
@@ -85,7 +85,7 @@ STUDY = {
     "wss": Planned(
         "wss",
         9,
-        {"wss": [size for size in SIZES if size <= 128 * MIB]},
+        {"wss": [size for size in WSS_SIZES if size <= 128 * MIB]},
         {"wss": _powers(8 * KIB, 64 * MIB), "pages": "base"},
     ),
     "wss-flush": Planned(

@@ -34,7 +34,6 @@ from syscost.treatments.catalog import TREATMENTS
 
 # Pairs of a pattern and its replacement, applied in order.
 Rules = list[tuple[str, str]]
-
 _TEMPLATES = Path(__file__).parent / "pages" / "templates"
 
 # Names that so many accounts and machines have that they identify nobody.
@@ -42,7 +41,6 @@ _STOCK_NAMES = """
     admin arch build centos debian default desktop dev docker fedora guest home host jovyan laptop
     linux localhost main node root runner server student test ubuntu user worker
 """
-
 # Words of runs, cards and notebooks that the course and its runs may not happen to show: other
 # machines, what probes and trials record, the tools that syscost reads, and kinds of output.
 _OTHER_WORDS = """
@@ -52,31 +50,24 @@ _OTHER_WORDS = """
     hyperfine mpstat pgbench pidstat redis sar syscount sysbench vmstat wrk
     attachments ename error evalue gif jpeg latex raw stderr svg traceback webp xml
 """
-
 # Code that prints who or where it is.
 _ASKS = re.compile(
     r"getuser|getlogin|getpw|whoami|hostname|getfqdn|uname|node\(|username|\.owner\(|environ|getenv"
     r"|\b(USER|LOGNAME|HOSTNAME)\b|^\s*[!%](id|ls|ps|env|who|w|top|stat)\b",
     re.MULTILINE,
 )
-
 _ANY_HOME = r"(?:/var)?/home/[\w.-]+|/Users/[\w.-]+|[A-Z]:\\+Users\\+[\w.-]+"
-
 # As in the repr of several lines, where a letter comes just before a line's first word.
 _AFTER_ESCAPE = r"(?<=\\[nrt])"
-
 # Not within a longer path or an address, but perhaps after an option such as -I.
 _PATH_STARTS = rf"(?:(?<![\w.~-])|(?<=-[A-Za-z])|{_AFTER_ESCAPE})"
-
 # What joins a label to its value, as in `USER=` or `"host": "`.
 _IS = r"""['"]?(?:=|: )['"]?"""
-
 # What marks the next word as a name.
 _LABELS = {
     "USER": rf"\b(?:(?i:user(?: ?name)?)|LOGNAME){_IS}|/home/|pytest-of-|\b[ug]id=\d+\(",
     "HOST": rf"\b(?:HOSTNAME|[Hh]ost ?name|host|nodename|node){_IS}|\w@",
 }
-
 # The edges of a word. Unlike \b, they count an underscore as outside it.
 _BEFORE, _AFTER = rf"(?:(?<![^\W_])|{_AFTER_ESCAPE})", r"(?![^\W_])"
 

@@ -44,7 +44,7 @@ _REFERENCE, _USUAL_STUDY = "reference", "study"
 
 
 @dataclass(frozen=True)
-class Order:
+class PublishOptions:
     """The arguments and options of `syscost publish`."""
 
     # None means ./study. If that has no runs, the user's own notebooks may do without.
@@ -69,7 +69,7 @@ def _without_cell_runs(runs: Mapping[str, Path]) -> dict[str, Path]:
     return {name: path for name, path in runs.items() if not name.startswith(f"{CELL_RUNS}/")}
 
 
-def _choose_study(order: Order) -> tuple[Path | None, bool]:
+def _choose_study(order: PublishOptions) -> tuple[Path | None, bool]:
     """Returns the study's folder, or None and whether the notebooks ask to measure quickly."""
     if order.study is not None:
         return REFERENCE_RUNS if order.study == _REFERENCE else as_path(order.study), False
@@ -101,7 +101,7 @@ def _study_runs(study: Path, site: Site | None) -> dict[str, Path]:
 
 
 def _entries(
-    order: Order,
+    order: PublishOptions,
     study: Path | None,
     site: Site | None,
     runs: Mapping[str, Path],
@@ -124,7 +124,7 @@ def _entries(
     return entries
 
 
-def _imprint(order: Order, site: Site | None) -> Imprint:
+def _imprint(order: PublishOptions, site: Site | None) -> Imprint:
     """Returns the imprint that was asked for, with its gaps filled from the site's."""
     earlier = dict(site.manifest) if site else {}
     if order.remeasure:
@@ -188,7 +188,11 @@ def _requests(inputs: SiteInputs, quick: bool) -> dict[str, Request]:
 
 
 def _remeasure(
-    order: Order, inputs: SiteInputs, destination: Destination, scrubber: Scrubber, say: Say
+    order: PublishOptions,
+    inputs: SiteInputs,
+    destination: Destination,
+    scrubber: Scrubber,
+    say: Say,
 ) -> dict[str, Any]:
     """Measures the study's plan again, and builds a site that shows both machines."""
     earlier = destination.earlier
@@ -239,7 +243,7 @@ def _republish(
 
 
 def publish(
-    order: Order, say: Say = lambda _: None, scrubber: Scrubber | None = None
+    order: PublishOptions, say: Say = lambda _: None, scrubber: Scrubber | None = None
 ) -> dict[str, Any]:
     """Writes the site that `order` asks for, and returns what `--json` prints of it."""
     if (order.quick or order.resume) and not order.remeasure:

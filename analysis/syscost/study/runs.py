@@ -14,14 +14,12 @@ from syscost.results.measure import measure_source
 from syscost.results.measurement import Measurement, load
 from syscost.results.recording import CELL_RUNS, Recording, Use, imposed_recording, make_now
 from syscost.sampling.job import Job
-from syscost.sampling.journal import Journal
 from syscost.sampling.request import Request
-from syscost.sampling.schedule import run_jobs
+from syscost.sampling.schedule import Journal, run_jobs
 from syscost.study.plan import LATER_RUNS, STUDY, not_recorded, study_request
 
 # The sources that measure this machine, and whether each is quick.
 _LIVE = {"live": False, "quick": True}
-
 # The SOURCE of a site's notebooks. It is relative, so that the site can be moved.
 SITE_SOURCE = "../runs"
 

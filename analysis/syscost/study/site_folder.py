@@ -26,21 +26,17 @@ from syscost.sampling.stopping import uninterrupted
 from syscost.study.notebooks import cells_digest, read_notebook
 
 FORMAT, FORMAT_VERSION = "syscost-site", 1
-
 MANIFEST, CHECKSUMS, ARCHIVE = "manifest.json", "SHA256SUMS", "syscost-study.zip"
 # A site's own runs, and those of the site that it measured again.
 RUNS, PUBLISHED_RUNS = "runs", "published-runs"
 # New runs wait here until there is a site to go with them.
 PENDING_RUNS = f"{RUNS}.partial"
-
 COMMANDS = {
     "check": f"sha256sum -c {CHECKSUMS}",
     "replay": "syscost publish . --out ../replayed",
     "remeasure": "syscost publish . --remeasure --out ../remeasured",
 }
-
 _PACKAGES = "numpy scipy pandas pyarrow altair vl-convert-python cffi ipython ipykernel nbclient"
-
 _CHECKSUM_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
 
 

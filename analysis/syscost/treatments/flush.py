@@ -3,20 +3,19 @@
 Check points show that the flush flushed and its control did not, and time the calls themselves.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 
 from syscost.core.errors import Kind, Notice
 from syscost.core.parameters import PAGE_KINDS
 from syscost.core.run import Params, Run
 from syscost.core.schemas import Host
-from syscost.host.description import NOT_LINUX
+from syscost.host.description import NOT_LINUX, kernel_version
 from syscost.sampling.declaration import Bench
 from syscost.sampling.plan import Args, Check, Group
 from syscost.stats.estimate import Estimate
 from syscost.stats.rounds import Blocks, PerRound
 from syscost.stats.summary import FlushCheck, Row, Timed
-from syscost.treatments.loops import bare_loop, compared_loops, loop, quiet_ns, sample_briefly
+from syscost.treatments.loops import bare_loop, compared_loops, loop_arm, quiet_ns, sample_briefly
 from syscost.treatments.treatment import Loop, Treatment, treated_minus_control
 
 # Enough that their refill dwarfs the noise, and few enough for any second-level TLB.
@@ -32,7 +31,7 @@ def _is_selective(host: Host) -> bool:
 
     Before that, it invalidates the whole range that was asked for.
     """
-    return tuple(int(part) for part in re.findall(r"\d+", host["kernel"] or "")[:2]) >= (5, 19)
+    return kernel_version(host["kernel"] or "") >= (5, 19)
 
 
 def invalidating(entries: int, span: int, host: Host) -> tuple[Args, Args]:
@@ -93,7 +92,7 @@ def _flush_checks(points: list[Params], host: Host, added_to: Loop) -> list[Chec
     """Returns the placebo's checks, plus one that times the flushing call alone if need be."""
     empty = bare_loop(treatment="flush")
     arms = _flush_arms(empty, host, added_to)
-    alone = Group(tuple(loop(name, empty, host, **args) for name, args in arms.items()))
+    alone = Group(tuple(loop_arm(name, empty, host, **args) for name, args in arms.items()))
     own = [Check(_FLUSH_ALONE, empty, [alone])] if added_to.works_in_kernel else []
     return _placebo_checks(points, host, added_to) + own
 

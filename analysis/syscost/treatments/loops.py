@@ -24,8 +24,8 @@ from syscost.sampling.worker import Records
 from syscost.stats.summary import Estimates
 
 # The patterns that read in order of address. The others read at random.
-IN_ORDER = ("stream", "reuse")
-PATTERNS = (*IN_ORDER, "chase")
+SEQUENTIAL_PATTERNS = ("stream", "reuse")
+PATTERNS = (*SEQUENTIAL_PATTERNS, "chase")
 # `reuse` reads each line this many times, and counts it as one of its `reads`.
 REUSES = 3
 
@@ -36,12 +36,10 @@ HOT_PAGE_SPACING = 9
 CACHEABLE = 2
 # One pass does not leave a region cached.
 _PRIMING_PASSES = 2
-
 # The settings along which a sweep may run.
 _AXES = ("reads", "hot_pages", "wss", "stride")
 # The share of the blocks, those with the fastest canary, that count as quiet.
 _QUIET_QUANTILE = 0.2
-
 EVENT_KINDS = ("syscalls", "switches", "faults")
 # The smallest mixed loop that has one kind of event alone. Switches go there and back.
 PURE_LOOPS = {
@@ -52,7 +50,7 @@ PURE_LOOPS = {
 
 def bytes_between_calls(reads: int, wss: int, stride: int, pattern: str) -> int:
     """Returns the size of the distinct cache lines that are read between two calls."""
-    bytes_per_read = min(stride, LINE_BYTES) if pattern in IN_ORDER else LINE_BYTES
+    bytes_per_read = min(stride, LINE_BYTES) if pattern in SEQUENTIAL_PATTERNS else LINE_BYTES
     return min(reads * bytes_per_read, wss // stride * min(stride, LINE_BYTES))
 
 
@@ -64,7 +62,7 @@ def pages_between_calls(reads: int, wss: int, stride: int, pattern: str, page: i
     if not reads or not wss:
         return 0.0
     pages = math.ceil(wss / max(stride, page))
-    if pattern not in IN_ORDER:
+    if pattern not in SEQUENTIAL_PATTERNS:
         unread = max(1 - reads / (wss // stride), 0)
         return float(pages * (1 - unread ** max(min(page, wss) / stride, 1)))
     return min(1 + (reads - 1) * min(stride / page, 1), pages)
@@ -117,13 +115,19 @@ def _working_set(params: Params, host: Host) -> tuple[Args, dict[str, Region]]:
     pattern, wss, stride = (params[key] for key in ("pattern", "wss", "stride"))
     if not wss:
         return {}, {}
-    kind = "stream" if pattern in IN_ORDER else "chase" if params.get("relinks") else f"chase-{wss}"
+    kind = (
+        "stream"
+        if pattern in SEQUENTIAL_PATTERNS
+        else "chase"
+        if params.get("relinks")
+        else f"chase-{wss}"
+    )
     passes = _PRIMING_PASSES if wss <= CACHEABLE * largest_cache(host) else 0
     args = {"pattern": pattern, "wss": wss, "stride": stride, "priming_passes": passes}
     return args, {"data": region(f"{kind}-{stride}", params["pages"], wss, host)}
 
 
-def loop(name: str, params: Params, host: Host, **extra: int | str) -> Arm:
+def loop_arm(name: str, params: Params, host: Host, **extra: int | str) -> Arm:
     """Returns the loop as an arm. With `tables`, it first re-reads the hot pages or decoys."""
     # A point that was given a rate has no count of reads until it is calibrated.
     reads = 1 if params["reads"] is None else params["reads"]
@@ -140,7 +144,9 @@ def loop(name: str, params: Params, host: Host, **extra: int | str) -> Arm:
 
 def compared_loops(params: Params, host: Host, arms: dict[str, Args], stage: int = 0) -> Group:
     """Returns the loop once for each of a treatment's arms, with its hot pages timed apart."""
-    return Group(tuple(loop(n, params, host, time_parts=1, **a) for n, a in arms.items()), stage)
+    return Group(
+        tuple(loop_arm(n, params, host, time_parts=1, **a) for n, a in arms.items()), stage
+    )
 
 
 def bare_loop(**changes: object) -> Params:

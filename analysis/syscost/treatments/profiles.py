@@ -9,7 +9,6 @@ import functools
 import json
 import os
 import platform
-import re
 import struct
 import tempfile
 from collections.abc import Iterable
@@ -20,12 +19,12 @@ import msgspec
 from syscost.core.errors import SyscostError
 from syscost.core.files import PathLike, as_path, read_start
 from syscost.core.schemas import Host
-from syscost.host.mitigations import Mitigation, Payer, active
+from syscost.host.description import kernel_version
+from syscost.host.mitigations import Mitigation, Payer, active_mitigations
 
 _MOST_FILE_BYTES = 4 << 20
 # The kernel's limit on a filter's length, and the size of one instruction of classic BPF.
 MOST_INSTRUCTIONS, INSTRUCTION_BYTES = 4096, 8
-
 # A rule may depend on the container's capabilities. These are the ones that Docker grants.
 _CAPABILITIES = {
     f"CAP_{name}"
@@ -36,7 +35,6 @@ _CAPABILITIES = {
 }
 # A profile's conditions name architectures as Go does.
 _GO_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
-
 _ERRNO, _TRACE, _MOST_ERRNO = 0x0005_0000, 0x7FF0_0000, 4095
 _ACTIONS = {
     "SCMP_ACT_KILL": 0,
@@ -58,7 +56,6 @@ _FLAGS = (
     _SPEC_ALLOW,
     *(f"SECCOMP_FILTER_FLAG_{name}" for name in ("TSYNC", "LOG", "WAIT_KILLABLE_RECV")),
 )
-
 # With rules for more calls than this, runc sets SCMP_FLTATR_CTL_OPTIMIZE to get a binary tree.
 _MOST_IN_A_LIST, _OPTIMIZE, _BINARY_TREE = 32, 8, 2
 # libseccomp's architectures. The kernel shows x32 as x86-64, with a bit set in the call's number.
@@ -66,7 +63,6 @@ _X86_64, _X32, _X32_BIT = 0xC000_003E, 0x4000_003E, 1 << 30
 # Classic BPF's opcodes, and the offsets in struct seccomp_data.
 _LOAD, _IF_EQUAL, _IF_ABOVE, _IF_SET, _RETURN = 0x20, 0x15, 0x25, 0x45, 0x06
 _NUMBER, _ARCHITECTURE = 0, 4
-
 _Word = Annotated[int, msgspec.Meta(ge=0)]
 _Errno = Annotated[int, msgspec.Meta(ge=0, le=_MOST_ERRNO)]
 
@@ -193,10 +189,6 @@ def _action(name: str, number: int | None, word: str | None) -> int:
     return _ACTIONS[name] | (errno.EPERM if number is None else number)
 
 
-def _version(text: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", text)[:2]]
-
-
 def _condition_parts(condition: _Condition | None) -> list[bool]:
     """Returns whether each part of a condition holds here."""
     if condition is None:
@@ -205,7 +197,7 @@ def _condition_parts(condition: _Condition | None) -> list[bool]:
     if condition.arches:
         found.append(_GO_NAMES.get(platform.machine(), platform.machine()) in condition.arches)
     if condition.min_kernel:
-        found.append(_version(platform.release()) >= _version(condition.min_kernel))
+        found.append(kernel_version(platform.release()) >= kernel_version(condition.min_kernel))
     return found
 
 
@@ -332,7 +324,11 @@ def forced_mitigations(path: PathLike, host: Host) -> list[Mitigation]:
     runc prevents that with SPEC_ALLOW, unless the profile has flags and that is not among them.
     """
     flags = _read(path)[0].flags or [_SPEC_ALLOW]
-    return [] if _SPEC_ALLOW in flags else [m for m in active(host) if m.payer is Payer.FILTERED]
+    return (
+        []
+        if _SPEC_ALLOW in flags
+        else [m for m in active_mitigations(host) if m.payer is Payer.FILTERED]
+    )
 
 
 def forbidden_calls(path: PathLike, names: Iterable[str]) -> list[str]:

@@ -11,8 +11,9 @@ from syscost.core.units import parse_count, parse_number
 from syscost.experiments.catalog import EXPERIMENTS, make_request
 from syscost.host.mitigations import CONFIGURATIONS
 from syscost.machines.boots.guest import ACCELERATORS, plan_machine
-from syscost.machines.boots.result import Booted, Boots
+from syscost.machines.boots.result import Boot, Boots
 from syscost.machines.boots.rotation import Rotation
+from syscost.results.measurement import Measurement
 from syscost.sampling.stopping import Attempt, keeping_rounds
 from syscost.stats.estimate import MIN_ROUNDS
 
@@ -145,7 +146,11 @@ def _rotate(rotation: Rotation, out: PathLike | None, progress: bool) -> Boots:
             return None
         why = "Stopped by an error." if attempt.failed else f"Stopped early. {kept}".strip()
         # Closing the rotation fills in these paths.
-        booted = [Booted(c.cmdline, c.runs, c.paths) for c in rotation.configurations if c.runs]
+        booted = [
+            Boot(c.cmdline, {n: Measurement(run) for n, run in c.runs.items()}, c.paths)
+            for c in rotation.configurations
+            if c.runs
+        ]
         notes = [why, *rotation.notes] if stopped else rotation.notes
         return Boots(booted, notes, complete=not stopped)
 

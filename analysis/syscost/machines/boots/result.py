@@ -3,10 +3,10 @@
 import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
@@ -17,7 +17,6 @@ from syscost.core.files import PathLike, as_path
 from syscost.core.installation import REFERENCE_BOOTS
 from syscost.core.parameters import where_filter
 from syscost.core.records import in_json
-from syscost.core.run import Run
 from syscost.core.schemas import Host
 from syscost.core.units import counted
 from syscost.host.mitigations import is_emulator, is_unmitigated, same_state, unmet_requests
@@ -45,14 +44,15 @@ _SWITCH = {True: "on", False: "off", None: "unknown"}
 
 @dataclass(frozen=True)
 class Boot:
-    """One command line, and the runs that its boots gave, by name."""
+    """One command line, the runs that its boots gave by name, and the files that hold them."""
 
     cmdline: str
-    host: Host
-    names: list[str]
-    # A function, since summarising a run takes a moment and many uses need only one.
-    summary: Callable[[str], Summary]
+    runs: dict[str, Measurement]
     paths: dict[str, Path]
+
+    @property
+    def host(self) -> Host:
+        return next(iter(self.runs.values()))._run.host
 
     @property
     def label(self) -> str:
@@ -62,9 +62,12 @@ class Boot:
     def provenance(self) -> str:
         return "simulated" if is_emulator(self.host) else "measured"
 
+    def summary(self, name: str) -> Summary:
+        return self.runs[name]._summary
+
     def estimate(self, name: str, quantity: str, **where: object) -> Estimate:
         """Returns an estimate from a run's first matching row. It is unknown if none matches."""
-        rows = self.summary(name).rows if name in self.names else []
+        rows = self.summary(name).rows if name in self.runs else []
         matches = where_filter(where)
         found = (row for row in rows if matches(row.params))
         return next((row.estimates.get(quantity, Estimate()) for row in found), Estimate())
@@ -131,25 +134,11 @@ def _known_columns(columns: Mapping[str, Sequence[Estimate]]) -> dict[str, list[
     }
 
 
-class Booted(NamedTuple):
-    """One command line's raw runs by name, and the files that hold them."""
-
-    cmdline: str
-    runs: Mapping[str, Run]
-    paths: dict[str, Path]
-
-
 class Boots(Result):
     """Ordinary runs, for each of several command lines. Made by `boots` and `load_boots`."""
 
-    def __init__(self, booted: Sequence[Booted], notes: Sequence[str], complete: bool) -> None:
-        self._notes, self.complete = notes, complete
-        self._runs = {b.cmdline: {n: Measurement(r) for n, r in b.runs.items()} for b in booted}
-        self._boots = list(map(self._boot, booted))
-
-    def _boot(self, booted: Booted) -> Boot:
-        runs, host = self._runs[booted.cmdline], next(iter(booted.runs.values())).host
-        return Boot(booted.cmdline, host, list(runs), lambda n: runs[n]._summary, booted.paths)
+    def __init__(self, boots: Sequence[Boot], notes: Sequence[str], complete: bool) -> None:
+        self._boots, self._notes, self.complete = boots, notes, complete
 
     @property
     def hosts(self) -> dict[str, Host]:
@@ -172,9 +161,10 @@ class Boots(Result):
             >>> sc.load_boots("reference").run("nopti", "syscall").experiment
             'syscall'
         """
-        if cmdline not in self._runs:
-            raise unknown_name("cmdline", cmdline, self._runs)
-        runs = self._runs[cmdline]
+        by_cmdline = {boot.cmdline: boot.runs for boot in self._boots}
+        if cmdline not in by_cmdline:
+            raise unknown_name("cmdline", cmdline, by_cmdline)
+        runs = by_cmdline[cmdline]
         if name is not None and name not in runs:
             raise unknown_name("run", name, runs)
         return runs[name or next(iter(runs))]
@@ -204,7 +194,7 @@ class Boots(Result):
         return [
             Member(boot.label, name, boot.summary(name))
             for boot in self._boots
-            for name in boot.names
+            for name in boot.runs
             if only in (None, name)
         ]
 
@@ -231,8 +221,8 @@ class Boots(Result):
             >>> chart = sc.load_boots("reference").chart(call="getpid")
         """
         chosen = {"host" if name == "cmdline" else name: value for name, value in where.items()}
-        if run is not None and run not in self._boots[0].names:
-            raise unknown_name("run", run, self._boots[0].names)
+        if run is not None and run not in self._boots[0].runs:
+            raise unknown_name("run", run, self._boots[0].runs)
         section = cross_section(self._members(run), y, chosen)
         return fleet_chart(section, y, "Cost by boot", _boots_source(self._boots))
 
@@ -242,7 +232,7 @@ class Boots(Result):
 
     def _card(self) -> Card:
         boots = self._boots
-        rounds = max(len(run._run.rounds) for runs in self._runs.values() for run in runs.values())
+        rounds = max(len(run._run.rounds) for boot in boots for run in boot.runs.values())
         figures = _known_columns(
             {
                 f"{SHARE_OF_CALL} ns": [
@@ -260,7 +250,7 @@ class Boots(Result):
         lines = [
             _boots_source(boots),
             f"{counted(rounds, 'boot')} of each command line, with the runs "
-            f"{', '.join(boots[0].names)}. PTI and PCID are as each guest reports them. "
+            f"{', '.join(boots[0].runs)}. PTI and PCID are as each guest reports them. "
             f"{INTERVALS}",
         ]
         return Card("Boots", lines, [table], self.warnings)
@@ -288,11 +278,12 @@ def load_boots(folder: PathLike, /) -> Boots:
     by_folder: dict[Path, dict[str, Path]] = defaultdict(dict)
     for path in sorted(paths, key=lambda path: records[path]["order"]):
         by_folder[path.parent][records[path]["name"]] = path
-    booted: list[Booted] = []
+    booted: list[Boot] = []
     for own, named in by_folder.items():
         cmdline = records[next(iter(named.values()))]["cmdline"]
         # Command lines that differed only in a path read the same without it.
         if any(cmdline == earlier.cmdline for earlier in booted):
             cmdline += f" ({own.name})"
-        booted.append(Booted(cmdline, {name: found[p] for name, p in named.items()}, named))
+        runs = {name: Measurement(found[path]) for name, path in named.items()}
+        booted.append(Boot(cmdline, runs, named))
     return Boots(booted, notes, all(found[path].complete for path in paths if found[path].rounds))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from syscost.cards.progress import Progress
 from syscost.core.errors import SyscostError
 from syscost.core.run import Params, Run
 from syscost.core.schemas import BootRecord, Host
@@ -17,10 +18,9 @@ from syscost.machines.boots.qemu import Machine
 from syscost.sampling.counting import choose_events
 from syscost.sampling.declaration import Bench, Experiment
 from syscost.sampling.job import Job
-from syscost.sampling.journal import Journal
 from syscost.sampling.plan import Event, Group, Visit, Waiting
 from syscost.sampling.request import Request, repeating
-from syscost.sampling.schedule import Progress, RoundLoop
+from syscost.sampling.schedule import Journal, RoundLoop
 from syscost.sampling.worker import Records
 
 _FOLDER_CHARACTERS = 60

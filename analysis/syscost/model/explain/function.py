@@ -15,7 +15,7 @@ from syscost.results.comparison import effects_of
 from syscost.results.measurement import RunLike
 from syscost.stats.summary import Summary
 
-_SIZES: dict[str, Parser] = {
+SIZE_PARSERS: dict[str, Parser] = {
     **dict.fromkeys(CACHES, between(parse_size, 1, 1 << 40)),
     "tlb_entries": between(parse_count, 1, 1 << 24),
 }
@@ -25,7 +25,7 @@ def _known_sizes(
     summary: Summary, settings: Mapping[str, object], knee: int | None = None
 ) -> dict[str, int]:
     """Returns the sizes of the caches and the TLB: the user's, or else the host's."""
-    given = parse_single_settings(_SIZES, settings)
+    given = parse_single_settings(SIZE_PARSERS, settings)
     tlb = {"tlb_entries": summary.host.get("tlb_entries"), "tlb_knee_pages": knee}
     known = {name: size for name, size in tlb.items() if size and "tlb_entries" not in given}
     return cache_bytes(summary.host) | known | given

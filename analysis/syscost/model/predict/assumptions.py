@@ -23,7 +23,7 @@ from syscost.model.terms import (
     refills,
 )
 from syscost.stats.estimate import Estimate, in_a_program
-from syscost.treatments.loops import IN_ORDER
+from syscost.treatments.loops import SEQUENTIAL_PATTERNS
 
 _DEFAULT_HOT_PAGES = 64
 _HOW_TO_FIND_OUT = (
@@ -62,10 +62,10 @@ def _points_like(model: AdditiveModel, workload: Workload) -> list[FittedPoint]:
     """Returns the fitted points that match the workload in as many settings as any do."""
     points = [p for p in model.points if p["treatment"] == workload.treatment]
     points = points or _refilling_points(model)
-    is_huge, in_order = workload.pages != "base", workload.pattern in IN_ORDER
+    is_huge, in_order = workload.pages != "base", workload.pattern in SEQUENTIAL_PATTERNS
     points = [p for p in points if (p["pages"] != "base") == is_huge] or points
     if workload.pattern:
-        points = [p for p in points if (p["pattern"] in IN_ORDER) == in_order] or points
+        points = [p for p in points if (p["pattern"] in SEQUENTIAL_PATTERNS) == in_order] or points
         points = [p for p in points if p["pattern"] == workload.pattern] or points
     return [p for p in points if p["stride"] == workload.stride] or points
 
@@ -160,7 +160,7 @@ def _loads_of(model: AdditiveModel, workload: Workload) -> Loads:
     """Returns the workload as if it were a point of the model's sweep."""
     streamed, stride = workload.bytes_between_calls or 0, workload.stride or LINE_BYTES
     wss, pattern = _VAST_BYTES if workload.wss is None else workload.wss, workload.pattern
-    per_read = min(stride, LINE_BYTES) if pattern in IN_ORDER else LINE_BYTES
+    per_read = min(stride, LINE_BYTES) if pattern in SEQUENTIAL_PATTERNS else LINE_BYTES
     flushes = not workload.pcid and workload.treatment not in DIRECT_TREATMENTS
     stand_in = "flush" if flushes else "seccomp"
     point = {
@@ -237,7 +237,9 @@ def _unseen(
     if walk is None:
         return Doubt("tlb", "unknown", unseen)
     # Walks for reads in order overlap, and those of a chase wait for each other as hot pages' do.
-    known[name] = Estimate(0.0 if workload.pattern in IN_ORDER else walk.value, 0.0, walk.high)
+    known[name] = Estimate(
+        0.0 if workload.pattern in SEQUENTIAL_PATTERNS else walk.value, 0.0, walk.high
+    )
     return Doubt(
         "tlb", "assumed", f"{unseen}, so each of its pages costs up to a hot page's refill"
     )

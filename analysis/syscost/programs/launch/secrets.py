@@ -23,7 +23,6 @@ _SHORT_OPTIONS = {
     "openssl": r"-[kK][\s\0]",
     "curl|ab": r"(?:-u|--user|-A)[\s\0=]?[^\s\0:]*:",
 }
-
 # The first group of each is a secret.
 _PATTERNS = [
     # A whole argument, which may hold spaces and quotes; and then a part of one.
@@ -43,7 +42,6 @@ _PATTERNS = [
         for tool, option in _SHORT_OPTIONS.items()
     ),
 ]
-
 # Variables that tune a runtime, and values that are too plain to be secrets.
 _TUNING = re.compile(
     r"(LD|MALLOC|GLIBC|MIMALLOC|TCMALLOC|OMP|GOMP|KMP|MKL|OPENBLAS|LC|XZ|RUBY_GC|DOTNET)_\w+"

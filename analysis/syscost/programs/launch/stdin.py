@@ -47,7 +47,7 @@ def _can_be_reread(descriptor: int) -> bool:
     return not os.isatty(descriptor)
 
 
-def own_input() -> tuple[bool, bool]:
+def stdin_is_file_or_pipe() -> tuple[bool, bool]:
     """Returns whether standard input is a file, and whether it is a pipe that may bring data."""
     with contextlib.suppress(AttributeError, OSError, ValueError):  # It is closed, or replaced.
         descriptor, poller = sys.stdin.fileno(), select.poll()

@@ -42,7 +42,6 @@ _COUNTED_IN_PROC_IO = {*CALLS_BY_LOOP["read"], *CALLS_BY_LOOP["write"]}
 _SLEEPS = ("nanosleep", "clock_nanosleep")
 # One to sleep and one to wake. More than the untraced runs' switches allow are the tracer's doing.
 _FUTEXES_PER_SWITCH = 2
-
 # A count that holds this share of the calls is nearly complete.
 _COMPLETE = 0.9
 # A count is scaled up to the whole only from at least this share of it.
@@ -53,12 +52,10 @@ _ENOUGH_IO, _FEWEST_IO = 0.05, 50
 _WIDEST = 2.0
 # Less time than this without a call does not show that a program makes none.
 _LEAST_CPU_S = 0.05
-
 # The cost of treating a smaller share of its calls says nothing about a program.
 _LEAST_TREATED = 0.05
 # If threads besides the first make more than this share of the calls, a flush is overstated.
 _MANY_SIBLING_CALLS = 0.1
-
 _FROM_RUSAGE = "the kernel's own count for every thread and child; complete"
 _FROM_PROC = "the kernel's own count; a lower bound if threads or children ended meanwhile"
 

@@ -42,7 +42,6 @@ CALLS_BY_LOOP = {
 }
 # A seccomp filter that allows every call, as the launcher's watch allows most.
 _ALLOW_ALL = struct.pack("=HBBI", 6, 0, 0, 0x7FFF0000)
-
 _ROUNDS = 3
 _HOT_PAGES = [16, 64, 256, 1024, 2048, 4096]
 # Few enough for any second-level TLB.

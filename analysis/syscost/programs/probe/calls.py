@@ -18,7 +18,6 @@ _WRITING = (*CALLS_BY_LOOP["write"], *CALLS_BY_LOOP["send"])
 # The calls whose result is a count of bytes.
 _SIZED = (*_READING, *_WRITING, "getdents64", "sendfile", "splice", "copy_file_range", "getrandom")
 _LOOP_OF = {call: loop for loop, calls in CALLS_BY_LOOP.items() for call in calls}
-
 _FEWEST_TIMINGS, _FEWEST_SIZES = 10, 20
 # Tracing's own time for each call varies by up to this share, which hides any cheaper call.
 TRACING_NOISE = 0.3

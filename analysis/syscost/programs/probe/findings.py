@@ -28,7 +28,6 @@ TREATMENT_WORDS = {
 }
 # How many calls a card or a chart shows.
 MOST_CALLS = 8
-
 EFFECTS = ["overhead", "throughput_loss", "a_a"]
 _COUNTS = (
     *("syscalls_per_s", "context_switches_per_s", "page_faults_per_s"),

@@ -35,7 +35,6 @@ _DEFAULT_SECONDS = 0.65
 _EXTRA_RUNS = 3
 # When the rounds of a default probe are to be over, and when its twins are.
 _DEFAULT_TIME_S, _WITH_TWINS_S = 11.0, 12.0
-
 SETTINGS: dict[str, Parser] = {
     "treatment": one_of(*TREATMENTS),
     "tax_ns": TAX_PARAMETER.parse,

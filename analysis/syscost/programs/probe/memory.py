@@ -28,18 +28,15 @@ LIKELY, POSSIBLY, UNLIKELY, UNKNOWN = "likely", "possibly", "unlikely", "unknown
 # price, and possibly so if they take the second at their dearest.
 _LIKELY_SHARE, _POSSIBLE_SHARE = 0.05, 0.005
 _MOSTLY_HUGE = 0.8
-
 _WINDOWS_S = (0.001, 0.003, 0.01, 0.03, 0.1)
 # A measured window may stand for one that is up to this many times shorter or longer.
 _NEAR = 1.5
-
 _HUGE_PAGE_BYTES = mmap.PAGESIZE**2 // 8
 _HUGE_FIELDS = ("AnonHugePages", "ShmemPmdMapped", "FilePmdMapped")
 _POOL_FIELDS = ("Private_Hugetlb", "Shared_Hugetlb")
 # The shim and its board, which are no part of the program.
 _OUR_OWN = ("/_shim.", "syscost-board")
 _SOFT_DIRTY_BIT = 55
-
 # Beside a busy neighbour, a few samples count shared pages that only the neighbour used.
 _MOST_SHARED_QUANTILE = 0.75
 # A sample is its own thread's if the others ran for less than this meanwhile.

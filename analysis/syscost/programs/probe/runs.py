@@ -34,7 +34,6 @@ _GROWTH, _GROWTH_BYTES = 0.05, 1 << 20
 _OTHER_RATE, _FEW_CALLS, _ALIKE_IN_A_ROW = 4, 20, 3
 # Over a quarter of a second or more, a command that does less than both of these is only waiting.
 _LEAST_CPU_S, _LEAST_CALLS = 0.015, 50
-
 # So long that the shim's own calls, at the start of each slice, play no part in a trace.
 _UNSLICED_S = 1e6
 _GIVE_WARM_UP = "Say how long its start-up takes with --warm-up (warm_up= in Python)"

@@ -41,7 +41,6 @@ _ONE_CPU = 1.15
 _FEW_TRACED = 100
 # Each held call adds two switches and some microseconds. More in a second would show in a round.
 _MOST_HELD_PER_S = 500
-
 _EMPTY_CALLS = "import os\nfor _ in range(1500): os.getppid()"
 _Result = TypeVar("_Result")
 

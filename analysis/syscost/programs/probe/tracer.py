@@ -38,7 +38,6 @@ _EVENT_FORK, _EVENT_VFORK, _EVENT_STOP = 1, 2, 128
 _THREADS_ONLY, _WHOLE_FAMILY = 0x09, 0x1F
 # __WALL and __WNOTHREAD: every tracee, and none of the children of syscost's other threads.
 _OWN_TRACEES = 0x60000000
-
 # The values of ptrace_syscall_info.arch whose calls have other numbers.
 _32_BIT_TABLES = {0x40000003: "i386", 0x40000028: "arm"}
 # Where x86-64 keeps a call's result, its first and third arguments, and its number.
@@ -51,13 +50,11 @@ _FRAGILE_CALLS = """write writev pwrite64 sendto sendmsg sendmmsg sendfile splic
 _ENDLESS_FILES = ("/dev/zero", "/dev/urandom", "/dev/random")
 # What follows the syscall instructions in kernels_c/probe/entry.c.
 _FOR_THE_PROGRAM, _FOR_THE_SHIM = b"scPG", b"scOW"
-
 # A sample is given up once other threads have stopped this often: its own thread is asleep.
 _PATIENCE_STOPS, _MOST_SAMPLES = 400, 1024
 _BURSTS, _BURST_S, _ATTACH_EVERY_S, _MOST_LETTING_GO_S = 8, 0.09, 0.015, 0.2
 # A stop usually follows within microseconds, so the tracer looks this often before it naps.
 _LOOKS_BEFORE_A_NAP, _NAP_S = 50, 0.00002
-
 _CALL_COLUMNS = ["name", "by_shim", "result", "call_ns", "gap_ns"]
 _SAMPLE_COLUMNS = ["private", "of_files", "code", "huge", "others_ns"]
 

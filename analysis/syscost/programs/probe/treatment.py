@@ -29,7 +29,6 @@ _MORE_DATA = (
     "Give more --rounds and --seconds (rounds= and seconds= in Python), or a quieter machine"
 )
 _ASK_FOR_TWINS = "give --twins (twins=True in Python)."
-
 # Each treatment's arm, and the arm that it is compared with.
 _PAIRS = {"none": ("twin", "plain"), "seccomp": ("taxed", "plain"), "flush": ("flushed", "inert")}
 _TIMES = ["own_ns", "wall_ns"]

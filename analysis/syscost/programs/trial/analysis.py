@@ -27,7 +27,6 @@ UNRESOLVED, NOT_APPLIED, NOT_TRIED = "cannot resolve", "not applied", "could not
 ARMS = ("plain", "twin", "treated")
 MOST_ROUNDS = 200
 _LABEL_LENGTH = 28
-
 _METRICS = (
     *("elapsed_ns", "user_ns", "system_ns", "running_ns", "collapsing_ns", "peak_bytes"),
     *("faults", "switches", "reads_and_writes", "huge_share", "turn_ms", "applied"),
@@ -41,7 +40,6 @@ _PAIRED = {
     "peak_bytes": ("memory_overhead", "peak_bytes"),
     "requests_per_s": ("throughput_change", "requests_per_s"),
 }
-
 # An answer is resolved when its interval reaches no further than the larger of these from it.
 _RESOLVED_POINTS, _RESOLVED_SHARE = 0.0025, 0.05
 # An interval that holds 0 and reaches further than this does not show that nothing happened.

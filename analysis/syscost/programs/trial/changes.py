@@ -20,7 +20,7 @@ from typing import Literal, NamedTuple
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.units import GIB, MIB, counted, format_size
 from syscost.host.description import INDIRECT_BRANCH, STORE_BYPASS, describe_host
-from syscost.host.mitigations import STIBP, active, is_switched_on
+from syscost.host.mitigations import STIBP, active_mitigations, is_switched_on
 from syscost.host.procfs import read_choice
 from syscost.programs.launch import procfs
 from syscost.programs.launch.command import parse_command
@@ -32,7 +32,6 @@ from syscost.treatments.profiles import INSTRUCTION_BYTES, compile_profile, forc
 Segment = Literal["data", "code"]
 
 _MOST_CHANGES = 16
-
 _MADV_COLLAPSE = 25
 _HUGE_PAGE_BYTES, _BASE_PAGES_IN_HUGE = 2 * MIB, 512
 # A smaller move in the share of memory on huge pages is no trial of them.
@@ -41,7 +40,6 @@ _LEAST_HUGE_SHARE = 0.1
 _REACHED_SHARE = 0.5
 # A program with less memory than this is too small for huge pages.
 _LEAST_ANONYMOUS_BYTES = 4 * MIB
-
 # The lines of /proc/PID/status that a change may alter, and the starter's flag for two of them.
 _THP_ENABLED = "THP_enabled"
 _SPECULATION_FLAGS = {STORE_BYPASS: "-s", INDIRECT_BRANCH: "-b"}
@@ -245,7 +243,7 @@ def _speculation(name: str, line: str) -> Change:
     """Returns the change that asks for the mitigation which that line of its status shows."""
     # That line also shows IBPB, so it can change where STIBP does not.
     is_inert = name == "stibp" and not any(
-        each.name == STIBP.name and each.opt_in for each in active(describe_host(0))
+        each.name == STIBP.name and each.opt_in for each in active_mitigations(describe_host(0))
     )
 
     def verify(plain: Observations, changed: Observations) -> Verification:

@@ -7,7 +7,6 @@ one after the other.
 import contextlib
 import math
 import platform
-import re
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,12 +17,13 @@ from typing import Any
 import msgspec
 import pandas as pd
 
+from syscost.cards.progress import Progress
 from syscost.core.run import BLOCK_COLUMNS, Point, Run
 from syscost.core.schemas import Plan, RoundLog
 from syscost.core.units import format_size
 from syscost.experiments.catalog import TRIAL
 from syscost.host.claims import claim_cores
-from syscost.host.description import describe_host
+from syscost.host.description import describe_host, kernel_version
 from syscost.host.limits import Headroom, choose_cpu, memory_headroom, throttled_periods
 from syscost.programs.launch.command import FOLDER, PORT
 from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher, core_wait_notice
@@ -33,7 +33,7 @@ from syscost.programs.trial import analysis, runs
 from syscost.programs.trial.analysis import ARMS, SEQUENTIAL, TWINS, ChangeRecord, TrialFindings
 from syscost.programs.trial.changes import Change
 from syscost.programs.trial.runs import LOAD_TOOLS, FinishedRun, RunLimits, RunMonitor
-from syscost.sampling.schedule import Progress, RoundLoop
+from syscost.sampling.schedule import RoundLoop
 from syscost.stats.estimate import MIN_ROUNDS
 
 _USUAL_BUDGET_S, _LONGEST_DEFAULT_S = 30.0, 600.0
@@ -43,7 +43,6 @@ _USUAL_ROUNDS = 9
 _LEAST_LIMIT_S, _MOST_SLOWDOWN = 10.0, 100
 # A change ends once more of its rounds than this have failed.
 _MOST_FAILURES = 2
-
 # The most that a twin's program may wait, besides the moment that it takes to start and end.
 _MOST_WAITING, _STARTING_S = 0.01, 0.0005
 # The CPUs that it may keep busy: by its CPU time, and by the cruder count of runnable threads.
@@ -57,7 +56,6 @@ _LEAST_TIME, _LEAST_TIME_IF_SIZED, _MOST_TIME, _SLACK_S = 0.7, 0.9, 1.35, 0.002
 _TURNS_MS = (3, 10)
 # Twins are compared with lone runs after this many rounds, and up to this many lone runs decide.
 _ROUNDS_TO_JUDGE, _MOST_ALONE = 3, 4
-
 # A crowded run that loses this share of its CPU time, and takes no longer, was racing a clock.
 _LOST_TIME, _NO_LONGER = 0.2, 1.08
 # In a shorter run, the time that it takes to start and end would hide a set time.
@@ -377,7 +375,7 @@ class TrialSchedule:
         arms = [baseline, baseline, *(entry.arm for entry in entries)]
         if how == TWINS:
             # Before Linux 6.12, the length of a time slice cannot be chosen.
-            if tuple(map(int, re.findall("[0-9]+", platform.release())[:2])) >= (6, 12):
+            if kernel_version(platform.release()) >= (6, 12):
                 turn_ms = _TURNS_MS[len(self._logs) % 2]
             results = runs.run_twins(self._program, arms, self._cpu, turn_ms, self._limits)
         else:

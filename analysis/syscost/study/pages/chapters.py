@@ -24,7 +24,6 @@ from syscost.study.pages.cleaning import JUPYTER_ONLY, Cleaner
 from syscost.study.privacy import Scrubber
 
 _PICTURE_TYPES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif", "image/webp")
-
 # A lesson's place for the reader's guess.
 _BLANK_GUESS = re.compile(r"guess = None( +#.*)?")
 

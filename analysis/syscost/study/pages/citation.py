@@ -10,9 +10,7 @@ from syscost.cards.tables import latex_text
 from syscost.core.errors import SyscostError
 
 DEFAULT_TITLE = "What system calls and TLB misses cost"
-
 _SOFTWARE_AUTHOR = "The syscost maintainers"
-
 _ADDRESS = re.compile(r"https?://[^\s{}\\<>\"]+")
 
 

@@ -22,7 +22,6 @@ _TAGS = """
     svg circle defs ellipse g line marker path polygon polyline rect text tspan
 """
 _ALLOWED = frozenset(_TAGS.split())
-
 _ATTRIBUTES = """
     align alt border cellpadding cellspacing class color colspan dir face height hidden high id lang
     low max min open optimum reversed role rowspan scope size span start style title type valign
@@ -36,7 +35,6 @@ _ATTRIBUTES = """
     orient points preserveAspectRatio r refX refY rx ry stroke stroke-dasharray stroke-linecap
     stroke-linejoin stroke-opacity stroke-width text-anchor transform viewBox x x1 x2 y y1 y2
 """
-
 # nh3 does not look inside CSS, which these attributes hold. A backslash could spell anything.
 _STYLES = ("style", "fill", "stroke", "marker-end", "marker-mid", "marker-start")
 _FETCHES = re.compile(r"url\((?!#)|image-set|\\", re.IGNORECASE)

@@ -20,9 +20,7 @@ from syscost.study.pages.side_by_side import SideBySide
 from syscost.study.site_folder import ARCHIVE
 
 FRONT_PAGE, REPRODUCE_PAGE, COMPARISON_PAGE = "index.html", "reproduce.html", "comparison.html"
-
 _HERE = Path(__file__).parent
-
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_HERE / "templates"),
     autoescape=True,

@@ -12,22 +12,20 @@ from syscost.core.schemas import Host
 from syscost.core.units import format_size
 from syscost.host.cpu import cpu_name
 from syscost.host.description import cache_bytes
-from syscost.host.mitigations import active_mitigations
+from syscost.host.mitigations import mitigated_flaws
 from syscost.model.explain.function import explain
 from syscost.model.explain.result import Anomaly, Explanation
 from syscost.results.drawing import intervals_chart
 from syscost.results.measurement import Measurement
 from syscost.stats.estimate import Estimate
-from syscost.stats.sharing import Sharing
+from syscost.stats.rounds import Sharing
 from syscost.stats.summary import Summary
 from syscost.study.pages.chapters import chart_html
 from syscost.study.pages.citation import join_with_and
 
 _REFILL, _BYTES = "refill_ns", "bytes_between_calls"
-
 _PLAIN_FAULT = {"pages": "base", "order": "sequential", "touch_every": 1, "batch": 1}
 _PLAIN_SWITCH = {"cores": 1, "between": "threads", "wss": 0}
-
 # The results allow for these, so they endanger no conclusion.
 _HARMLESS = (Kind.ALLOWED_FOR, Kind.MISSED_TARGET)
 
@@ -195,7 +193,7 @@ def host_facts(host: Host) -> dict[str, str]:
         "PTI": _SWITCH[host.get("pti")],
         "PCID": _SWITCH[host.get("pcid")],
         "Mitigations in force": host.get("mitigations")
-        and (", ".join(active_mitigations(host)) or "none"),
+        and (", ".join(mitigated_flaws(host)) or "none"),
         "Transparent huge pages": host.get("thp", {}).get("enabled"),
         "Compiler": host.get("compiler"),
         "Measured by": host.get("syscost") and f"syscost {host['syscost']}",

@@ -19,9 +19,7 @@ from syscost.study.pages.report import host_facts
 from syscost.study.plan import STUDY
 
 _SIDES = ("published", "measured again")
-
 _MOST_CHARTED, _ROW_HEIGHT = 14, 24
-
 # The quantity to chart: the first of these that the run has.
 _QUANTITIES = ("added_ns", "switch_ns", "ns")
 
