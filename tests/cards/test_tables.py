@@ -49,7 +49,11 @@ def test_a_models_terms_are_a_table_and_bad_input_is_named(tmp_path):
     model = sc.load_model("published:gregg")
     assert f"| direct | {model.terms['direct'].estimate} |" in model.format_table()
     assert "Brendan Gregg" in model.format_table()
-    for options, cause in [({"columns": ["vale"]}, "'value'"), ({"number": 9}, "no table 9")]:
+    for options, cause in [
+        ({"columns": ["vale"]}, "'value'"),
+        ({"number": 9}, "no table 9"),
+        ({"style": ["value"]}, "Unknown style"),
+    ]:
         with pytest.raises(sc.SyscostError, match=cause):
             model.format_table(**options)
     with pytest.raises(sc.SyscostError, match=r"ends in \.csv"):

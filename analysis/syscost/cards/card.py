@@ -36,6 +36,7 @@ class Card:
     """What a result shows: a title, sentences, tables and warnings."""
 
     title: str
+    # The first two say where the figures come from, and also caption a table that is saved.
     lines: Sequence[str] = ()
     tables: Sequence[Table] = ()
     warnings: Sequence[str] = field(default_factory=list)
@@ -157,7 +158,7 @@ class Result(Record):
         """
         card = self._card()
         tables = dict(enumerate(filter(None, card.tables), 1))
-        if style not in WRITERS:
+        if not isinstance(style, str) or style not in WRITERS:
             raise unknown_name("style", style, WRITERS)
         if number not in tables:
             raise SyscostError(f"There is no table {number!r}: this result shows {len(tables)}.")
@@ -166,7 +167,6 @@ class Result(Record):
         for name in names:
             if name not in rows[0]:
                 raise unknown_name("column", name, rows[0])
-        # A card's first lines say where its figures come from.
         caption = " ".join([f"{card.title.rstrip('.')}.", *card.lines[:2]])
         chosen = [{name: row[name] for name in names} for row in rows]
         return WRITERS[style](Captioned(chosen, caption, card.warnings))

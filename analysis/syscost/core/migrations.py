@@ -1,6 +1,7 @@
 """Every migration: brings a run or a model from an earlier release up to date as it loads.
 
-The rest of the package therefore sees only today's formats. docs/formats.md describes them.
+docs/formats.md describes the formats. Runs have had only one version, so an older run is known by
+the keys that it lacks.
 """
 
 import shlex
@@ -57,6 +58,7 @@ def migrate_model(stored: dict[str, Any], version: int) -> None:
     if version == 1:
         stored["costs"] = {}
     # Some files of both versions have no stride. Their sweeps read every line.
-    for point in stored.get("points", []):
+    points = stored.get("points")
+    for point in points if isinstance(points, list) else []:
         if isinstance(point, dict):
             point.setdefault("stride", LINE_BYTES)

@@ -24,7 +24,7 @@ class Record:
 
     def to_json(self) -> dict[str, Any]:
         """Returns a copy as plain data, which for a result is what its command's --json prints."""
-        return {name: _plain(value) for name, value in (_values(self) | self._more_json()).items()}
+        return {name: plain(value) for name, value in (_values(self) | self._more_json()).items()}
 
     def _more_json(self) -> dict[str, Any]:
         """Returns the keys that only the JSON has, or that have another form there."""
@@ -44,14 +44,14 @@ def _values(record: object) -> dict[str, Any]:
     return {name: getattr(record, name) for name in _keys(kind)}
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Returns a copy of a value in which every record is a dict, and every sequence a list."""
     if hasattr(value, "to_json"):
         return value.to_json()
     if dataclasses.is_dataclass(value):
         value = _values(value)
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return value.value if isinstance(value, Enum) else value

@@ -40,7 +40,8 @@ class Bill(Result):
     """Each mitigation that is on, with its event and its cost. Made by `bill` and `doctor`.
 
     Attributes:
-        charges: Each has a `mitigation`, `event`, `ns`, `provenance`, `payer` and `overhead`.
+        charges: Each has a `mitigation`, `event`, `ns`, `provenance`, `note`, `payer`, `paid`
+            and `overhead`.
         host: The machine that it is for.
         warnings: Sentences about what the kernel does not say, and boots that could not be used.
 
@@ -55,7 +56,7 @@ class Bill(Result):
 
     @in_json
     def unpriced(self) -> list[str]:
-        """The mitigations that the program pays or may pay for, and that `overhead` leaves out."""
+        """The mitigations that a program pays or may pay for, and that `overhead` leaves out."""
         return [
             charge.mitigation
             for charge in self.charges
@@ -64,7 +65,7 @@ class Bill(Result):
 
     @in_json
     def overhead(self) -> Estimate:
-        """What the program pays for those that can be priced. It is 0 only if there is no other."""
+        """What the program pays for the priced mitigations. It is 0 only if none is `unpriced`."""
         paid = [c.overhead for c in self.charges if c.paid and c.overhead.value is not None]
         parts = (vars(each).values() for each in [Estimate(0.0, 0.0, 0.0), *paid])
         total = Estimate(*map(sum, zip(*parts, strict=True)))
@@ -189,16 +190,18 @@ def bill(*sources: Measurement | ReadingLike, boots: Boots | Sequence[RunLike] =
         load(s) if isinstance(s, str | os.PathLike) and is_run_file(s) else s for s in sources
     ]
     runs = [source for source in opened if isinstance(source, Measurement)]
-    told = [s for s in opened if isinstance(s, WorkloadSource) or not isinstance(s, Measurement)]
-    values, booted = combine(reports_of(told)).values if told else {}, _boot_runs(boots)
-    rates = {event: values.get(f"{event}_per_cpu_s") for event in EVENTS} if told else None
+    workloads = [
+        s for s in opened if isinstance(s, WorkloadSource) or not isinstance(s, Measurement)
+    ]
+    values, booted = combine(reports_of(workloads)).values if workloads else {}, _boot_runs(boots)
+    rates = {event: values.get(f"{event}_per_cpu_s") for event in EVENTS} if workloads else None
     # A run's bill times nothing, so that it is the same wherever and whenever it is replayed.
     if runs:
         prices = Prices(runs[0].host, _ghz(runs[0]))
     else:
         prices = prices_here(describe_host(choose_cpu() if sys.platform == "linux" else 0))
     # Pasted rates are those of some other process than the one that described the host.
-    is_pasted = told and not (runs and isinstance(runs[0], WorkloadSource))
+    is_pasted = workloads and not (runs and isinstance(runs[0], WorkloadSource))
     return make_bill(replace(prices, boots=booted), rates, {} if is_pasted else prices.host)
 
 

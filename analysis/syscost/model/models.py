@@ -112,7 +112,7 @@ class FormulaModel(FittedFormula):
 
 
 def _fields(model: AdditiveModel | FittedFormula) -> dict[str, Any]:
-    """Returns a copy of a model's fields, which a user may change without harm to the original."""
+    """Returns a deep copy of a model's fields, since the published models are cached."""
     return copy.deepcopy({field.name: getattr(model, field.name) for field in fields(model)})
 
 

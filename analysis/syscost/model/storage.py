@@ -2,7 +2,7 @@
 
 import functools
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.files import read_start, write_atomically
 from syscost.core.installation import DATA
 from syscost.core.migrations import migrate_model, take_version
+from syscost.core.records import plain
 from syscost.core.schemas import check_type, parse_json
 from syscost.model.additive import AdditiveModel
 from syscost.model.formula.result import FittedFormula
@@ -21,6 +22,7 @@ _ADDITIVE, _ADDITIVE_VERSION = "syscost-model", 2
 _FORMULA, _FORMULA_VERSION = "syscost-formula-model", 1
 _MAX_FILE_BYTES = 64 << 20
 EITHER_BOOT = "gregg"
+# The model of each of his PTI boots, by whether that boot had PCID.
 BOOTS = {True: "gregg-pcid", False: "gregg-nopcid"}
 
 
@@ -28,7 +30,7 @@ def save_model(model: AdditiveModel | FittedFormula, path: Path) -> None:
     """Writes a model of either kind as JSON, under the name and version of its format."""
     if isinstance(model, AdditiveModel):
         name, version = _ADDITIVE, _ADDITIVE_VERSION
-        content = model.to_json() | {"points": model.points, "host": model.host}
+        content = {field.name: plain(getattr(model, field.name)) for field in fields(AdditiveModel)}
     else:
         name, version, content = _FORMULA, _FORMULA_VERSION, msgspec.to_builtins(model)
     stored = {"format": name, "format_version": version, **content}
@@ -37,13 +39,18 @@ def save_model(model: AdditiveModel | FittedFormula, path: Path) -> None:
 
 def _additive_model(stored: dict[str, Any], path: Path) -> AdditiveModel:
     migrate_model(stored, take_version(stored, path, "model", _ADDITIVE_VERSION))
-    # The file has each term's estimate beside its unit, and not within it.
+    # In the file a term is flat: its value and bounds are keys beside its unit and status.
     for table in ("terms", "costs"):
         terms = check_type(stored.get(table), dict[str, dict[str, Any]], f"model.{table}")
+        for name, term in terms.items():
+            if missing := {"value", "low", "high"} - set(term):
+                raise ValueError(f"model.{table}.{name} has no {min(missing)}")
         stored[table] = {name: term | {"estimate": term} for name, term in terms.items()}
     model: AdditiveModel = check_type(stored, AdditiveModel, "model")
     if missing := {"direct", "per_walk", "per_switch", "per_fault"} - set(model.terms):
         raise ValueError(f"model.terms has no {min(missing)}")
+    if "steps" not in stored["shape"]:
+        raise ValueError("model.shape has no steps")
     # These two may hold more keys than their types declare.
     return replace(model, host=stored["host"], points=stored["points"])
 

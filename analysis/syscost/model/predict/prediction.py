@@ -76,12 +76,12 @@ class Prediction(Result):
     # The warnings that are not about the headline.
     _remarks: list[str]
 
-    @in_json
+    @property
     def overhead(self) -> Estimate:
         """Added time over the untreated time, with an interval that includes the model's error."""
         return self._headline.overhead
 
-    @in_json
+    @property
     def throughput_loss(self) -> Estimate:
         """The share of the work that is no longer done: overhead / (1 + overhead)."""
         return self.overhead.map(throughput_loss)
@@ -166,7 +166,53 @@ class Prediction(Result):
         }
 
     def _card(self) -> Card:
-        return _prediction_card(self)
+        headline, model = self._headline, self._model
+        loss = percent(self.throughput_loss)
+        source = source_line(model.provenance, model.host, model.credit, capital=False)
+        lines = [
+            f"At {headline.workload.crossings_per_s:,.0f} kernel entries per CPU-second, that is a "
+            f"throughput loss of {loss}.",
+            f"From a model of data {source} The interval includes its held-out error, and the "
+            f"{IN_A_PROGRAM.dearer:.0%} more that a kernel path can cost inside a real program.",
+        ]
+        if not model.compares_boots:
+            own = "treatment, not PTI" if model.is_of_real_setting else "stand-in treatments"
+            lines.append(
+                f"That overhead is of the model's own {own}. The scenarios and the advice "
+                "are of real PTI, and take its direct cost from Brendan Gregg's published boots."
+            )
+        if not self._workload.pti and "pti" not in self.sources:
+            lines.append(
+                "The model's host runs without PTI, so the workload pays none of this there, and "
+                "the advice starts from that. Set pti=on for advice under PTI."
+            )
+        if not self._workload.pti:
+            lines.append(
+                "This is PTI's cost alone. Other mitigations are not free: `syscost bill` "
+                "lists them."
+            )
+        tables = [
+            _inputs_table(self),
+            _terms_table(headline),
+            _scenarios_table(self),
+            _advice_table(self.advice, self.current_scenario),
+        ]
+        # The table of terms has the note of each one that has a value.
+        warnings = self._warnings(
+            without_terms=[
+                name for name, term in headline.terms.items() if term.estimate.value is not None
+            ]
+        )
+        title = f"Predicted overhead: {percent(headline.overhead)}"
+        if not headline.workload.pti and "pti" in self.sources:
+            title += " from PTI, which is off"
+        if headline.lacks_refills:
+            title += ", plus TLB refills of unknown cost"
+        if headline.overhead.value is None:
+            lines = lines[1:]
+        if headline.workload.treatment == "ssbd":
+            title += " in its calls, plus an unknown cost between them"
+        return Card(title, lines, tables, warnings)
 
 
 def _inputs_table(prediction: Prediction) -> Table:
@@ -227,55 +273,6 @@ def _advice_table(advice: Sequence[Advice], current: str) -> Table:
         }
         for item in advice
     ]
-
-
-def _prediction_card(prediction: Prediction) -> Card:
-    headline, model = prediction._headline, prediction._model
-    loss = percent(headline.overhead.map(throughput_loss))
-    lines = [
-        f"At {headline.workload.crossings_per_s:,.0f} kernel entries per CPU-second, that is a "
-        f"throughput loss of {loss}.",
-        f"From a model of data {source_line(model.provenance, model.host, model.credit, False)} "
-        f"The interval includes its held-out error, and the {IN_A_PROGRAM.dearer:.0%} more that a "
-        "kernel path can cost inside a real program.",
-    ]
-    if not model.compares_boots:
-        own = "treatment, not PTI" if model.is_of_real_setting else "stand-in treatments"
-        lines.append(
-            f"That overhead is of the model's own {own}. The scenarios and the advice "
-            "are of real PTI, and take its direct cost from Brendan Gregg's published boots."
-        )
-    if not prediction._workload.pti and "pti" not in prediction.sources:
-        lines.append(
-            "The model's host runs without PTI, so the workload pays none of this there, and the "
-            "advice starts from that. Set pti=on for advice under PTI."
-        )
-    if not prediction._workload.pti:
-        lines.append(
-            "This is PTI's cost alone. Other mitigations are not free: `syscost bill` lists them."
-        )
-    tables = [
-        _inputs_table(prediction),
-        _terms_table(headline),
-        _scenarios_table(prediction),
-        _advice_table(prediction.advice, prediction.current_scenario),
-    ]
-    # The table of terms has the note of each one that has a value.
-    warnings = prediction._warnings(
-        without_terms=[
-            name for name, term in headline.terms.items() if term.estimate.value is not None
-        ]
-    )
-    title = f"Predicted overhead: {percent(headline.overhead)}"
-    if not headline.workload.pti and "pti" in prediction.sources:
-        title += " from PTI, which is off"
-    if headline.lacks_refills:
-        title += ", plus TLB refills of unknown cost"
-    if headline.overhead.value is None:
-        lines = lines[1:]
-    if headline.workload.treatment == "ssbd":
-        title += " in its calls, plus an unknown cost between them"
-    return Card(title, lines, tables, warnings)
 
 
 def _pcid_is_dearer(options: dict[str, Scenario]) -> bool:
