@@ -22,9 +22,7 @@ if TYPE_CHECKING:
     from syscost.machines.repeat import repeat as repeat
     from syscost.model.explain.function import explain as explain
     from syscost.model.explain.result import Explanation as Explanation
-    from syscost.model.formula.result import (
-        FormulaPrediction as FormulaPrediction,
-    )
+    from syscost.model.formula.result import FormulaPrediction as FormulaPrediction
     from syscost.model.models import (
         FormulaModel as FormulaModel,
         Model as Model,
