@@ -4,8 +4,10 @@ import json
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+import pandas as pd
+
 import syscost as sc
-from syscost.core.records import Record, in_json
+from syscost.core.records import Record, in_json, plain
 
 
 class Colour(StrEnum):
@@ -58,3 +60,10 @@ def test_changing_a_published_model_leaves_the_next_one_as_it_was():
     changed.validation["points"] = 0
     fresh = sc.load_model("published:gregg")
     assert "direct" in fresh.terms and fresh.validation["points"] > 0
+
+
+def test_a_table_becomes_a_list_of_its_rows():
+    table = pd.DataFrame({"call": ["read", "close"], "ns": [1.5, float("nan")]})
+    assert plain({"rows": table}) == {
+        "rows": [{"call": "read", "ns": 1.5}, {"call": "close", "ns": None}]
+    }

@@ -2,10 +2,13 @@
 
 import dataclasses
 import inspect
+import json
 from collections.abc import Mapping
 from enum import Enum
 from functools import cache
 from typing import TYPE_CHECKING, Any
+
+import pandas as pd
 
 # mypy understands only `property` itself, and not a subclass of it.
 if TYPE_CHECKING:
@@ -45,7 +48,10 @@ def _values(record: object) -> dict[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """Returns a copy of a value in which every record is a dict, and every sequence a list."""
+    """Returns a copy of a value, with dicts for records and lists for sequences and tables."""
+    # A table's own `to_json` gives text, column by column.
+    if isinstance(value, pd.DataFrame):
+        return json.loads(value.to_json(orient="records"))
     if hasattr(value, "to_json"):
         return value.to_json()
     if dataclasses.is_dataclass(value):

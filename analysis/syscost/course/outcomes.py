@@ -94,7 +94,7 @@ def _along_line(
     for name, value in line.items():
         points = points[points[name] == value] if name in points else points
     steps = [s for s in found.anomalies if all(s.line.get(n, v) == v for n, v in line.items())]
-    return points, steps, found.to_json()["landmarks"]
+    return points, steps, found.landmarks
 
 
 def _refill_near(points: pd.DataFrame, column: str, size: float) -> Estimate:

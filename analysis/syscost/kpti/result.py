@@ -1,6 +1,5 @@
 """`kpti_curves`: the main figure of Gregg's article, from any source."""
 
-import json
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -77,7 +76,7 @@ class KptiCurves(Result):
         return kpti_chart(self._sets)
 
     def _more_json(self) -> dict[str, Any]:
-        return {"rows": json.loads(self.table.to_json(orient="records"))}
+        return {"rows": self.table}
 
     def _card(self) -> Card:
         lines = []

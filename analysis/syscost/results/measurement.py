@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -52,7 +51,7 @@ class Counters(Result):
     unknown: dict[str, str]
 
     def _more_json(self) -> dict[str, Any]:
-        return {"rows": json.loads(self.table.to_json(orient="records"))}
+        return {"rows": self.table}
 
     def _card(self) -> Card:
         lines = [f"Counted in {self.scope} mode."] if self.scope else []

@@ -69,14 +69,14 @@ def _without_cell_runs(runs: Mapping[str, Path]) -> dict[str, Path]:
     return {name: path for name, path in runs.items() if not name.startswith(f"{CELL_RUNS}/")}
 
 
-def _choose_study(order: PublishOptions) -> tuple[Path | None, bool]:
+def _choose_study(options: PublishOptions) -> tuple[Path | None, bool]:
     """Returns the study's folder, or None and whether the notebooks ask to measure quickly."""
-    if order.study is not None:
-        return REFERENCE_RUNS if order.study == _REFERENCE else as_path(order.study), False
+    if options.study is not None:
+        return REFERENCE_RUNS if options.study == _REFERENCE else as_path(options.study), False
     usual = Path(_USUAL_STUDY)
-    if order.course or order.remeasure or run_files(usual / RUNS) or run_files(usual):
+    if options.course or options.remeasure or run_files(usual / RUNS) or run_files(usual):
         return usual, False
-    sources = {path: source_setting(read_notebook(path)) for path in order.notebooks}
+    sources = {path: source_setting(read_notebook(path)) for path in options.notebooks}
     folders = {
         REFERENCE_RUNS if source == _REFERENCE else (path.parent / as_path(source)).resolve()
         for path, source in sources.items()
@@ -101,7 +101,7 @@ def _study_runs(study: Path, site: Site | None) -> dict[str, Path]:
 
 
 def _entries(
-    order: PublishOptions,
+    options: PublishOptions,
     study: Path | None,
     site: Site | None,
     runs: Mapping[str, Path],
@@ -110,7 +110,7 @@ def _entries(
     """Returns the notebooks to publish: the site's or the course's, and then the user's."""
     reference = study == REFERENCE_RUNS
     entries = site_entries(site) if site else course_entries(recorded=reference)
-    entries = [entry for entry in entries if order.course or not entry.course]
+    entries = [entry for entry in entries if options.course or not entry.course]
     missing = [n for n in STUDY if f"{n}.parquet" not in runs and n not in LATER_RUNS]
     if entries and missing and not site:
         raise SyscostError(
@@ -119,20 +119,22 @@ def _entries(
         )
     if study and not reference:
         entries = with_own(entries, loose_notebooks(study, site), scrubber)
-    if not (entries := with_own(entries, order.notebooks, scrubber)):
+    if not (entries := with_own(entries, options.notebooks, scrubber)):
         raise SyscostError("There is no notebook to publish. Name one after the study.")
     return entries
 
 
-def _imprint(order: PublishOptions, site: Site | None) -> Imprint:
+def _imprint(options: PublishOptions, site: Site | None) -> Imprint:
     """Returns the imprint that was asked for, with its gaps filled from the site's."""
     earlier = dict(site.manifest) if site else {}
-    if order.remeasure:
+    if options.remeasure:
         # Whoever published it did not make the new runs.
         earlier = {name: earlier.get(name) for name in ("title", "code_url")}
-    if not order.course and earlier.get("title") == DEFAULT_TITLE:
+    if not options.course and earlier.get("title") == DEFAULT_TITLE:
         del earlier["title"]
-    return Imprint(order.title, order.authors, order.date, order.url, order.code_url).over(earlier)
+    return Imprint(
+        options.title, options.authors, options.date, options.url, options.code_url
+    ).over(earlier)
 
 
 def _same_runs(first: Mapping[str, Path], second: Mapping[str, Path], scrubber: Scrubber) -> bool:
@@ -188,7 +190,7 @@ def _requests(inputs: SiteInputs, quick: bool) -> dict[str, Request]:
 
 
 def _remeasure(
-    order: PublishOptions,
+    options: PublishOptions,
     inputs: SiteInputs,
     destination: Destination,
     scrubber: Scrubber,
@@ -196,10 +198,10 @@ def _remeasure(
 ) -> dict[str, Any]:
     """Measures the study's plan again, and builds a site that shows both machines."""
     earlier = destination.earlier
-    resuming = order.resume and (not earlier or earlier.manifest["comparison"])
+    resuming = options.resume and (not earlier or earlier.manifest["comparison"])
     if not resuming:
         _refuse_to_lose_runs(destination)
-    requests = _requests(inputs, order.quick)
+    requests = _requests(inputs, options.quick)
     inputs = replace(
         inputs,
         entries=to_record_again(inputs.entries),
@@ -210,11 +212,11 @@ def _remeasure(
             if Path(n).stem not in requests
         },
         published_runs=inputs.runs,
-        quick=inputs.quick or order.quick,
+        quick=inputs.quick or options.quick,
         original=True,
         changed=None,
     )
-    return measure_and_build(requests, inputs, destination, order.resume, scrubber, say)
+    return measure_and_build(requests, inputs, destination, options.resume, scrubber, say)
 
 
 def _republish(
@@ -243,22 +245,22 @@ def _republish(
 
 
 def publish(
-    order: PublishOptions, say: Say = lambda _: None, scrubber: Scrubber | None = None
+    options: PublishOptions, say: Say = lambda _: None, scrubber: Scrubber | None = None
 ) -> dict[str, Any]:
-    """Writes the site that `order` asks for, and returns what `--json` prints of it."""
-    if (order.quick or order.resume) and not order.remeasure:
+    """Writes the site that `options` asks for, and returns what `--json` prints of it."""
+    if (options.quick or options.resume) and not options.remeasure:
         raise SyscostError("--quick and --resume go with --remeasure.")
     scrubber = scrubber or Scrubber.for_this_machine()
-    study, quick = _choose_study(order)
+    study, quick = _choose_study(options)
     site = read_site(study) if study else None
     if site:
         site.check_runs()
     runs = _study_runs(study, site) if study else {}
-    entries = _entries(order, study, site, runs, scrubber)
+    entries = _entries(options, study, site, runs, scrubber)
     own = [entry.path for entry in entries if not entry.course]
-    attached = gather_attachments(order.attachments, own, scrubber, order.verbatim)
+    attached = gather_attachments(options.attachments, own, scrubber, options.verbatim)
     inputs = SiteInputs(
-        imprint=_imprint(order, site),
+        imprint=_imprint(options, site),
         entries=entries,
         runs=runs,
         quick=bool(site.manifest["quick"]) if site else quick,
@@ -268,13 +270,13 @@ def publish(
         changed=site.changed if site else None,
         standalone=study is None,
     )
-    in_place = study is not None and order.out.resolve() == study.resolve()
-    with claim(order.out):
-        destination = Destination(order.out)
-        if not order.remeasure:
+    in_place = study is not None and options.out.resolve() == study.resolve()
+    with claim(options.out):
+        destination = Destination(options.out)
+        if not options.remeasure:
             return _republish(inputs, in_place, destination, scrubber, say)
         if in_place:
             raise SyscostError(
                 "Measuring again would replace the published runs. Choose another --out."
             )
-        return _remeasure(order, inputs, destination, scrubber, say)
+        return _remeasure(options, inputs, destination, scrubber, say)

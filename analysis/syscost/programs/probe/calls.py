@@ -95,7 +95,9 @@ def _saving(calls_per_s: float, ns: float, empty_ns: float) -> Estimate:
     return Estimate(most, least, most)
 
 
-def _tips(call: CallCost, rows: pd.DataFrame, loop_ns: Mapping[str, float]) -> Iterator[Advice]:
+def _advice_on(
+    call: CallCost, rows: pd.DataFrame, loop_ns: Mapping[str, float]
+) -> Iterator[Advice]:
     """Yields advice for a call that mostly moves few bytes, or often fails."""
     if not (call.per_cpu_s and call.ns) or len(rows) < _FEWEST_SIZES:
         return
@@ -134,6 +136,8 @@ def advice_on_calls(
     """Returns the advice that is worth following, with the largest saving first."""
     traced = _traced_by_name(trace)
     with_rows = (call for call in calls if call.name in traced)
-    tips = (tip for call in with_rows for tip in _tips(call, traced[call.name], loop_ns))
-    useful = [tip for tip in tips if (tip.saving.value or 0) >= _WORTHWHILE]
-    return sorted(useful, key=lambda tip: -(tip.saving.value or 0))
+    found = (
+        advice for call in with_rows for advice in _advice_on(call, traced[call.name], loop_ns)
+    )
+    useful = [advice for advice in found if (advice.saving.value or 0) >= _WORTHWHILE]
+    return sorted(useful, key=lambda advice: -(advice.saving.value or 0))

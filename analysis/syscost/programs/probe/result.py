@@ -7,7 +7,7 @@ import pandas as pd
 
 from syscost.cards.card import Card, CommandToCopy
 from syscost.cards.tables import Table
-from syscost.cards.words import CAUSE_NAMES, percent
+from syscost.cards.words import CAUSE_NAMES, INTERVALS, percent
 from syscost.core.errors import unknown_name
 from syscost.core.records import in_json
 from syscost.core.run import Run
@@ -225,8 +225,8 @@ def _calls_table(found: ProbeFindings) -> Table:
 
 def _advice_table(found: ProbeFindings) -> Table:
     return [
-        {"advice": tip.action, "CPU time saved": percent(tip.saving), "why": tip.note}
-        for tip in found.advice
+        {"advice": advice.action, "CPU time saved": percent(advice.saving), "why": advice.note}
+        for advice in found.advice
     ]
 
 
@@ -261,7 +261,7 @@ def _how_line(results: ProbeResults) -> str:
     stand_in = "" if found.treatment == "none" else "; the treatment is emulated"
     return (
         f"Measured on {host_line(results.host)}{stand_in}. "
-        f"{counted(len(results.rounds), 'round')}.{how} Brackets hold 95% intervals."
+        f"{counted(len(results.rounds), 'round')}.{how} {INTERVALS}"
     )
 
 

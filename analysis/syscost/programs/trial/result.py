@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from syscost.cards.card import Card, Detail
-from syscost.cards.words import percent, source_line, time_unit
+from syscost.cards.words import INTERVALS, percent, source_line, time_unit
 from syscost.core.errors import Kind, of_kind
 from syscost.core.units import counted, format_number, format_size
 from syscost.programs.trial.analysis import (
@@ -141,7 +141,7 @@ def _trial_card(summary: Summary, warnings: Sequence[str]) -> Card:
     return Card(
         f"Trial: {summary.calibration['program']}",
         [
-            f"{source_line('measured', summary.host, None)} Brackets hold 95% intervals.",
+            f"{source_line('measured', summary.host, None)} {INTERVALS}",
             *(line for row in rows for line in _verdict_lines(row)),
         ],
         [[_effects_row(row, per_request) for row in measured], amounts],
