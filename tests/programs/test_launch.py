@@ -17,7 +17,7 @@ from support import built, is_running, wait_until
 from syscost.programs.launch import procfs, run as running
 from syscost.programs.launch.command import parse_command
 from syscost.programs.launch.launcher import Launcher
-from syscost.programs.launch.run import Program, ProgramRun, Setup
+from syscost.programs.launch.run import LaunchOptions, Program, ProgramRun
 from syscost.programs.launch.secrets import MASK, mask, mask_variable, mask_words
 from syscost.programs.launch.starter import Effects, RunFailed
 
@@ -49,7 +49,7 @@ def python(script, *words):
     return [sys.executable, "-IS", "-c", f"import os, socket, sys\n{script}", *words]
 
 
-def launch(command, until=None, setup=None, **others):
+def launch(command, until=None, options=None, **others):
     """Runs it to its end, or asks for its end once `until(run)` holds. Gives it and its totals."""
 
     def act(run):
@@ -58,7 +58,7 @@ def launch(command, until=None, setup=None, **others):
         wait_until(lambda: run.ends(0.01) or (until and until(run)))
         return run, run.finish()
 
-    return Launcher(program_of(command, **others), lambda _: 7).run(setup or Setup(), act)
+    return Launcher(program_of(command, **others), lambda _: 7).run(options or LaunchOptions(), act)
 
 
 def has_changed_something(run):
@@ -157,9 +157,11 @@ def test_a_run_that_is_ended_early_writes_nothing_as_it_goes(data, script):
 
 
 def test_what_cannot_be_watched_is_left_to_finish():
-    unknown = Setup(known=Effects(hidden=("is setuid",)))
+    unknown = LaunchOptions(known=Effects(hidden=("is setuid",)))
     assert not launch("sleep 0.3", lambda _: True, unknown)[1].stopped
-    assert launch("sleep 300", lambda _: True, Setup(known=Effects(), may_end=True))[1].stopped
+    assert launch("sleep 300", lambda _: True, LaunchOptions(known=Effects(), may_end=True))[
+        1
+    ].stopped
 
 
 def test_the_user_may_have_a_writer_ended(data):
@@ -222,7 +224,7 @@ def test_what_a_preparation_leaves_running_is_ended_and_not_waited_for():
 
 def test_a_preparations_writer_in_the_background_is_left_to_finish(data):
     prepare = ["sh", "-c", '(echo a; sleep 0.8; echo b) > "$0" & sleep 0.2', data]
-    launch("true", setup=Setup(known=Effects(), may_end=True), prepare=prepare)
+    launch("true", options=LaunchOptions(known=Effects(), may_end=True), prepare=prepare)
     assert data.read_text() == "a\nb\n"
 
 
@@ -272,7 +274,7 @@ def test_a_twin_cannot_make_a_change_that_its_watched_run_did_not(data):
     if procfs.syscall("landlock_create_ruleset", 0, 0, 1) < 0:
         pytest.skip("this kernel lacks Landlock")
     with ProgramRun(
-        program_of(["sh", "-c", REOPENING, data]), Setup(known=Effects(), fenced=True)
+        program_of(["sh", "-c", REOPENING, data]), LaunchOptions(known=Effects(), fenced=True)
     ) as run:
         run.set_up()
         run.go()

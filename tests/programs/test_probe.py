@@ -24,7 +24,7 @@ from syscost.host.description import describe_host
 from syscost.host.limits import choose_cpu
 from syscost.programs.launch.command import parse_command
 from syscost.programs.launch.procfs import Usage
-from syscost.programs.launch.run import Program, ProgramRun, Setup
+from syscost.programs.launch.run import LaunchOptions, Program, ProgramRun
 from syscost.programs.probe import runs, schedule, treatment
 from syscost.programs.probe.analysis import SyscallRate, find_rate
 from syscost.programs.probe.calibration import FlushCurve, LoopCalibration
@@ -56,7 +56,7 @@ def one_round(command, treated="none", seconds=120, **loops):
     probing = Probing(
         program, None, "it", treated, None, None, 1, 1, seconds, {}, None, LoopCalibration(**loops)
     )
-    with ProgramRun(program, Setup()) as run:
+    with ProgramRun(program, LaunchOptions()) as run:
         return ProbedRun(run).measure(probing, 1)[0]
 
 

@@ -13,7 +13,7 @@ import pytest
 import syscost as sc
 from support import SYSCOST, built, cli_here, is_running, wait_until
 from syscost.programs.launch.command import parse_command
-from syscost.programs.launch.run import Program, ProgramRun, Setup
+from syscost.programs.launch.run import LaunchOptions, Program, ProgramRun
 from syscost.programs.launch.starter import Effects
 from syscost.programs.probe import memory, runs, schedule
 from syscost.programs.probe.tracer import Tracer
@@ -50,7 +50,7 @@ def test_tracing_cuts_no_call_of_a_writer_short(data):
 def test_letting_a_traced_command_go_cuts_no_call_short():
     program = Program(parse_command([built("probe_subject"), "exact"], "command"))
     for number in range(60):
-        with ProgramRun(program, Setup(known=Effects(), may_end=True)) as run:
+        with ProgramRun(program, LaunchOptions(known=Effects(), may_end=True)) as run:
             with Tracer().from_start(run.set_up()):
                 run.go()
                 run.ends(0.005 + number / 7000)

@@ -16,7 +16,7 @@ from syscost.core.files import PathLike, as_path, check_writable, claim
 from syscost.core.parameters import between, parse_named
 from syscost.core.units import counted, parse_count, parse_number
 from syscost.programs.launch.command import CommandLike, parse_command
-from syscost.programs.launch.run import Program, ProgramRun, Setup
+from syscost.programs.launch.run import LaunchOptions, Program, ProgramRun
 from syscost.programs.launch.starter import Effects, RunFailed, RunHung, starter_path
 from syscost.programs.launch.stdin import input_from
 from syscost.results.measurement import Measurement
@@ -85,35 +85,35 @@ class Launcher:
         self._told: set[str] = set()
         self._unwatchable: Effects | None = None
 
-    def run(self, setup: Setup, act: Callable[[ProgramRun], _Result]) -> _Result:
+    def run(self, options: LaunchOptions, act: Callable[[ProgramRun], _Result]) -> _Result:
         """Has `act` carry out one run, and returns its result.
 
         The watch can itself make a program fail, so a run that fails under it is tried without.
         """
-        run = ProgramRun(self._program, setup)
-        if setup.known is None:
+        run = ProgramRun(self._program, options)
+        if options.known is None:
             is_setuid = any(command.is_setuid for command in run.commands)
             known = Effects(hidden=("is setuid or setgid",)) if is_setuid else self._unwatchable
-            run.setup = replace(setup, known=known)
+            run.options = replace(options, known=known)
         try:
             with run:
                 result = act(run)
         except RunFailed as error:
-            if run.setup.known is not None or isinstance(error, RunHung):
+            if run.options.known is not None or isinstance(error, RunHung):
                 raise
             self._announce(run)
             known = replace(run.effects, hidden=("fails when it is watched",))
-            retry = replace(setup, known=known, ends_after_failure=not run.effects)
+            retry = replace(options, known=known, ends_after_failure=not run.effects)
             with ProgramRun(self._program, retry) as run:
                 result = act(run)
             self._unwatchable = known
-        if setup.known is None:
+        if options.known is None:
             self._announce(run)
         return result
 
     def _announce(self, run: ProgramRun) -> None:
         """Tells the user what a run changed outside its folder, before it is repeated."""
-        name = (run.setup.command or self._program.command).name
+        name = (run.options.command or self._program.command).name
         subject = f"{name}, with its load," if self._program.load else name
         seen = {subject: run.effects, "The preparation": run.preparation_effects}
         said = [f"{who} {effects}." for who, effects in seen.items() if effects]

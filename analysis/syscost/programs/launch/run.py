@@ -50,7 +50,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Setup:
+class LaunchOptions:
     """How the command is started in one run."""
 
     # Options of the starter, a seccomp filter as classic BPF, and variables to add.
@@ -85,10 +85,10 @@ class ProgramRun(contextlib.ExitStack):
     # How long `finish` had to wait for it.
     ending_s = 0.0
 
-    def __init__(self, program: Program, setup: Setup) -> None:
+    def __init__(self, program: Program, options: LaunchOptions) -> None:
         super().__init__()
-        self.program, self.setup, self.began = program, setup, time.monotonic()
-        self._own = [c for c in (setup.wrapper, setup.command or program.command) if c]
+        self.program, self.options, self.began = program, options, time.monotonic()
+        self._own = [c for c in (options.wrapper, options.command or program.command) if c]
         self.commands = [c for c in (*self._own, program.load, program.prepare) if c]
         self._words = [word for command in self.commands for word in command.words]
         # Those that have been started: the preparation, or the command and then its load.
@@ -101,7 +101,7 @@ class ProgramRun(contextlib.ExitStack):
         self._folder = Path(self.enter_context(made)).resolve()
         if not os.geteuid():  # As in /tmp, a program that gives up root can still use it.
             self._folder.chmod(0o1777)
-        has_port = uses_port([*self._words, *self.setup.environment.values()])
+        has_port = uses_port([*self._words, *self.options.environment.values()])
         self._port = self.enter_context(_free_port()) if has_port else 0
         return self
 
@@ -114,24 +114,24 @@ class ProgramRun(contextlib.ExitStack):
     def _start(
         self,
         commands: Sequence[Command],
-        options: Sequence[str],
+        flags: Sequence[str],
         descriptors: Mapping[str, int] = {},
         variables: Mapping[str, str] = {},
         is_preparation: bool = False,
     ) -> StartedCommand:
         """Spawns a starter for the commands, which then waits for the order to go.
 
-        `descriptors` are passed to it, by the options that name them.
+        `descriptors` are passed to it, by the flags that name them.
         """
-        known, folder, port = self.setup.known, self._folder, self._port
+        known, folder, port = self.options.known, self._folder, self._port
         # A preparation is not timed, so nothing is lost by watching it every time.
         is_watched = known is None or (is_preparation and not known.hidden)
-        may_end = self.program.end_writers or (self.setup.may_end and not is_preparation)
-        words = [f"-d{folder}", f"-p{port}", *options]
+        may_end = self.program.end_writers or (self.options.may_end and not is_preparation)
+        words = [f"-d{folder}", f"-p{port}", *flags]
         words += ["-w"] if is_watched else []
         words += ["-e"] if may_end else []
         words += (f"{option}{descriptor}" for option, descriptor in descriptors.items())
-        if self.setup.fenced and not is_preparation:
+        if self.options.fenced and not is_preparation:
             words += (
                 f"-l{path}" for path in (*_HARMLESS_PATHS, *Path("/tmp").glob("hsperfdata_*"))
             )
@@ -150,7 +150,7 @@ class ProgramRun(contextlib.ExitStack):
         return started
 
     def _check(self, started: StartedCommand) -> None:
-        started.check(secrets_in(self._words) | set(self.setup.secrets))
+        started.check(secrets_in(self._words) | set(self.options.secrets))
 
     def _prepare(self, preparation: Command) -> None:
         """Runs the preparation to its end, and raises an error if it failed.
@@ -171,17 +171,17 @@ class ProgramRun(contextlib.ExitStack):
 
     def set_up(self, variables: Mapping[str, str] = {}) -> int:
         """Runs the preparation, and returns the command's process, held just before its exec."""
-        program, setup = self.program, self.setup
+        program, options = self.program, self.options
         if program.prepare:
             self._prepare(program.prepare)
-        options = ["-r", *setup.flags, *(["-S"] if program.load else [])]
+        flags = ["-r", *options.flags, *(["-S"] if program.load else [])]
         with program.stdin.open() as source, io.FileIO(procfs.memory_file("filter"), "w") as bpf:
-            bpf.write(setup.filter)
-            passed = {"-i": source.fileno()} | ({"-f": bpf.fileno()} if setup.filter else {})
+            bpf.write(options.filter)
+            passed = {"-i": source.fileno()} | ({"-f": bpf.fileno()} if options.filter else {})
             self.command = self._start(
-                self._own, options, passed, {**setup.environment, **variables}
+                self._own, flags, passed, {**options.environment, **variables}
             )
-        return self.command.await_ready(setup.with_clock)
+        return self.command.await_ready(options.with_clock)
 
     def go(self) -> None:
         """Lets the command go. For a server, it returns once the load has been started too."""
@@ -230,7 +230,7 @@ class ProgramRun(contextlib.ExitStack):
     def processes(self) -> list[int]:
         """Returns the command's processes. Those of its load are never counted."""
         found = self.command.processes()
-        if self.setup.with_clock and self.effects.hidden:
+        if self.options.with_clock and self.effects.hidden:
             self._ignores_children |= any(procfs.has_sigchld(each, "SigIgn") for each in found)
         return found
 
@@ -241,7 +241,7 @@ class ProgramRun(contextlib.ExitStack):
     @property
     def effects(self) -> Effects:
         """What the watch has seen of the command and its load, or what was known before."""
-        found = self.setup.known
+        found = self.options.known
         if found is None:
             found = self.parts[0].effects if self.parts else Effects()
             found = found.with_load(self.load.effects) if self.load else found
@@ -295,7 +295,7 @@ class ProgramRun(contextlib.ExitStack):
                 # To cut a load short could leave half its work in a server that goes on to save it.
                 if last is not first and not last.effects and not first.seal()[1]:
                     last.order(starter.TREAT_AS_WRITER)
-                if last.has_failed and self.setup.ends_after_failure:
+                if last.has_failed and self.options.ends_after_failure:
                     last.order(starter.KILL)
                 self._end(last, interrupted)
             except KeyboardInterrupt as interrupt:

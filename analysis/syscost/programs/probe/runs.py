@@ -274,7 +274,7 @@ class ProbedRun:
             outlasted,
             start.at_s - moments[0].at_s,
             why,
-            self._run.setup.known is None,
+            self._run.options.known is None,
             board.slices().loc[start.slice : end.slice],
             end.tally.since(start.tally),
             board.programs,

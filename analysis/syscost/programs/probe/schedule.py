@@ -22,7 +22,7 @@ from syscost.core.errors import SyscostError
 from syscost.programs.launch import procfs
 from syscost.programs.launch.command import parse_command
 from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher
-from syscost.programs.launch.run import Program, ProgramRun, Setup
+from syscost.programs.launch.run import LaunchOptions, Program, ProgramRun
 from syscost.programs.launch.starter import Effects, RunTotals
 from syscost.programs.probe.analysis import is_like_a_round
 from syscost.programs.probe.calls import EmptyTrace, steady_mean
@@ -48,7 +48,7 @@ _Result = TypeVar("_Result")
 def _trace_own(*words: str, shim: bool = False) -> Trace:
     """Traces a small program of syscost's own choosing, to find what tracing itself adds."""
     program = Program(parse_command(words, "command"))
-    with ProgramRun(program, Setup(known=Effects(), may_end=True)) as run:
+    with ProgramRun(program, LaunchOptions(known=Effects(), may_end=True)) as run:
         return ProbedRun(run).trace(60, shim=shim)
 
 
@@ -70,7 +70,7 @@ class CommandSchedule:
         self._launcher = Launcher(
             program, lambda _seconds: probing.most_runs - len(probing.rounds) - 1
         )
-        self._setup = Setup(with_clock=True)
+        self._options = LaunchOptions(with_clock=True)
 
     def _run(self, act: Callable[[ProbedRun], _Result]) -> _Result:
         """Has `act` carry out one run, and decides from it whether the next must be watched."""
@@ -80,15 +80,15 @@ class CommandSchedule:
             return act(ProbedRun(run, self._loop.tick))
 
         held = () if self._probing.cpu is None else (f"-c{self._probing.cpu}",)
-        result = self._launcher.run(replace(self._setup, flags=held), carry_out)
+        result = self._launcher.run(replace(self._options, flags=held), carry_out)
         effects = self._probing.effects = self._latest.effects
         self._probing.changes_things |= bool(effects or self._latest.preparation_effects)
         # A run that is to be ended early must be watched. One that ends by itself need not be.
         self._was_cut_short = self._latest.parts[-1].totals().stopped
         is_whole = not (self._was_cut_short or self._latest.is_sealed)
         is_known = effects or self._program.end_writers or is_whole
-        known = effects if is_known else self._setup.known
-        self._setup = Setup(known=known, with_clock=effects.ignores_children)
+        known = effects if is_known else self._options.known
+        self._options = LaunchOptions(known=known, with_clock=effects.ignores_children)
         return result
 
     def _first_run(self, cpu: int) -> Round:
@@ -101,9 +101,9 @@ class CommandSchedule:
         if probing.cpu is None and is_blind_to_cpus and is_serial:
             probing.cpu = cpu
         is_distorted = first.totals.held_calls > _MOST_HELD_PER_S * max(first.totals.elapsed_s, 0.1)
-        if not is_distorted or self._setup.known is None:
+        if not is_distorted or self._options.known is None:
             probing.rounds.append(first)
-        if is_distorted and self._setup.known is None:
+        if is_distorted and self._options.known is None:
             probing.notes.append(
                 "So that it could be ended early it was watched, which held up many of its calls "
                 "and adds switches and CPU time. Give it set work, and enough --seconds to finish."

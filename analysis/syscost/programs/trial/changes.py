@@ -25,7 +25,7 @@ from syscost.host.procfs import read_choice
 from syscost.programs.launch import procfs
 from syscost.programs.launch.command import parse_command
 from syscost.programs.launch.procfs import bytes_in, mappings, syscall
-from syscost.programs.launch.run import Setup
+from syscost.programs.launch.run import LaunchOptions
 from syscost.programs.launch.secrets import MASK, mask, mask_variable, mask_words
 from syscost.treatments.profiles import INSTRUCTION_BYTES, compile_profile, forced_mitigations
 
@@ -159,7 +159,7 @@ class Change:
 
     # As it is shown and stored, with its secrets masked.
     name: str
-    setup: Setup = field(default_factory=Setup)
+    options: LaunchOptions = field(default_factory=LaunchOptions)
     # It is given the observations of the baseline, and those of the changed run.
     verify: Callable[[Observations, Observations], Verification] = lambda *_: Verification(
         True, "nothing was changed"
@@ -206,7 +206,7 @@ def _thp() -> Change:
         ("MALLOC_CONF", ",", "thp:always"),
         ("JAVA_TOOL_OPTIONS", " ", "-XX:+UseTransparentHugePages"),
     )
-    setup = Setup(
+    options = LaunchOptions(
         environment={
             name: between.join(filter(None, (os.environ.get(name), switch)))
             for name, between, switch in switches
@@ -216,7 +216,7 @@ def _thp() -> Change:
     def is_missed(seen: Observations) -> bool:
         return seen.huge_share < _REACHED_SHARE and seen.anonymous_bytes >= _LEAST_ANONYMOUS_BYTES
 
-    return Change("thp", setup, _verify_thp, needs_collapse=is_missed)
+    return Change("thp", options, _verify_thp, needs_collapse=is_missed)
 
 
 def _verify_no_thp(plain: Observations, changed: Observations) -> Verification:
@@ -258,7 +258,7 @@ def _speculation(name: str, line: str) -> Change:
             return Verification(False, f"{words}, but {why}")
         return Verification(True, words)
 
-    return Change(name, Setup(flags=(_SPECULATION_FLAGS[line],)), verify)
+    return Change(name, LaunchOptions(flags=(_SPECULATION_FLAGS[line],)), verify)
 
 
 def seccomp_change(name: str, program: bytes) -> Change:
@@ -271,7 +271,7 @@ def seccomp_change(name: str, program: bytes) -> Change:
             f"{plain.filters}; the new one has {len(program) // INSTRUCTION_BYTES:,} instructions",
         )
 
-    return Change(name, Setup(filter=program), verify)
+    return Change(name, LaunchOptions(filter=program), verify)
 
 
 def _profile(name: str, path: str) -> Change:
@@ -279,7 +279,7 @@ def _profile(name: str, path: str) -> Change:
     change = seccomp_change(name, compile_profile(path))
     lines = {mitigation.status_line for mitigation in forced_mitigations(path, describe_host(0))}
     flags = tuple(flag for line, flag in _SPECULATION_FLAGS.items() if line in lines)
-    return replace(change, setup=replace(change.setup, flags=flags))
+    return replace(change, options=replace(change.options, flags=flags))
 
 
 def _unloaded(preloads: Iterable[str], seen: Observations) -> Verification | None:
@@ -314,7 +314,7 @@ def _environment(name: str, setting: str) -> Change:
         return Verification(True, f"{variable} was in its environment")
 
     secrets = (value,) if mask_variable(variable, value) != value else ()
-    return Change(name, Setup(environment={variable: value}, secrets=secrets), verify)
+    return Change(name, LaunchOptions(environment={variable: value}, secrets=secrets), verify)
 
 
 def _wrapped(name: str, wrapper: str) -> Change:
@@ -331,21 +331,21 @@ def _wrapped(name: str, wrapper: str) -> Change:
         missing = _unloaded(changed.preloads - plain.preloads, changed)
         return missing or Verification(True, "the wrapper ran, and succeeded")
 
-    return Change(name, Setup(wrapper=parse_command(wrapper, "wrapper")), verify)
+    return Change(name, LaunchOptions(wrapper=parse_command(wrapper, "wrapper")), verify)
 
 
 def _other_command(name: str, command: str) -> Change:
     """Returns the change that runs another command in the program's place."""
-    setup = Setup(command=parse_command(command, "command"))
+    options = LaunchOptions(command=parse_command(command, "command"))
     return Change(
-        name, setup, lambda *_: Verification(True, "the other command ran, and succeeded")
+        name, options, lambda *_: Verification(True, "the other command ran, and succeeded")
     )
 
 
 _PLAIN: dict[str, Callable[[], Change]] = {
     "none": lambda: Change("none"),
     "thp": _thp,
-    "no-thp": lambda: Change("no-thp", Setup(flags=("-n",)), _verify_no_thp),
+    "no-thp": lambda: Change("no-thp", LaunchOptions(flags=("-n",)), _verify_no_thp),
     "thp-code": lambda: Change("thp-code", verify=_verify_code, collapse="code"),
     "ssbd": lambda: _speculation("ssbd", STORE_BYPASS),
     "stibp": lambda: _speculation("stibp", INDIRECT_BRANCH),

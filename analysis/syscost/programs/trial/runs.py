@@ -108,7 +108,7 @@ class RunMonitor:
         self.run, self._segment, self._limits = run, segment, limits
         self._seen, self._problem = Observations(), ""
         status = self._seen.note_status(run.set_up())
-        is_watched = run.setup.known is None and not run.effects
+        is_watched = run.options.known is None and not run.effects
         filters = status.get("Seccomp_filters")
         self._seen.filters = (
             int(filters) - is_watched if filters else int(status.get("Seccomp", "0"))
@@ -139,7 +139,7 @@ class RunMonitor:
         run, limits, now = self.run, self._limits, time.monotonic()
         if run.ends(0):
             return False
-        if run.setup.known is None:
+        if run.options.known is None:
             # A wait for the starter is the watch's doing, and not the program's.
             was_held, states = run.command.is_starter_busy(), run.thread_states()
             is_held = was_held or run.command.is_starter_busy()
@@ -176,7 +176,7 @@ class RunMonitor:
         if run.load:
             totals = totals._replace(usage=served, elapsed_s=last.totals().elapsed_s, digest="")
         totals = totals._replace(peak_bytes=max(totals.peak_bytes, self._seen.own_bytes))
-        words = (program.load or run.setup.command or program.command).words
+        words = (program.load or run.options.command or program.command).words
         requests = requests_in("".join(last.texts("output")), words)
         return FinishedRun(totals, self._seen, requests, run.effects, run.preparation_effects)
 
@@ -236,7 +236,7 @@ def run_twins(
     monitors: dict[int, RunMonitor] = {}
 
     def set_up(number: int) -> None:
-        own = changes[number].setup
+        own = changes[number].options
         twin = replace(own, flags=(*own.flags, f"-c{cpu}", f"-t{turn_ms}"), fenced=True)
         run = stack.enter_context(ProgramRun(program, twin))
         monitors[number] = RunMonitor(run, changes[number].collapse, limits)

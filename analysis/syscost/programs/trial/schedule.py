@@ -169,10 +169,10 @@ class _Entry:
     def arm(self) -> Change:
         """The change as it is started once its pilot has been watched."""
         seen = self.alone[0].effects
-        setup = replace(
-            self.change.setup, known=seen, may_end=not seen, with_clock=seen.ignores_children
+        options = replace(
+            self.change.options, known=seen, may_end=not seen, with_clock=seen.ignores_children
         )
-        return replace(self.change, setup=setup)
+        return replace(self.change, options=options)
 
     def leave_twins(self, why: str) -> None:
         """Switches the change to sequential runs, and drops the rounds that it had as a twin."""
@@ -261,11 +261,11 @@ class TrialSchedule:
 
     def _alone(self, change: Change) -> FinishedRun:
         return self._launcher.run(
-            change.setup, lambda run: RunMonitor(run, change.collapse, self._limits).alone()
+            change.options, lambda run: RunMonitor(run, change.collapse, self._limits).alone()
         )
 
     def _pilot(self, change: Change) -> FinishedRun:
-        return self._alone(replace(change, setup=replace(change.setup, with_clock=True)))
+        return self._alone(replace(change, options=replace(change.options, with_clock=True)))
 
     def _pilot_baseline(self) -> None:
         """Runs the unchanged program twice.
@@ -371,7 +371,7 @@ class TrialSchedule:
         baseline, turn_ms = self._baseline.arm, 0
         # Collapsed code stays huge in the page cache, where the baseline would find it too.
         if keeps_baseline_small:
-            baseline = replace(baseline, setup=replace(baseline.setup, flags=("-n",)))
+            baseline = replace(baseline, options=replace(baseline.options, flags=("-n",)))
         arms = [baseline, baseline, *(entry.arm for entry in entries)]
         if how == TWINS:
             # Before Linux 6.12, the length of a time slice cannot be chosen.
@@ -443,7 +443,7 @@ class TrialSchedule:
             self._has_tried_pace = True
             with contextlib.suppress(RunFailed):
                 crowded = self._launcher.run(
-                    self._baseline.arm.setup,
+                    self._baseline.arm.options,
                     lambda run: RunMonitor(run, None, self._limits).crowded(alone_s / 5, self._cpu),
                 )
                 self._findings.is_paced = _runs_for_a_set_time(crowded, alone)
