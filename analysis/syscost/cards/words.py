@@ -1,10 +1,11 @@
 """How settings, causes, sources and shares are worded for readers."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from syscost.core.quantities import Quantity
 from syscost.core.schemas import Host
-from syscost.core.units import CACHES, SIZE_SETTINGS, format_size
+from syscost.core.units import CACHES, SIZE_SETTINGS, format_number, format_size
 from syscost.host.description import host_line
 from syscost.stats.estimate import Estimate
 
@@ -71,3 +72,20 @@ def source_line(provenance: str, host: Host, credit: str | None, capital: bool =
 def time_unit(ns: float) -> tuple[str, float]:
     """Returns the unit that suits a time, and its size in nanoseconds."""
     return next((unit for unit in _UNITS.items() if ns >= unit[1]), ("ns", 1.0))
+
+
+def unknown_latencies(reasons: Mapping[str, str]) -> list[str]:
+    """Returns a sentence for each reason why some latencies, such as `p99`, are unknown."""
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        names.setdefault(reason, []).append(name)
+    return [f"Unknown latency ({', '.join(own)}): {reason}." for reason, own in names.items()]
+
+
+def throttling_words(host: Host, when: str) -> str:
+    """Returns a clause which says that a CPU quota paused a user's program, and what to change."""
+    size = f" of {format_number(quota)} CPUs" if (quota := host.get("cpu_quota")) else ""
+    return (
+        f"a CPU quota{size} throttled it {when}, which lengthens its elapsed time and its slowest "
+        "requests; raise the cgroup's cpu.max (in Docker, --cpus)"
+    )

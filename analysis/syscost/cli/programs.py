@@ -99,12 +99,16 @@ def probe(command: tuple[str, ...], pairs: tuple[str, ...], as_json: bool, **opt
     "--budget", type=float, metavar="SECONDS", help="The most to spend [30, or 9 rounds]."
 )
 @click.option("--rounds", type=int, help="Run this many, and do not stop once it is resolved.")
+@click.option("--setup", metavar="COMMAND", help="For a server: a command that fills it, once.")
 @_shared_options
 def trial(command: tuple[str, ...], pairs: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Try real changes on a program: huge pages, mitigations, sandboxes.
 
     COMMAND is run many times, so it must bear repeating, and its output is discarded. In any
     command, {dir} stands for a fresh folder and {port} for a free port.
+
+    A server's load runs many times against each copy of it, so make it last a second or less. The
+    latencies come from the output of wrk, redis-benchmark, pgbench or sysbench.
     """
     from syscost.programs.trial.changes import split_changes
 

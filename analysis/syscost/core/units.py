@@ -114,6 +114,11 @@ def format_number(number: float) -> str:
     return f"{Decimal(f'{round(number, _DECIMALS):z.2g}'):f}"
 
 
+def format_duration(seconds: float) -> str:
+    """Returns a wait in whole seconds or, from two minutes up, in whole minutes."""
+    return f"{math.ceil(seconds)} s" if seconds < 120 else counted(round(seconds / 60), "minute")
+
+
 def counted(count: int, noun: str) -> str:
     """Returns a count with its noun, such as `1 round` or `9 rounds`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

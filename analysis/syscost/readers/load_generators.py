@@ -2,12 +2,17 @@
 
 import math
 import re
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+
+import numpy as np
 
 from syscost.readers import prompts
 from syscost.readers.delimited import find_table
 from syscost.readers.numbers import (
     FIGURE,
+    last_place,
     quoted,
     read_figure,
     read_number,
@@ -17,6 +22,16 @@ from syscost.readers.numbers import (
 from syscost.readers.report import Failure, Report, folded
 from syscost.readers.text import Text
 from syscost.readers.tool_runs import HELD_RATE, ToolRun, check_rate, throughput_report
+
+
+def _percentiles(counts: Mapping[float, int]) -> dict[str, float]:
+    """Returns the p50 and the p99 of a histogram, which maps each latency to its requests."""
+    if not any(counts.values()):
+        return {}
+    latencies = sorted(counts)
+    running = np.cumsum([counts[latency] for latency in latencies])
+    return {f"p{n}": latencies[running.searchsorted(running[-1] * n / 100)] for n in (50, 99)}
+
 
 # wrk and wrk2
 
@@ -32,6 +47,13 @@ _WRK2_LINE = re.compile(r"Thread calibration: |Latency Distribution \(Hdr|Req/Se
 _WRK_OPTIONS = {HELD_RATE: ("-R|--rate", "0")}
 # wrk prints the length that it was asked for in whole units, and takes a larger unit from here.
 _WRK_LEAST_OF_A_UNIT = 0.85
+_WRK_NO_LATENCY = "wrk prints its percentiles only with --latency"
+
+
+def _note_wrk_latency(run: ToolRun, name: str, number: str, unit: str) -> None:
+    # It counts in whole microseconds, whatever decimals it prints.
+    step_s = max(last_place(number) * unit_seconds(unit), 1e-6)
+    run.note_latency(name, read_seconds(number, unit), step_s)
 
 
 def _check_wrk_totals(run: ToolRun, least_s: float, errors: float) -> None:
@@ -71,11 +93,13 @@ def _wrk_runs(text: Text) -> list[ToolRun]:
         elif latency := _WRK_LATENCY.match(line):
             mean, most = read_seconds(*latency.group(1, 2)), read_seconds(*latency.group(3, 4))
             run.check_order({"mean latency": mean, "max latency": most})
+            _note_wrk_latency(run, "max", latency[3], latency[4])
         elif line.startswith("Latency Distribution"):
             latencies = {}
         elif (share := _WRK_PERCENTILE.match(line)) and len(latencies) < 10:
             latencies[f"{share[1]} latency"] = read_seconds(share[2], share[3])
             run.check_order(latencies)
+            _note_wrk_latency(run, re.sub(r"(?:\.0++)?%", "", f"p{share[1]}"), share[2], share[3])
         elif totals := _WRK_TOTALS.match(line):
             run.values["requests"] = read_number(totals[1])
             run.values["elapsed_s"] = read_seconds(totals[2], totals[3])
@@ -101,7 +125,7 @@ def read_wrk(text: Text) -> Report | None:
         return None
     runs = _wrk_runs(text)
     is_wrk2 = any(run.is_held for run in runs)
-    return throughput_report("wrk2" if is_wrk2 else "wrk", text, runs)
+    return throughput_report("wrk2" if is_wrk2 else "wrk", text, runs, _WRK_NO_LATENCY)
 
 
 # pgbench
@@ -125,6 +149,12 @@ _PGBENCH_PARAMETERS = {
 }
 _PGBENCH_OPTIONS = {HELD_RATE: ("-R|--rate", "0")}
 _PGBENCH_CUT_SHORT = "the run did not last for the duration that pgbench was asked for and prints"
+# A line of its --log: the client, the transaction, its microseconds, the script, and when it ended.
+_PGBENCH_LOGGED = re.compile(r"[0-9]{1,6} [0-9]++ ([0-9]{1,15}) [0-9]++ [0-9]{10} [0-9]{1,6}\b")
+_PGBENCH_NO_LATENCY = (
+    "pgbench gives percentiles only through --log. In a trial, add --log --log-prefix={dir}/log; "
+    "in a text, put the whole log under the summary"
+)
 
 
 @dataclass
@@ -133,6 +163,14 @@ class _PgbenchRun(ToolRun):
 
     # The whole numbers or decimals on each line, by the line's name.
     fields: dict[str, list[float]] = field(default_factory=dict)
+    # How many of the transactions in its log took each number of microseconds.
+    logged: Counter[float] = field(default_factory=Counter)
+
+    def note_log(self) -> None:
+        """Takes its latencies from its log, unless that is cut short, sampled or of other runs."""
+        if self.logged and self.logged.total() == self.values.get("requests"):
+            for name, us in (_percentiles(self.logged) | {"max": max(self.logged)}).items():
+                self.note_latency(name, us / 1e6, 1e-6)
 
     def first(self, name: str) -> float:
         return next(iter(self.fields.get(name, ())), 0.0)
@@ -171,6 +209,9 @@ def _pgbench_runs(text: Text) -> list[_PgbenchRun]:
     runs: list[_PgbenchRun] = []
     run, previous = _PgbenchRun(parameters=dict(given)), ""
     for number, line in enumerate(text.lines, 1):
+        if runs and (logged := _PGBENCH_LOGGED.match(line)):
+            runs[-1].logged[int(logged[1])] += 1
+            continue
         tps = _PGBENCH_TPS.search(line)
         # Before version 14 a second line gives the rate without connecting, as is usual since.
         if tps and runs and "(excluding" in line and "(including connections" in previous:
@@ -189,6 +230,8 @@ def _pgbench_runs(text: Text) -> list[_PgbenchRun]:
             runs.append(replace(run, label=script, end=number))
             run = _PgbenchRun(parameters=dict(given))
         previous = line
+    for run in runs:
+        run.note_log()
     return runs
 
 
@@ -196,7 +239,9 @@ def read_pgbench(text: Text) -> Report | None:
     """Reads pgbench's summaries, or returns None if the text has none."""
     if not text.has("tps =", "actually processed:"):
         return None
-    report = throughput_report("pgbench", text, _pgbench_runs(text), "transactions")
+    report = throughput_report(
+        "pgbench", text, _pgbench_runs(text), _PGBENCH_NO_LATENCY, "transactions"
+    )
     if report is None:
         return None
     # With one group, its values are also the report's.
@@ -237,6 +282,16 @@ _SYSBENCH_RATE = re.compile(
     rf"({FIGURE})"
 )
 _SYSBENCH_LATENCY = re.compile(rf"(min|avg|max|[0-9]++th percentile): ({FIGURE})(?:ms)?$")
+# A line of its --histogram: the milliseconds, a bar, and the count.
+_SYSBENCH_BIN = re.compile(r"([0-9]{1,6}[.,][0-9]{3}) \|\*{0,80} ([0-9]{1,15})$")
+# Each of its bins is wider than the last by this share.
+_SYSBENCH_BIN_SHARE = 0.018
+_SYSBENCH_NO_LATENCY = "sysbench prints both percentiles only with --histogram"
+
+
+def _note_sysbench_latency(run: ToolRun, name: str, ms: float, printed_ms: float) -> None:
+    step_ms = printed_ms if name == "max" else max(printed_ms, _SYSBENCH_BIN_SHARE * ms)
+    run.note_latency(name, ms / 1000, step_ms / 1000)
 
 
 def _sysbench_runs(text: Text) -> list[ToolRun]:
@@ -246,10 +301,11 @@ def _sysbench_runs(text: Text) -> list[ToolRun]:
     runs: list[ToolRun] = []
     run, stated_rate = ToolRun(parameters=dict(given)), None
     latencies: dict[str, float] = {}
+    histogram: Counter[float] = Counter()
     for number, line in enumerate(text.lines, 1):
         key, _, word = line.partition(": ")
         if line.startswith("Running the test with"):
-            run = ToolRun(parameters=dict(given))
+            run, histogram = ToolRun(parameters=dict(given)), Counter()
         run.parameters |= {
             n: found[1] for n, own in _SYSBENCH_PATTERNS.items() if (found := own.match(line))
         }
@@ -261,6 +317,10 @@ def _sysbench_runs(text: Text) -> list[ToolRun]:
             latencies[name := f"{latency[1]} latency"] = read_figure(latency[2])
             order = (name,) if "percentile" in name else ("min latency", "avg latency")
             runs[-1].check_order(latencies, *order, "max latency", rounding=0.01)
+            short = re.sub(r"(.+)th percentile", r"p\1", latency[1])
+            _note_sysbench_latency(runs[-1], short, latencies[name], last_place(latency[2]))
+        elif counted := _SYSBENCH_BIN.match(line):
+            histogram[read_number(counted[1])] += int(counted[2])
         if "requests" in run.values:
             if "elapsed_s" not in run.values:
                 raise ValueError("it has a number of events, and no total time above it")
@@ -269,9 +329,13 @@ def _sysbench_runs(text: Text) -> list[ToolRun]:
             # The time includes starting the threads, which the stated rate leaves out.
             if stated_rate is not None and elapsed_s > 0.1:
                 run.check_close("rate", stated_rate, "its events and time", per_s, 0.01)
+            # A histogram that lacks lines has other percentiles.
+            for name, ms in _percentiles(histogram if histogram.total() == events else {}).items():
+                _note_sysbench_latency(run, name, ms, 0.001)
             run.end = number
             runs.append(run)
             run, stated_rate, latencies = ToolRun(parameters=dict(given)), None, {}
+            histogram.clear()
     return runs
 
 
@@ -279,7 +343,7 @@ def read_sysbench(text: Text) -> Report | None:
     """Reads sysbench's summaries, or returns None if the text has none."""
     if not text.has("number of events:"):
         return None
-    return throughput_report("sysbench", text, _sysbench_runs(text), "events")
+    return throughput_report("sysbench", text, _sysbench_runs(text), _SYSBENCH_NO_LATENCY, "events")
 
 
 # redis-benchmark
@@ -294,8 +358,12 @@ _REDIS_SETTING = re.compile(
     r"keep alive: (?P<keepalive>[01])|threads: (?P<threads>[0-9]++)|"
     r"multi-thread: (?P<multithreading>yes|no)"
 )
-_REDIS_RATE = re.compile(rf"(?:(.+): )?({FIGURE}) requests per second(?:, p50=.*)?")
+_REDIS_RATE = re.compile(rf"(?:(.+): )?({FIGURE}) requests per second(?:, p50=({FIGURE})?.*)?")
 _REDIS_LATENCIES = ("avg", "min", "p50", "p95", "p99", "max")
+# Its histogram counts in steps of 8 microseconds.
+_REDIS_STEP_S = 8e-6
+_REDIS_NO_LATENCY = "redis-benchmark prints them all with --csv or without -q, from version 6.2"
+_REDIS_NAME = "(?:redis|valkey)-benchmark"
 _REDIS_OPTIONS = {
     "clients": ("-c", "50"),
     "payload": ("-d", "3"),
@@ -310,7 +378,10 @@ _REDIS_CSV_HEADER = re.compile(r'(?:^|[,;\t]) ?"?rps"? ?(?:[,;\t]|$)', re.IGNORE
 _REDIS_CSV_ROW = re.compile(r'"([A-Za-z].*)","([0-9]++\.[0-9]{2}|inf)"((?:,"[^",]++"){6})?')
 
 
-def _check_redis_latencies(run: ToolRun, figures: dict[str, float]) -> None:
+def _note_redis_latencies(run: ToolRun, figures: dict[str, float]) -> None:
+    """Keeps a run's latencies, which are in milliseconds, and checks their order."""
+    for name, ms in figures.items():
+        run.note_latency(name, ms / 1000, _REDIS_STEP_S)
     latencies = {f"{name} latency": figure for name, figure in figures.items()}
     for order in (_REDIS_LATENCIES[1:], ("min", "avg", "max")):
         run.check_order(latencies, *(f"{name} latency" for name in order), rounding=0.01)
@@ -329,6 +400,10 @@ def _redis_from_spreadsheet(text: Text, header: str) -> list[ToolRun]:
         if "rps" not in row.cells:
             raise ValueError(f"its test {quoted(run.label)} has no rps")
         run.values["requests_per_s"] = table.figure(row, "rps")
+        columns = {name: f"{name}_latency_ms" for name in _REDIS_LATENCIES}
+        _note_redis_latencies(
+            run, {name: table.figure(row, c) for name, c in columns.items() if c in row.cells}
+        )
         runs.append(run)
     return runs
 
@@ -341,7 +416,7 @@ def _redis_from_csv(text: Text) -> list[ToolRun]:
         if (row := _REDIS_CSV_ROW.fullmatch(line)) and (header or row[1][0].isupper()):
             runs.append(ToolRun(row[1], {"requests_per_s": read_figure(row[2])}, end=number))
             figures = map(read_figure, re.findall('[^",]+', row[3] or ""))
-            _check_redis_latencies(runs[-1], dict(zip(_REDIS_LATENCIES, figures, strict=False)))
+            _note_redis_latencies(runs[-1], dict(zip(_REDIS_LATENCIES, figures, strict=False)))
     is_whole = len(runs) >= sum(line.startswith('"') for line in text.lines if "rps" not in line)
     return _redis_from_spreadsheet(text, header) if header and not (runs and is_whole) else runs
 
@@ -363,11 +438,12 @@ def _redis_from_terminal(text: Text) -> list[ToolRun]:
             run.label = test if rate[1] in (None, "throughput summary") else rate[1]
             run.values["requests_per_s"], run.end = read_figure(rate[2]), number
             check_rate(run, 0.01)
+            _note_redis_latencies(run, {"p50": read_figure(rate[3])} if rate[3] else {})
             runs.append(run)
             run = ToolRun(test)
         elif runs and not runs[-1].is_held and above == " ".join(_REDIS_LATENCIES):
             figures = map(read_figure, re.findall(FIGURE, line))
-            _check_redis_latencies(runs[-1], dict(zip(_REDIS_LATENCIES, figures, strict=False)))
+            _note_redis_latencies(runs[-1], dict(zip(_REDIS_LATENCIES, figures, strict=False)))
         elif runs and line.startswith("target RPS"):
             runs[-1].is_held = True
         above = line
@@ -378,10 +454,14 @@ def read_redis_benchmark(text: Text) -> Report | None:
     """Reads redis-benchmark's plain or CSV output, or returns None if the text has neither."""
     runs = _redis_from_terminal(text) if text.has("per second") else []
     runs += _redis_from_csv(text) if text.has("rps", "Rps", "RPS", '","') else []
-    given = (
-        prompts.given_parameters(text, "(?:redis|valkey)-benchmark", _REDIS_OPTIONS) if runs else {}
-    )
+    options = _REDIS_OPTIONS | {"requests": ("-n", "100000")}
+    given = prompts.given_parameters(text, _REDIS_NAME, options) if runs else {}
+    asked = given.pop("requests", "")
     for run in runs:
         test = {"test": folded(run.label)} if run.label else {}
         run.parameters = test | given | run.parameters
-    return throughput_report("redis-benchmark", text, runs)
+        # All the requests of a pipeline get the latency of its first reply.
+        made = run.values.get("requests", float(asked) if asked.isdecimal() else math.inf)
+        pipeline = given.get("pipeline", "")
+        run.timed_requests = made / max(float(pipeline) if pipeline.isdecimal() else 1, 1)
+    return throughput_report("redis-benchmark", text, runs, _REDIS_NO_LATENCY)

@@ -14,6 +14,8 @@ NAMED_BASELINE = re.compile(r"(?:before|baseline)\b", re.IGNORECASE)
 # The ways into the kernel. Each has a count, a rate `_per_s` and a rate `_per_cpu_s`.
 EVENTS = ("syscalls", "context_switches", "page_faults")
 TIMES = ("elapsed_s", "cpu_s", "user_s", "system_s")
+# The name of the value that holds each of a load generator's latencies.
+LATENCIES = {name: f"{name}_latency_s" for name in ("p50", "p99", "max")}
 # Reasons for an unknown value.
 IN_A_SWEEP = "this is a sweep, whose points each have their own; give it to fit, explain or compare"
 MIXED_SCOPES = "some runs are of a program and others of the whole host; read them apart"

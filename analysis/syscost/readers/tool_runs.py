@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from syscost.readers.prompts import read_prompt
 from syscost.readers.report import (
+    LATENCIES,
     Cause,
     Failure,
     Report,
@@ -32,6 +33,8 @@ _BANNER = re.compile(r"sysbench [0-9]|pgbench \([0-9]|Running \S++ test @")
 _NOT_FINITE = "the tool printed it as infinite or as not a number"
 # The parameter that holds the rate at which a tool was told to send requests.
 HELD_RATE = "held rate"
+# A percentile is known only if ten requests were slower.
+_LEAST_REQUESTS = {"p50": 20, "p99": 1000}
 
 
 @dataclass
@@ -50,6 +53,15 @@ class ToolRun:
     warnings: list[str] = field(default_factory=list)
     # The number of its last line in the text, counting from 1.
     end: int = 0
+    # The step in which the tool gives each latency, by the name of its value.
+    steps: dict[str, float] = field(default_factory=dict)
+    # How many latencies the tool measured, where `values` has no such count of requests.
+    timed_requests: float | None = None
+
+    def note_latency(self, name: str, seconds: float, step_s: float) -> None:
+        """Keeps the first of each of `LATENCIES` that the tool printed, unless it printed 0."""
+        if name in LATENCIES and LATENCIES[name] not in self.values and 0 < seconds < math.inf:
+            self.values[LATENCIES[name]], self.steps[LATENCIES[name]] = seconds, step_s
 
     def check_close(
         self, name: str, stated: float, source: str, implied: float, rounding: float = 0.0
@@ -214,21 +226,45 @@ def check_rate(run: ToolRun, rounding_s: float) -> None:
 
 def _throughput_group(runs: list[ToolRun]) -> RunGroup:
     each = [run.values for run in runs]
-    return RunGroup(group_of(each).values, request_timings(each))
+    means = group_of(each).values
+    latencies = {
+        name: Timing.of([values[name] for values in each], max(run.steps[name] for run in runs))
+        for name in LATENCIES.values()
+        if name in means
+    }
+    return RunGroup(means, request_timings(each) | latencies)
+
+
+def _drop_thin_percentiles(run: ToolRun) -> dict[str, str]:
+    """Removes each percentile that rests on too few requests, and returns the reasons."""
+    count, reasons = run.timed_requests or run.values.get("requests", math.inf), {}
+    for name, least in _LEAST_REQUESTS.items():
+        if count < least and run.values.pop(LATENCIES[name], None):
+            reasons[LATENCIES[name]] = (
+                f"a {name} takes {least:,} timed requests in each run of the load; make it longer"
+            )
+    return reasons
 
 
 def throughput_report(
-    tool: str, text: Text, runs: Sequence[ToolRun], unit: str = "requests"
+    tool: str, text: Text, runs: Sequence[ToolRun], no_latency: str, unit: str = "requests"
 ) -> Report | None:
-    """Returns the report of a load generator's runs. `unit` is its own word for requests."""
+    """Returns the report of a load generator's runs.
+
+    `no_latency` says how to make the tool give its latencies, and `unit` is its word for requests.
+    """
     if not runs:
         return None
     warnings = note_failures(text.lines, runs, [Cause.BENCHMARK])
+    unknown: dict[str, str] = {}
     for run in runs:
+        unknown |= {name: no_latency for name in LATENCIES.values() if name not in run.values}
+        unknown |= _drop_thin_percentiles(run)
         run.check_work(unit, run.values.get("requests"), run.values.get("requests_per_s"))
         if run.parameters.get(HELD_RATE) == "0":
             del run.parameters[HELD_RATE]
         run.is_held |= HELD_RATE in run.parameters
     if any(run.is_held for run in runs):
         warnings.append(f"{tool} was held to a fixed rate, so its rate cannot show an overhead.")
-    return report_of_runs(tool, runs, _throughput_group, warnings, headline="requests_per_s")
+    report = report_of_runs(tool, runs, _throughput_group, warnings, headline="requests_per_s")
+    return replace(report, unknown=report.unknown | unknown)

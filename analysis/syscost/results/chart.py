@@ -13,8 +13,9 @@ from syscost.charts import style
 from syscost.charts.estimates import EstimateMarks, Series, clamped, extent_of, in_rows
 from syscost.charts.style import QUANTITIES, nothing_to_chart
 from syscost.core.errors import Kind, SyscostError, of_kind, unknown_name
-from syscost.core.quantities import COMMON_QUANTITIES, Quantity
+from syscost.core.quantities import COMMON_QUANTITIES, Quantity, fraction
 from syscost.core.units import counted, format_number
+from syscost.readers.report import LATENCIES
 from syscost.results.landmarks import Landmarks
 from syscost.stats.counters import COUNTER_QUANTITIES
 from syscost.stats.summary import Analysis, Bars, ChartRequest, Curves, Misses, Summary
@@ -27,6 +28,9 @@ _ZOOM = 0.1
 _ROW_HEIGHT = 26
 _GOOD, _WIDEST = 0.1, 0.5
 _TIMES = {"ns": "Baseline time", "treated_ns": "Treated time", "added_ns": "Added time"}
+_TIMES |= {f"{name}_ns": f"Baseline {name} latency" for name in LATENCIES}
+_TIMES |= {f"treated_{name}_ns": f"Treated {name} latency" for name in LATENCIES}
+_LATENCY_CHANGES = {f"{name}_change": f"{name} latency" for name in LATENCIES}
 
 
 def run_chart(
@@ -257,19 +261,36 @@ def _misses_chart(
     )
 
 
-def timings_chart(table: pd.DataFrame, quantity: str) -> style.Chart:
-    """Draws one estimate for each kind of time, from a comparison of two sets of timings."""
-    names = table["time"] + (": " + table["label"] if "label" in table else "")
+def _timing_rows(table: pd.DataFrame, quantity: str) -> pd.DataFrame:
+    """Returns the known estimates of one quantity, each under the name of its row in a chart."""
+    names = table.assign(time=_LATENCY_CHANGES.get(quantity, table["time"]))["time"]
+    names += ": " + table["label"] if "label" in table else ""
     columns = {quantity: "value", f"{quantity}_low": "low", f"{quantity}_high": "high"}
-    figures = table[list(columns)].rename(columns=columns).astype(float)
+    figures = table.reindex(columns=list(columns)).rename(columns=columns).astype(float)
+    return figures.set_axis(names).dropna(subset="value")
+
+
+def timings_chart(table: pd.DataFrame, quantity: str | None) -> style.Chart:
+    """Draws one estimate for each kind of time, from a comparison of two sets of timings.
+
+    By default that is the overhead, and the changes in latency follow it.
+    """
+    shown = [quantity] if quantity else ["overhead", *_LATENCY_CHANGES]
+    figures = pd.concat(_timing_rows(table, name) for name in shown)
+    if figures.empty:
+        return nothing_to_chart([f"The {shown[0]} is unknown. The comparison's card says why."])
     if quantity in _TIMES:
         unit, size = time_unit(figures["value"].abs().max())
         figures, axis = figures / size, Quantity(f"{_TIMES[quantity]} ({unit})")
+    elif quantity in _LATENCY_CHANGES:
+        axis = fraction("Change in latency")
     else:
-        axis = QUANTITIES[quantity]
+        axis = QUANTITIES[shown[0]]
     extent = extent_of(figures)
     across = style.linear_axis(axis, extent.domain())
-    drawn = in_rows(figures.assign(time=names), "time", across, {"time": "Time", "value": axis})
+    drawn = in_rows(
+        figures.assign(time=figures.index), "time", across, {"time": "Time", "value": axis}
+    )
     layers = [drawn.points(size=60, clip=False), drawn.intervals(), style.upright_zero_line()]
     chart = alt.layer(*layers, width=style.WIDTH, height=30 * len(figures))
     note = "Lines are 95% intervals, where there were repeats."

@@ -4,18 +4,18 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from syscost.cards.card import Card
-from syscost.cards.words import percent, time_unit
+from syscost.cards.words import percent, time_unit, unknown_latencies
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.run import check_run_count
 from syscost.experiments.catalog import summarise
 from syscost.readers.reading import Reading, reports_of
-from syscost.readers.report import Report
+from syscost.readers.report import LATENCIES, Report
 from syscost.readers.run_files import open_source
 from syscost.readers.text import Text
 from syscost.readers.tools import read_reports
 from syscost.results.differences import compare_summaries
 from syscost.results.measurement import ResultTable, RunLike, results_card, summary_of
-from syscost.results.timings import compare_timings
+from syscost.results.timings import FAILED_REQUESTS, compare_timings
 from syscost.stats.estimate import Estimate
 from syscost.stats.summary import Row, Summary
 
@@ -26,17 +26,42 @@ Side = RunLike | Reading
 
 
 def _duration(ns: Estimate) -> str:
-    unit, size = time_unit(ns.value or 0)
-    return f"{(ns.value or 0) / size:.5g} {unit}"
+    if ns.value is None:
+        return "unknown"
+    unit, size = time_unit(ns.value)
+    return f"{ns.value / size:.5g} {unit}"
 
 
-def _verdict(row: Row) -> str:
-    overhead = row.estimates["overhead"]
-    if overhead.low is None:
+def _verdict(row: Row, change: str, more: str, less: str) -> str:
+    found = row.estimates[change]
+    if row.conditions == FAILED_REQUESTS:
+        return "none, since requests failed"
+    if found.low is None:
         return "no interval"
-    if overhead.contains(0):
+    if found.contains(0):
         return "within the noise"
-    return "slower" if overhead.low > 0 else "faster"
+    return more if found.low > 0 else less
+
+
+def _time_row(row: Row) -> dict[str, str]:
+    return {
+        "time": row.params["time"],
+        "baseline": _duration(row.estimates["ns"]),
+        "treated": _duration(row.estimates["treated_ns"]),
+        "overhead": percent(row.estimates["overhead"]),
+        "throughput_loss": percent(row.estimates["throughput_loss"]),
+        "verdict": _verdict(row, "overhead", "slower", "faster"),
+    }
+
+
+def _latency_row(row: Row, name: str) -> dict[str, str]:
+    return {
+        "latency": name,
+        "baseline": _duration(row.estimates[f"{name}_ns"]),
+        "treated": _duration(row.estimates[f"treated_{name}_ns"]),
+        "change": percent(row.estimates[f"{name}_change"]),
+        "verdict": _verdict(row, f"{name}_change", "higher", "lower"),
+    }
 
 
 class Comparison(ResultTable):
@@ -67,10 +92,13 @@ class _TimingComparison(Comparison):
         reach: RunLike | None = None,
         **where: object,
     ) -> "Chart":
-        """Charts one estimate, by default the overhead, in the rows that match `where`."""
+        """Charts one estimate in the rows that match `where`.
+
+        By default it charts the overhead, and the change in each latency.
+        """
         from syscost.results.chart import timings_chart
 
-        quantities = self._summary.rows[0].estimates
+        quantities = dict.fromkeys(name for row in self._summary.rows for name in row.estimates)
         if y is not None and y not in quantities:
             raise unknown_name("quantity", y, quantities)
         if x or zoom or log or reach:
@@ -79,26 +107,25 @@ class _TimingComparison(Comparison):
             )
         if (table := self._select(where)).empty:
             raise SyscostError(f"No rows match {where}.")
-        return timings_chart(table, y or "overhead")
+        return timings_chart(table, y)
 
     def _card(self) -> Card:
-        table = [
-            {
-                "time": row.params["time"],
-                "baseline": _duration(row.estimates["ns"]),
-                "treated": _duration(row.estimates["treated_ns"]),
-                "overhead": percent(row.estimates["overhead"]),
-                "throughput_loss": percent(row.estimates["throughput_loss"]),
-                "verdict": _verdict(row),
-            }
-            | ({"label": row.params["label"]} if "label" in row.params else {})
-            for row in self._summary.rows
-        ]
+        times, latencies, unknown = [], [], {}
+        for row in self._summary.rows:
+            label = {"label": row.params["label"]} if "label" in row.params else {}
+            if "overhead" not in row.why_unknown:
+                times.append(_time_row(row) | label)
+            for name in LATENCIES:
+                if why := row.why_unknown.get(f"{name}_change"):
+                    unknown[name] = why
+                elif f"{name}_change" in row.estimates:
+                    latencies.append(_latency_row(row, name) | label)
         line = (
             "Measured by other tools. Each row compares the means of one kind of time. Brackets "
             "hold 95% intervals, which take the runs to be independent."
         )
-        return Card("Comparison: timings", [line], [table], self.warnings)
+        lines = [line, *unknown_latencies(unknown)]
+        return Card("Comparison: timings", lines, [times, latencies], self.warnings)
 
 
 def _open(side: Side) -> Summary | list[Report]:

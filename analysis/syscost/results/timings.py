@@ -7,9 +7,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from syscost.core.errors import SyscostError
-from syscost.readers.report import NAMED_BASELINE, Cause, Label, Report, RunGroup, Timing, folded
+from syscost.readers.report import (
+    LATENCIES,
+    NAMED_BASELINE,
+    Cause,
+    Label,
+    Report,
+    RunGroup,
+    Timing,
+    folded,
+)
 from syscost.stats.estimate import Estimate, throughput_loss, welch_interval
-from syscost.stats.summary import Row, Summary
+from syscost.stats.summary import Estimates, Row, Summary
 
 Groups = dict[str, RunGroup]
 _MOST_SHOWN = 4
@@ -24,6 +33,8 @@ _NAMED_ALIKE = (
 )
 
 _TIMINGS = "timings"
+# The conditions of a row if either side had any.
+FAILED_REQUESTS = "failed requests"
 # The times that can be compared, the most telling first.
 _TIME_NAMES = {
     "request_s": "per request",
@@ -44,6 +55,7 @@ _HELD = (
     "The load was held to a fixed rate, so its throughput cannot show an overhead. Run it with no "
     "limit on the rate, or compare the server's CPU time from perf stat -p"
 )
+_HELD_REASON = "the load was held to a fixed rate"
 
 
 class Pair(NamedTuple):
@@ -223,6 +235,25 @@ def _estimates(base: Timing, treated: Timing) -> dict[str, Estimate]:
     return times | {"overhead": overhead, "throughput_loss": overhead.map(throughput_loss)}
 
 
+def _latency_estimates(pair: Pair, reasons: Mapping[str, str]) -> tuple[Estimates, dict[str, str]]:
+    """Returns the change in each latency with its two sides, and why any is unknown."""
+    estimates: Estimates = {}
+    why_unknown: dict[str, str] = {}
+    for name, value in LATENCIES.items():
+        keys = {
+            "overhead": f"{name}_change",
+            "ns": f"{name}_ns",
+            "treated_ns": f"treated_{name}_ns",
+        }
+        if value in pair.base.timings and value in pair.treated.timings:
+            found = _estimates(pair.base.timings[value], pair.treated.timings[value])
+            estimates |= {key: found[own] for own, key in keys.items()}
+        else:
+            estimates |= dict.fromkeys(keys.values(), Estimate())
+            why_unknown |= dict.fromkeys(keys.values(), reasons.get(value, "one side lacks it"))
+    return estimates, why_unknown
+
+
 def _timed_reports(reports: Sequence[Report], side: str) -> list[Report]:
     """Returns the reports that have times, or a failure in their place, a benchmark's first."""
 
@@ -311,7 +342,10 @@ def _doubts(pair: Pair, names: list[str]) -> Iterator[str]:
 
 
 def _times_to_compare(pair: Pair) -> list[str] | Unpaired:
-    """Returns the names of the times that can show an overhead, or why there are none."""
+    """Returns the names of the times that get a row, or why there are none.
+
+    At a held rate, the time per request gets one only if its latencies need a row to stand in.
+    """
     if isinstance(unfinished := _if_finished(pair), Unpaired):
         return unfinished
     label, base, treated = pair
@@ -322,14 +356,34 @@ def _times_to_compare(pair: Pair) -> list[str] | Unpaired:
         )
     is_held = base.is_held or treated.is_held
     if not (names := [name for name in names if not (is_held and name in _SET_BY_A_RATE)]):
-        return Unpaired(label, _HELD)
+        shared = base.timings.keys() & treated.timings.keys()
+        return ["request_s"] if shared & set(LATENCIES.values()) else Unpaired(label, _HELD)
     usable = [name for name in names if base.timings[name].mean and treated.timings[name].mean]
     return usable or Unpaired(
         label, "On one side the times are 0, too short to show. Time more work"
     )
 
 
-def _summary(pairs: list[Pair | Unpaired], warnings: list[str]) -> Summary:
+def _rows(pair: Pair, names: list[str], reasons: Mapping[str, str]) -> Iterator[Row]:
+    """Yields a row for each kind of time. The first also has a load generator's latencies."""
+    for name in names:
+        sides = pair.base.timings[name], pair.treated.timings[name]
+        estimates, why_unknown = _estimates(*sides), {}
+        if name == "request_s" and (pair.base.is_held or pair.treated.is_held):
+            estimates = dict.fromkeys(estimates, Estimate())
+            why_unknown = dict.fromkeys(estimates, _HELD_REASON)
+        if name == names[0] and "request_s" in pair.base.timings:
+            latencies, missing = _latency_estimates(pair, reasons)
+            estimates, why_unknown = estimates | latencies, why_unknown | missing
+        runs, params = min(timing.runs or 0 for timing in sides), {"time": _TIME_NAMES[name]}
+        failed = any(side.values.get("failed_requests") for side in (pair.base, pair.treated))
+        conditions = FAILED_REQUESTS if failed else "unknown"
+        yield Row(0, params, "measured", estimates, why_unknown, runs, conditions)
+
+
+def _summary(
+    pairs: list[Pair | Unpaired], warnings: list[str], reasons: Mapping[str, str]
+) -> Summary:
     rows: list[Row] = []
     left_out: list[Unpaired] = []
     labelled = any(pair.label for pair in pairs)
@@ -340,14 +394,12 @@ def _summary(pairs: list[Pair | Unpaired], warnings: list[str]) -> Summary:
             left_out.insert(0, names)
         else:
             warnings += _doubts(pair, names)
-            for name in names:
-                sides = pair.base.timings[name], pair.treated.timings[name]
-                params = ({"label": pair.label} if labelled else {}) | {"time": _TIME_NAMES[name]}
-                runs, estimates = min(timing.runs or 0 for timing in sides), _estimates(*sides)
-                rows.append(Row(len(rows), params, "measured", estimates, {}, runs, "unknown"))
+            label = {"label": pair.label} if labelled else {}
+            for row in _rows(pair, names, reasons):
+                rows.append(replace(row, point=len(rows), params=label | row.params))
     if not rows:
-        reasons = list(dict.fromkeys(f"{pair.reason}." for pair in left_out))
-        raise SyscostError(" ".join(reasons[:_MOST_REASONS]))
+        refusals = list(dict.fromkeys(f"{pair.reason}." for pair in left_out))
+        raise SyscostError(" ".join(refusals[:_MOST_REASONS]))
     warnings += [f"{pair.label!r} is left out. {pair.reason}." for pair in left_out]
     return Summary(_TIMINGS, {}, rows, list(dict.fromkeys(warnings)))
 
@@ -380,4 +432,4 @@ def compare_timings(
     if not pairs:
         needed = "A comparison needs a treated side, or a second heading, command or label."
         raise SyscostError(" ".join([needed, *warnings[:_MOST_REASONS]]))
-    return _summary(pairs, warnings)
+    return _summary(pairs, warnings, {n: why for r in reports for n, why in r.unknown.items()})

@@ -117,6 +117,10 @@ class RoundLoop:
         self._began = time.monotonic()
         self._expected_end = self._began + expected_s
 
+    def expect(self, left_s: float) -> None:
+        """Revises the time left."""
+        self._expected_end = time.monotonic() + left_s
+
     def tick(self) -> None:
         """Reports the time spent and the time left."""
         now = time.monotonic()
@@ -134,7 +138,7 @@ class RoundLoop:
             began = time.monotonic()
             do_round()
             seconds.append(time.monotonic() - began)
-            self._expected_end = time.monotonic() + rounds_left() * sum(seconds) / len(seconds)
+            self.expect(rounds_left() * sum(seconds) / len(seconds))
             yield
 
 

@@ -54,6 +54,7 @@ def checked_program(
     warm_up: float,
     ok_status: int | str | Iterable[int],
     end_writers: bool,
+    setup: CommandLike | None = None,
 ) -> Iterator[Program]:
     """Checks the arguments that `probe` and `trial` share, and yields their program."""
     if not isinstance(end_writers, bool):
@@ -63,6 +64,7 @@ def checked_program(
         # A preparation may be what builds it.
         parse_command(command, "command", must_exist=prepare is None),
         None if load is None else parse_command(load, "load"),
+        None if setup is None else parse_command(setup, "setup"),
         None if prepare is None else parse_command(prepare, "preparation"),
         warm_up_s=parse_named("warm_up", between(parse_number, 0, 86_400), warm_up),
         ok_status=[
@@ -79,9 +81,12 @@ def checked_program(
 class Launcher:
     """Runs a program one run at a time, and remembers whether it can be watched."""
 
-    def __init__(self, program: Program, runs_left: Callable[[float], int]) -> None:
+    def __init__(
+        self, program: Program, runs_left: Callable[[float], int], repeats_load: bool = False
+    ) -> None:
         # `runs_left` is given a run's seconds, and returns the most runs that may follow it.
         self._program, self._runs_left = program, runs_left
+        self._each_time = ", and its load many times over each time" if repeats_load else ""
         self._told: set[str] = set()
         self._unwatchable: Effects | None = None
 
@@ -120,4 +125,5 @@ class Launcher:
         if not self._told.issuperset(said):
             self._told.update(said)
             if left := self._runs_left(time.monotonic() - run.began):
-                tell(f"{' '.join(said)} It will run up to {counted(left, 'more time')}, in turn.")
+                times = counted(left, "more time")
+                tell(f"{' '.join(said)} It will run up to {times}, in turn{self._each_time}.")

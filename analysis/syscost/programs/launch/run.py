@@ -1,4 +1,4 @@
-"""One run of a user's program: its preparation, the command itself, and a server's load.
+"""One run of a user's program: its preparation, the command itself, and a server's clients.
 
 Each run has a folder and a port of its own. A run is ended early only if it has changed nothing
 outside that folder, or if the user says so, and no process is left when its `with` block ends.
@@ -37,10 +37,12 @@ _ports_in_use: set[int] = set()
 
 @dataclass(frozen=True)
 class Program:
-    """What the user asked to have run: a command, with any load, preparation and input."""
+    """What the user asked to have run: a command, with whatever goes with it."""
 
     command: Command
     load: Command | None = None
+    # What runs once against a server that has started, before any load.
+    setup: Command | None = None
     prepare: Command | None = None
     stdin: Input = field(default_factory=Input)
     warm_up_s: float = 0.0
@@ -76,10 +78,9 @@ class LaunchOptions:
 class ProgramRun(contextlib.ExitStack):
     """One execution of a program. Call `set_up`, `go` and `finish` in a `with` block."""
 
-    load: StartedCommand | None = None
-    # What a server had used when its load began.
-    before_load = Usage()
-    preparation_effects = Effects()
+    # The load or the setup that has been started against a server, until `end_client`.
+    client: StartedCommand | None = None
+    preparation_effects = _past_clients_effects = Effects()
     # Whether nothing that it does can be seen outside any more, so that its failure is no error.
     is_sealed = False
     # How long `finish` had to wait for it.
@@ -89,18 +90,19 @@ class ProgramRun(contextlib.ExitStack):
         super().__init__()
         self.program, self.options, self.began = program, options, time.monotonic()
         self._own = [c for c in (options.wrapper, options.command or program.command) if c]
-        self.commands = [c for c in (*self._own, program.load, program.prepare) if c]
+        self._clients = [c for c in (program.setup, program.load) if c]
+        self.commands = [c for c in (*self._own, *self._clients, program.prepare) if c]
         self._words = [word for command in self.commands for word in command.words]
-        # Those that have been started: the preparation, or the command and then its load.
+        # Those that have been started: the preparation, or the command and then its client.
         self.parts: list[StartedCommand] = []
         self.command: StartedCommand
         self._was_warned = self._ignores_children = False
 
     def __enter__(self) -> Self:
         made = tempfile.TemporaryDirectory(prefix="syscost-", ignore_cleanup_errors=True)
-        self._folder = Path(self.enter_context(made)).resolve()
+        self.folder = Path(self.enter_context(made)).resolve()
         if not os.geteuid():  # As in /tmp, a program that gives up root can still use it.
-            self._folder.chmod(0o1777)
+            self.folder.chmod(0o1777)
         has_port = uses_port([*self._words, *self.options.environment.values()])
         self._port = self.enter_context(_free_port()) if has_port else 0
         return self
@@ -118,12 +120,13 @@ class ProgramRun(contextlib.ExitStack):
         descriptors: Mapping[str, int] = {},
         variables: Mapping[str, str] = {},
         is_preparation: bool = False,
+        ok_status: Sequence[int] | None = None,
     ) -> StartedCommand:
         """Spawns a starter for the commands, which then waits for the order to go.
 
         `descriptors` are passed to it, by the flags that name them.
         """
-        known, folder, port = self.options.known, self._folder, self._port
+        known, folder, port = self.options.known, self.folder, self._port
         # A preparation is not timed, so nothing is lost by watching it every time.
         is_watched = known is None or (is_preparation and not known.hidden)
         may_end = self.program.end_writers or (self.options.may_end and not is_preparation)
@@ -141,7 +144,6 @@ class ProgramRun(contextlib.ExitStack):
             for name, v in variables.items()
         }
         environment = {**os.environ, "TMPDIR": str(folder), **added}
-        ok_status = None if is_preparation else self.program.ok_status
         started = StartedCommand(
             commands[0].name, words, environment, [*descriptors.values()], ok_status
         )
@@ -178,23 +180,43 @@ class ProgramRun(contextlib.ExitStack):
         with program.stdin.open() as source, io.FileIO(procfs.memory_file("filter"), "w") as bpf:
             bpf.write(options.filter)
             passed = {"-i": source.fileno()} | ({"-f": bpf.fileno()} if options.filter else {})
+            variables = {**options.environment, **variables}
             self.command = self._start(
-                self._own, flags, passed, {**options.environment, **variables}
+                self._own, flags, passed, variables, ok_status=program.ok_status
             )
         return self.command.await_ready(options.with_clock)
 
     def go(self) -> None:
-        """Lets the command go. For a server, it returns once the load has been started too."""
+        """Lets the command go. For a server, it returns once that is ready for a client."""
         self.command.order(starter.GO)
-        if load := self.program.load:
-            self._await_server(wants_port=uses_port(load.words))
-            ports = [f"-p{port}" for port in procfs.bound_ports(self.processes())]
-            # While the load's starter holds this open, the server outlasts even a killed syscost.
-            self.load = self._start([load], ports, {"-k": self.command.orders.fileno()})
-            self.load.await_ready()
-            self.before_load = self.usage()
-            self.ends(0)
-            self.load.order(starter.GO)
+        if self._clients:
+            self._await_server(uses_port(word for each in self._clients for word in each.words))
+
+    def start_client(self, client: Command) -> None:
+        """Starts the program's load or its setup against the server."""
+        ports = [f"-p{port}" for port in procfs.bound_ports(self.processes())]
+        ok_status = self.program.ok_status if client is self.program.load else None
+        # While the client's starter holds this open, the server outlasts even a killed syscost.
+        orders = {"-k": self.command.orders.fileno()}
+        self.client = self._start([client], ports, orders, ok_status=ok_status)
+        self.client.await_ready()
+        self.ends(0)
+        self.client.order(starter.GO)
+
+    def end_client(self) -> StartedCommand:
+        """Returns the client once `ends` has reported its end, and makes way for the next.
+
+        If it failed, or the server ended first, this finishes the run and raises `RunFailed`.
+        """
+        client, server = self.parts[-1], self.command
+        if client.has_failed or server.has_ended or server.has_failed:
+            self.finish()
+            raise RunFailed(f"{server.name} ended before {client.name} did.")
+        self._check(client)
+        self._past_clients_effects = self._past_clients_effects.with_client(client.effects)
+        self.parts.pop().close()
+        self.client = None
+        return client
 
     def _await_server(self, wants_port: bool) -> None:
         """Waits until the server has its port, and has warmed up or gone to sleep."""
@@ -216,19 +238,19 @@ class ProgramRun(contextlib.ExitStack):
         raise RunFailed(f"{name} ended before its load began. Keep it in the foreground.")
 
     def ends(self, within_s: float) -> bool:
-        """Waits up to that long. Returns whether the command or its load has ended or failed."""
+        """Waits up to that long. Returns whether the command or its client has ended or failed."""
         deadline = time.monotonic() + within_s
         starter.poll(self.parts, 0)
         while True:
-            if self.load and self.command.effects:
-                self.load.order(starter.TREAT_AS_WRITER)
+            if self.client and self.command.effects:
+                self.client.order(starter.TREAT_AS_WRITER)
             is_over = any(part.has_ended or part.has_failed for part in self.parts)
             if is_over or time.monotonic() >= deadline:
                 return is_over
             starter.poll(self.parts, deadline - time.monotonic())
 
     def processes(self) -> list[int]:
-        """Returns the command's processes. Those of its load are never counted."""
+        """Returns the command's processes. Those of its clients are never counted."""
         found = self.command.processes()
         if self.options.with_clock and self.effects.hidden:
             self._ignores_children |= any(procfs.has_sigchld(each, "SigIgn") for each in found)
@@ -240,11 +262,12 @@ class ProgramRun(contextlib.ExitStack):
 
     @property
     def effects(self) -> Effects:
-        """What the watch has seen of the command and its load, or what was known before."""
+        """What the watch has seen of the command and its clients, or what was known before."""
         found = self.options.known
         if found is None:
             found = self.parts[0].effects if self.parts else Effects()
-            found = found.with_load(self.load.effects) if self.load else found
+            found = found.with_client(self._past_clients_effects)
+            found = found.with_client(self.client.effects) if self.client else found
         return replace(found, ignores_children=True) if self._ignores_children else found
 
     def _with_all_children(self, usage: Usage) -> Usage:
@@ -279,7 +302,7 @@ class ProgramRun(contextlib.ExitStack):
         self._end_all()
         self.ending_s = time.monotonic() - asked_at
         # A server may fail once its client is cut off, which is after the measurement.
-        is_excused = was_running and self.load and self.load.totals().stopped
+        is_excused = was_running and self.client and self.client.totals().stopped
         if not self.is_sealed:
             for part in self.parts[1:] if is_excused else self.parts:
                 self._check(part)
@@ -287,7 +310,7 @@ class ProgramRun(contextlib.ExitStack):
         return totals._replace(usage=self._with_all_children(totals.usage))
 
     def _end_all(self, interrupted: bool = False) -> None:
-        """Ends a load before its server. An interrupt is put off until every process has gone."""
+        """Ends a client before its server. An interrupt is put off until every process has gone."""
         put_off = None
         while running := [part for part in self.parts if not part.has_ended]:
             try:

@@ -17,7 +17,7 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from syscost.core.errors import SyscostError
 from syscost.core.installation import build_remedy
@@ -56,10 +56,14 @@ class Effects:
     def __bool__(self) -> bool:
         return any((self.files, self.connections, self.calls, self.hidden))
 
-    def with_load(self, load: "Effects") -> "Effects":
-        """Returns a server's effects together with those of its load."""
+    def with_client(self, client: "Effects") -> "Effects":
+        """Returns a server's effects together with those of its load or its setup."""
         names = ("files", "connections", "calls", "hidden", "addresses")
-        return replace(self, **{name: getattr(self, name) + getattr(load, name) for name in names})
+        both: dict[str, Any] = {
+            name: tuple(dict.fromkeys(getattr(self, name) + getattr(client, name)))
+            for name in names
+        }
+        return replace(self, **both)
 
     def __str__(self) -> str:
         """Returns what follows the command's name in a sentence."""
@@ -194,7 +198,9 @@ class StartedCommand:
         return bool(sealed), bool(may_end)
 
     def close(self) -> None:
-        """Tells the starter to quit, and waits for it."""
+        """Tells the starter to quit, and waits for it, unless that has been done."""
+        if self.orders.closed:
+            return
         self.order(QUIT)
         self.orders.close()
         self._reports.close()

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from syscost.cards.progress import progress_bar, tell
+from syscost.cards.words import throttling_words
 from syscost.core.errors import SyscostError
 from syscost.core.files import PathLike
 from syscost.core.installation import require_extension
@@ -13,7 +14,7 @@ from syscost.core.parameters import Parser, between, one_of, parse_named, parse_
 from syscost.core.units import counted, parse_count, parse_number
 from syscost.host.claims import claim_cores
 from syscost.host.description import describe_host, describe_process
-from syscost.host.limits import choose_cpu
+from syscost.host.limits import choose_cpu, throttled_periods
 from syscost.programs.launch.command import CommandLike
 from syscost.programs.launch.launcher import checked_program, core_wait_notice, saving_to
 from syscost.programs.probe.analysis import gather_results
@@ -194,7 +195,11 @@ def probe(
                     process.observe(probing, trace, loop)
                 elif program:
                     deadline = began + _DEFAULT_TIME_S if keeps_time else None
+                    throttled = throttled_periods()
                     CommandSchedule(program, probing, loop).run_rounds(turn.cpu, deadline)
+                    if paused := throttled_periods() - throttled:
+                        words = throttling_words(probing.host, counted(paused, "time"))
+                        probing.notes.append(f"While the command ran, {words}.")
             results = gather_results(probing)
             if program and twins is not False and results.found.is_settled:
                 left_s = began + _WITH_TWINS_S - time.monotonic() if keeps_time else 0

@@ -163,6 +163,8 @@ class ProbedRun:
         """Starts the command, and returns the moment after any start-up that is known."""
         run, program = self._run, self._run.program
         run.go()
+        if program.load:
+            run.start_client(program.load)
         began = time.monotonic()
         if not program.load and program.warm_up_s and run.ends(program.warm_up_s):
             run.finish()
@@ -301,6 +303,6 @@ class ProbedRun:
             is_whole, used = run.ends(0) and not any(mark), run.usage().since(before)
             tracer.is_on = False
             totals = run.finish()
-        is_whole &= not (tracer.has_let_a_parent_go or run.load)
+        is_whole &= not (tracer.has_let_a_parent_go or run.client)
         trace = tracer.trace(is_whole, totals.usage if is_whole else used, mark)
         return trace._replace(programs=self._board.programs)

@@ -15,9 +15,11 @@ from syscost.programs.launch.starter import cause_of
 from syscost.programs.probe.calibration import filter_ns
 from syscost.programs.probe.findings import EFFECTS, UNRESOLVED, ProbeResults, Verdict
 from syscost.programs.probe.runs import Probing, Round
-from syscost.programs.trial.analysis import ARMS, TWINS, findings_of, round_figures
+from syscost.programs.trial.analysis import findings_of, round_figures
 from syscost.programs.trial.changes import seccomp_change
+from syscost.programs.trial.findings import ARMS, METHOD_WORDS
 from syscost.programs.trial.schedule import TrialSchedule
+from syscost.programs.trial.servers import BurstPlan
 from syscost.stats.estimate import IN_A_FILTER, MIN_ROUNDS, Estimate, across_rounds
 from syscost.treatments.profiles import INSTRUCTION_BYTES, MOST_INSTRUCTIONS
 
@@ -222,7 +224,9 @@ def check_with_twins(
     length = extension.lib.sc_write_tax(extension.ffi.from_buffer(room), steps)
     found, tax = results.found, bytes(room[: length * INSTRUCTION_BYTES])
     whole_life = replace(program, warm_up_s=program.warm_up_s if program.load else 0)
-    trial = TrialSchedule(whole_life, [seccomp_change("tax", tax)], rounds=rounds)
+    # As in the probe's own rounds, each server takes its load once.
+    once = BurstPlan(warm_up=0, counted=1, awaits_rest=False)
+    trial = TrialSchedule(whole_life, [seccomp_change("tax", tax)], rounds=rounds, bursts=once)
     try:
         if (ns := filter_ns(tax, results.host, cpu)) is None:
             raise SyscostError("A filter could not be installed.")
@@ -241,7 +245,7 @@ def check_with_twins(
     effects, table = round_figures(trial.run.samples).reset_index(drop=True), results.rounds.copy()
     table[[*EFFECTS, *table.filter(like="_change").columns]] = math.nan
     table[["overhead", "a_a"]] = effects[["overhead", "a_a"]]
-    how = "twins that shared a CPU" if record.method == TWINS else "runs one after the other"
+    how = METHOD_WORDS[record.method]
     untreated = of_kind(Kind.UNAVAILABLE, found.warnings) + of_kind(Kind.TREATMENT, found.warnings)
     notes = [text for text in found.warnings if text not in untreated]
     if found.warm_up_s and not program.load:

@@ -1,11 +1,11 @@
-"""What a trial stores, and the estimates, verdict and warnings that follow for each change.
+"""The estimates and warnings that follow from a trial's samples, with a row for each change.
 
-A block is one whole run. Its `elapsed_ns` is CPU time, as in every experiment, and its `running_ns`
-is the time by the clock. In each round a change has two baselines, `plain` and `twin`, and the
-changed run, `treated`.
+A block is one whole run, or one burst of a server's load. Its `elapsed_ns` is CPU time, as in every
+experiment, and its `running_ns` is the time by the clock.
 """
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,78 +14,37 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from syscost.cards.words import unknown_latencies
 from syscost.core.errors import Kind, Notice, SyscostError
 from syscost.core.quantities import Quantity, count, fraction, size
 from syscost.core.run import Run
-from syscost.core.units import MIB, counted
+from syscost.core.units import counted
 from syscost.experiments.catalog import TRIAL
-from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds, welch_interval
+from syscost.programs.trial.findings import ARMS, SEQUENTIAL, TWINS, ChangeRecord, TrialFindings
+from syscost.programs.trial.load_output import LOAD_TOOLS
+from syscost.programs.trial.verdict import COMPARED, doubts, verdict_of
+from syscost.readers.report import LATENCIES
+from syscost.stats.estimate import Estimate, across_rounds
 from syscost.stats.summary import Analysis, Estimates, Row, Summary, curves_along
 
-TWINS, SEQUENTIAL = "twins", "sequential"
-UNRESOLVED, NOT_APPLIED, NOT_TRIED = "cannot resolve", "not applied", "could not be tried"
-ARMS = ("plain", "twin", "treated")
-MOST_ROUNDS = 200
 _LABEL_LENGTH = 28
 _METRICS = (
     *("elapsed_ns", "user_ns", "system_ns", "running_ns", "collapsing_ns", "peak_bytes"),
     *("faults", "switches", "reads_and_writes", "huge_share", "turn_ms", "applied"),
 )
-# Each amount of a changed run, with the change that gives it, and what that change is a share of.
-_PAIRED = {
-    "wall_ns": ("elapsed_change", "wall_ns"),
-    "ns": ("overhead", "ns"),
-    "user_ns": ("user_overhead", "ns"),
-    "system_ns": ("system_overhead", "ns"),
-    "peak_bytes": ("memory_overhead", "peak_bytes"),
-    "requests_per_s": ("throughput_change", "requests_per_s"),
-}
-# An answer is resolved when its interval reaches no further than the larger of these from it.
-_RESOLVED_POINTS, _RESOLVED_SHARE = 0.0025, 0.05
-# An interval that holds 0 and reaches further than this does not show that nothing happened.
-_NEGLIGIBLE = 0.02
-# The answers with short and long turns must agree within the larger of these.
-_TURN_POINTS, _TURN_SHARE = 0.005, 0.1
-# Baselines that take turns and differ by more than this in CPU time are doing different work.
-_UNLIKE_TWINS = 0.25
-# A program that races a clock is within this of the same elapsed time under any change.
-_SAME_TIME = 0.05
-# The verdict gives CPU time too if its change is further than this from that of the elapsed time.
-_APART = 0.01
-# The kernel counts a program's pages in batches, so a smaller change of its peak may be none.
-_NOTABLE_BYTES, _NOTABLE_MEMORY = MIB, 0.01
-# The share of rounds that must show a change. A look may miss it, as at a brief peak of memory.
-_LEAST_APPLIED = 0.75
-
-
-class ChangeRecord(msgspec.Struct):
-    """What became of one change."""
-
-    applied: bool = False
-    # Whether it could not be run at all. `evidence` then says why.
-    failed: bool = False
-    evidence: str = "The trial was stopped before this change's turn."
-    method: str = TWINS
-    why_sequential: str = ""
-    # Signs that the changed program does other work, as clauses.
-    doubts: list[str] = []
-    # A clause for each round that was left out.
-    failures: list[str] = []
-
-
-class TrialFindings(msgspec.Struct):
-    """What a trial found besides its samples. It is stored in the run's plan."""
-
-    program: str
-    is_server: bool
-    # Whether figures are for one request, and not for the whole run.
-    per_request: bool = False
-    # Whether it runs for a set time, so that its times are no measure of its speed.
-    is_paced: bool = False
-    # Whether two unchanged runs printed different things.
-    output_varies: bool = False
-    changes: list[ChangeRecord] = []
-    warnings: list[str] = []
+# Trials that were stored without these have them as unknown.
+_LATER_METRICS = (
+    *("throttled_periods", "failed_requests", "load_busy", "warm_up_ns"),
+    *(f"{name}_{part}" for name in LATENCIES for part in ("ns", "step_ns")),
+)
+# A run's blocks add up in these, which are then given for one request.
+_TOTALS = (
+    *("elapsed_ns", "user_ns", "system_ns", "running_ns", "collapsing_ns", "faults", "switches"),
+    "failed_requests",
+)
+_LATENCY_AMOUNTS = [f"{name}_ns" for name in LATENCIES]
+_NO_REQUESTS = f"only {LOAD_TOOLS} can say, and the load printed no summary of theirs"
+_HELD = "the load was held to a fixed rate"
 
 
 @dataclass(frozen=True)
@@ -96,6 +55,12 @@ class TrialRow(Row):
     verdict: str = ""
     # Which of UNRESOLVED, NOT_APPLIED and NOT_TRIED the verdict is, if it gives no answer.
     no_answer: str = ""
+    # How many counted bursts each server took in a round.
+    bursts: int = 0
+
+    @property
+    def is_server(self) -> bool:
+        return "p99_change" in self.estimates
 
     def _labels(self) -> dict[str, Any]:
         return {
@@ -114,6 +79,24 @@ def _both(name: str, quantity: Quantity) -> dict[str, Quantity]:
     return {name: quantity, f"treated_{name}": quantity._replace(title=changed)}
 
 
+def _latency_quantities(name: str) -> dict[str, Quantity]:
+    title = "Maximum latency" if name == "max" else f"{name} latency"
+    return {
+        f"{name}_change": fraction(f"Change in {title.lower()}"),
+        f"{name}_a_a": fraction(f"A/A in {title.lower()}"),
+        **_both(f"{name}_ns", Quantity(f"{title} (ns)")),
+    }
+
+
+# Only a server's rows have these.
+_SERVER_QUANTITIES = {
+    "throughput_a_a": fraction("A/A in throughput"),
+    **{key: own for name in LATENCIES for key, own in _latency_quantities(name).items()},
+    **_both("failed_share", fraction("Requests that failed")),
+    **_both("load_busy", fraction("The load's CPU time, over the most that it could have")),
+    **_both("warm_up_ns", Quantity("Warm-up (ns)", why_unknown="it was not warmed")),
+    "memory_a_a": fraction("A/A in peak memory"),
+}
 ANALYSIS = Analysis(
     quantities={
         "elapsed_change": fraction("Change in elapsed time for the same work")._replace(
@@ -141,8 +124,9 @@ ANALYSIS = Analysis(
         **_both("peak_bytes", size("Peak memory")),
         **_both("faults", count("Page faults")),
         **_both("switches", count("Context switches")),
-        **_both("huge_share", fraction("Anonymous memory on huge pages")),
+        **_both("huge_share", fraction("Data on huge pages")),
         **_both("requests_per_s", Quantity("Requests a second", why_unknown="none were counted")),
+        **_SERVER_QUANTITIES,
     },
     columns=["added_effect"],
     chart=curves_along("overhead"),
@@ -158,197 +142,123 @@ def findings_of(run: Run) -> TrialFindings:
         raise SyscostError(f"That trial is damaged: {error}.") from None
     named = all(isinstance(point.params.get("change"), str) for point in run.points)
     whole = run.samples.empty or set(_METRICS) <= set(run.samples)
-    repeats = run.samples.duplicated(["point", "round", "arm"]).any()
+    repeats = run.samples.duplicated(["point", "round", "set", "arm"]).any()
     if not named or not whole or repeats or len(found.changes) != len(run.points):
         raise SyscostError("That trial is damaged: its changes and its figures do not match.")
     return found
 
 
+def _typical(bursts: "pd.Series[float]") -> float:
+    """Returns the mean of the middle half of the bursts' figures, or NaN if many are unknown.
+
+    Unlike a median, it is finer than the steps in which a tool prints them.
+    """
+    known = np.sort(bursts.dropna())
+    if len(known) < 0.75 * len(bursts):
+        return math.nan
+    return float(known[len(known) // 4 : len(known) - len(known) // 4].mean())
+
+
+def _each_run(blocks: pd.DataFrame) -> pd.DataFrame:
+    """Joins the blocks of each run into one row, which is indexed by its round."""
+    metrics = ["iterations", *_METRICS, *_LATER_METRICS]
+    numbers = blocks.reindex(columns=metrics).astype(float)
+    runs = numbers.groupby([blocks["round"], blocks["arm"].astype(str)])
+    means = runs.mean()
+    each = means.assign(
+        **{name: means[name] / means["iterations"] for name in _TOTALS},
+        **{name: runs[name].agg(_typical) for name in ("p50_ns", "p99_ns")},
+        max_ns=runs["max_ns"].max(),
+        requests_per_s=1e9 * means["iterations"] / means["running_ns"],
+        bursts=runs.size(),
+    )
+    names = {"elapsed_ns": "ns", "running_ns": "wall_ns", "failed_requests": "failed_share"}
+    return each.rename(columns=names).reset_index("arm")
+
+
 def round_figures(blocks: pd.DataFrame) -> pd.DataFrame:
     """Returns each quantity in each round, from one change's blocks."""
-    each = blocks.set_index("round").reindex(columns=["arm", "iterations", *_METRICS])
-    totals = ["elapsed_ns", "user_ns", "system_ns", "collapsing_ns", "faults", "switches"]
-    each[totals] = each[totals].div(each["iterations"], axis=0)
-    each["wall_ns"] = each["running_ns"] / each["iterations"]
-    each = each.rename(columns={"elapsed_ns": "ns"})
-    plain, twin, treated = (
-        each[each["arm"] == arm].drop(columns="arm").astype(float) for arm in ARMS
-    )
+    each = _each_run(blocks)
+    plain, twin, treated = (each[each["arm"] == arm].drop(columns="arm") for arm in ARMS)
     base = (plain + twin) / 2
-    for side in (base, treated):
-        side["requests_per_s"] = 1e9 / side["wall_ns"]
+    base["requests_per_s"] = 1e9 / base["wall_ns"]
+    # One stall in either baseline would pull an ordinary mean far up.
+    base[_LATENCY_AMOUNTS] = np.sqrt(plain * twin)[_LATENCY_AMOUNTS]
     added = treated - base
     figures = {
-        "elapsed_change": added["wall_ns"] / base["wall_ns"],
-        "elapsed_a_a": twin["wall_ns"] / plain["wall_ns"] - 1,
-        "overhead": added["ns"] / base["ns"],
         "effect": added["ns"] / base["ns"],
-        "a_a": twin["ns"] / plain["ns"] - 1,
         "user_overhead": added["user_ns"] / base["ns"],
         "system_overhead": added["system_ns"] / base["ns"],
-        "memory_overhead": added["peak_bytes"] / base["peak_bytes"],
-        "throughput_change": added["requests_per_s"] / base["requests_per_s"],
         "collapsing": treated["collapsing_ns"] / base["ns"],
         "added_calls": added["reads_and_writes"] / (base["reads_and_writes"] + 100),
         "unlike_calls": (twin - plain)["reads_and_writes"].abs() / (base["reads_and_writes"] + 100),
     }
+    ranks = (np.sign(treated - plain) + np.sign(treated - twin)) / 2
+    for name, (amount, a_a, *_) in COMPARED.items():
+        figures[name], figures[a_a] = added[amount] / base[amount], twin[amount] / plain[amount] - 1
+        figures[f"{name}_rank"] = ranks[amount]
     # Each changed amount is the baseline's median, moved by that round's change. A median of the
     # amounts as they were would also hold the machine's drift, and could contradict the change.
     usual = base.median()
-    for name, (change, whole) in _PAIRED.items():
-        moved = (usual[name] + figures[change] * usual[whole]).clip(lower=0)
-        treated[name] = moved.fillna(treated[name])
+    moves = {own.amount: figures[name] * usual[own.amount] for name, own in COMPARED.items()}
+    moves |= {
+        f"{part}_ns": figures[f"{part}_overhead"] * usual["ns"] for part in ("user", "system")
+    }
+    for name, move in moves.items():
+        treated[name] = (usual[name] + move).clip(lower=0).fillna(treated[name])
     return pd.concat([base, treated.add_prefix("treated_"), pd.DataFrame(figures)], axis=1)
 
 
-def is_resolved(figures: pd.DataFrame) -> bool:
-    """Returns whether the interval is narrow enough to stop.
-
-    To stop as soon as it excluded 0 would invent effects.
-    """
-    found = across_rounds(figures["elapsed_change"].fillna(figures["overhead"]))
-    if found.value is None or found.low is None or found.high is None:
-        return False
-    reach = max(found.high - found.value, found.value - found.low)
-    return reach <= max(_RESOLVED_POINTS, _RESOLVED_SHARE * abs(found.value))
+def _widened(change: Estimate, step: float) -> Estimate:
+    """Widens the interval of a change by the step in which the two sides were printed."""
+    if change.value is None or change.low is None or change.high is None:
+        return change
+    below, above = (math.hypot(end - change.value, step) for end in (change.low, change.high))
+    return Estimate(change.value, max(change.value - below, -1), change.value + above)
 
 
-def turns_disagree(figures: pd.DataFrame) -> bool:
-    """Returns whether short and long turns gave different answers, beyond their noise."""
-    overheads = figures.groupby("turn_ms")["overhead"]
-    if len(sizes := overheads.count()) < 2 or sizes.min() < 3:
-        return False
-    means, parts = overheads.mean(), list(zip(overheads.var() / sizes, sizes, strict=True))
-    gap = welch_interval(abs(means.iloc[0] - means.iloc[-1]), [parts[0], parts[-1]])
-    return (gap.low or 0) > max(_TURN_POINTS, _TURN_SHARE * abs(means.iloc[-1]))
+def _figures_of(
+    blocks: pd.DataFrame, record: ChangeRecord, findings: TrialFindings
+) -> pd.DataFrame:
+    """Returns a change's figures in each round, without those that mean nothing for its program."""
+    if record.method == TWINS and not findings.is_server and len(blocks):
+        # A twin is off the CPU for the others' turns, so only its CPU time can stand for that.
+        blocks = blocks.assign(running_ns=blocks["elapsed_ns"].mask(blocks["running_ns"].isna()))
+    if findings.is_held:
+        blocks = blocks.assign(running_ns=math.nan)
+    with np.errstate(all="ignore"):
+        figures = round_figures(blocks)
+    if not findings.per_request:
+        figures[figures.filter(regex="requests_per_s|throughput_").columns] = np.nan
+    for name in LATENCIES:
+        # The rounds that lack a percentile are the slowest, so the others would mislead.
+        if not findings.is_server or figures[f"{name}_change"].isna().any():
+            figures[figures.filter(like=f"{name}_").columns] = np.nan
+    return figures
 
 
-def _doubts(figures: pd.DataFrame, record: ChangeRecord, findings: TrialFindings) -> Iterator[str]:
-    """Yields a clause for each reason to doubt a change's verdict."""
-    yield from record.doubts
-    yield from (failure.rstrip(".") for failure in record.failures)
-    if (held := figures["treated_applied"].sum()) < _LEAST_APPLIED * len(figures):
-        yield f"it was seen to take hold in only {held:.0f} of {len(figures)} rounds"
-    if turns_disagree(figures):
-        medians = figures.groupby("turn_ms")["overhead"].median()
-        each = " and ".join(f"{o:+.1%} with turns of {ms:g} ms" for ms, o in medians.items())
-        yield f"it was {each}, so taking turns biases it; try method=sequential"
-    # A loop that runs for a set CPU time shows only in the count that it prints.
-    is_level = figures["overhead"].abs().median() < _RESOLVED_POINTS and not findings.is_paced
-    if is_level and findings.output_varies and not findings.per_request:
-        yield "its output varies from run to run, so check that it does a set amount of work"
-    times_differ = record.method == TWINS and figures["a_a"].abs().median() > _UNLIKE_TWINS
-    calls_differ = not findings.per_request and figures["unlike_calls"].median() > _UNLIKE_TWINS
-    if times_differ or calls_differ:
-        yield "its unchanged runs do different work from each other"
+def _estimates(figures: pd.DataFrame, findings: TrialFindings) -> Estimates:
+    names = (n for n in ANALYSIS.quantities if findings.is_server or n not in _SERVER_QUANTITIES)
+    estimates = {name: across_rounds(figures[name]) for name in names if name in figures}
+    for name in LATENCIES if findings.is_server else ():
+        step = (figures[f"{name}_step_ns"] / figures[f"{name}_ns"]).max()
+        estimates |= {n: _widened(estimates[n], step) for n in (f"{name}_change", f"{name}_a_a")}
+    return estimates
 
 
-def _percent_digits(number: float, scale: float) -> str:
-    """Writes a share in percent, with as many decimals as a share of size `scale` needs."""
-    return f"{100 * number:z.{2 if scale < 0.005 else 1 if scale < 1 else 0}f}"
-
-
-def _size_words(change: Estimate, more: str, less: str) -> str:
-    """Returns words such as `5.6% faster (4.7 to 6.5)` for a change that excludes 0."""
-    value, *ends = (abs(number or 0) for number in vars(change).values())
-    least, most = (_percent_digits(end, value) for end in sorted(ends))
-    direction = more if float(change) > 0 else less
-    return f"{_percent_digits(value, value)}% {direction} ({least} to {most})"
-
-
-def _more_rounds(run: Run, rounds: int) -> str:
-    """Returns the next step for a change that had too few rounds, or too wide an interval."""
-    if rounds >= MOST_ROUNDS:
-        return "Give each run more work, or use a quieter machine"
-    round_s = run.rounds[-1].get("seconds") if run.rounds else None
-    wanted = MIN_ROUNDS + 3 if rounds < MIN_ROUNDS else min(4 * rounds, MOST_ROUNDS)
-    time = f", which takes about {math.ceil(wanted * round_s)} s" if round_s else ""
-    return f"Run it with --rounds {wanted} and no --budget (rounds= in Python){time}"
-
-
-def _is_paced(figures: pd.DataFrame, findings: TrialFindings) -> bool:
-    """Returns whether both sides took the same time only because the program races a clock."""
-    elapsed, calls = (across_rounds(figures[name]) for name in ("elapsed_change", "added_calls"))
-    # A set amount of work makes the same reads and writes every time.
-    does_less = figures["unlike_calls"].median() > 0 and abs(calls.value or 0) > 2 * _SAME_TIME
-    if findings.per_request or abs(elapsed.value or 0) > _SAME_TIME:
-        return False
-    return findings.is_paced or bool(does_less and not calls.contains(0) and elapsed.contains(0))
-
-
-def _cpu_words(figures: pd.DataFrame, elapsed: Estimate, cpu: Estimate) -> str:
-    """Returns a clause about the CPU time, if that changed otherwise than the elapsed time did."""
-    gap = across_rounds(figures["elapsed_change"] - figures["overhead"])
-    is_apart = not gap.contains(0) and abs(float(gap)) > _APART
-    if not cpu.contains(0) and (is_apart or (elapsed.contains(0) and abs(float(cpu)) > _APART)):
-        return f", with {_size_words(cpu, 'more CPU time', 'less CPU time')}"
-    return ", with no clear change in CPU time" if is_apart and not elapsed.contains(0) else ""
-
-
-def _answer(run: Run, figures: pd.DataFrame, estimates: Estimates) -> tuple[bool, str]:
-    """Returns whether the change is resolved, and the words for it."""
-    by_clock, rounds = estimates["elapsed_change"].value is not None, len(figures)
-    time, cpu = "elapsed time" if by_clock else "CPU time", estimates["overhead"]
-    change, a_a = estimates["elapsed_change"], estimates["elapsed_a_a"]
-    if not by_clock:
-        change, a_a = cpu, estimates["a_a"]
-    value, low, high = change.value, change.low, change.high
-    if value is None or low is None or high is None:
-        guess = "" if value is None else f" The change in {time} was {value:+.1%} so far."
-        few = f"it had {counted(rounds, 'round')}, and an interval takes {MIN_ROUNDS}."
-        return False, f"{few}{guess} {_more_rounds(run, rounds)}"
-
-    reach, in_cpu = max(-low, high), _cpu_words(figures, change, cpu) if by_clock else ""
-    span = f"between {_percent_digits(low, reach)}% and {_percent_digits(high, reach)}%"
-    if change.contains(0) and reach > _NEGLIGIBLE:
-        return False, f"the change in {time} is {span}{in_cpu}. {_more_rounds(run, rounds)}"
-    if change.contains(0):
-        return True, f"no effect found: any change in {time} is {span}{in_cpu}"
-    if not a_a.contains(0) and abs(float(a_a)) > abs(value) / 2:
-        doubt = f"it seems {span}, but two unchanged runs differ by half as much"
-        return False, f"{doubt}. {_more_rounds(run, rounds)}"
-    words = ("slower", "faster") if by_clock else ("more CPU time", "less CPU time")
-    return True, _size_words(change, *words) + in_cpu
-
-
-def changes_memory(estimates: Estimates) -> bool:
-    """Returns whether the change in peak memory is resolved, and large enough to matter."""
-    change = estimates["memory_overhead"]
-    share = abs(change.value or 0)
-    is_large = share * (estimates["peak_bytes"].value or 0) >= _NOTABLE_BYTES
-    return is_large and share >= _NOTABLE_MEMORY and not change.contains(0)
-
-
-def _memory_words(estimates: Estimates) -> str:
-    if not changes_memory(estimates):
-        return ""
-    share = float(estimates["memory_overhead"])
-    return f", for {abs(share):.0%} {'more' if share > 0 else 'less'} memory"
-
-
-def _verdict(
-    run: Run,
-    record: ChangeRecord,
-    findings: TrialFindings,
-    figures: pd.DataFrame,
-    estimates: Estimates,
-) -> tuple[str, str]:
-    """Returns the kind of verdict if it gives no answer, and the verdict itself."""
-    if record.failed:
-        return NOT_TRIED, f"{NOT_TRIED}. {record.evidence}"
-    if not record.applied:
-        return NOT_APPLIED, f"{NOT_APPLIED}: {record.evidence}"
-    if _is_paced(figures, findings):
-        why = "it runs for a set time, which does not show its speed. Give it a set amount of work"
-        return UNRESOLVED, f"{UNRESOLVED}: {why}"
-    is_answer, words = _answer(run, figures, estimates)
-    if not is_answer:
-        return UNRESOLVED, f"{UNRESOLVED}: {words}"
-    return "", words + _memory_words(estimates)
+def _why_unknown(quantity: str, findings: TrialFindings) -> str:
+    """Returns why a change that had rounds has no estimate of a quantity."""
+    if (latency := quantity.removeprefix("treated_").partition("_")[0]) in LATENCIES:
+        return findings.why_no_latency.get(latency, _NO_REQUESTS)
+    if findings.is_held and re.search("elapsed|wall|throughput|requests_per_s", quantity):
+        return _HELD
+    if quantity in _SERVER_QUANTITIES and not findings.per_request:
+        return _NO_REQUESTS
+    return ANALYSIS.quantity(quantity).why_unknown
 
 
 def _notices(run: Run, findings: TrialFindings, rows: list[TrialRow]) -> Iterator[Notice]:
-    """Yields the warnings: changes that did not run or had no twins, and an early stop."""
+    """Yields the warnings: changes that did not run or overlap, missing latencies, a stop."""
     reasons: dict[str, list[str]] = {}
     for row in rows:
         name, record = row.params["change"], row.record
@@ -362,6 +272,10 @@ def _notices(run: Run, findings: TrialFindings, rows: list[TrialRow]) -> Iterato
             f"other, since {why}. Drift then falls on each run alone, so intervals are wider.",
             Kind.TREATMENT,
         )
+    for row in rows:
+        unknown = {name: row.why_unknown.get(f"{name}_change") for name in LATENCIES}
+        if row.rounds and findings.why_no_latency:
+            yield from map(Notice, unknown_latencies({n: why for n, why in unknown.items() if why}))
     if not run.complete:
         stopped = f"The trial was stopped after {counted(len(run.rounds), 'round')}."
         yield Notice(stopped, Kind.TOO_FEW_ROUNDS)
@@ -373,38 +287,34 @@ def summarise_trial(run: Run) -> Summary:
     findings = findings_of(run)
     rows, per_round, doubted = list[TrialRow](), [], []
     for (number, point), record in zip(enumerate(run.points), findings.changes, strict=True):
-        blocks = run.samples[run.samples["point"] == number]
-        if record.method == TWINS and not findings.is_server and len(blocks):
-            # A twin is off the CPU for the others' turns, so only its CPU time can stand for that.
-            blocks = blocks.assign(
-                running_ns=blocks["elapsed_ns"].mask(blocks["running_ns"].isna())
-            )
-        with np.errstate(all="ignore"):
-            figures = round_figures(blocks)
-        if not findings.per_request:
-            figures[["requests_per_s", "treated_requests_per_s", "throughput_change"]] = np.nan
-        estimates = {
-            name: across_rounds(figures[name]) for name in ANALYSIS.quantities if name in figures
-        }
-        no_answer, verdict = _verdict(run, record, findings, figures, estimates)
-        doubts = list(_doubts(figures, record, findings)) if len(figures) else []
-        verdict += "".join(f"; but {doubt}" for doubt in doubts)
-        doubted += [Notice(f"{point.params['change']}: {d}.", Kind.TREATMENT) for d in doubts]
+        figures = _figures_of(run.samples[run.samples["point"] == number], record, findings)
+        estimates = _estimates(figures, findings)
+        no_answer, verdict = verdict_of(run, record, findings, figures, estimates)
+        clauses = list(doubts(run, record, findings, figures)) if len(figures) else []
+        verdict += "".join(f"; but {clause}" for clause in clauses)
+        doubted += [Notice(f"{point.params['change']}: {c}.", Kind.TREATMENT) for c in clauses]
         if len(figures) and (collapsing := figures["collapsing"].median()):
             record.evidence += (
                 f"; its pages were collapsed from outside, which spares it few faults and took "
                 f"a further {collapsing:.1%} of CPU time that is not counted"
             )
         why_unknown = {
-            name: ANALYSIS.quantity(name).why_unknown if len(figures) else verdict
+            name: _why_unknown(name, findings) if len(figures) else verdict
             for name, estimate in estimates.items()
             if estimate.value is None
         }
         known = (point.params, point.provenance, estimates, why_unknown, len(figures))
-        rows.append(TrialRow(number, *known, record=record, verdict=verdict, no_answer=no_answer))
+        bursts = int(figures["bursts"].max()) if len(figures) else 0
+        rows.append(
+            TrialRow(
+                number, *known, record=record, verdict=verdict, no_answer=no_answer, bursts=bursts
+            )
+        )
         long = figures[list(estimates)].reset_index().melt("round", var_name="quantity")
         per_round.append(long.dropna().assign(point=number))
-    warnings = sorted([*_notices(run, findings, rows), *doubted], key=lambda notice: notice.kind)
+    warnings = sorted(
+        dict.fromkeys([*_notices(run, findings, rows), *doubted]), key=lambda notice: notice.kind
+    )
     return Summary(
         TRIAL,
         run.host,

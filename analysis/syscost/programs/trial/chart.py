@@ -1,4 +1,4 @@
-"""A trial's changes side by side: the time with its A/A, and the peak memory."""
+"""A trial's changes side by side: each time, rate or latency with its A/A, and the memory."""
 
 from dataclasses import replace
 
@@ -11,22 +11,22 @@ from syscost.charts.estimates import Series, extent_of, in_rows
 from syscost.charts.style import nothing_to_chart
 from syscost.core.errors import SyscostError
 from syscost.core.quantities import Quantity, fraction
-from syscost.programs.trial.analysis import UNRESOLVED, TrialRow, short_label
+from syscost.programs.trial.analysis import TrialRow, short_label
+from syscost.programs.trial.verdict import COMPARED, UNRESOLVED
 from syscost.stats.summary import Summary
 
 _ROW_HEIGHT = 44
 _CHANGED, _UNCHANGED = "with the change", "A/A"
-_CONTROLS = {"elapsed_change": "elapsed_a_a", "overhead": "a_a"}
-_TITLES = {
-    "elapsed_change": "Change in elapsed time",
-    "overhead": "Change in CPU time",
-    "memory_overhead": "Change in peak memory",
-}
+_TITLES = {name: f"Change in {compared.title}" for name, compared in COMPARED.items()}
+
+
+def _has_a_a(table: pd.DataFrame, y: str) -> bool:
+    return y in COMPARED and COMPARED[y].a_a in table
 
 
 def _panel(table: pd.DataFrame, y: str, quantity: Quantity) -> tuple[style.Chart, list[str]]:
     """Returns the panel of one quantity, with any A/A beside it, and the notes on its axis."""
-    series = {y: _CHANGED} | ({_CONTROLS[y]: _UNCHANGED} if y in _CONTROLS else {})
+    series = {y: _CHANGED} | ({COMPARED[y].a_a: _UNCHANGED} if _has_a_a(table, y) else {})
     ends = {"": "value", "_low": "low", "_high": "high"}
     data = pd.concat(
         table[["label", "verdict"]].assign(
@@ -63,7 +63,10 @@ def trial_chart(summary: Summary, table: pd.DataFrame, y: str | None) -> style.C
     names = names.where(~names.duplicated(keep=False), table["change"])
     table = table.assign(label=names + [f" ({r.no_answer})" if r.no_answer else "" for r in rows])
     verdicts = [f"{row.params['change']}: {row.verdict.rstrip('.')}." for row in rows]
-    shown = [y] if y else list(_TITLES)
+    shown = [y] if y else [name for name in _TITLES if name in table]
+    if not y:
+        has_rate = rows[0].is_server and summary.calibration["per_request"]
+        shown.remove("elapsed_change" if has_rate else "throughput_change")
     if not y and table["overhead"].equals(table["elapsed_change"]):
         shown.remove("overhead")
     if not (shown := [name for name in shown if table[f"{name}_low"].notna().any()]):
@@ -75,7 +78,11 @@ def trial_chart(summary: Summary, table: pd.DataFrame, y: str | None) -> style.C
         _panel(table, name, quantity) for name, quantity in zip(shown, quantities, strict=True)
     ]
     better = "Left of zero is better. " if shown[0] in _TITLES else ""
-    control = "; the A/A is two unchanged runs" if shown[0] in _CONTROLS else ""
+    if shown[0] == "throughput_change":
+        better = "Right of zero is better" + (
+            " for requests a second, and left for the rest. " if shown[1:] else ". "
+        )
+    control = "; the A/A is two unchanged runs" if _has_a_a(table, shown[0]) else ""
     return style.finish(
         alt.vconcat(*(chart for chart, _ in panels)),
         f"What each change does to {summary.calibration['program']}",

@@ -6,18 +6,20 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from syscost.cards.card import Card, Detail
+from syscost.cards.tables import Table
 from syscost.cards.words import INTERVALS, percent, source_line, time_unit
 from syscost.core.errors import Kind, of_kind
 from syscost.core.units import counted, format_number, format_size
 from syscost.programs.trial.analysis import (
-    TWINS,
     TrialRow,
-    changes_memory,
     short_label,
     summarise_trial,
 )
 from syscost.programs.trial.changes import masked_name
+from syscost.programs.trial.findings import METHOD_WORDS
+from syscost.programs.trial.verdict import COMPARED, changes_memory
 from syscost.results.measurement import Measurement
+from syscost.stats.estimate import Estimate
 from syscost.stats.summary import Summary
 
 if TYPE_CHECKING:
@@ -26,6 +28,10 @@ if TYPE_CHECKING:
 _PAIRED_NOTE = (
     "A changed time, rate or memory is the baseline's median, moved by the median change within a "
     "round. Separate medians would also hold the machine's drift."
+)
+_SERVER_NOTE = (
+    "The A/A is one unchanged server against another. With so many figures, an interval may "
+    "exclude 0 by chance, so the verdict applies a stricter test."
 )
 _TWINS_NOTE = "A twin never waits, so its CPU time stands for its elapsed time."
 
@@ -50,7 +56,7 @@ class Trial(Measurement):
         """Returns a chart of the changes side by side, each with its verdict.
 
         Args:
-            y: A column of `table`. By default it shows the changes in time and in memory.
+            y: A column of `table`. By default it shows the changes in time, memory and latency.
             x: Another column to draw that against, in place of the changes.
             options: As for any run's chart, such as `change` to choose some.
 
@@ -78,9 +84,13 @@ def _verdict_lines(row: TrialRow) -> list[str]:
     """Returns a change's verdict, and a line on how it was measured."""
     lines, record = [f"{row.params['change']}: {row.verdict.rstrip('.')}."], row.record
     if row.rounds:
-        how = "as twins that shared a CPU" if record.method == TWINS else "one run after the other"
-        rounds = counted(row.rounds, "round")
-        lines.append(Detail(f"{rounds}, {how}. Seen from outside: {record.evidence}."))
+        how = f"{counted(row.rounds, 'round')} of {METHOD_WORDS[record.method]}."
+        if warm_up_ns := row.estimates.get("warm_up_ns", Estimate()).value:
+            how += (
+                f" Each server was warmed for {_format_time(warm_up_ns)}, and then took "
+                f"{counted(row.bursts, 'burst')} of the load."
+            )
+        lines.append(Detail(f"{how} Seen from outside: {record.evidence}."))
     return lines
 
 
@@ -124,9 +134,28 @@ def _amounts_row(row: TrialRow, changed: bool, per_request: bool) -> dict[str, s
     return {f"for one {'request' if per_request else 'run'}": label} | written
 
 
-def _trial_card(summary: Summary, warnings: Sequence[str]) -> Card:
-    rows = [row for row in summary.rows if isinstance(row, TrialRow)]
-    measured, per_request = [row for row in rows if row.rounds], summary.calibration["per_request"]
+def _server_table(row: TrialRow, per_request: bool) -> Table:
+    """Returns a change's table, with a row for each of the server's figures that is known."""
+    found, each = row.estimates, f" for one {'request' if per_request else 'burst'}"
+    writers = {"throughput_change": format_number, "memory_overhead": format_size}
+    table = []
+    for name, (amount, a_a, title, *_) in COMPARED.items():
+        if found[name].value is not None and not (per_request and name == "elapsed_change"):
+            write = writers.get(name, _format_time)
+            table.append(
+                {
+                    short_label(row.params["change"]): title + (each if "time" in title else ""),
+                    "baseline": write(float(found[amount])),
+                    "changed": write(float(found[f"treated_{amount}"])),
+                    "change": percent(found[name]),
+                    "A/A": percent(found[a_a]),
+                }
+            )
+    return table
+
+
+def _program_tables(measured: Sequence[TrialRow], per_request: bool) -> list[Table]:
+    """Returns the table of relative effects, and that of times and counts."""
     amounts, last_baseline = [], None
     for row in measured:
         # Changes that were tried in other rounds, or in another way, have a baseline of their own.
@@ -135,7 +164,17 @@ def _trial_card(summary: Summary, warnings: Sequence[str]) -> Card:
             amounts.append(baseline)
         amounts.append(_amounts_row(row, changed=True, per_request=per_request))
         last_baseline = baseline
-    twins = [row for row in measured if row.estimates["wall_ns"] == row.estimates["ns"]]
+    return [[_effects_row(row, per_request) for row in measured], amounts]
+
+
+def _trial_card(summary: Summary, warnings: Sequence[str]) -> Card:
+    rows = [row for row in summary.rows if isinstance(row, TrialRow)]
+    measured, per_request = [row for row in rows if row.rounds], summary.calibration["per_request"]
+    if rows[0].is_server:
+        tables, notes = [_server_table(row, per_request) for row in measured], [_SERVER_NOTE]
+    else:
+        has_twins = any(row.estimates["wall_ns"] == row.estimates["ns"] for row in measured)
+        tables, notes = _program_tables(measured, per_request), [_TWINS_NOTE] if has_twins else []
     # The verdicts say these already.
     said = of_kind(Kind.UNAVAILABLE, warnings)
     return Card(
@@ -144,7 +183,7 @@ def _trial_card(summary: Summary, warnings: Sequence[str]) -> Card:
             f"{source_line('measured', summary.host, None)} {INTERVALS}",
             *(line for row in rows for line in _verdict_lines(row)),
         ],
-        [[_effects_row(row, per_request) for row in measured], amounts],
+        tables,
         [warning for warning in warnings if warning not in said],
-        [f"{_TWINS_NOTE} {_PAIRED_NOTE}" if twins else _PAIRED_NOTE] if measured else [],
+        [" ".join([*notes, _PAIRED_NOTE])] if measured else [],
     )

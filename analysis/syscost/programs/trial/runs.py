@@ -1,82 +1,32 @@
 """Carries out a trial's runs, alone or as twins.
 
-It notes what /proc shows of each run, and counts the requests that its load made.
+It notes what /proc shows of each run as it goes. `servers` builds on it for a program with a load.
 """
 
 import contextlib
 import itertools
+import math
 import os
 import random
-import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from syscost.host.limits import throttled_periods
 from syscost.programs.launch import procfs, starter
+from syscost.programs.launch.procfs import Usage
 from syscost.programs.launch.run import Program, ProgramRun
 from syscost.programs.launch.starter import Effects, RunFailed, RunHung, RunTotals
-from syscost.programs.trial.changes import Change, Observations, Segment, collapse
-from syscost.readers import load_generators
-from syscost.readers.text import Text
-
-LOAD_TOOLS = "wrk, redis-benchmark, pgbench or sysbench"
-_LOAD_READERS = (
-    load_generators.read_wrk,
-    load_generators.read_redis_benchmark,
-    load_generators.read_pgbench,
-    load_generators.read_sysbench,
-)
-_USUAL_REDIS_REQUESTS = "100000"
+from syscost.programs.trial.changes import Change
+from syscost.programs.trial.huge_pages import Segment, collapse
+from syscost.programs.trial.load_output import Requests, requests_in
+from syscost.programs.trial.observations import Observations
 
 # Looks come ever further apart, and take at most a tenth of the time.
-_STEP_S, _MOST_BETWEEN_LOOKS_S, _LOOK_SHARE = 0.002, 0.1, 0.1
+STEP_S, _MOST_BETWEEN_LOOKS_S, _LOOK_SHARE = 0.002, 0.1, 0.1
 # A run that has used under this share of a CPU for this long is only waiting.
 _IDLE_SHARE, _IDLE_S = 0.01, 10.0
-
-
-class Requests(NamedTuple):
-    """How many requests a load made, and any warning that some failed."""
-
-    made: float
-    warnings: Sequence[str] = ()
-
-
-def _asked_of_redis(command: Sequence[str]) -> int | None:
-    """Returns the -n of the command's redis-benchmark, which prints no count with -q or --csv.
-
-    That is None if the words do not show it, as when a script runs the tool.
-    """
-    # An option that follows a shell's operator belongs to another program.
-    uses = re.findall(r"(?:redis|valkey)-benchmark\b([^|;&<>\n]*)", " ".join(command))
-    asked = {[_USUAL_REDIS_REQUESTS, *re.findall(r"\s-n\s+(\S+)", use)][-1] for use in uses}
-    if len(asked) != 1 or re.search(r"\$[@*]", "".join(uses)):
-        return None
-    (count,) = asked
-    return int(count) if count.isdecimal() else None
-
-
-def requests_in(output: str, command: Sequence[str]) -> Requests | None:
-    """Returns the requests that a load made, or None if its output does not show them."""
-    for read in _LOAD_READERS:
-        try:
-            report = read(Text("the load's output", output))
-        except ValueError:
-            continue
-        if report is None:
-            continue
-        usual = _asked_of_redis(command) if read is load_generators.read_redis_benchmark else 0
-        count = failed = 0.0
-        for values in report.runs:
-            if (made := values.get("requests", usual)) is None:
-                return None
-            count += made
-            failed += values.get("failed_requests", 0)
-        if failed >= count / 2:
-            raise RunFailed(f"{report.tool} made {count:,.0f} requests, and {failed:,.0f} failed.")
-        said = [f"Some of {report.tool}'s requests failed."] if failed else []
-        return Requests(count, said)
-    return None
 
 
 class RunLimits(NamedTuple):
@@ -91,14 +41,48 @@ class RunLimits(NamedTuple):
     tick: Callable[[], None]
 
 
+class Block(NamedTuple):
+    """One timed stretch of a run: the whole of it, or one burst of a server's load."""
+
+    usage: Usage
+    elapsed_s: float
+    requests: Requests | None
+    # How often a CPU quota paused it.
+    throttled_periods: int
+    # The load's CPU time, as a share of the most that it could have had.
+    load_busy: float = math.nan
+
+    @property
+    def counted_requests(self) -> float | None:
+        return self.requests.made if self.requests else None
+
+
+class WarmUp(NamedTuple):
+    """What came before a server's counted bursts."""
+
+    # The time that it took to start and to be filled, and then that of each burst.
+    starting_s: float = 0.0
+    bursts_s: Sequence[float] = ()
+    # What a pilot found: the bursts that it needs, whether more might have improved it further,
+    # and whether it goes to sleep without a load.
+    needed_bursts: int = 0
+    was_cut_short: bool = False
+    rests: bool = True
+
+
 class FinishedRun(NamedTuple):
-    """What one run did. A server's usage and elapsed time are those under its load."""
+    """What one run did. A server's usage and elapsed time are those of its last burst."""
 
     totals: RunTotals
     seen: Observations
-    requests: Requests | None
+    blocks: Sequence[Block]
     effects: Effects
     preparation_effects: Effects
+    warm_up: WarmUp = WarmUp()
+
+    @property
+    def counts_requests(self) -> bool:
+        return self.blocks[0].counted_requests is not None
 
 
 class RunMonitor:
@@ -117,7 +101,7 @@ class RunMonitor:
     def go(self) -> None:
         self.run.go()
         self._began = self._next_look = self._checked_at = time.monotonic()
-        self._checked_cpu_s = 0.0
+        self._checked_cpu_s, self._throttled = 0.0, throttled_periods()
 
     def _look(self) -> None:
         """Collapses the run's pages if that was asked, observes it, and sets the next look."""
@@ -131,7 +115,7 @@ class RunMonitor:
         if processes:
             seen.look(processes)
         now = time.monotonic()
-        usual_s = _STEP_S if self._segment else min((now - self._began) / 3, _MOST_BETWEEN_LOOKS_S)
+        usual_s = STEP_S if self._segment else min((now - self._began) / 3, _MOST_BETWEEN_LOOKS_S)
         self._next_look = now + max(usual_s, (now - began) / _LOOK_SHARE if seen.looks > 2 else 0)
 
     def step(self) -> bool:
@@ -147,44 +131,46 @@ class RunMonitor:
                 self._seen.runnable.append(max(states.count("R"), is_held))
         if now >= self._next_look:
             self._look()
-        if now - self._checked_at > _IDLE_S and not (limits.patient or run.load):
+        if now - self._checked_at > _IDLE_S and not limits.patient:
             before_s, self._checked_cpu_s = self._checked_cpu_s, run.usage().cpu_s
             self._checked_at = now
             if self._checked_cpu_s - before_s < _IDLE_SHARE * _IDLE_S and not run.effects:
                 self._problem = f"hangs, or waits: it did next to nothing for {_IDLE_S:.0f} s"
-        if now - self._began > limits.seconds:
-            self._problem = f"had not ended after {limits.seconds:.0f} s"
-        limits.tick()
+        return self._may_go_on()
+
+    def _may_go_on(self) -> bool:
+        """Reports progress, and returns whether the run has neither hung nor run out of time."""
+        if time.monotonic() - self._began > self._limits.seconds:
+            self._problem = f"had not ended after {self._limits.seconds:.0f} s"
+        self._limits.tick()
         return not self._problem
+
+    def _hung(self, advice: str) -> RunHung:
+        name = self.run.parts[-1].name
+        return RunHung(
+            f"{name} {self._problem}. {advice}. If it needs longer, give a larger budget."
+        )
+
+    def _finished(self, totals: RunTotals, blocks: Sequence[Block]) -> FinishedRun:
+        totals = totals._replace(peak_bytes=max(totals.peak_bytes, self._seen.own_bytes))
+        run = self.run
+        return FinishedRun(totals, self._seen, blocks, run.effects, run.preparation_effects)
 
     def outcome(self) -> FinishedRun:
         """Finishes the run and returns what it did. Raises an error if it failed or hung."""
-        run, last, program = self.run, self.run.parts[-1], self.run.program
-        served, outlived_load = run.usage().since(run.before_load), not run.command.has_ended
-        if run.load:
-            self._look()
-        totals = run.finish()
-        if self._problem and (run.load or totals.stopped):
-            advice = (
-                "A load must end by itself" if run.load else "If it is a server, give it a load"
-            )
-            raise RunHung(
-                f"{last.name} {self._problem}. {advice}. If it needs longer, give a larger budget."
-            )
-        if run.load and not outlived_load:
-            raise RunFailed(f"{run.command.name} ended before its load did.")
-        if run.load:
-            totals = totals._replace(usage=served, elapsed_s=last.totals().elapsed_s, digest="")
-        totals = totals._replace(peak_bytes=max(totals.peak_bytes, self._seen.own_bytes))
-        words = (program.load or run.options.command or program.command).words
-        requests = requests_in("".join(last.texts("output")), words)
-        return FinishedRun(totals, self._seen, requests, run.effects, run.preparation_effects)
+        run, totals = self.run, self.run.finish()
+        if self._problem and totals.stopped:
+            raise self._hung("If it is a server, give it a load")
+        words = (run.options.command or run.program.command).words
+        requests = requests_in("".join(run.command.texts("output")), words)
+        throttled = throttled_periods() - self._throttled
+        return self._finished(totals, [Block(totals.usage, totals.elapsed_s, requests, throttled)])
 
     def alone(self) -> FinishedRun:
         """Carries out the whole run, with no other beside it."""
         self.go()
         while self.step():
-            self.run.ends(_STEP_S)
+            self.run.ends(STEP_S)
         return self.outcome()
 
     def crowded(self, after_s: float, cpu: int) -> FinishedRun:
@@ -192,33 +178,36 @@ class RunMonitor:
 
         By then it has sized itself to its CPUs. Set work now takes longer, and a set time does not.
         """
-        allowed = os.sched_getaffinity(0)
         self.go()
+        self._crowd(after_s, cpu)
+        return self.outcome()
+
+    def _crowd(self, after_s: float, cpu: int) -> None:
+        allowed = os.sched_getaffinity(0)
         self.run.ends(after_s)
         processes = (process for part in self.run.parts for process in part.processes())
         try:
             for thread in (0, *(thread for each in processes for thread in procfs.threads(each))):
                 with contextlib.suppress(OSError):
                     os.sched_setaffinity(thread, {cpu})
-            while self.step():
+            while not self.run.ends(0) and self._may_go_on():
                 pass
         finally:
             os.sched_setaffinity(0, allowed)
-        return self.outcome()
 
 
-def in_random_order(
-    acts: Sequence[Callable[[int], FinishedRun | None]], count: int
-) -> list[FinishedRun | RunFailed]:
-    """Takes `count` runs through the acts, in a random order, and returns their outcomes.
+# A step for the run of a given number. It returns that run's outcome, once there is one.
+Act = Callable[[int], FinishedRun | None]
 
-    Each act is done for every run before the next act. The last is repeated until each run has an
-    outcome or has failed.
+
+def in_random_order(acts: Iterable[Act], count: int) -> list[FinishedRun | RunFailed]:
+    """Takes `count` runs through the acts, until each has an outcome or has failed.
+
+    Each act is done for every run that remains, in a new random order, before the next act.
     """
     results: dict[int, FinishedRun | RunFailed] = {}
-    order = random.sample(range(count), count)
-    for act in itertools.chain(acts, itertools.repeat(acts[-1])):
-        for number in (number for number in order if number not in results):
+    for act in acts:
+        for number in (n for n in random.sample(range(count), count) if n not in results):
             try:
                 if outcome := act(number):
                     results[number] = outcome
@@ -242,8 +231,9 @@ def run_twins(
         monitors[number] = RunMonitor(run, changes[number].collapse, limits)
 
     def step(number: int) -> FinishedRun | None:
-        starter.poll([part for each in monitors.values() for part in each.run.parts], _STEP_S)
+        starter.poll([part for each in monitors.values() for part in each.run.parts], STEP_S)
         return None if monitors[number].step() else monitors[number].outcome()
 
     with contextlib.ExitStack() as stack:
-        return in_random_order([set_up, lambda n: monitors[n].go(), step], len(changes))
+        acts = itertools.chain([set_up, lambda n: monitors[n].go()], itertools.repeat(step))
+        return in_random_order(acts, len(changes))

@@ -1,7 +1,7 @@
 """The course of a trial: watched pilots, and then rounds until each answer is resolved.
 
-A change runs as twins where that is safe and measures the same thing. Otherwise its runs are made
-one after the other.
+A change's runs overlap, as twins or as servers that alternate, where that is safe and measures the
+same thing. Otherwise they are made one after the other.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import math
 import platform
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -20,19 +20,37 @@ import pandas as pd
 from syscost.cards.progress import Progress
 from syscost.core.run import BLOCK_COLUMNS, Point, Run
 from syscost.core.schemas import Plan, RoundLog
-from syscost.core.units import format_size
+from syscost.core.units import counted, format_duration, format_size
 from syscost.experiments.catalog import TRIAL
 from syscost.host.claims import claim_cores
 from syscost.host.description import describe_host, kernel_version
-from syscost.host.limits import Headroom, choose_cpu, memory_headroom, throttled_periods
-from syscost.programs.launch.command import FOLDER, PORT
+from syscost.host.limits import choose_cpu, memory_headroom, throttled_periods
 from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher, core_wait_notice
-from syscost.programs.launch.run import Program
+from syscost.programs.launch.run import Program, ProgramRun
 from syscost.programs.launch.starter import RunFailed
-from syscost.programs.trial import analysis, runs
-from syscost.programs.trial.analysis import ARMS, SEQUENTIAL, TWINS, ChangeRecord, TrialFindings
+from syscost.programs.trial import analysis, runs, verdict
 from syscost.programs.trial.changes import Change
-from syscost.programs.trial.runs import LOAD_TOOLS, FinishedRun, RunLimits, RunMonitor
+from syscost.programs.trial.findings import (
+    ALTERNATING,
+    ARMS,
+    MOST_ROUNDS,
+    SEQUENTIAL,
+    TWINS,
+    ChangeRecord,
+    TrialFindings,
+)
+from syscost.programs.trial.load_output import LOAD_TOOLS
+from syscost.programs.trial.overlap import (
+    clashes,
+    how_twins_differ,
+    lack_of_memory,
+    runs_for_a_set_time,
+    server_distortions,
+    twin_distortions,
+)
+from syscost.programs.trial.runs import Block, FinishedRun, RunLimits, RunMonitor
+from syscost.programs.trial.servers import BurstPlan, Server, run_alternating
+from syscost.readers.report import LATENCIES
 from syscost.sampling.schedule import RoundLoop
 from syscost.stats.estimate import MIN_ROUNDS
 
@@ -43,107 +61,57 @@ _USUAL_ROUNDS = 9
 _LEAST_LIMIT_S, _MOST_SLOWDOWN = 10.0, 100
 # A change ends once more of its rounds than this have failed.
 _MOST_FAILURES = 2
-# The most that a twin's program may wait, besides the moment that it takes to start and end.
-_MOST_WAITING, _STARTING_S = 0.01, 0.0005
-# The CPUs that it may keep busy: by its CPU time, and by the cruder count of runnable threads.
-_MOST_BUSY, _MOST_RUNNABLE, _FEWEST_STEPS = 1.03, 1.25, 8
-# The share of the free memory that the twins may take together.
-_MEMORY_SHARE = 0.8
-# A twin's CPU time over a lone run's. Turns cool the caches, so it may be more. Less is suspicious
-# above all in a program that has asked how many CPUs it has.
-_LEAST_TIME, _LEAST_TIME_IF_SIZED, _MOST_TIME, _SLACK_S = 0.7, 0.9, 1.35, 0.002
 # Rounds of twins alternate between these time slices, whose answers must agree.
 _TURNS_MS = (3, 10)
 # Twins are compared with lone runs after this many rounds, and up to this many lone runs decide.
 _ROUNDS_TO_JUDGE, _MOST_ALONE = 3, 4
-# A crowded run that loses this share of its CPU time, and takes no longer, was racing a clock.
-_LOST_TIME, _NO_LONGER = 0.2, 1.08
 # In a shorter run, the time that it takes to start and end would hide a set time.
 _LEAST_PACED_S = 0.02
-
-
-def _clashes(pilot: FinishedRun) -> Iterator[str]:
-    """Yields each reason why twins could harm each other, or anything of the user's."""
-    if pilot.effects:
-        own = f" (each run has a folder of its own, {FOLDER})" if pilot.effects.files else ""
-        yield f"it {pilot.effects}{own}"
-    if pilot.preparation_effects:
-        yield f"its preparation {pilot.preparation_effects}"
-    if addresses := pilot.effects.addresses:
-        yield f"it binds {addresses[0]} (each run has a port of its own, {PORT})"
-
-
-def _waiting_share(pilot: FinishedRun) -> float:
-    """Returns the share of its time for which it slept. A wait for a CPU does not count."""
-    off_cpu = 1 - (pilot.totals.usage.cpu_s + _STARTING_S) / pilot.totals.elapsed_s
-    steps = pilot.seen.runnable
-    return min(off_cpu, steps.count(0) / len(steps)) if steps else off_cpu
-
-
-def _twin_distortions(pilots: Sequence[FinishedRun], is_server: bool) -> Iterator[str]:
-    """Yields each reason why a twin's CPU time would not stand for the program's elapsed time."""
-    pilot = pilots[0]
-    if is_server:
-        yield "a server waits for its load"
-    elif not pilot.totals.usage.cpu_s >= 0:
-        yield "the CPU time of its children cannot be counted"
-    elif (share := min(map(_waiting_share, pilots))) > _MOST_WAITING:
-        yield f"it waits for {share:.0%} of its time"
-    if pilot.effects.sets_affinity:
-        yield "it chooses its own CPUs"
-    runnable = pilot.seen.runnable
-    crowd = statistics.fmean(runnable) if len(runnable) >= _FEWEST_STEPS else 1
-    one_cpu_s = _MOST_BUSY * pilot.totals.elapsed_s + _STARTING_S
-    if pilot.totals.usage.cpu_s > one_cpu_s or crowd > _MOST_RUNNABLE:
-        yield "it keeps more than one CPU busy"
-
-
-def _lack_of_memory(pilots: Sequence[FinishedRun], headroom: Headroom | None) -> str | None:
-    """Returns why there is too little memory to run these at once, or None if there is enough."""
-    needed = sum(pilot.totals.peak_bytes for pilot in pilots)
-    if headroom is None or needed <= _MEMORY_SHARE * headroom.bytes:
-        return None
-    return (
-        f"there is too little memory for twins: they need {format_size(needed)}, and "
-        f"{headroom.limited_by} leaves {format_size(headroom.bytes)}"
-    )
-
-
-def _how_twins_differ(twins: Sequence[FinishedRun], alone: Sequence[FinishedRun]) -> str | None:
-    """Returns how the twins did other work than the same command alone, if they did."""
-    outputs = {run.totals.digest for run in alone}
-    if len(outputs) == 1 and any(twin.totals.digest not in outputs for twin in twins):
-        return "its output as a twin differed from its output alone"
-
-    is_sized = any(run.effects.reads_affinity for run in alone)
-    # A look may miss a brief thread, which matters only if a pool was sized to the CPUs.
-    usual = max if is_sized else statistics.median_low
-    ours, theirs = (
-        [usual(r.seen.threads) for r in rs if r.seen.looks > 2] for rs in (twins, alone)
-    )
-    if ours and theirs and (max(ours) < min(theirs) or min(ours) > max(theirs)):
-        return f"its number of threads was {ours[-1]} as a twin on one CPU, and {theirs[-1]} alone"
-
-    twin_s = statistics.median(twin.totals.usage.cpu_s for twin in twins)
-    least_s, most_s = (extreme(run.totals.usage.cpu_s for run in alone) for extreme in (min, max))
-    least = _LEAST_TIME_IF_SIZED if is_sized else _LEAST_TIME
-    if not least * least_s - _SLACK_S <= twin_s <= _MOST_TIME * most_s + _SLACK_S:
-        alone_s = min(max(twin_s, least_s), most_s)
-        return f"it took {twin_s:.3g} s of CPU time as a twin on one CPU, and {alone_s:.3g} s alone"
-    return None
-
-
-def _runs_for_a_set_time(crowded: FinishedRun, alone: Sequence[FinishedRun]) -> bool:
-    """Returns whether a run that had to share its CPU lost CPU time, and yet took no longer."""
-    most_cpu_s = max(run.totals.usage.cpu_s for run in alone)
-    least_elapsed_s = min(run.totals.elapsed_s for run in alone)
-    lost_time = crowded.totals.usage.cpu_s < (1 - _LOST_TIME) * most_cpu_s
-    return lost_time and crowded.totals.elapsed_s < _NO_LONGER * least_elapsed_s
+# With no budget, a server's counted bursts last about this long in each round.
+_BURSTS_S, _MOST_BURSTS = 3.0, 20
+# The pilots may warm each server for this long, and all of them for this share of a given budget.
+_MOST_WARMING_S, _WARMING_SHARE = 120.0, 0.25
 
 
 def most_runs(changes: int, rounds: int) -> int:
     """Returns the most runs of a trial, with its pilots, its retries and its repeated rounds."""
     return len(ARMS) * changes * (rounds + _MOST_FAILURES + 1) + 3
+
+
+def _sample(run: FinishedRun, block: Block) -> dict[str, float]:
+    """Returns the figures that the trial's file holds for one block of a run."""
+    usage, requests, is_partial = block.usage, block.requests, run.effects.ignores_children
+    user_share = usage.user_s / (usage.user_s + usage.system_s or math.inf)
+    sample = {
+        "iterations": block.counted_requests or 1,
+        "elapsed_ns": usage.cpu_s * 1e9,
+        "user_ns": usage.cpu_s * user_share * 1e9,
+        "system_ns": usage.cpu_s * (1 - user_share) * 1e9,
+        "running_ns": block.elapsed_s * 1e9,
+        "peak_bytes": run.totals.peak_bytes or math.nan,
+        "faults": math.nan if is_partial else usage.faults,
+        "switches": math.nan if is_partial else usage.switches,
+        "reads_and_writes": usage.reads_and_writes,
+        "huge_share": run.seen.huge_share,
+        "collapsing_ns": run.seen.collapsing_s * 1e9 / len(run.blocks),
+        "throttled_periods": block.throttled_periods,
+        "failed_requests": requests.failed if requests else math.nan,
+        "load_busy": block.load_busy,
+        "warm_up_ns": sum(run.warm_up.bursts_s) * 1e9,
+    }
+    for name in LATENCIES:
+        latency = requests.latencies.get(name) if requests else None
+        seconds, step_s = latency or (math.nan, math.nan)
+        sample |= {f"{name}_ns": seconds * 1e9, f"{name}_step_ns": step_s * 1e9}
+    return sample
+
+
+def _burst_s(pilot: FinishedRun) -> float:
+    """Returns how long each burst of a warm server takes, with all that goes with it."""
+    lengths = pilot.warm_up.bursts_s
+    return (
+        statistics.median_low(lengths[len(lengths) // 2 :]) if lengths else pilot.totals.elapsed_s
+    )
 
 
 @dataclass
@@ -174,34 +142,22 @@ class _Entry:
         )
         return replace(self.change, options=options)
 
-    def leave_twins(self, why: str) -> None:
-        """Switches the change to sequential runs, and drops the rounds that it had as a twin."""
+    def go_sequential(self, why: str) -> None:
+        """Switches the change to sequential runs, and drops the rounds that it has had."""
         self.record.method, self.record.why_sequential = SEQUENTIAL, why
         self.rounds, self.blocks = [], []
 
     def keep(self, outcomes: Sequence[FinishedRun], number: int, turn_ms: int) -> None:
-        """Adds a round's outcomes, and a block for each of them."""
+        """Adds a round's outcomes, and a row for each of their blocks."""
         applied, _ = self.change.verify(outcomes[0].seen, outcomes[-1].seen)
         self.rounds.append(outcomes)
-        for arm, (totals, seen, requests, effects, _) in zip(ARMS, outcomes, strict=True):
-            usage, is_twin = totals.usage, self.record.method == TWINS
-            elapsed_s = usage.cpu_s if self.is_faithful else math.nan
-            user_share = usage.user_s / (usage.user_s + usage.system_s or math.inf)
-            block = {
-                "iterations": requests.made if requests else 1,
-                "elapsed_ns": usage.cpu_s * 1e9,
-                "user_ns": usage.cpu_s * user_share * 1e9,
-                "system_ns": usage.cpu_s * (1 - user_share) * 1e9,
-                "running_ns": (elapsed_s if is_twin else totals.elapsed_s) * 1e9,
-                "peak_bytes": totals.peak_bytes or math.nan,
-                "faults": math.nan if effects.ignores_children else usage.faults,
-                "switches": math.nan if effects.ignores_children else usage.switches,
-                "reads_and_writes": usage.reads_and_writes,
-                "huge_share": seen.huge_share,
-                "collapsing_ns": seen.collapsing_s * 1e9,
-            }
-            labels = {"round": number, "set": 0, "arm": arm, "turn_ms": turn_ms}
-            self.blocks.append(labels | block | {"applied": int(applied)})
+        for arm, run in zip(ARMS, outcomes, strict=True):
+            for place, block in enumerate(run.blocks):
+                if self.record.method == TWINS:
+                    elapsed_s = block.usage.cpu_s if self.is_faithful else math.nan
+                    block = block._replace(elapsed_s=elapsed_s)
+                labels = {"round": number, "set": place, "arm": arm, "turn_ms": turn_ms}
+                self.blocks.append(labels | _sample(run, block) | {"applied": int(applied)})
 
 
 class TrialSchedule:
@@ -214,18 +170,25 @@ class TrialSchedule:
         budget_s: float | None = None,
         rounds: int | None = None,
         asked_method: str = "auto",
-        quote: Callable[[str], None] = lambda _text: None,
+        say: Callable[[str], None] = lambda _text: None,
+        bursts: BurstPlan | None = None,
     ) -> None:
         """Plans a trial. With `rounds`, it does that many unless a given budget runs out.
 
-        `quote` is told what a failed run said, which is never stored.
+        `say` is told how long a long trial will take, and what a failed run said, which is never
+        stored. Without `bursts`, the pilots decide how many a server gets.
         """
-        self._program, self._method, self._quote = program, asked_method, quote
+        self._program, self._method, self._say = program, asked_method, say
+        self._bursts, self._plans_bursts = (
+            bursts or BurstPlan(1, 1),
+            bool(program.load and not bursts),
+        )
         self._budget_s, self._wanted_rounds = budget_s, rounds
-        self._most_rounds = rounds or analysis.MOST_ROUNDS
+        self._most_rounds = rounds or MOST_ROUNDS
         self._baseline, self._entries = _Entry(Change("none")), list(map(_Entry, changes))
         self._findings = TrialFindings(program.command.name, bool(program.load))
-        self._launcher, self._cpu = Launcher(program, self._promise_runs), choose_cpu()
+        self._launcher = Launcher(program, self._promise_runs, self._plans_bursts)
+        self._cpu = choose_cpu()
         self._host, self._headroom = describe_host(self._cpu), memory_headroom()
         self._created = datetime.now(UTC).isoformat(timespec="seconds")
         self._began, self._say_waiting = time.monotonic(), core_wait_notice()
@@ -242,8 +205,12 @@ class TrialSchedule:
         for entry in self._entries:
             self._pilot_change(entry)
         self._choose_methods()
+        if self._open:
+            self._plan_bursts()
+            self._announce(loop)
         pilots = (run for entry in (self._baseline, *self._entries) for run in entry.alone)
-        limit_s = _LEAST_LIMIT_S + _MOST_SLOWDOWN * max(run.totals.elapsed_s for run in pilots)
+        longest_s = max(run.totals.elapsed_s + run.warm_up.starting_s for run in pilots)
+        limit_s = _LEAST_LIMIT_S + _MOST_SLOWDOWN * longest_s
         self._limits = self._limits._replace(seconds=limit_s, patient=True)
         loop.run(self._do_round, self._rounds_left)
         self.is_finished = True
@@ -259,18 +226,34 @@ class TrialSchedule:
             self._most_rounds = min(self._most_rounds, max(fitting, _USUAL_ROUNDS))
         return most_runs(len(self._entries), self._most_rounds)
 
+    def _one_run(self, change: Change, act: Callable[[RunMonitor], FinishedRun]) -> FinishedRun:
+        """Has `act` carry out a run with no other beside it."""
+
+        def monitored(run: ProgramRun) -> FinishedRun:
+            if self._program.load:
+                return act(Server(run, change.collapse, self._limits, self._bursts))
+            return act(RunMonitor(run, change.collapse, self._limits))
+
+        return self._launcher.run(change.options, monitored)
+
     def _alone(self, change: Change) -> FinishedRun:
-        return self._launcher.run(
-            change.options, lambda run: RunMonitor(run, change.collapse, self._limits).alone()
-        )
+        return self._one_run(change, lambda monitor: monitor.alone())
 
     def _pilot(self, change: Change) -> FinishedRun:
-        return self._alone(replace(change, options=replace(change.options, with_clock=True)))
+        share_s = _WARMING_SHARE * (self._budget_s or math.inf) / (len(self._entries) + 1)
+
+        def act(monitor: RunMonitor) -> FinishedRun:
+            if isinstance(monitor, Server) and self._plans_bursts:
+                return monitor.pilot(min(share_s, _MOST_WARMING_S))
+            return monitor.alone()
+
+        return self._one_run(replace(change, options=replace(change.options, with_clock=True)), act)
 
     def _pilot_baseline(self) -> None:
         """Runs the unchanged program twice.
 
-        A first run may fill caches, or write what later ones only read.
+        A first run may fill caches, or write what later ones only read. A server is slow to fill
+        and warm, so its one run stands for both if it leaves nothing behind.
         """
         found, pilots = self._findings, self._baseline.alone
         for advice in ("", PREPARE_ADVICE):
@@ -278,8 +261,13 @@ class TrialSchedule:
                 pilots.insert(0, self._pilot(self._baseline.change))
             except RunFailed as error:
                 raise RunFailed(error.cause + advice, error.said) from None
+            if found.is_server and not (pilots[0].effects or pilots[0].preparation_effects):
+                pilots.append(pilots[0])
+                break
         found.output_varies = pilots[0].totals.digest != pilots[1].totals.digest
-        found.per_request = pilots[0].requests is not None
+        found.per_request = pilots[0].counts_requests
+        if found.is_server and (requests := pilots[0].blocks[0].requests):
+            found.is_held = requests.is_held
         if found.is_server and not found.per_request:
             found.warnings.append(
                 f"The load's requests are not counted, as those of {LOAD_TOOLS} are. The figures "
@@ -302,59 +290,110 @@ class TrialSchedule:
             if change.needs_collapse(pilot.seen):
                 pilot = self._pilot(collapsing := replace(change, collapse="data"))
                 entry.change = change if pilot.seen.why_not_collapsed else collapsing
-            if bool(pilot.requests) != self._findings.per_request:
+            if pilot.counts_requests != self._findings.per_request:
                 raise RunFailed("Only one of the two commands reports its requests.")
         except RunFailed as error:
             record.failed, record.evidence = True, error.cause
             if error.said:
-                self._quote(f"{change.name}: {error}")
+                self._say(f"{change.name}: {error}")
             return
         entry.alone += [pilot, first] if pilot is baseline else [pilot]
         record.applied, record.evidence = change.verify(baseline.seen, pilot.seen)
-        if why := pilot.seen.why_not_collapsed:
-            record.evidence += f"; its small pages are out of reach, as {why}"
+        if baseline.warm_up.was_cut_short or pilot.warm_up.was_cut_short:
+            record.doubts.append("its bursts were still improving when its warm-up had to end")
         if first.totals.digest == baseline.totals.digest != pilot.totals.digest:
             record.doubts.append("its output differs, so it may do different work")
 
     def _choose_methods(self) -> None:
-        """Makes a change sequential if twins would be unsafe, misleading or too large."""
+        """Makes a change sequential if copies at once would be unsafe, misleading or too large."""
         baselines, is_server = self._baseline.alone, self._findings.is_server
+        distorted = server_distortions if is_server else twin_distortions
         for entry in self._open:
-            own = (f"{why} with the change" for why in _twin_distortions(entry.alone, is_server))
-            distortions = [*_twin_distortions(baselines, is_server), *own]
+            own = (f"{why} with the change" for why in distorted(entry.alone))
+            distortions = [*distorted(baselines), *own]
             entry.is_faithful = not distortions
+            entry.record.method = ALTERNATING if is_server else TWINS
             reasons = ["that was asked for"] if self._method == SEQUENTIAL else []
-            reasons += [*_clashes(baselines[0]), *_clashes(entry.alone[0])]
-            reasons += [] if self._method == TWINS else distortions
+            reasons += [*clashes(baselines[0]), *clashes(entry.alone[0])]
+            reasons += [] if self._method == TWINS and not is_server else distortions
             if reasons:
-                entry.leave_twins(reasons[0])
-        twinned = [entry for entry in self._open if entry.record.method == TWINS]
-        if why := _lack_of_memory([*baselines, *(e.alone[0] for e in twinned)], self._headroom):
-            for entry in twinned:
-                entry.leave_twins(why)
+                entry.go_sequential(reasons[0])
+        together = [entry for entry in self._open if entry.record.method != SEQUENTIAL]
+        if why := lack_of_memory([*baselines, *(e.alone[0] for e in together)], self._headroom):
+            for entry in together:
+                entry.go_sequential(why)
+
+    def _groups(self) -> dict[tuple[str, bool], list[_Entry]]:
+        """Sorts the open changes by their method, and by whether they collapse its code."""
+        groups: dict[tuple[str, bool], list[_Entry]] = {}
+        for entry in self._open:
+            key = entry.record.method, entry.change.collapse == "code"
+            groups.setdefault(key, []).append(entry)
+        return groups
+
+    def _pilots_of(self, entries: Sequence[_Entry]) -> list[FinishedRun]:
+        """Returns a pilot for each run that a group makes in a round."""
+        return [*self._baseline.alone[:1] * 2, *(entry.alone[0] for entry in entries)]
+
+    def _round_s(self, bursts: int) -> float:
+        """Returns how long a round should take, if each run has that many bursts."""
+        pilots = (pilot for own in self._groups().values() for pilot in self._pilots_of(own))
+        return sum(pilot.warm_up.starting_s + bursts * _burst_s(pilot) for pilot in pilots)
+
+    def _plan_bursts(self) -> None:
+        """Gives every server the warm-up that the slowest needed, and the bursts that fit."""
+        if not self._plans_bursts:
+            return
+        pilots = self._pilots_of(self._open)
+        warm_up = max(pilot.warm_up.needed_bursts for pilot in pilots)
+        count = math.ceil(_BURSTS_S / max(map(_burst_s, pilots)))
+        if self._budget_s:
+            left_s = self._budget_s - (time.monotonic() - self._began)
+            spare_s = left_s / (self._wanted_rounds or _USUAL_ROUNDS) - self._round_s(warm_up)
+            count = math.floor(spare_s / (self._round_s(1) - self._round_s(0)))
+        rests = all(pilot.warm_up.rests for pilot in pilots)
+        self._bursts = BurstPlan(warm_up, min(max(count, 1), _MOST_BURSTS), rests)
+
+    def _announce(self, loop: RoundLoop) -> None:
+        """Says how long a long trial will take, and how much memory it needs."""
+        bursts = self._bursts.warm_up + self._bursts.counted if self._program.load else 1
+        round_s = self._round_s(bursts)
+        rounds = max(self._rounds_that_fit(0, round_s), 1)
+        loop.expect(rounds * round_s)
+        if rounds * round_s <= _USUAL_BUDGET_S:
+            return
+        needed = max(
+            (max if how == SEQUENTIAL else sum)(p.totals.peak_bytes for p in self._pilots_of(own))
+            for (how, _), own in self._groups().items()
+        )
+        self._say(
+            f"The trial will take about {format_duration(rounds * round_s)} more, for "
+            f"{counted(rounds, 'round')}, and needs {format_size(needed)} of memory."
+        )
+
+    def _rounds_that_fit(self, done: int, round_s: float) -> int:
+        """Returns how many more rounds of that length there may be."""
+        most = max(self._most_rounds - done, 0)
+        if self._wanted_rounds and not self._budget_s:
+            return most
+        spent_s = time.monotonic() - self._began
+        affordable = int(((self._budget_s or _USUAL_BUDGET_S) - spent_s) / round_s)
+        if not self._budget_s:
+            begun_in_time = math.ceil((_LONGEST_DEFAULT_S - spent_s) / round_s)
+            affordable = max(affordable, min(_USUAL_ROUNDS - done, begun_in_time))
+        return max(min(affordable, most), 0)
 
     def _rounds_left(self) -> int:
         if not self._open:
             return 0
         done = min(len(entry.rounds) for entry in self._open)
-        most = max(self._most_rounds - done, 0)
-        if not done or (self._wanted_rounds and not self._budget_s):
-            return most
-        spent_s, round_s = time.monotonic() - self._began, self._logs[-1]["seconds"]
-        affordable = int(((self._budget_s or _USUAL_BUDGET_S) - spent_s) / round_s)
-        if not self._budget_s and spent_s < _LONGEST_DEFAULT_S:
-            affordable = max(affordable, _USUAL_ROUNDS - done)
-        return max(min(affordable, most), 0)
+        return self._rounds_that_fit(done, self._logs[-1]["seconds"]) if done else self._most_rounds
 
     def _do_round(self) -> None:
-        groups: dict[tuple[str, bool], list[_Entry]] = {}
-        for entry in self._open:
-            key = entry.record.method, entry.change.collapse == "code"
-            groups.setdefault(key, []).append(entry)
         with claim_cores([self._cpu], waiting=self._say_waiting) as turn:
             self._began += turn.waited_s
             began, throttled = time.monotonic(), throttled_periods()
-            for (how, keeps_baseline_small), entries in groups.items():
+            for (how, keeps_baseline_small), entries in self._groups().items():
                 self._run_group(entries, how, keeps_baseline_small)
             log = RoundLog(
                 started_s=began - self._began, throttled_periods=0, regions=[], refusals=[]
@@ -378,6 +417,8 @@ class TrialSchedule:
             if kernel_version(platform.release()) >= (6, 12):
                 turn_ms = _TURNS_MS[len(self._logs) % 2]
             results = runs.run_twins(self._program, arms, self._cpu, turn_ms, self._limits)
+        elif how == ALTERNATING:
+            results = run_alternating(self._program, arms, self._bursts, self._limits)
         else:
             results = runs.in_random_order([lambda number: self._alone(arms[number])], len(arms))
         for entry, result in zip(entries, results[2:], strict=True):
@@ -387,17 +428,18 @@ class TrialSchedule:
                 continue
             outcomes = [each for each in own if isinstance(each, FinishedRun)]
             entry.keep(outcomes, len(self._logs), turn_ms)
-            said = (text for each in outcomes if each.requests for text in each.requests.warnings)
-            self._findings.warnings = list(dict.fromkeys([*self._findings.warnings, *said]))
+            for block in (block for each in outcomes for block in each.blocks):
+                if self._findings.is_server and block.requests:
+                    self._findings.why_no_latency |= block.requests.why_no_latency
 
     def _note_failure(self, entry: _Entry, error: RunFailed, is_changed: bool) -> None:
         """Leaves the round out. After too many such rounds, the change keeps those that it has."""
         record, number = entry.record, len(self._logs) + 1
         if error.said:
-            self._quote(f"Round {number}: {error}")
+            self._say(f"Round {number}: {error}")
         is_early = not entry.rounds or (record.failures and len(entry.rounds) < MIN_ROUNDS)
-        if record.method == TWINS and is_early:
-            entry.leave_twins(f"a twin failed beside the others ({error.cause.rstrip('.')})")
+        if record.method != SEQUENTIAL and is_early:
+            entry.go_sequential(f"a copy failed beside the others ({error.cause.rstrip('.')})")
             return
         which = "with the change" if is_changed else "without the change"
         record.failures.append(f"round {number} is left out, since {which} {error.cause}")
@@ -410,7 +452,7 @@ class TrialSchedule:
     def _review(self, entry: _Entry) -> None:
         """Decides after a round whether a change is done, or must stop running as twins."""
         figures, why = analysis.round_figures(pd.DataFrame(entry.blocks)), None
-        if entry.record.method == SEQUENTIAL:
+        if entry.record.method != TWINS:
             self._try_pace([self._baseline.alone[0], *entry.rounds[0][:2]])
         elif self._method != TWINS and len(figures) == min(_ROUNDS_TO_JUDGE, self._most_rounds):
             plain, twin, treated = zip(*entry.rounds, strict=True)
@@ -418,18 +460,18 @@ class TrialSchedule:
                 self._baseline, plain + twin
             ) or self._confirmed_difference(entry, treated)
         elif self._method != TWINS and len(figures) == _USUAL_ROUNDS and not self._budget_s:
-            is_biased = analysis.turns_disagree(figures)
+            is_biased = verdict.turns_disagree(figures)
             why = "its answer as a twin depended on the length of a turn" if is_biased else None
         if why:
-            entry.leave_twins(why)
+            entry.go_sequential(why)
         elif len(figures) >= self._most_rounds:
             entry.is_done = True
         elif len(figures) >= _USUAL_ROUNDS and not self._wanted_rounds:
-            entry.is_done = analysis.is_resolved(figures)
+            entry.is_done = verdict.is_resolved(figures)
 
     def _confirmed_difference(self, entry: _Entry, twins: Sequence[FinishedRun]) -> str | None:
         """Returns how its twins differ from its lone runs, once more of those rule out drift."""
-        while (why := _how_twins_differ(twins, entry.alone)) and len(entry.alone) < _MOST_ALONE:
+        while (why := how_twins_differ(twins, entry.alone)) and len(entry.alone) < _MOST_ALONE:
             try:
                 entry.alone.append(self._alone(entry.arm))
             except RunFailed:
@@ -442,11 +484,10 @@ class TrialSchedule:
         if not (self._has_tried_pace or self._findings.per_request or alone_s < _LEAST_PACED_S):
             self._has_tried_pace = True
             with contextlib.suppress(RunFailed):
-                crowded = self._launcher.run(
-                    self._baseline.arm.options,
-                    lambda run: RunMonitor(run, None, self._limits).crowded(alone_s / 5, self._cpu),
+                crowded = self._one_run(
+                    self._baseline.arm, lambda monitor: monitor.crowded(alone_s / 5, self._cpu)
                 )
-                self._findings.is_paced = _runs_for_a_set_time(crowded, alone)
+                self._findings.is_paced = runs_for_a_set_time(crowded, alone)
 
     @property
     def run(self) -> Run:
