@@ -20,6 +20,7 @@ import own_kernels
 import peers
 import sampler
 import scale
+import servers
 import sharing
 import simulation
 import soft_dirty
@@ -68,6 +69,7 @@ BENCHMARKS = {
         scale.scale,
         *hosts.BENCHMARKS,
         *trials.BENCHMARKS,
+        *servers.BENCHMARKS,
         installs.install_wheel,
         installs.install_git,
         installs.install_conda,

@@ -2,7 +2,6 @@
 
 import json
 import random
-import shlex
 import statistics
 import subprocess
 import sys
@@ -33,23 +32,17 @@ func main() {
     }
 }
 """
-_NGINX = """daemon off; pid nginx.pid; error_log stderr; events {}
-http {
-    access_log off; client_body_temp_path a; proxy_temp_path b; fastcgi_temp_path c;
-    uwsgi_temp_path d; scgi_temp_path e;
-    server { listen 127.0.0.1:PORT; return 200 "hello"; }
-}"""
 
 Job = dict[str, Any]
 
 
-def _trial(job: Job, change: str | list[str], **options: Any) -> sc.Measurement:
+def tried(job: Job, change: str | list[str], **options: Any) -> sc.Measurement:
     own = {name: value for name, value in job.items() if name != "command"}
     return sc.trial(job["command"], change, progress=False, **own | options)
 
 
 @contextmanager
-def _folder() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as name:
         yield Path(name)
 
@@ -66,7 +59,7 @@ def _known_pair(folder: Path, seconds: float) -> tuple[str, str, float]:
 
     def cpu_s(steps: int) -> float:
         return (
-            float(_trial({"command": f"{program} {steps} 64"}, "none", rounds=3).estimate("ns"))
+            float(tried({"command": f"{program} {steps} 64"}, "none", rounds=3).estimate("ns"))
             / 1e9
         )
 
@@ -90,10 +83,10 @@ def _hyperfine(folder: Path, commands: list[str], runs: int) -> float:
 
 def trial_known_effect() -> Iterator[Result]:
     ours, theirs, rounds = [], [], []
-    with _folder() as folder:
+    with scratch_folder() as folder:
         plain, longer, truth = _known_pair(folder, 0.5)
         for _ in range(4):
-            run = _trial({"command": plain}, f"command:{longer}", budget=_SECONDS_EACH)
+            run = tried({"command": plain}, f"command:{longer}", budget=_SECONDS_EACH)
             ours.append(100 * (float(run.estimate("overhead")) - truth))
             rounds.append(run.plan["rounds"])
             theirs.append(100 * (_hyperfine(folder, [plain, longer], _SECONDS_EACH - 1) - truth))
@@ -109,10 +102,10 @@ def trial_known_effect() -> Iterator[Result]:
 
 def trial_coverage() -> Iterator[Result]:
     """Each trial stops by its own rule, which is part of what is tested."""
-    with _folder() as folder:
+    with scratch_folder() as folder:
         plain, longer, truth = _known_pair(folder, 0.025)
         runs = [
-            _trial({"command": plain}, f"command:{longer}", budget=2.6)
+            tried({"command": plain}, f"command:{longer}", budget=2.6)
             for _ in range(_COVERAGE_TRIALS)
         ]
     for what, name, true in (("A/A", "a_a", 0.0), ("A known 4%", "overhead", truth)):
@@ -153,28 +146,11 @@ def _chase(folder: Path) -> Job:
     return {"command": [_known_work(folder), "1500000", "65536"]}
 
 
-def _redis(_folder: Path) -> Job:
-    return {
-        "command": "redis-server --bind 127.0.0.1 --port {port} --save '' --dir {dir}",
-        "load": "redis-benchmark -h 127.0.0.1 -p {port} -q -t set -r 1000000 -d 500 -n 25000",
-    }
-
-
-def _nginx(folder: Path) -> Job:
-    (folder / "nginx.conf").write_text(_NGINX)
-    template = shlex.quote(str(folder / "nginx.conf"))
-    return {
-        "command": "nginx -p {dir} -c nginx.conf -e stderr",
-        "prepare": ["sh", "-c", f"sed s/PORT/{{port}}/ {template} > {{dir}}/nginx.conf"],
-        "load": "wrk -t 1 -c 16 -d 2s http://127.0.0.1:{port}/",
-    }
-
-
 def _against_sequential(name: str, make: Callable[[Path], Job], change: str) -> Result:
-    with _folder() as folder:
+    with scratch_folder() as folder:
         job = make(folder)
-        twins = _trial(job, change, budget=30, method="twins")
-        apart = _trial(job, change, budget=55, rounds=200, method="sequential")
+        twins = tried(job, change, budget=30, method="twins")
+        apart = tried(job, change, budget=55, rounds=200, method="sequential")
     ours, theirs = (run.estimate("overhead") for run in (twins, apart))
     warned = "taking turns biases it" in twins.table["verdict"].iloc[0]
     return Result(
@@ -197,17 +173,13 @@ def trial_turns_on_ssbd() -> Iterator[Result]:
 
 def _table(jobs: dict[str, Callable[[Path], Job]], budget: float) -> Iterator[Result]:
     for name, make in jobs.items():
-        with _folder() as folder:
-            run = _trial(make(folder), ["thp", "ssbd", PROFILE], budget=budget)
+        with scratch_folder() as folder:
+            run = tried(make(folder), ["thp", "ssbd", PROFILE], budget=budget)
         for row in run.to_json()["rows"]:
             figure = row["verdict"]
             if row["rounds"]:
                 cpu, a_a = (run.estimate(n, change=row["change"]) for n in ("overhead", "a_a"))
                 figure += f"; CPU time {cpu:+.1%}; A/A {a_a:+.1%}; {row['method']}"
-            if row["requests_per_s"]["value"]:
-                figure += (
-                    f"; throughput {run.estimate('throughput_change', change=row['change']):+.1%}"
-                )
             yield Result(f"{name} under `{row['change'].partition(':')[0]}`", figure)
 
 
@@ -215,20 +187,16 @@ def trial_programs() -> Iterator[Result]:
     yield from _table({"xz": _xz, "SQLite": _sqlite, "Python": _python, "Go": _go}, 35)
 
 
-def trial_servers() -> Iterator[Result]:
-    yield from _table({"Redis": _redis, "nginx": _nginx}, 70)
-
-
 def trial_against_model() -> Iterator[Result]:
     """The model is fitted to a sweep, and given the rate of calls that the program's words fix."""
     blocks = 150_000
-    with _folder() as folder:
+    with scratch_folder() as folder:
         jobs = {
             "dd": ({"command": f"dd if=/dev/zero of=/dev/null bs=512 count={blocks}"}, 2 * blocks),
             "Go, with next to no calls,": (_go(folder), 0),
         }
         sweep: dict[str, Any] = {"wss": "256KiB", "hot_pages": 0, "reads": [0, 16, 64, 256, 1024]}
-        runs = {name: _trial(job, ["ssbd", PROFILE], budget=15) for name, (job, _) in jobs.items()}
+        runs = {name: tried(job, ["ssbd", PROFILE], budget=15) for name, (job, _) in jobs.items()}
         for change in (PROFILE, "ssbd"):
             model = sc.fit(sc.measure("sweep", treatment=change, budget=9, progress=False, **sweep))
             for name, (_, calls) in jobs.items():
@@ -245,6 +213,5 @@ BENCHMARKS = (
     trial_turns_on_pages,
     trial_turns_on_ssbd,
     trial_programs,
-    trial_servers,
     trial_against_model,
 )

@@ -21,6 +21,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/shm.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -45,8 +46,8 @@ enum { FCHMODAT2 = 452, SETXATTRAT = 463, REMOVEXATTRAT = 466, WAIT_KILLABLE_REC
 #define NONE -1
 
 enum kind {
-    CHANGES, OPENS, OPENS_BY_STRUCT, MAKES, REMOVES, RENAMES, /* files */
-    SOCKET, BINDS, CONNECTS, SIGNALS, REACHES_OUT, HIDES,
+    CHANGES, OPENS, OPENS_BY_STRUCT, CREATES, MAKES, REMOVES, RENAMES, /* files */
+    SOCKET, BINDS, CONNECTS, SIGNALS, GETS_SEGMENT, USES_SEGMENT, REACHES_OUT, HIDES,
     SETS_SIGCHLD, READS_AFFINITY, SETS_AFFINITY, /* harmless, but they decide how it can be measured */
 };
 
@@ -84,8 +85,8 @@ static const struct watched {
     PLAIN(socket, SOCKET),               PLAIN(bind, BINDS),
     PLAIN(connect, CONNECTS),            PLAIN(kill, SIGNALS),
     PLAIN(rt_sigqueueinfo, SIGNALS),     PLAIN(pidfd_send_signal, SIGNALS),
-    PLAIN(shmget, REACHES_OUT),          PLAIN(shmat, REACHES_OUT),
-    PLAIN(shmctl, REACHES_OUT),          PLAIN(semget, REACHES_OUT),
+    PLAIN(shmget, GETS_SEGMENT),         PLAIN(shmat, USES_SEGMENT),
+    PLAIN(shmctl, USES_SEGMENT),         PLAIN(semget, REACHES_OUT),
     PLAIN(semop, REACHES_OUT),           PLAIN(semtimedop, REACHES_OUT),
     PLAIN(semctl, REACHES_OUT),          PLAIN(msgget, REACHES_OUT),
     PLAIN(msgsnd, REACHES_OUT),          PLAIN(msgrcv, REACHES_OUT),
@@ -181,6 +182,19 @@ static bool is_harmless(const char *real, const struct stat *file)
            (starts_with(real, "/proc/") && is_descendant(atoi(real + strlen("/proc/"))));
 }
 
+/* Whether this is POSIX shared memory that the command has made, or now makes, with O_EXCL. */
+static bool is_own_shared_memory(const char *real, bool is_new)
+{
+    static char *made[MOST_REPORTS];
+    static unsigned count;
+    if (!starts_with(real, "/dev/shm/") || strchr(real + strlen("/dev/shm/"), '/'))
+        return false;
+    for (unsigned i = 0; i < count; i++)
+        if (!strcmp(made[i], real))
+            return true;
+    return is_new && count < MOST_REPORTS && (made[count++] = strdup(real));
+}
+
 static void note_path(int folder, const char *path, enum kind kind)
 {
     char given[2 * PATH_MAX], real[2 * PATH_MAX];
@@ -204,7 +218,9 @@ static void note_path(int folder, const char *path, enum kind kind)
     bool linked = follows && (S_ISLNK(file.st_mode) || (S_ISREG(file.st_mode) && file.st_nlink > 1));
     size_t length = strlen(own->folder);
     bool inside = starts_with(real, own->folder) && (!real[length] || real[length] == '/');
-    if ((linked || !inside) && !is_harmless(real, &file))
+    if (!linked && !inside && is_own_shared_memory(real, kind == CREATES && !exists))
+        note_outside("shared_memory", "");
+    else if ((linked || !inside) && !is_harmless(real, &file))
         note_outside("file", real);
 }
 
@@ -221,7 +237,7 @@ static void note_open(const struct watched *call)
     if (call->kind == OPENS_BY_STRUCT && !read_argument(call->path + 1, &flags, sizeof flags))
         return;
     if (flags & WRITING && (flags & O_TMPFILE) != O_TMPFILE)
-        note_file(call->folder, call->path, CHANGES);
+        note_file(call->folder, call->path, flags & O_CREAT && flags & O_EXCL ? CREATES : CHANGES);
 }
 
 static void note_port(enum kind kind, const char *host, unsigned port)
@@ -302,6 +318,17 @@ static void note_signal(const struct watched *call)
         note_outside("call", call->name);
 }
 
+/* A System V segment is the command's own if it makes it anew, or if one of its processes did. */
+static void note_segment(const struct watched *call)
+{
+    struct shmid_ds segment;
+    int key_or_id = (int)held.data.args[0], flags = (int)held.data.args[2];
+    bool is_own = call->kind == GETS_SEGMENT
+                      ? key_or_id == IPC_PRIVATE || (flags & IPC_CREAT && flags & IPC_EXCL)
+                      : !shmctl(key_or_id, IPC_STAT, &segment) && is_descendant(segment.shm_cpid);
+    note_outside(is_own ? "shared_memory" : "call", is_own ? "" : call->name);
+}
+
 static void note_sigchld(void)
 {
     struct { uint64_t handler, flags; } action;
@@ -327,6 +354,9 @@ static void note_call(const struct watched *call)
         return note_address(call->kind);
     case SIGNALS:
         return note_signal(call);
+    case GETS_SEGMENT:
+    case USES_SEGMENT:
+        return note_segment(call);
     case REACHES_OUT:
         return note_outside("call", call->name);
     case HIDES:

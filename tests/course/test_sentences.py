@@ -149,6 +149,12 @@ def tried(page, what):
     return sc.Estimate.of(row["value"], row["low"], row["high"])
 
 
+def servers_p99(page):
+    """The first three panels are of the rate, the p50 and the p99."""
+    rows = [table for table in page[3].tables if "what" in table][2]
+    return sc.Estimate.of(*rows[rows["what"] != "A/A"].iloc[0][["value", "low", "high"]])
+
+
 def pcid_savings(page):
     rows = page[1].rows("overhead").pivot(index="case", columns="boot", values="overhead")
     savings = 1 - rows["PTI with PCID"] / rows["PTI without PCID"]
@@ -289,6 +295,12 @@ CHARTED = {
         "program's CPU time by #": lambda p: tried(p, "with the change").map(lambda x: -x),
         "A/A: #": lambda p: tried(p, "A/A"),
         r"- ([\w, ]+): the model gives #, and the trial #": percents,
+        "mean latency changed by #, and the p99 by #": lambda p: [
+            named(p[2], name).map(lambda percent: percent / 100) for name in ("mean", "p99")
+        ],
+        "(cut|raised) the p99 latency of a small server that forks by #": lambda p, way: (
+            servers_p99(p).map(lambda x: -x if way == "cut" else x)
+        ),
     },
 }
 # The figures that no chart draws: those of a model, a table, a published source or arithmetic.

@@ -3,10 +3,10 @@
 from syscost.charts.style import colours
 from syscost.core.ipython import shorten_tracebacks
 from syscost.core.units import format_size
-from syscost.course import invpcid, outcomes
+from syscost.course import invpcid, outcomes, small_server
 from syscost.course.exercises import check
 from syscost.course.invpcid import break_even_chart, compile_chart, flush_cost_chart
-from syscost.course.props import beside_a_neighbour, c_source, fit_or_borrow
+from syscost.course.props import beside_a_neighbour, c_source, fit_or_borrow, python_source
 from syscost.course.sentences import (
     against,
     bullets,
@@ -42,8 +42,10 @@ __all__ = [
     "literal",
     "notes",
     "outcomes",
+    "python_source",
     "ratio",
     "say",
+    "small_server",
     "styled",
     "verdict",
 ]

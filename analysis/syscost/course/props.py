@@ -1,9 +1,11 @@
-"""What lessons use besides their runs: C listings, a noisy neighbour and a stand-in model."""
+"""What lessons use besides their runs: code listings, a noisy neighbour and a stand-in model."""
 
+import inspect
 import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from IPython.display import Markdown, display
@@ -57,6 +59,19 @@ def c_source(*places: str) -> Markdown:
         pieces.append(heading + found[function])
         last = file
     return Markdown("```c\n" + "\n\n".join(pieces) + "\n```")
+
+
+def python_source(function: Callable[..., object]) -> Markdown:
+    """Shows a function's Python.
+
+    Args:
+        function: The function.
+
+    Example:
+        >>> "listener" in python_source(small_server.serve).data
+        True
+    """
+    return Markdown(f"```python\n{inspect.getsource(function)}```")
 
 
 def beside_a_neighbour(experiment: str, /, **options: Any) -> Measurement:

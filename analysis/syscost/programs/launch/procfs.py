@@ -71,6 +71,12 @@ def mappings(process: int) -> Iterator[MemoryMapping]:
         yield MemoryMapping(int(start, 16), int(end, 16), access, inode != "0", name, f"\n{sizes}")
 
 
+def named_shared_memory(processes: Iterable[int]) -> set[str]:
+    """Returns the inode and name of each System V or POSIX shared memory object that they map."""
+    maps = "\n".join(read_file(process, "maps") for process in processes)
+    return set(map(" ".join, re.findall(r" (\d+) +(/SYSV\w+|/dev/shm/[^/\s]+)(?: |$)", maps, re.M)))
+
+
 def _tasks(process: int) -> list[int]:
     with contextlib.suppress(OSError):
         return list(map(int, os.listdir(f"/proc/{process}/task")))  # noqa: PTH208

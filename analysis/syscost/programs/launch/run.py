@@ -96,6 +96,7 @@ class ProgramRun(contextlib.ExitStack):
         # Those that have been started: the preparation, or the command and then its client.
         self.parts: list[StartedCommand] = []
         self.command: StartedCommand
+        self._servers_ports: set[int] = set()
         self._was_warned = self._ignores_children = False
 
     def __enter__(self) -> Self:
@@ -135,9 +136,9 @@ class ProgramRun(contextlib.ExitStack):
         words += ["-e"] if may_end else []
         words += (f"{option}{descriptor}" for option, descriptor in descriptors.items())
         if self.options.fenced and not is_preparation:
-            words += (
-                f"-l{path}" for path in (*_HARMLESS_PATHS, *Path("/tmp").glob("hsperfdata_*"))
-            )
+            allowed = [*_HARMLESS_PATHS, *Path("/tmp").glob("hsperfdata_*")]
+            allowed += ["/dev/shm"] if known is not None and known.shared_memory else []
+            words += (f"-l{path}" for path in allowed)
         words += ["--", *(word for each in commands for word in each.arguments(folder, port))]
         added = {
             f"SYSCOST_SET_{name}": fill_placeholders(v, folder, port)
@@ -194,7 +195,10 @@ class ProgramRun(contextlib.ExitStack):
 
     def start_client(self, client: Command) -> None:
         """Starts the program's load or its setup against the server."""
-        ports = [f"-p{port}" for port in procfs.bound_ports(self.processes())]
+        # Finding them is slow, so a run that is not watched does it once.
+        if self.options.known is None or not self._servers_ports:
+            self._servers_ports = procfs.bound_ports(self.processes())
+        ports = [f"-p{port}" for port in self._servers_ports]
         ok_status = self.program.ok_status if client is self.program.load else None
         # While the client's starter holds this open, the server outlasts even a killed syscost.
         orders = {"-k": self.command.orders.fileno()}

@@ -45,6 +45,8 @@ class Effects:
     calls: tuple[str, ...] = ()
     # Why the watch may have missed some, as clauses such as "is setuid or setgid".
     hidden: tuple[str, ...] = ()
+    # Whether it makes named shared memory of its own, which would be left behind if it were killed.
+    shared_memory: bool = False
 
     # The rest change nothing outside. These are the fixed addresses that it bound.
     addresses: tuple[str, ...] = ()
@@ -54,7 +56,7 @@ class Effects:
     ignores_children: bool = False
 
     def __bool__(self) -> bool:
-        return any((self.files, self.connections, self.calls, self.hidden))
+        return any((self.files, self.connections, self.calls, self.hidden, self.shared_memory))
 
     def with_client(self, client: "Effects") -> "Effects":
         """Returns a server's effects together with those of its load or its setup."""
@@ -63,7 +65,7 @@ class Effects:
             name: tuple(dict.fromkeys(getattr(self, name) + getattr(client, name)))
             for name in names
         }
-        return replace(self, **both)
+        return replace(self, shared_memory=self.shared_memory or client.shared_memory, **both)
 
     def __str__(self) -> str:
         """Returns what follows the command's name in a sentence."""
@@ -72,6 +74,7 @@ class Effects:
         clauses += [f"writes at least {counted(more, 'more file')}"] if more > 0 else []
         clauses += [f"connects to {address}" for address in self.connections[:2]]
         clauses += [f"reaches outside itself with {call}" for call in self.calls[:2]]
+        clauses += ["makes named shared memory"] if self.shared_memory else []
         clauses += [f"{cause}, so what it changes cannot be seen" for cause in self.hidden[:1]]
         return mask(" and ".join(clauses))
 
@@ -231,6 +234,7 @@ class StartedCommand:
             connections=self.texts("connection"),
             calls=self.texts("call"),
             hidden=(*self.texts("hidden"), *refused),
+            shared_memory=bool(self._reported["shared_memory"]),
             addresses=self.texts("address"),
             reads_affinity=bool(self._reported["reads_affinity"]),
             sets_affinity=bool(self._reported["sets_affinity"]),

@@ -167,7 +167,7 @@ def _each_run(blocks: pd.DataFrame) -> pd.DataFrame:
     means = runs.mean()
     each = means.assign(
         **{name: means[name] / means["iterations"] for name in _TOTALS},
-        **{name: runs[name].agg(_typical) for name in ("p50_ns", "p99_ns")},
+        **{name: runs[name].agg(_typical) for name in ("p50_ns", "p99_ns") if means[name].count()},
         max_ns=runs["max_ns"].max(),
         requests_per_s=1e9 * means["iterations"] / means["running_ns"],
         bursts=runs.size(),

@@ -34,8 +34,8 @@ _LEAST_HUGE_SHARE = 0.1
 # With less than this share on huge pages, the request has not reached the program's allocator.
 _REACHED_SHARE = 0.5
 _NO_PRIVILEGE = (
-    "only a process with CAP_SYS_NICE may collapse another's pages, which an administrator "
-    "would grant (in Docker, --cap-add SYS_NICE)"
+    "only a process with CAP_SYS_NICE may collapse another's pages. An administrator would "
+    "grant that (in Docker, --cap-add SYS_NICE)"
 )
 
 
@@ -91,48 +91,49 @@ def lacks_huge_pages(seen: Observations) -> bool:
 
 
 def _shared_memory_obstacles(seen: Observations) -> Iterator[str]:
-    """Yields a clause for each of the two ways in which shared memory could get huge pages."""
+    """Yields a sentence for each of the two ways in which shared memory could get huge pages."""
     setting, shared = THP_SETTINGS / "shmem_enabled", format_size(seen.shared_bytes)
     if (mode := read_choice(setting)) in ("never", "advise", "deny"):
         yield (
-            f"{shared} of it is shared memory, which {setting} keeps on base pages, since that "
-            f"is {mode}: an administrator would write within_size there, and no-thp would then "
-            "show what they are worth"
+            f"{shared} of it is shared memory, which stays on base pages since {setting} is "
+            f"{mode}. An administrator would set that to within_size, and a trial of no-thp would "
+            "then show the gain"
         )
     needed = max(seen.reserved_shared_bytes, seen.shared_bytes)
-    page_bytes = meminfo_bytes("Hugepagesize") or _HUGE_PAGE_BYTES
-    pool, pages = parse_fields(read_text(ROOT / "proc/meminfo")), math.ceil(needed / page_bytes)
-    if (free := int(pool.get("HugePages_Free", 0))) < pages:
+    pages = math.ceil(needed / (meminfo_bytes("Hugepagesize") or _HUGE_PAGE_BYTES))
+    free = int(parse_fields(read_text(ROOT / "proc/meminfo")).get("HugePages_Free", 0))
+    if free < pages:
         yield (
-            "if it asks for hugetlb pages, as PostgreSQL does with huge_pages=try, the pool has "
-            f"{free:,} free and it needs {pages:,}: an administrator would raise vm.nr_hugepages"
+            "If it asks for hugetlb pages for its shared memory, as PostgreSQL does with "
+            f"huge_pages=try, it needs {pages:,} and the pool has {free:,} free. An administrator "
+            "would raise vm.nr_hugepages"
         )
 
 
 def _obstacles(seen: Observations) -> Iterator[str]:
-    """Yields a clause for each setting that keeps a run's data from huge pages."""
+    """Yields a sentence for each setting that keeps a run's data from huge pages."""
     setting = THP_SETTINGS / "enabled"
     if (mode := read_choice(setting)) is None:
-        yield "this kernel has no transparent huge pages"
+        yield "This kernel has no transparent huge pages"
     elif read_fields(os.getpid(), "status").get(THP_ENABLED) == "0":
         yield (
-            "whatever started syscost turned them off with PR_SET_THP_DISABLE, which every child "
+            "Whatever started syscost turned them off with PR_SET_THP_DISABLE, which every child "
             "inherits, so start it from another shell or service"
         )
     elif "0" in seen.states.get(THP_ENABLED, ()):
         yield (
-            "the program turns them off itself with PR_SET_THP_DISABLE, so change its own setting, "
+            "The program turns them off itself with PR_SET_THP_DISABLE, so change its own setting, "
             "which in Redis is disable-thp"
         )
     elif seen.refusing_bytes > _REACHED_SHARE * seen.data_bytes:
-        yield "the program refuses them itself with MADV_NOHUGEPAGE, so change its own setting"
+        yield "The program refuses them itself with MADV_NOHUGEPAGE, so change its own setting"
     else:
         if _has_small_shared_pages(seen):
             yield from _shared_memory_obstacles(seen)
         if mode == "never" and seen.shared_bytes < _REACHED_SHARE * seen.data_bytes:
-            yield f"{setting} is never: an administrator would write madvise there"
+            yield f"The setting {setting} is never. An administrator would set that to madvise"
         if seen.why_not_collapsed:
-            yield f"its small pages are out of reach, as {seen.why_not_collapsed}"
+            yield f"Its small pages are out of reach, as {seen.why_not_collapsed}"
 
 
 def _huge_words(plain: Observations, changed: Observations) -> str:
@@ -155,10 +156,10 @@ def verify_thp(plain: Observations, changed: Observations) -> Verification:
     words = _huge_words(plain, changed)
     obstacles = list(_obstacles(changed)) if lacks_huge_pages(changed) else []
     if changed.huge_share - plain.huge_share >= _LEAST_HUGE_SHARE:
-        return Verification(True, "; ".join([words, *obstacles]))
+        return Verification(True, ". ".join([words, *obstacles]))
     if obstacles:
-        why = "; ".join(obstacles)
-    elif plain.huge_share > _REACHED_SHARE:
+        return Verification(False, ". ".join([words, *obstacles]))
+    if plain.huge_share > _REACHED_SHARE:
         why = _own_hugetlb(plain) or "it has them already, so try no-thp"
     elif changed.data_bytes < LEAST_DATA_BYTES:
         why = "it is too small or too brief for them"

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from syscost.core.units import format_size
 from syscost.host.limits import Headroom
@@ -21,15 +22,22 @@ _LEAST_TIME, _LEAST_TIME_IF_SIZED, _MOST_TIME, _SLACK_S = 0.7, 0.9, 1.35, 0.002
 _LOST_TIME, _NO_LONGER = 0.2, 1.08
 
 
-def clashes(pilot: FinishedRun) -> Iterator[str]:
-    """Yields each reason why copies could harm each other, or anything of the user's."""
-    if pilot.effects:
-        own = f" (each run has a folder of its own, {FOLDER})" if pilot.effects.files else ""
-        yield f"it {pilot.effects}{own}"
-    if pilot.preparation_effects:
-        yield f"its preparation {pilot.preparation_effects}"
-    if addresses := pilot.effects.addresses:
-        yield f"it binds {addresses[0]} (each run has a port of its own, {PORT})"
+def clashes(pilot: FinishedRun, is_server: bool) -> Iterator[str]:
+    """Yields each reason why copies could harm each other, or anything of the user's.
+
+    A server may make named shared memory, since its copies are checked for having any in common.
+    """
+    effects, prepared = (
+        replace(own, shared_memory=False) if is_server else own
+        for own in (pilot.effects, pilot.preparation_effects)
+    )
+    if effects:
+        own = f" (each run has a folder of its own, {FOLDER})" if effects.files else ""
+        yield f"it {effects}{own}"
+    if prepared:
+        yield f"its preparation {prepared}"
+    if effects.addresses:
+        yield f"it binds {effects.addresses[0]} (each run has a port of its own, {PORT})"
 
 
 def _waiting_share(pilot: FinishedRun) -> float:

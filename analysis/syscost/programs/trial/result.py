@@ -45,6 +45,11 @@ class Trial(Measurement):
 
     _summarise = staticmethod(summarise_trial)
 
+    @property
+    def program(self) -> str:
+        """The name of the program that was tried."""
+        return str(self._summary.calibration["program"])
+
     def _select(self, where: Mapping[str, object]) -> pd.DataFrame:
         """Returns the matching rows. A change may be named as it was given, with its secret."""
         name = where.get("change")

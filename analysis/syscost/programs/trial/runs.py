@@ -58,10 +58,10 @@ class Block(NamedTuple):
 
 
 class WarmUp(NamedTuple):
-    """What came before a server's counted bursts."""
+    """What a server's run took besides its counted bursts."""
 
-    # The time that it took to start and to be filled, and then that of each burst.
-    starting_s: float = 0.0
+    # The time to start, fill and end it, and that of each burst that warmed it.
+    fixed_s: float = 0.0
     bursts_s: Sequence[float] = ()
     # What a pilot found: the bursts that it needs, whether more might have improved it further,
     # and whether it goes to sleep without a load.

@@ -142,6 +142,10 @@ class _Entry:
         )
         return replace(self.change, options=options)
 
+    @property
+    def figures(self) -> pd.DataFrame:
+        return analysis.round_figures(pd.DataFrame(self.blocks))
+
     def go_sequential(self, why: str) -> None:
         """Switches the change to sequential runs, and drops the rounds that it has had."""
         self.record.method, self.record.why_sequential = SEQUENTIAL, why
@@ -209,7 +213,7 @@ class TrialSchedule:
             self._plan_bursts()
             self._announce(loop)
         pilots = (run for entry in (self._baseline, *self._entries) for run in entry.alone)
-        longest_s = max(run.totals.elapsed_s + run.warm_up.starting_s for run in pilots)
+        longest_s = max(run.totals.elapsed_s + run.warm_up.fixed_s for run in pilots)
         limit_s = _LEAST_LIMIT_S + _MOST_SLOWDOWN * longest_s
         self._limits = self._limits._replace(seconds=limit_s, patient=True)
         loop.run(self._do_round, self._rounds_left)
@@ -314,7 +318,7 @@ class TrialSchedule:
             entry.is_faithful = not distortions
             entry.record.method = ALTERNATING if is_server else TWINS
             reasons = ["that was asked for"] if self._method == SEQUENTIAL else []
-            reasons += [*clashes(baselines[0]), *clashes(entry.alone[0])]
+            reasons += [*clashes(baselines[0], is_server), *clashes(entry.alone[0], is_server)]
             reasons += [] if self._method == TWINS and not is_server else distortions
             if reasons:
                 entry.go_sequential(reasons[0])
@@ -338,7 +342,7 @@ class TrialSchedule:
     def _round_s(self, bursts: int) -> float:
         """Returns how long a round should take, if each run has that many bursts."""
         pilots = (pilot for own in self._groups().values() for pilot in self._pilots_of(own))
-        return sum(pilot.warm_up.starting_s + bursts * _burst_s(pilot) for pilot in pilots)
+        return sum(pilot.warm_up.fixed_s + bursts * _burst_s(pilot) for pilot in pilots)
 
     def _plan_bursts(self) -> None:
         """Gives every server the warm-up that the slowest needed, and the bursts that fit."""
@@ -367,7 +371,7 @@ class TrialSchedule:
             for (how, _), own in self._groups().items()
         )
         self._say(
-            f"The trial will take about {format_duration(rounds * round_s)} more, for "
+            f"The trial will take up to about {format_duration(rounds * round_s)} more, for "
             f"{counted(rounds, 'round')}, and needs {format_size(needed)} of memory."
         )
 
@@ -451,23 +455,23 @@ class TrialSchedule:
 
     def _review(self, entry: _Entry) -> None:
         """Decides after a round whether a change is done, or must stop running as twins."""
-        figures, why = analysis.round_figures(pd.DataFrame(entry.blocks)), None
+        done, why = len(entry.rounds), None
         if entry.record.method != TWINS:
             self._try_pace([self._baseline.alone[0], *entry.rounds[0][:2]])
-        elif self._method != TWINS and len(figures) == min(_ROUNDS_TO_JUDGE, self._most_rounds):
+        elif self._method != TWINS and done == min(_ROUNDS_TO_JUDGE, self._most_rounds):
             plain, twin, treated = zip(*entry.rounds, strict=True)
             why = self._confirmed_difference(
                 self._baseline, plain + twin
             ) or self._confirmed_difference(entry, treated)
-        elif self._method != TWINS and len(figures) == _USUAL_ROUNDS and not self._budget_s:
-            is_biased = verdict.turns_disagree(figures)
+        elif self._method != TWINS and done == _USUAL_ROUNDS and not self._budget_s:
+            is_biased = verdict.turns_disagree(entry.figures)
             why = "its answer as a twin depended on the length of a turn" if is_biased else None
         if why:
             entry.go_sequential(why)
-        elif len(figures) >= self._most_rounds:
+        elif done >= self._most_rounds:
             entry.is_done = True
-        elif len(figures) >= _USUAL_ROUNDS and not self._wanted_rounds:
-            entry.is_done = verdict.is_resolved(figures)
+        elif done >= _USUAL_ROUNDS and not self._wanted_rounds:
+            entry.is_done = verdict.is_resolved(entry.figures)
 
     def _confirmed_difference(self, entry: _Entry, twins: Sequence[FinishedRun]) -> str | None:
         """Returns how its twins differ from its lone runs, once more of those rule out drift."""

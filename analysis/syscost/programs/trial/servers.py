@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from syscost.host.limits import throttled_periods
-from syscost.programs.launch.procfs import Usage
+from syscost.programs.launch.procfs import Usage, named_shared_memory
 from syscost.programs.launch.run import Program, ProgramRun
 from syscost.programs.launch.starter import RunFailed, RunHung, StartedCommand
 from syscost.programs.trial.changes import Change
@@ -108,9 +108,8 @@ class Server(RunMonitor):
         self._starting_s, self._used = 0.0, Usage()
         self._warming_s: list[float] = []
 
-    def go(self) -> None:
-        """Starts the server, and then its setup, which `fill` waits for."""
-        super().go()
+    def start_setup(self) -> None:
+        """Starts any setup, which `fill` waits for. Several copies can so be filled at once."""
         if setup := self.run.program.setup:
             self.run.start_client(setup)
 
@@ -191,12 +190,14 @@ class Server(RunMonitor):
         """Ends the server and returns what it did. A pilot's one block is its last burst."""
         self._look()
         blocks = self._counted or self._warming[-1:]
-        last, warm_up = blocks[-1], WarmUp(self._starting_s, self._warming_s, rests=self._rests)
+        last = blocks[-1]
         totals = self.run.finish()._replace(usage=last.usage, elapsed_s=last.elapsed_s, digest="")
+        warm_up = WarmUp(self._starting_s + self.run.ending_s, self._warming_s, rests=self._rests)
         return self._finished(totals, blocks)._replace(warm_up=warm_up)
 
     def _get_ready(self) -> None:
         self.go()
+        self.start_setup()
         self.fill()
         while self.needs_warming:
             self.warm()
@@ -214,9 +215,8 @@ class Server(RunMonitor):
 
     def pilot(self, most_s: float) -> FinishedRun:
         """Warms the server until its bursts stop improving, or for about `most_s`, and ends it."""
-        self.go()
-        self.fill()
-        costs: list[float] = []
+        self._get_ready()
+        costs = [_cost(burst) for burst in self._warming]
         while not (is_warm := has_stopped_improving(costs, self._warming_s)):
             if len(costs) >= _PATIENCE and sum(self._warming_s) > most_s:
                 break
@@ -249,6 +249,12 @@ def run_alternating(
         )
         server = Server(run, changes[number].collapse, limits, plan)
         server.go()
+        own, *others = (
+            named_shared_memory(each.run.processes()) for each in (server, *servers.values())
+        )
+        if own & set().union(*others):
+            raise RunFailed("its copies had shared memory in common.")
+        server.start_setup()
         servers[number] = server
 
     def each(step: Callable[[Server], FinishedRun | None], in_quiet: bool = False) -> Act:

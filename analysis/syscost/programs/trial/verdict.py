@@ -1,6 +1,7 @@
 """Turns a change's figures in each round into its verdict, with any reasons to doubt that."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ _NOTABLE_BYTES, _NOTABLE_MEMORY = MIB, 0.01
 _LEAST_APPLIED = 0.75
 # A load that uses this share of the CPU time that it could have is what limits the rate.
 _BUSY_LOAD = 0.9
+# A budget that is advised holds this many times what its rounds should take.
+_SPARE_TIME = 1.2
 # The chance that a server's verdict claims any effect where there is none.
 _FALSE_FINDINGS = 0.05
 
@@ -164,12 +167,16 @@ def _is_like_its_a_a(name: str, estimates: Estimates) -> bool:
     return not a_a.contains(0) and abs(float(a_a)) > abs(float(estimates[name])) / 2
 
 
-def _more_rounds(run: Run, rounds: int) -> str:
+def _more_rounds(run: Run, rounds: int, is_server: bool) -> str:
     """Returns the next step for a change that had too few rounds, or too wide an interval."""
     if rounds >= MOST_ROUNDS:
         return "Give each run more work, or use a quieter machine"
     round_s = run.rounds[-1].get("seconds") if run.rounds else None
     wanted = MIN_ROUNDS + 3 if rounds < MIN_ROUNDS else min(4 * rounds, MOST_ROUNDS)
+    # With no budget, a server would get other bursts, and its rounds would take another time.
+    if is_server and round_s:
+        budget_s = math.ceil(run.rounds[0]["started_s"] + _SPARE_TIME * wanted * round_s)
+        return f"Run it with --rounds {wanted} --budget {budget_s} (rounds= and budget= in Python)"
     time = f", which takes about {format_duration(wanted * round_s)}" if round_s else ""
     return f"Run it with --rounds {wanted} and no --budget (rounds= in Python){time}"
 
@@ -329,4 +336,4 @@ def verdict_of(
         is_answer, words = answer(speed, figures, estimates)
     if is_answer:
         return "", words
-    return UNRESOLVED, f"{UNRESOLVED}: {words}. {_more_rounds(run, rounds)}"
+    return UNRESOLVED, f"{UNRESOLVED}: {words}. {_more_rounds(run, rounds, findings.is_server)}"
