@@ -55,6 +55,8 @@ def launch(command, until=None, options=None, **others):
     def act(run):
         run.set_up()
         run.go()
+        if run.program.load:
+            run.start_client(run.program.load)
         wait_until(lambda: run.ends(0.01) or (until and until(run)))
         return run, run.finish()
 
@@ -201,7 +203,7 @@ for _ in range(int(sys.argv[2])):
 
 def test_a_load_is_cut_short_only_if_its_server_keeps_nothing(data):
     def has_load(run):
-        return run.load.usage().switches > 5
+        return run.client.usage().switches > 5
 
     run, _ = launch(python(SERVER, "{port}", data), has_load, load=python(CLIENT, "{port}", "20"))
     assert data.read_text() == WHOLE and run.effects == Effects(files=(str(data),))

@@ -18,9 +18,8 @@ from syscost.core.run import Point, Run
 from syscost.host.claims import claim_cores
 from syscost.host.limits import Headroom, choose_cpu
 from syscost.host.procfs import parse_fields, read_choice
-from syscost.programs.trial import analysis, runs, schedule
+from syscost.programs.trial import runs, schedule, verdict
 from syscost.programs.trial.changes import parse_changes
-from syscost.programs.trial.runs import requests_in
 from syscost.results.recording import Recording
 
 STATUS = parse_fields(Path("/proc/self/status").read_text())
@@ -228,7 +227,7 @@ def test_too_little_memory_for_twins_is_named(monkeypatch):
     monkeypatch.setattr(schedule, "memory_headroom", lambda: Headroom(40 * MIB, "the limit"))
     run = trial(work(1, 16), method="twins")
     assert rows(run)["none"]["method"] == "sequential"
-    assert "too little memory for twins" in " ".join(run.warnings)
+    assert "too little memory for its copies" in " ".join(run.warnings)
 
 
 def awkward(mode, change="env:MORE=1", rounds=1, **options):
@@ -346,51 +345,6 @@ def test_a_wait_for_a_core_is_announced_on_a_pipe():
     assert said.startswith("Another syscost is measuring") and waiting.returncode == 0
 
 
-def test_a_server_is_measured_for_each_request(program):
-    server = [program("redis-server"), "--bind", "127.0.0.1", "--port", "{port}", "--save", ""]
-    load = "redis-benchmark -h 127.0.0.1 -p {port} -q -t set,get -n 1000"
-    run = trial([*server, "--dir", "{dir}"], load=load)
-    row = rows(run)["none"]
-    assert row["method"] == "sequential" and set(run.samples["iterations"]) == {2000}
-    assert 200 < row["ns"]["value"] < 1e6 and row["requests_per_s"]["value"] > 100
-    assert "for one request" in repr(run)
-
-
-@pytest.mark.parametrize(
-    ("output", "count"),
-    [
-        ("Running 1s test @ x\n 500 requests in 1.00s, 1MB read\nRequests/sec: 500.00\n", 500),
-        ("number of transactions actually processed: 70/70\ntps = 35.0 (without x)\n", 70),
-        ("total time: 2.0s\ntotal number of events: 90\n", 90),
-        ("====== GET ======\n40 requests completed in 1.0 seconds\n40.0 requests per second", 40),
-        ("hello", None),
-    ],
-)
-def test_each_load_tools_requests_are_counted(output, count):
-    found = requests_in(output, ["tool"])
-    assert (found and found.made) == count
-
-
-@pytest.mark.parametrize(
-    ("script", "count"),
-    [
-        ("redis-benchmark -q -n 700 -t get | head -n 5", 700),
-        ("nice -n 5 redis-benchmark -q -t get|tail -n 5", 100_000),
-        ("redis-benchmark -q -n $N", None),
-        ("./load.sh -n 5", None),
-    ],
-)
-def test_only_redis_benchmarks_own_count_is_believed(script, count):
-    found = requests_in("GET: 40.0 requests per second, p50=0.1 msec\n", ["sh", "-c", script])
-    assert (found and found.made) == count
-
-
-def test_a_load_whose_requests_fail_is_an_error():
-    output = "Running 1s test @ x\n9 requests in 1.00s, 1MB read\nNon-2xx or 3xx responses: 9\n"
-    with pytest.raises(sc.SyscostError, match="9 failed"):
-        requests_in(output + "Requests/sec: 9.00\n", ["wrk"])
-
-
 def made_up(treated, twin=1.0, noise=0.002, rounds=12, elapsed=None, drift=0.0, peaks=(100, 101)):
     """A trial with these CPU times over the baseline's. With an `elapsed` time, it has no twins."""
     chance, blocks = np.random.default_rng(1), []
@@ -429,9 +383,9 @@ def made_up(treated, twin=1.0, noise=0.002, rounds=12, elapsed=None, drift=0.0, 
     ],
 )
 def test_verdicts(run, words):
-    verdict = rows(sc.Trial(run))["thp"]["verdict"]
-    assert words in verdict
-    assert verdict.startswith("cannot resolve") == ("Run it with --rounds" in verdict)
+    said = rows(sc.Trial(run))["thp"]["verdict"]
+    assert words in said
+    assert said.startswith("cannot resolve") == ("Run it with --rounds" in said)
 
 
 def test_a_chart_says_cannot_resolve_and_draws_no_dot_without_an_interval():
@@ -457,8 +411,8 @@ def test_a_cards_times_differ_by_what_its_verdict_says():
 )
 def test_memory_is_mentioned_only_where_its_change_matters(peaks, words):
     found = sc.Trial(made_up(0.9, peaks=peaks))
-    verdict = rows(found)["thp"]["verdict"]
-    assert verdict.endswith(words) if words else "memory" not in verdict
+    said = rows(found)["thp"]["verdict"]
+    assert said.endswith(words) if words else "memory" not in said
     assert str(found).count("no clear change") == (1 if words else 2)
 
 
@@ -487,11 +441,13 @@ def test_a_released_trial_opens_and_is_judged_by_its_elapsed_time():
 
 
 def test_it_stops_by_the_width_of_the_interval_and_not_by_its_sign():
-    def resolved(centre, spread):
+    def resolved(centre, spread, tails=np.nan):
         changes = centre + np.linspace(-spread, spread, 9)
-        return analysis.is_resolved(pd.DataFrame({"overhead": 0.0, "elapsed_change": changes}))
+        figures = {"overhead": 0.0, "elapsed_change": changes, "p99_change": tails}
+        return verdict.is_resolved(pd.DataFrame(figures))
 
     assert resolved(0, 0.002) and resolved(0.9, 0.04) and not resolved(0.04, 0.02)
+    assert not resolved(0, 0.002, tails=np.linspace(-0.1, 0.1, 9))
 
 
 def test_a_damaged_trial_is_refused(tmp_path):
@@ -502,7 +458,7 @@ def test_a_damaged_trial_is_refused(tmp_path):
 
 
 def test_a_trial_stops_once_it_is_resolved(monkeypatch):
-    monkeypatch.setattr(analysis, "is_resolved", lambda _figures: True)
-    monkeypatch.setattr(analysis, "turns_disagree", lambda _figures: False)
+    monkeypatch.setattr(verdict, "is_resolved", lambda _figures: True)
+    monkeypatch.setattr(verdict, "turns_disagree", lambda _figures: False)
     result = cli_json("trial", "--budget", 100, run=lambda *w: cli_here(*w, "--", "true"))
     assert result["complete"] and result["rows"][0]["rounds"] == 9

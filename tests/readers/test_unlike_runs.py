@@ -190,9 +190,15 @@ def test_a_side_that_is_far_faster_may_have_done_no_work():
         REDIS + "RPS Summary:\n  target RPS: 5650.00\n",
     ],
 )
-def test_a_held_rate_is_not_compared_but_the_cpu_time_for_it_is(held):
-    with pytest.raises(sc.SyscostError, match="held to a fixed rate"):
-        sc.compare(f"Before:\n{held}\nAfter:\n{held}")
+def test_a_held_rate_is_not_compared_but_the_cpu_time_and_latency_for_it_are(held):
+    both = f"Before:\n{held}\nAfter:\n{held}"
+    if sc.read(held).values["max_latency_s"]:
+        (row,) = sc.compare(both).to_json()["rows"]
+        assert row["overhead"]["value"] is None and "fixed rate" in row["overhead"]["reason"]
+        assert row["max_change"]["value"] == 0
+    else:
+        with pytest.raises(sc.SyscostError, match="held to a fixed rate"):
+            sc.compare(both)
     server = [held + perf(seconds, "process id 7") for seconds in (10, 11)]
     assert list(sc.compare(*server).table["time"]) == ["cpu"]
     assert "fixed rate" in said(sc.read(held))

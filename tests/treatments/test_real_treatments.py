@@ -206,7 +206,7 @@ def test_flags_without_spec_allow_bring_ssbd_on_an_old_kernel(
     monkeypatch.setattr(changes, "describe_host", lambda _cpu: host)
     path = written(tmp_path, flags=flags and [f"SECCOMP_FILTER_FLAG_{flag}" for flag in flags])
     [change] = changes.parse_changes([f"seccomp:{path}"])
-    assert change.setup.flags == (("-s",) if is_forced else ())
+    assert change.options.flags == (("-s",) if is_forced else ())
     with pytest.raises(Unavailable, match="add SSBD") if is_forced else nullcontext():
         PROFILE.arms({"treatment": f"seccomp:{path}", "call": "getpid"}, host, None)
 

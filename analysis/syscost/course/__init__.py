@@ -3,10 +3,16 @@
 from syscost.charts.style import colours
 from syscost.core.ipython import shorten_tracebacks
 from syscost.core.units import format_size
-from syscost.course import invpcid, outcomes, small_server
+from syscost.course import invpcid, outcomes
 from syscost.course.exercises import check
 from syscost.course.invpcid import break_even_chart, compile_chart, flush_cost_chart
-from syscost.course.props import beside_a_neighbour, c_source, fit_or_borrow, python_source
+from syscost.course.props import (
+    beside_a_neighbour,
+    c_source,
+    fit_or_borrow,
+    server_commands,
+    server_source,
+)
 from syscost.course.sentences import (
     against,
     bullets,
@@ -42,10 +48,10 @@ __all__ = [
     "literal",
     "notes",
     "outcomes",
-    "python_source",
     "ratio",
     "say",
-    "small_server",
+    "server_commands",
+    "server_source",
     "styled",
     "verdict",
 ]

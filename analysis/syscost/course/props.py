@@ -1,17 +1,17 @@
-"""What lessons use besides their runs: code listings, a noisy neighbour and a stand-in model."""
+"""What lessons use besides their runs: listings, a neighbour, a server and a stand-in model."""
 
 import inspect
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from IPython.display import Markdown, display
 
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.installation import C_SOURCES, require_extension
+from syscost.course import small_server
 from syscost.course.sentences import literal, say
 from syscost.host.limits import choose_cpu
 from syscost.model.models import Model, fit, load_model
@@ -61,17 +61,28 @@ def c_source(*places: str) -> Markdown:
     return Markdown("```c\n" + "\n\n".join(pieces) + "\n```")
 
 
-def python_source(function: Callable[..., object]) -> Markdown:
-    """Shows a function's Python.
-
-    Args:
-        function: The function.
+def server_source() -> Markdown:
+    """Shows the small server of lesson 15.
 
     Example:
-        >>> "listener" in python_source(small_server.serve).data
+        >>> "os.fork()" in server_source().data
         True
     """
-    return Markdown(f"```python\n{inspect.getsource(function)}```")
+    return Markdown(f"```python\n{inspect.getsource(small_server.serve)}```")
+
+
+def server_commands(fork_every: int = 0) -> tuple[list[str], list[str]]:
+    """Returns the commands of that server and of its load, for a trial.
+
+    Args:
+        fork_every: The number of requests from one fork to the next. With 0 it never forks.
+
+    Example:
+        >>> server, load = server_commands()
+        >>> sc.trial(server, "env:TIDY_EVERY=50", load=load).estimate("p99_change")
+    """
+    script = [sys.executable, "-IS", small_server.__file__]
+    return [*script, "serve", "{port}", str(fork_every)], [*script, "ask", "{port}"]
 
 
 def beside_a_neighbour(experiment: str, /, **options: Any) -> Measurement:

@@ -12,12 +12,7 @@ import time
 _REQUESTS = 1000
 
 
-def command(role: str, *numbers: int) -> list[str]:
-    """Returns a trial's command that runs `serve` or `ask`, with any further arguments."""
-    return [sys.executable, "-IS", __file__, role, "{port}", *map(str, numbers)]
-
-
-def serve(port: int, fork_every: int = 0) -> None:
+def serve(port: int, fork_every: int) -> None:
     """Answers each request from a table, and now and then tidies up or takes a snapshot."""
     tidy_every = int(os.environ.get("TIDY_EVERY", 1))
     table = b"x" * (64 << 20 if fork_every else 1 << 10)

@@ -46,7 +46,8 @@ _STOCK_NAMES = """
 _OTHER_WORDS = """
     aarch64 acpi arm64 atom backend gvisor hpet hyperv kvm lowpower microsoft qemu tcg vmware xen
     Graviton Neoverse Ryzen Xeon
-    auto command env failures no-thp outlasted sequential ssbd stibp thp-code twin under varies
+    alternating auto command env failures no-thp outlasted sequential ssbd stibp thp-code twin under
+    varies
     hyperfine mpstat pgbench pidstat redis sar syscount sysbench vmstat wrk
     attachments ename error evalue gif jpeg latex raw stderr svg traceback webp xml
 """

@@ -44,6 +44,7 @@ _TOTALS = (
 )
 _LATENCY_AMOUNTS = [f"{name}_ns" for name in LATENCIES]
 _NO_REQUESTS = f"only {LOAD_TOOLS} can say, and the load printed no summary of theirs"
+_NOT_STORED = "the syscost that made this trial did not record it"
 _HELD = "the load was held to a fixed rate"
 
 
@@ -94,7 +95,7 @@ _SERVER_QUANTITIES = {
     **{key: own for name in LATENCIES for key, own in _latency_quantities(name).items()},
     **_both("failed_share", fraction("Requests that failed")),
     **_both("load_busy", fraction("The load's CPU time, over the most that it could have")),
-    **_both("warm_up_ns", Quantity("Warm-up (ns)", why_unknown="it was not warmed")),
+    **_both("warm_up_ns", Quantity("Warm-up (ns)")),
     "memory_a_a": fraction("A/A in peak memory"),
 }
 ANALYSIS = Analysis(
@@ -248,12 +249,12 @@ def _estimates(figures: pd.DataFrame, findings: TrialFindings) -> Estimates:
 
 def _why_unknown(quantity: str, findings: TrialFindings) -> str:
     """Returns why a change that had rounds has no estimate of a quantity."""
-    if (latency := quantity.removeprefix("treated_").partition("_")[0]) in LATENCIES:
-        return findings.why_no_latency.get(latency, _NO_REQUESTS)
+    if why := findings.why_no_latency.get(quantity.removeprefix("treated_").partition("_")[0]):
+        return why
     if findings.is_held and re.search("elapsed|wall|throughput|requests_per_s", quantity):
         return _HELD
-    if quantity in _SERVER_QUANTITIES and not findings.per_request:
-        return _NO_REQUESTS
+    if quantity in _SERVER_QUANTITIES:
+        return _NOT_STORED if findings.per_request else _NO_REQUESTS
     return ANALYSIS.quantity(quantity).why_unknown
 
 

@@ -144,18 +144,20 @@ def _server_table(row: TrialRow, per_request: bool) -> Table:
     found, each = row.estimates, f" for one {'request' if per_request else 'burst'}"
     writers = {"throughput_change": format_number, "memory_overhead": format_size}
     table = []
+
+    def add(title: str, amount: str, write: Callable[[float], str], *changes: str) -> None:
+        sides = (write(float(found[name])) for name in (amount, f"treated_{amount}"))
+        cells = [title, *sides, *([percent(found[name]) for name in changes] or ["-", "-"])]
+        columns = (short_label(row.params["change"]), "baseline", "changed", "change", "A/A")
+        table.append(dict(zip(columns, cells, strict=True)))
+
     for name, (amount, a_a, title, *_) in COMPARED.items():
         if found[name].value is not None and not (per_request and name == "elapsed_change"):
-            write = writers.get(name, _format_time)
-            table.append(
-                {
-                    short_label(row.params["change"]): title + (each if "time" in title else ""),
-                    "baseline": write(float(found[amount])),
-                    "changed": write(float(found[f"treated_{amount}"])),
-                    "change": percent(found[name]),
-                    "A/A": percent(found[a_a]),
-                }
-            )
+            title += each if "time" in title else ""
+            add(title, amount, writers.get(name, _format_time), name, a_a)
+    for amount in ("faults", "switches"):
+        if None not in (found[amount].value, found[f"treated_{amount}"].value):
+            add(amount + each, amount, format_number)
     return table
 
 

@@ -178,9 +178,13 @@ class Server(RunMonitor):
 
     @property
     def needs_warming(self) -> bool:
-        """Whether it has had fewer bursts than were planned, or its last was an improvement."""
-        costs = [_cost(burst) for burst in self._warming]
-        return len(costs) < self._plan.warm_up or 0 < last_improvement(costs) == len(costs) - 1
+        """Whether it has had fewer bursts than were planned, or its last was an improvement.
+
+        It gets at most twice as many, since the trial has been planned around them.
+        """
+        costs, planned = [_cost(burst) for burst in self._warming], self._plan.warm_up
+        is_improving = last_improvement(costs) == len(costs) - 1 > 0
+        return len(costs) < (2 * planned if is_improving else planned)
 
     def measure(self) -> None:
         """Gives the server a burst that is counted."""
