@@ -5,11 +5,12 @@ import json
 import os
 import re
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from syscost import Measurement, SyscostError
+from syscost import Measurement, SyscostError, trial
 from syscost.experiments.catalog import make_request
 from syscost.results.measure import measure_request
 from syscost.sampling.request import Request
@@ -18,6 +19,8 @@ MIB = 1 << 20
 _LIMIT_BYTES = 400 * MIB
 _CGROUPS = Path("/sys/fs/cgroup")
 _THP, _POOL = Path("/sys/kernel/mm/transparent_hugepage/enabled"), Path("/proc/sys/vm/nr_hugepages")
+_SHARED = "data = mmap.mmap(-1, 32 << 20, mmap.MAP_SHARED | {flags}); data[::4096] = bytes(8192)"
+_MAP_HUGETLB = 0x40000
 # What was tried, what happened, what should happen, and whether it did.
 Outcome = tuple[str, str, str, bool]
 
@@ -75,6 +78,38 @@ def _huge_pages() -> Iterator[Outcome]:
     yield _expect("The pool that it asked for", _pages("hugetlb"), "100% huge")
 
 
+def _tried(script: str, change: str) -> str:
+    """The verdict and the evidence of one round."""
+    command = [sys.executable, "-IS", "-c", f"import mmap, time; {script}; time.sleep(2)"]
+    row = trial(command, change, rounds=1, method="sequential", progress=False).table.iloc[0]
+    return (
+        f"applied: {row['evidence']}; {row['verdict']}" if row["applied"] else str(row["verdict"])
+    )
+
+
+def _trials() -> Iterator[Outcome]:
+    _THP.write_text("madvise")
+    for mode, change, words in (
+        ("never", "thp", "shmem_enabled is never"),
+        ("advise", "thp", "collapsed from outside"),
+        ("within_size", "no-thp", "applied: 0%"),
+    ):
+        _THP.with_name("shmem_enabled").write_text(mode)
+        found = _tried(_SHARED.format(flags=0), change)
+        yield _expect(f"shmem_enabled {mode}, a trial of {change}", found, words)
+    _POOL.write_text("16")
+    found = _tried(_SHARED.format(flags=_MAP_HUGETLB), "thp")
+    yield _expect("A trial of thp on hugetlb pages", found, "from the hugetlb pool")
+    if (small := _THP.with_name("hugepages-64kB") / "enabled").exists():
+        usual = _THP.with_name("hugepages-2048kB") / "enabled"
+        usual.write_text("never")
+        small.write_text("always")
+        found = _tried("data = b'x' * (32 << 20)", "no-thp")
+        yield _expect("Only mTHP, a trial of no-thp", found, "applied: 0%")
+        usual.write_text("inherit")
+        small.write_text("never")
+
+
 def _flush() -> Iterator[Outcome]:
     check = _measured(_request("sweep", treatment="flush", reads=0)).flush_checks["base"]
     figure = f"{check.flush_ns} and {check.control_ns} simulated ns a page"
@@ -94,9 +129,9 @@ def _cgroup(version: str) -> Iterator[Outcome]:
     planned_before, group = _stream(2 * _LIMIT_BYTES), _CGROUPS / "limited"
     if version == "2":
         _mount("cgroup2", _CGROUPS)
-        (_CGROUPS / "cgroup.subtree_control").write_text("+memory +hugetlb")
+        (_CGROUPS / "cgroup.subtree_control").write_text("+memory +hugetlb +cpu")
     else:
-        _mount("cgroup", _CGROUPS, "memory,hugetlb")
+        _mount("cgroup", _CGROUPS, "memory,hugetlb,cpu")
     suffix = "max" if version == "2" else "limit_in_bytes"
     limit = f"memory.{suffix}"
     group.mkdir()
@@ -112,13 +147,21 @@ def _cgroup(version: str) -> Iterator[Outcome]:
     _POOL.write_text("16")
     (group / f"hugetlb.2MB.{suffix}").write_text(str(2 * MIB))
     yield _expect(f"cgroup v{version} of one hugetlb page", _pages("hugetlb"), "cgroup")
+    (group / ("cpu.max" if version == "2" else "cpu.cfs_quota_us")).write_text("50000")
+    found = _tried("sum(range(10**6))", "none")
+    yield _expect(f"cgroup v{version} of half a CPU", found, "quota of 0.5 CPUs throttled it")
 
 
 def _in_guest() -> None:
-    for kind, folder in (("devtmpfs", "/dev"), ("proc", "/proc"), ("sysfs", "/sys")):
+    for kind, folder in (
+        ("devtmpfs", "/dev"),
+        ("proc", "/proc"),
+        ("sysfs", "/sys"),
+        ("tmpfs", "/tmp"),
+    ):
         _mount(kind, folder)
     version = os.environ["CGROUP_VERSION"]
-    steps = [_flush(), _huge_pages()] if version == "2" else []
+    steps = [_flush(), _huge_pages(), _trials()] if version == "2" else []
     with Path("/dev/ttyS1").open("w", buffering=1) as port:
         for what, *rest in (outcome for step in (*steps, _cgroup(version)) for outcome in step):
             kernel = ".".join(os.uname().release.split(".")[:2])
@@ -131,4 +174,4 @@ if __name__ == "__main__":
     if os.getpid() == 1 and "CGROUP_VERSION" in os.environ:
         _in_guest()
     else:
-        print(*_flush(), _pages("hugetlb"))
+        print(*_flush(), _pages("hugetlb"), _tried(_SHARED.format(flags=0), "thp"))

@@ -28,7 +28,7 @@ http {
 }"""
 # The keys have the form that redis-benchmark asks for, and each takes about 200 bytes.
 _FILL = "for i = 0, {keys} do redis.call('set', string.format('key:%012d', i), ARGV[1]) end"
-_KEYS_IN_500_MIB = 2_700_000
+_KEYS_IN_500_MIB = 2_500_000
 _CLAIM = re.compile("% (?:more|less|fewer|higher|lower|faster|slower)")
 _POSTGRES = Path("/usr/lib/postgresql")
 
@@ -43,7 +43,7 @@ def _verdict(run: sc.Measurement) -> str:
     return str(run.table["verdict"].iloc[0])
 
 
-def _redis(keys: int, requests: int = 100_000) -> Job:
+def _redis(keys: int, requests: int = 30_000) -> Job:
     fill = ["eval", _FILL.format(keys=keys), "0", "x" * 100]
     return {
         "command": "redis-server --bind 127.0.0.1 --port {port} --save '' --dir {dir}",
@@ -139,7 +139,7 @@ def server_a_a() -> Iterator[Result]:
     keys, runs, usual = 100_000, [], []
     for _ in range(_A_A_TRIALS):
         began = time.monotonic()
-        runs.append(run := _trial(_redis(keys, 30_000), "none", budget=_A_A_BUDGET_S))
+        runs.append(run := _trial(_redis(keys), "none", budget=_A_A_BUDGET_S))
         usual.append(
             _usual_a_a(keys, time.monotonic() - began, float(run.estimate("requests_per_s")))
         )
@@ -168,7 +168,7 @@ def server_redis() -> Iterator[Result]:
         began = time.monotonic()
         run = _trial(_redis(_KEYS_IN_500_MIB), "thp")
         seconds, tail = time.monotonic() - began, run.estimate("p99_change")
-        reach = 100 * max(float(tail) - (tail.low or -1), (tail.high or 1) - float(tail))
+        reach = 50 * ((tail.high or 1) - (tail.low or -1))
         size = float(run.estimate("peak_bytes")) / 2**20
         yield Result(
             f"Redis with {size:.0f} MiB under `thp`, with default settings",

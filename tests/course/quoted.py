@@ -2,6 +2,7 @@
 
 import html
 import io
+import json
 import re
 from dataclasses import dataclass
 
@@ -81,6 +82,13 @@ class Chart:
             pd.DataFrame(data) if isinstance(data, list) else pd.read_csv(io.StringIO(data))
             for data in spec.get("datasets", {}).values()
         ]
+        self._by_name = dict(zip(spec.get("datasets", {}), self.tables, strict=True))
+        self._panels = spec.get("vconcat", [])
+
+    def panel(self, title):
+        """The data of the panel that has an axis of that title."""
+        (text,) = (text for text in map(json.dumps, self._panels) if f'"{title}"' in text)
+        return next(t for name, t in self._by_name.items() if name in text and "what" in t)
 
     def has(self, *columns):
         return any(set(columns) <= set(table) for table in self.tables)

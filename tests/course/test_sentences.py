@@ -150,8 +150,7 @@ def tried(page, what):
 
 
 def servers_p99(page):
-    """The first three panels are of the rate, the p50 and the p99."""
-    rows = [table for table in page[3].tables if "what" in table][2]
+    rows = page[3].panel("Change in p99")
     return sc.Estimate.of(*rows[rows["what"] != "A/A"].iloc[0][["value", "low", "high"]])
 
 

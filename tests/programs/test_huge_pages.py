@@ -70,9 +70,9 @@ def machine(tmp_path, monkeypatch):
     return write
 
 
-def smaps(eligible=0, **mebibytes):
+def smaps(eligible=0, name="/dev/zero (deleted)", **mebibytes):
     fields = "".join(f"{name}: {size * 1024} kB\n" for name, size in mebibytes.items())
-    text = f"1000-2000 rw-p 00000000 00:00 0\n{fields}THPeligible: {eligible}\n"
+    text = f"0-4000000 rw-s 00000000 00:01 7 {name}\n{fields}THPeligible: {eligible}\n"
     return {"smaps": text, "smaps_rollup": text}
 
 
@@ -117,9 +117,14 @@ def test_huge_pages_that_processes_share_count_once(machine):
         ({"proc/meminfo": "HugePages_Free: 3"}, {"Pss_Shmem": 64}, "3 free", "madvise"),
         ({"proc/meminfo": "HugePages_Free: 99"}, {"Pss_Shmem": 64}, "shmem_enabled", "nr_huge"),
         ({"shmem_enabled": "[always]"}, {"Pss_Shmem": 64}, "vm.nr_hugepages", "shmem_enabled"),
+        ({}, {"Pss_Shmem": 64, "name": "/dev/shm/a"}, "huge=within_size", "shmem_enabled"),
     ],
 )
 def test_only_a_setting_that_is_in_the_way_is_named(machine, settings, memory, words, absent):
     machine(settings, **smaps(**memory))
     applied, said = huge_pages.verify_thp(seen(), seen())
-    assert not applied and words in said and absent not in said.rpartition("/")[2]
+    assert (
+        not applied
+        and words in said
+        and absent not in said.replace(str(observations.THP_SETTINGS), "")
+    )

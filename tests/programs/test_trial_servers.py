@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,9 @@ import syscost as sc
 from support import FIXTURES, HOST, MIB, built, cli_here, timed, timing
 from syscost.core.run import Point, Run
 from syscost.host.limits import Headroom
+from syscost.programs.launch import launcher
+from syscost.programs.launch.procfs import Usage
+from syscost.programs.launch.starter import RunTotals
 from syscost.programs.trial import schedule, servers
 from syscost.programs.trial.load_output import requests_in, take_log
 from syscost.programs.trial.verdict import chance_of_ranks
@@ -159,6 +163,10 @@ def test_a_long_trial_is_announced_and_copies_that_do_not_fit_run_in_sequence(mo
         said = " ".join(capsys.readouterr().err.split())
         assert said.startswith("The trial will take up to about") and "for 1 round," in said
         sizes[first_row(run)["method"]] = float(said.split("needs ")[1].split(" MiB")[0])
+    assert "too few" not in said
+    monkeypatch.setattr(schedule, "_LONGEST_DEFAULT_S", 0.01)
+    assert first_row(trial(rounds=None))["rounds"] == 1
+    assert "too few for a verdict" in " ".join(capsys.readouterr().err.split())
     assert 40 < sizes["sequential"] < 60 and 120 < sizes["alternating"] < 180
     assert "too little memory" in " ".join(run.warnings)
 
@@ -169,11 +177,42 @@ def test_a_long_trial_is_announced_and_copies_that_do_not_fit_run_in_sequence(mo
         ({"setup": "false"}, "The setup did not succeed. false failed"),
         ({"load": "assert count == 1"}, "only once in --setup"),
         ({"load": "import os; os.kill(server, 9)"}, "ended by signal 9"),
+        ({"load": "count < 2 or sys.exit()"}, "printed no summary, although it had before"),
     ],
 )
 def test_a_failing_setup_load_or_server_is_named(options, cause):
     with pytest.raises(sc.SyscostError, match=cause):
         trial(**options)
+
+
+def test_a_server_may_write_only_in_its_first_run(tmp_path):
+    row = first_row(trial(f"os.path.exists('{tmp_path}/cache') or os.mkdir('{tmp_path}/cache')"))
+    assert (row["method"], row["rounds"]) == ("alternating", 1)
+
+
+def test_what_a_load_changes_is_told_before_it_is_repeated(tmp_path, monkeypatch):
+    log, told_after = tmp_path / "log", []
+    monkeypatch.setattr("syscost.programs.launch.run._REST_S", 0.01)
+    monkeypatch.setattr(launcher, "tell", lambda text: told_after.append((log.read_text(), text)))
+    trial(load=f"open('{log}', 'a').write('x')")
+    ((bursts, text),) = told_after
+    assert bursts == "x" and f"writes {log}" in text and "its load many times" in text
+
+
+def test_copies_whose_folders_do_not_fit_run_in_sequence(monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=2 * MIB))
+    run = trial("open(os.environ['TMPDIR'] + '/data', 'wb').write(os.urandom(1 << 20))")
+    assert first_row(run)["method"] == "sequential" and "too little room" in " ".join(run.warnings)
+
+
+@pytest.mark.parametrize(
+    ("own_s", "threads", "servers_s", "busy"),
+    [(0.95, 1, 0.5, 0.95), (0.4, 1, 1.6, 0.4), (0.4, 4, 1.6, 0.2), (1.2, 2, 0.8, 1)],
+)
+def test_on_a_full_machine_the_bottleneck_takes_more(own_s, threads, servers_s, busy, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
+    load = RunTotals(Usage(own_s), 1.0, 0, False)
+    assert servers._load_busy(load, threads, servers_s) == pytest.approx(busy)
 
 
 def test_a_setup_needs_a_load():
@@ -197,11 +236,11 @@ def test_a_latency_that_the_tool_did_not_print_names_its_flag(program):
 
 
 @timed
-def test_a_load_that_is_the_bottleneck_is_named():
-    busy = first_row(trial(load="sum(range(3_000_000))"))
-    waiting = first_row(trial(load="import time; time.sleep(0.1)"))
+def test_a_load_that_computes_is_busier_than_one_that_waits():
+    loads = ("sum(range(3_000_000))", "import time; time.sleep(0.15)")
+    computing, waiting = (float(trial(load=load).estimate("load_busy")) for load in loads)
     with timing():
-        assert "bottleneck" in busy["verdict"] and "bottleneck" not in waiting["verdict"]
+        assert computing > 2 * waiting > 0
 
 
 def test_failed_requests_and_a_quota_reach_the_verdict(monkeypatch):
@@ -250,6 +289,17 @@ def test_each_load_tools_requests_are_counted(output, count):
 def test_only_redis_benchmarks_own_count_is_believed(script, count):
     found = requests_in("GET: 40.0 requests per second, p50=0.1 msec\n", ["sh", "-c", script])
     assert (found and found.made) == count
+
+
+@pytest.mark.parametrize(
+    ("options", "is_coarse"),
+    [("-n 6000", False), ("--threads 2 -n 6000", True), ("--threads 2 -n 600000", False)],
+)
+def test_redis_benchmarks_threads_give_no_rate_for_a_short_run(options, is_coarse):
+    found = requests_in(
+        "GET: 23904.38 requests per second\n", ["redis-benchmark", *options.split()]
+    )
+    assert ("too coarse" in found.why_no_rate) == is_coarse
 
 
 def test_a_load_whose_requests_fail_is_an_error():
@@ -306,6 +356,13 @@ def made_up(noise=0.005, seed=1, rounds=9, step_ns=0, **factors):
 )
 def test_a_verdict_is_what_an_operator_would_say(factors, words):
     assert first_row(made_up(noise=0, **factors))["verdict"] == words
+
+
+@pytest.mark.parametrize(("busy", "is_named"), [(0.95, True), (0.8, False)])
+def test_a_load_that_is_the_bottleneck_is_named_with_the_cpu_time(busy, is_named):
+    run = made_up(running_ns=0.95, elapsed_ns=0.7)._run
+    said = first_row(sc.Trial(replace(run, samples=run.samples.assign(load_busy=busy))))["verdict"]
+    assert ("the load was the bottleneck" in said) == ("% less CPU time" in said) == is_named
 
 
 def test_no_effect_is_told_from_too_much_noise():

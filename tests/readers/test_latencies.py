@@ -92,6 +92,10 @@ def test_at_a_held_rate_the_latencies_are_the_answer():
     assert "Treated p99 latency (ms)" in json.dumps(comparison.chart("treated_p99_ns").to_dict())
 
 
+def test_sysbenchs_ignored_errors_are_failed_requests():
+    assert sc.read("ignored errors: 12 (1.20 per sec.)\n" + EVENTS).values["failed_requests"] == 12
+
+
 def test_failed_requests_spoil_a_comparisons_verdict():
     slower = WRK.replace("2.03ms", "2.50ms") * 2
     failing = slower.replace("Requests/sec", "  Non-2xx or 3xx responses: 30\nRequests/sec")

@@ -152,8 +152,8 @@ _PGBENCH_CUT_SHORT = "the run did not last for the duration that pgbench was ask
 # A line of its --log: the client, the transaction, its microseconds, the script, and when it ended.
 _PGBENCH_LOGGED = re.compile(r"[0-9]{1,6} [0-9]++ ([0-9]{1,15}) [0-9]++ [0-9]{10} [0-9]{1,6}\b")
 _PGBENCH_NO_LATENCY = (
-    "pgbench gives percentiles only through --log. In a trial, add --log --log-prefix={dir}/log; "
-    "in a text, put the whole log under the summary"
+    "pgbench gives percentiles only through --log. In a trial, put --log --log-prefix={dir}/log in "
+    "the load's own words; in a text, put the whole log under the summary"
 )
 
 
@@ -311,6 +311,8 @@ def _sysbench_runs(text: Text) -> list[ToolRun]:
         }
         if key in _SYSBENCH_VALUES:
             run.values[_SYSBENCH_VALUES[key]] = read_figure(word.removesuffix("s"))
+        elif key == "ignored errors":
+            run.values["failed_requests"] = read_number(word.partition(" ")[0])
         elif rate := _SYSBENCH_RATE.match(line):
             stated_rate = read_figure(rate[1])
         elif runs and (latency := _SYSBENCH_LATENCY.match(line)):
@@ -362,6 +364,8 @@ _REDIS_RATE = re.compile(rf"(?:(.+): )?({FIGURE}) requests per second(?:, p50=({
 _REDIS_LATENCIES = ("avg", "min", "p50", "p95", "p99", "max")
 # Its histogram counts in steps of 8 microseconds.
 _REDIS_STEP_S = 8e-6
+# With --threads, it notices that it has finished only at a tick of this length.
+_REDIS_TICK_S = 0.25
 _REDIS_NO_LATENCY = "redis-benchmark prints them all with --csv or without -q, from version 6.2"
 _REDIS_NAME = "(?:redis|valkey)-benchmark"
 _REDIS_OPTIONS = {
@@ -462,6 +466,8 @@ def read_redis_benchmark(text: Text) -> Report | None:
         run.parameters = test | given | run.parameters
         # All the requests of a pipeline get the latency of its first reply.
         made = run.values.get("requests", float(asked) if asked.isdecimal() else math.inf)
+        if run.parameters.get("threads", "0") != "0" and made:
+            run.steps["request_s"] = _REDIS_TICK_S / made
         pipeline = given.get("pipeline", "")
         run.timed_requests = made / max(float(pipeline) if pipeline.isdecimal() else 1, 1)
     return throughput_report("redis-benchmark", text, runs, _REDIS_NO_LATENCY)

@@ -53,7 +53,7 @@ class ToolRun:
     warnings: list[str] = field(default_factory=list)
     # The number of its last line in the text, counting from 1.
     end: int = 0
-    # The step in which the tool gives each latency, by the name of its value.
+    # The step in which the tool gives each latency, and `request_s` if its clock is coarse.
     steps: dict[str, float] = field(default_factory=dict)
     # How many latencies the tool measured, where `values` has no such count of requests.
     timed_requests: float | None = None
@@ -207,13 +207,13 @@ def report_of_runs(
     return replace(report, unknown=unknown | report.unknown, runs=[run.values for run in runs])
 
 
-def request_timings(runs: Sequence[Values]) -> dict[str, Timing]:
+def request_timings(runs: Sequence[Values], step_s: float = 0.0) -> dict[str, Timing]:
     """Returns the time of one request, if every run has a rate.
 
     A load generator may run for a set time, so only the time of a request can differ.
     """
     rates = [run.get("requests_per_s", 0) for run in runs]
-    return {"request_s": Timing.of([1 / rate for rate in rates])} if all(rates) else {}
+    return {"request_s": Timing.of([1 / rate for rate in rates], step_s)} if all(rates) else {}
 
 
 def check_rate(run: ToolRun, rounding_s: float) -> None:
@@ -232,7 +232,8 @@ def _throughput_group(runs: list[ToolRun]) -> RunGroup:
         for name in LATENCIES.values()
         if name in means
     }
-    return RunGroup(means, request_timings(each) | latencies)
+    step_s = max(run.steps.get("request_s", 0) for run in runs)
+    return RunGroup(means, request_timings(each, step_s) | latencies)
 
 
 def _drop_thin_percentiles(run: ToolRun) -> dict[str, str]:

@@ -86,7 +86,7 @@ class Launcher:
     ) -> None:
         # `runs_left` is given a run's seconds, and returns the most runs that may follow it.
         self._program, self._runs_left = program, runs_left
-        self._each_time = ", and its load many times over each time" if repeats_load else ""
+        self._how = "and its load many times over each time" if repeats_load else "in turn"
         self._told: set[str] = set()
         self._unwatchable: Effects | None = None
 
@@ -100,6 +100,7 @@ class Launcher:
             is_setuid = any(command.is_setuid for command in run.commands)
             known = Effects(hidden=("is setuid or setgid",)) if is_setuid else self._unwatchable
             run.options = replace(options, known=known)
+            run.after_client = functools.partial(self._announce, run)
         try:
             with run:
                 result = act(run)
@@ -126,4 +127,4 @@ class Launcher:
             self._told.update(said)
             if left := self._runs_left(time.monotonic() - run.began):
                 times = counted(left, "more time")
-                tell(f"{' '.join(said)} It will run up to {times}, in turn{self._each_time}.")
+                tell(f"{' '.join(said)} It will run up to {times}, {self._how}.")

@@ -72,9 +72,9 @@ def mappings(process: int) -> Iterator[MemoryMapping]:
 
 
 def named_shared_memory(processes: Iterable[int]) -> set[str]:
-    """Returns the inode and name of each System V or POSIX shared memory object that they map."""
+    """Returns the id of each System V segment, and the name of each POSIX object, that they map."""
     maps = "\n".join(read_file(process, "maps") for process in processes)
-    return set(map(" ".join, re.findall(r" (\d+) +(/SYSV\w+|/dev/shm/[^/\s]+)(?: |$)", maps, re.M)))
+    return set(re.findall(r"\d+(?= +/SYSV)|/dev/shm/[^/\s]+(?= |$)", maps, re.M))
 
 
 def _tasks(process: int) -> list[int]:

@@ -11,7 +11,7 @@ import os
 import socket
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -96,6 +96,8 @@ class ProgramRun(contextlib.ExitStack):
         # Those that have been started: the preparation, or the command and then its client.
         self.parts: list[StartedCommand] = []
         self.command: StartedCommand
+        # What to call when a client has ended, and before another can repeat what it changed.
+        self.after_client: Callable[[], None] = lambda: None
         self._servers_ports: set[int] = set()
         self._was_warned = self._ignores_children = False
 
@@ -220,6 +222,7 @@ class ProgramRun(contextlib.ExitStack):
         self._past_clients_effects = self._past_clients_effects.with_client(client.effects)
         self.parts.pop().close()
         self.client = None
+        self.after_client()
         return client
 
     def _await_server(self, wants_port: bool) -> None:

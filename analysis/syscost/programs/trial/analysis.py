@@ -45,7 +45,6 @@ _TOTALS = (
 _LATENCY_AMOUNTS = [f"{name}_ns" for name in LATENCIES]
 _NO_REQUESTS = f"only {LOAD_TOOLS} can say, and the load printed no summary of theirs"
 _NOT_STORED = "the syscost that made this trial did not record it"
-_HELD = "the load was held to a fixed rate"
 
 
 @dataclass(frozen=True)
@@ -218,14 +217,12 @@ def _widened(change: Estimate, step: float) -> Estimate:
     return Estimate(change.value, max(change.value - below, -1), change.value + above)
 
 
-def _figures_of(
-    blocks: pd.DataFrame, record: ChangeRecord, findings: TrialFindings
-) -> pd.DataFrame:
+def figures_of(blocks: pd.DataFrame, record: ChangeRecord, findings: TrialFindings) -> pd.DataFrame:
     """Returns a change's figures in each round, without those that mean nothing for its program."""
     if record.method == TWINS and not findings.is_server and len(blocks):
         # A twin is off the CPU for the others' turns, so only its CPU time can stand for that.
         blocks = blocks.assign(running_ns=blocks["elapsed_ns"].mask(blocks["running_ns"].isna()))
-    if findings.is_held:
+    if findings.why_no_rate:
         blocks = blocks.assign(running_ns=math.nan)
     with np.errstate(all="ignore"):
         figures = round_figures(blocks)
@@ -251,8 +248,8 @@ def _why_unknown(quantity: str, findings: TrialFindings) -> str:
     """Returns why a change that had rounds has no estimate of a quantity."""
     if why := findings.why_no_latency.get(quantity.removeprefix("treated_").partition("_")[0]):
         return why
-    if findings.is_held and re.search("elapsed|wall|throughput|requests_per_s", quantity):
-        return _HELD
+    if findings.why_no_rate and re.search("elapsed|wall|throughput|requests_per_s", quantity):
+        return findings.why_no_rate
     if quantity in _SERVER_QUANTITIES:
         return _NOT_STORED if findings.per_request else _NO_REQUESTS
     return ANALYSIS.quantity(quantity).why_unknown
@@ -277,6 +274,8 @@ def _notices(run: Run, findings: TrialFindings, rows: list[TrialRow]) -> Iterato
         unknown = {name: row.why_unknown.get(f"{name}_change") for name in LATENCIES}
         if row.rounds and findings.why_no_latency:
             yield from map(Notice, unknown_latencies({n: why for n, why in unknown.items() if why}))
+    if findings.why_no_rate:
+        yield Notice(f"The throughput is unknown, since {findings.why_no_rate}.")
     if not run.complete:
         stopped = f"The trial was stopped after {counted(len(run.rounds), 'round')}."
         yield Notice(stopped, Kind.TOO_FEW_ROUNDS)
@@ -288,7 +287,7 @@ def summarise_trial(run: Run) -> Summary:
     findings = findings_of(run)
     rows, per_round, doubted = list[TrialRow](), [], []
     for (number, point), record in zip(enumerate(run.points), findings.changes, strict=True):
-        figures = _figures_of(run.samples[run.samples["point"] == number], record, findings)
+        figures = figures_of(run.samples[run.samples["point"] == number], record, findings)
         estimates = _estimates(figures, findings)
         no_answer, verdict = verdict_of(run, record, findings, figures, estimates)
         clauses = list(doubts(run, record, findings, figures)) if len(figures) else []

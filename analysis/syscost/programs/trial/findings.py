@@ -41,8 +41,8 @@ class TrialFindings(msgspec.Struct):
     is_paced: bool = False
     # Whether two unchanged runs printed different things.
     output_varies: bool = False
-    # Whether its load was held to a set rate, and why any latency, such as p99, is unknown.
-    is_held: bool = False
+    # Why its load tool's rate cannot show a change, and why any latency, such as p99, is unknown.
+    why_no_rate: str = ""
     why_no_latency: dict[str, str] = {}
     changes: list[ChangeRecord] = []
     warnings: list[str] = []

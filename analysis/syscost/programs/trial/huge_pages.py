@@ -91,8 +91,14 @@ def lacks_huge_pages(seen: Observations) -> bool:
 
 
 def _shared_memory_obstacles(seen: Observations) -> Iterator[str]:
-    """Yields a sentence for each of the two ways in which shared memory could get huge pages."""
+    """Yields a sentence for each way in which its shared memory could get huge pages."""
     setting, shared = THP_SETTINGS / "shmem_enabled", format_size(seen.shared_bytes)
+    if seen.reserved_shared_bytes < _REACHED_SHARE * seen.shared_bytes:
+        yield (
+            f"{shared} of it is shared memory in files on a tmpfs, such as /dev/shm. An "
+            "administrator would mount that with huge=within_size"
+        )
+        return
     if (mode := read_choice(setting)) in ("never", "advise", "deny"):
         yield (
             f"{shared} of it is shared memory, which stays on base pages since {setting} is "

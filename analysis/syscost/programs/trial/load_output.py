@@ -21,6 +21,8 @@ _READERS = (
     load_generators.read_pgbench,
     load_generators.read_sysbench,
 )
+# A clock whose step is a larger share of a run gives no rate.
+_COARSEST_CLOCK = 0.05
 _USUAL_REDIS_REQUESTS = "100000"
 _LOG_PREFIX = re.compile(rf"--log-prefix[= ]['\"]?{re.escape(FOLDER)}/([\w.-]+)")
 
@@ -39,8 +41,8 @@ class Requests(NamedTuple):
     made: float | None
     failed: float
     per_second: float
-    # Whether the tool was told to send them at a set rate, and from how many threads.
-    is_held: bool
+    # Why that rate cannot show a change, if it cannot.
+    why_no_rate: str
     threads: int
     # By the names in `LATENCIES`. Each of those is either known, or has a reason.
     latencies: Mapping[str, Latency]
@@ -93,6 +95,15 @@ def _latencies(report: Report) -> dict[str, Latency]:
     }
 
 
+def _why_no_rate(report: Report) -> str:
+    if any(group.is_held for group in report.groups.values()):
+        return "the load was held to a fixed rate"
+    timings = (group.timings["request_s"] for group in report.groups.values())
+    if any(timing.resolution > _COARSEST_CLOCK * timing.mean for timing in timings):
+        return "with --threads, redis-benchmark's clock is too coarse for a run of under 5 s"
+    return ""
+
+
 def requests_in(output: str, command: Sequence[str]) -> Requests | None:
     """Returns what a load tool's output says, or None if it is no such tool's.
 
@@ -118,7 +129,7 @@ def requests_in(output: str, command: Sequence[str]) -> Requests | None:
         made,
         failed,
         statistics.harmonic_mean(rates, counts if made else None),
-        any(group.is_held for group in groups),
+        _why_no_rate(report),
         max([1, *(int(count) for count in threads if count.isdecimal())]),
         latencies,
         {n: report.unknown[value] for n, value in LATENCIES.items() if n not in latencies},

@@ -1,6 +1,8 @@
 """Whether copies of a program may run at once, and whether they then measure the same thing."""
 
+import shutil
 import statistics
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -13,8 +15,8 @@ from syscost.programs.trial.runs import FinishedRun
 _MOST_WAITING, _STARTING_S = 0.01, 0.0005
 # The CPUs that it may keep busy: by its CPU time, and by the cruder count of runnable threads.
 _MOST_BUSY, _MOST_RUNNABLE, _FEWEST_STEPS = 1.03, 1.25, 8
-# The share of the free memory that the copies may take together.
-_MEMORY_SHARE = 0.8
+# The share of the free memory, or of the free disk space, that the copies may take together.
+_FREE_SHARE = 0.8
 # A twin's CPU time over a lone run's. Turns cool the caches, so it may be more. Less is suspicious
 # above all in a program that has asked how many CPUs it has.
 _LEAST_TIME, _LEAST_TIME_IF_SIZED, _MOST_TIME, _SLACK_S = 0.7, 0.9, 1.35, 0.002
@@ -72,11 +74,25 @@ def server_distortions(pilots: Sequence[FinishedRun]) -> Iterator[str]:
 def lack_of_memory(pilots: Sequence[FinishedRun], headroom: Headroom | None) -> str | None:
     """Returns why there is too little memory to run these at once, or None if there is enough."""
     needed = sum(pilot.totals.peak_bytes for pilot in pilots)
-    if headroom is None or needed <= _MEMORY_SHARE * headroom.bytes:
+    if headroom is None or needed <= _FREE_SHARE * headroom.bytes:
         return None
     return (
         f"there is too little memory for its copies: they need {format_size(needed)}, and "
         f"{headroom.limited_by} leaves {format_size(headroom.bytes)}"
+    )
+
+
+def lack_of_space(pilots: Sequence[FinishedRun]) -> str | None:
+    """Returns why there is too little room for these runs' folders at once, or None."""
+    needed, free = (
+        sum(p.folder_bytes for p in pilots),
+        shutil.disk_usage(tempfile.gettempdir()).free,
+    )
+    if needed <= _FREE_SHARE * free:
+        return None
+    return (
+        f"there is too little room for its copies' folders: they need {format_size(needed)}, and "
+        f"TMPDIR has {format_size(free)}"
     )
 
 

@@ -32,8 +32,10 @@ _IDLE_SHARE, _IDLE_S = 0.01, 10.0
 class RunLimits(NamedTuple):
     """The time and memory that a run is allowed."""
 
-    # How long a run may take, and whether to wait that long even for one that does nothing.
+    # How long a run or a burst may take, and how long a server's setup may.
     seconds: float
+    setup_s: float
+    # Whether to wait that long even for a run that does nothing.
     patient: bool
     # The memory that collapsing may add.
     spare_bytes: float
@@ -79,6 +81,8 @@ class FinishedRun(NamedTuple):
     effects: Effects
     preparation_effects: Effects
     warm_up: WarmUp = WarmUp()
+    # What a server left in its folder.
+    folder_bytes: int = 0
 
     @property
     def counts_requests(self) -> bool:
@@ -136,12 +140,12 @@ class RunMonitor:
             self._checked_at = now
             if self._checked_cpu_s - before_s < _IDLE_SHARE * _IDLE_S and not run.effects:
                 self._problem = f"hangs, or waits: it did next to nothing for {_IDLE_S:.0f} s"
-        return self._may_go_on()
+        return self._may_go_on(limits.seconds)
 
-    def _may_go_on(self) -> bool:
+    def _may_go_on(self, limit_s: float) -> bool:
         """Reports progress, and returns whether the run has neither hung nor run out of time."""
-        if time.monotonic() - self._began > self._limits.seconds:
-            self._problem = f"had not ended after {self._limits.seconds:.0f} s"
+        if time.monotonic() - self._began > limit_s:
+            self._problem = f"had not ended after {limit_s:.0f} s"
         self._limits.tick()
         return not self._problem
 
@@ -190,7 +194,7 @@ class RunMonitor:
             for thread in (0, *(thread for each in processes for thread in procfs.threads(each))):
                 with contextlib.suppress(OSError):
                     os.sched_setaffinity(thread, {cpu})
-            while not self.run.ends(0) and self._may_go_on():
+            while not self.run.ends(0) and self._may_go_on(self._limits.seconds):
                 pass
         finally:
             os.sched_setaffinity(0, allowed)

@@ -44,6 +44,7 @@ from syscost.programs.trial.overlap import (
     clashes,
     how_twins_differ,
     lack_of_memory,
+    lack_of_space,
     runs_for_a_set_time,
     server_distortions,
     twin_distortions,
@@ -68,9 +69,12 @@ _ROUNDS_TO_JUDGE, _MOST_ALONE = 3, 4
 # In a shorter run, the time that it takes to start and end would hide a set time.
 _LEAST_PACED_S = 0.02
 # With no budget, a server's counted bursts last about this long in each round.
-_BURSTS_S, _MOST_BURSTS = 3.0, 20
+_BURSTS_S, _MOST_BURSTS = 3.0, 40
+# With one, they are planned to fill this share of it, since a round may take longer than planned.
+_PLANNED_SHARE = 0.9
 # The pilots may warm each server for this long, and all of them for this share of a given budget.
 _MOST_WARMING_S, _WARMING_SHARE = 120.0, 0.25
+_NO_REST = "a copy stayed busy during the others' bursts; try method=sequential"
 
 
 def most_runs(changes: int, rounds: int) -> int:
@@ -142,9 +146,8 @@ class _Entry:
         )
         return replace(self.change, options=options)
 
-    @property
-    def figures(self) -> pd.DataFrame:
-        return analysis.round_figures(pd.DataFrame(self.blocks))
+    def figures(self, findings: TrialFindings) -> pd.DataFrame:
+        return analysis.figures_of(pd.DataFrame(self.blocks), self.record, findings)
 
     def go_sequential(self, why: str) -> None:
         """Switches the change to sequential runs, and drops the rounds that it has had."""
@@ -155,6 +158,11 @@ class _Entry:
         """Adds a round's outcomes, and a row for each of their blocks."""
         applied, _ = self.change.verify(outcomes[0].seen, outcomes[-1].seen)
         self.rounds.append(outcomes)
+        is_disturbed = self.record.method == ALTERNATING and not all(
+            r.warm_up.rests for r in outcomes
+        )
+        if is_disturbed and _NO_REST not in self.record.doubts:
+            self.record.doubts.append(_NO_REST)
         for arm, run in zip(ARMS, outcomes, strict=True):
             for place, block in enumerate(run.blocks):
                 if self.record.method == TWINS:
@@ -204,7 +212,7 @@ class TrialSchedule:
         loop = RoundLoop(progress, self._budget_s or _USUAL_BUDGET_S)
         spare_bytes = self._headroom.bytes / 4 if self._headroom else math.inf
         limit_s = max(self._budget_s or _LONGEST_DEFAULT_S, _LEAST_LIMIT_S)
-        self._limits = RunLimits(limit_s, bool(self._budget_s), spare_bytes, loop.tick)
+        self._limits = RunLimits(limit_s, limit_s, bool(self._budget_s), spare_bytes, loop.tick)
         self._pilot_baseline()
         for entry in self._entries:
             self._pilot_change(entry)
@@ -213,8 +221,7 @@ class TrialSchedule:
             self._plan_bursts()
             self._announce(loop)
         pilots = (run for entry in (self._baseline, *self._entries) for run in entry.alone)
-        longest_s = max(run.totals.elapsed_s + run.warm_up.fixed_s for run in pilots)
-        limit_s = _LEAST_LIMIT_S + _MOST_SLOWDOWN * longest_s
+        limit_s = _LEAST_LIMIT_S + _MOST_SLOWDOWN * max(run.totals.elapsed_s for run in pilots)
         self._limits = self._limits._replace(seconds=limit_s, patient=True)
         loop.run(self._do_round, self._rounds_left)
         self.is_finished = True
@@ -265,13 +272,12 @@ class TrialSchedule:
                 pilots.insert(0, self._pilot(self._baseline.change))
             except RunFailed as error:
                 raise RunFailed(error.cause + advice, error.said) from None
-            if found.is_server and not (pilots[0].effects or pilots[0].preparation_effects):
+            # It is the first pilot that is judged, so the list never gets a third.
+            if found.is_server and not (pilots[-1].effects or pilots[-1].preparation_effects):
                 pilots.append(pilots[0])
                 break
         found.output_varies = pilots[0].totals.digest != pilots[1].totals.digest
         found.per_request = pilots[0].counts_requests
-        if found.is_server and (requests := pilots[0].blocks[0].requests):
-            found.is_held = requests.is_held
         if found.is_server and not found.per_request:
             found.warnings.append(
                 f"The load's requests are not counted, as those of {LOAD_TOOLS} are. The figures "
@@ -323,7 +329,8 @@ class TrialSchedule:
             if reasons:
                 entry.go_sequential(reasons[0])
         together = [entry for entry in self._open if entry.record.method != SEQUENTIAL]
-        if why := lack_of_memory([*baselines, *(e.alone[0] for e in together)], self._headroom):
+        pilots = [*baselines, *(entry.alone[0] for entry in together)]
+        if why := lack_of_memory(pilots, self._headroom) or lack_of_space(pilots):
             for entry in together:
                 entry.go_sequential(why)
 
@@ -352,7 +359,7 @@ class TrialSchedule:
         warm_up = max(pilot.warm_up.needed_bursts for pilot in pilots)
         count = math.ceil(_BURSTS_S / max(map(_burst_s, pilots)))
         if self._budget_s:
-            left_s = self._budget_s - (time.monotonic() - self._began)
+            left_s = _PLANNED_SHARE * (self._budget_s - (time.monotonic() - self._began))
             spare_s = left_s / (self._wanted_rounds or _USUAL_ROUNDS) - self._round_s(warm_up)
             count = math.floor(spare_s / (self._round_s(1) - self._round_s(0)))
         rests = all(pilot.warm_up.rests for pilot in pilots)
@@ -366,13 +373,20 @@ class TrialSchedule:
         loop.expect(rounds * round_s)
         if rounds * round_s <= _USUAL_BUDGET_S:
             return
+        advice = ""
+        if rounds < MIN_ROUNDS and not self._wanted_rounds:
+            budget_s = math.ceil(time.monotonic() - self._began + _USUAL_ROUNDS * round_s)
+            advice = (
+                f" That is too few for a verdict. To get one, stop it and give --budget {budget_s} "
+                "(budget= in Python), or make each run shorter."
+            )
         needed = max(
             (max if how == SEQUENTIAL else sum)(p.totals.peak_bytes for p in self._pilots_of(own))
             for (how, _), own in self._groups().items()
         )
         self._say(
             f"The trial will take up to about {format_duration(rounds * round_s)} more, for "
-            f"{counted(rounds, 'round')}, and needs {format_size(needed)} of memory."
+            f"{counted(rounds, 'round')}, and needs {format_size(needed)} of memory.{advice}"
         )
 
     def _rounds_that_fit(self, done: int, round_s: float) -> int:
@@ -422,7 +436,9 @@ class TrialSchedule:
                 turn_ms = _TURNS_MS[len(self._logs) % 2]
             results = runs.run_twins(self._program, arms, self._cpu, turn_ms, self._limits)
         elif how == ALTERNATING:
-            results = run_alternating(self._program, arms, self._bursts, self._limits)
+            results = run_alternating(
+                self._program, arms, self._bursts._replace(awaits_rest=True), self._limits
+            )
         else:
             results = runs.in_random_order([lambda number: self._alone(arms[number])], len(arms))
         for entry, result in zip(entries, results[2:], strict=True):
@@ -432,9 +448,10 @@ class TrialSchedule:
                 continue
             outcomes = [each for each in own if isinstance(each, FinishedRun)]
             entry.keep(outcomes, len(self._logs), turn_ms)
-            for block in (block for each in outcomes for block in each.blocks):
-                if self._findings.is_server and block.requests:
-                    self._findings.why_no_latency |= block.requests.why_no_latency
+            found = self._findings
+            for requests in filter(None, (b.requests for each in outcomes for b in each.blocks)):
+                found.why_no_rate = found.why_no_rate or requests.why_no_rate
+                found.why_no_latency |= requests.why_no_latency
 
     def _note_failure(self, entry: _Entry, error: RunFailed, is_changed: bool) -> None:
         """Leaves the round out. After too many such rounds, the change keeps those that it has."""
@@ -464,14 +481,14 @@ class TrialSchedule:
                 self._baseline, plain + twin
             ) or self._confirmed_difference(entry, treated)
         elif self._method != TWINS and done == _USUAL_ROUNDS and not self._budget_s:
-            is_biased = verdict.turns_disagree(entry.figures)
+            is_biased = verdict.turns_disagree(entry.figures(self._findings))
             why = "its answer as a twin depended on the length of a turn" if is_biased else None
         if why:
             entry.go_sequential(why)
         elif done >= self._most_rounds:
             entry.is_done = True
         elif done >= _USUAL_ROUNDS and not self._wanted_rounds:
-            entry.is_done = verdict.is_resolved(entry.figures)
+            entry.is_done = verdict.is_resolved(entry.figures(self._findings))
 
     def _confirmed_difference(self, entry: _Entry, twins: Sequence[FinishedRun]) -> str | None:
         """Returns how its twins differ from its lone runs, once more of those rule out drift."""

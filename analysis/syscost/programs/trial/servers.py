@@ -16,7 +16,7 @@ from typing import NamedTuple
 from syscost.host.limits import throttled_periods
 from syscost.programs.launch.procfs import Usage, named_shared_memory
 from syscost.programs.launch.run import Program, ProgramRun
-from syscost.programs.launch.starter import RunFailed, RunHung, StartedCommand
+from syscost.programs.launch.starter import RunFailed, RunHung, RunTotals, StartedCommand
 from syscost.programs.trial.changes import Change
 from syscost.programs.trial.huge_pages import Segment
 from syscost.programs.trial.load_output import requests_in, take_log
@@ -44,7 +44,7 @@ _PATIENCE, _LEAST_PATIENCE_S, _MOST_PATIENCE_S = 3, 0.5, 30.0
 # A server is warm once a burst is within this of those at the end of its pilot.
 _WARM_WITHIN = 0.07
 # The longest wait for work that goes on after a burst, such as a snapshot or a JIT compiler's.
-_MOST_SETTLING_S = 10.0
+_MOST_SETTLING_S = 30.0
 # A server that uses this share of a CPU with no load, in each of these samples, does not rest.
 _IDLE_SHARE, _IDLE_SAMPLES, _IDLE_SAMPLE_S = 0.1, 5, 0.1
 # Less CPU time than this is noise, and does not show whether a server is improving.
@@ -54,7 +54,7 @@ _LEAST_CPU_S = 0.001
 class BurstPlan(NamedTuple):
     """The bursts that each copy of a server takes in a round."""
 
-    # The least that warm it. More follow while any copy is still improving.
+    # Those that warm it. Copies that alternate get more while any of them is still improving.
     warm_up: int
     counted: int
     # Whether to wait between bursts until the copies are asleep.
@@ -65,6 +65,16 @@ def _cost(burst: Block) -> float:
     """Returns the geometric mean of a request's elapsed and CPU time, since either may improve."""
     cpu_s = burst.usage.cpu_s if burst.usage.cpu_s > _LEAST_CPU_S else _LEAST_CPU_S
     return math.sqrt(burst.elapsed_s * cpu_s) / (burst.counted_requests or 1)
+
+
+def _load_busy(load: RunTotals, threads: int, servers_s: float) -> float:
+    """Returns the load's CPU time, as a share of the most that its threads could have had.
+
+    Where the two fill the machine together, the one that takes more is the bottleneck.
+    """
+    cpus, own_s = len(os.sched_getaffinity(0)), load.usage.cpu_s
+    left_s = cpus * load.elapsed_s - (servers_s if servers_s < own_s else 0)
+    return min(own_s / max(min(threads * load.elapsed_s, left_s), _LEAST_CPU_S), 1)
 
 
 def last_improvement(costs: Sequence[float]) -> int:
@@ -117,27 +127,32 @@ class Server(RunMonitor):
         """Waits for the setup to end, and for any work that it leaves the server with."""
         if self.run.client:
             try:
-                self._await_client()
+                self._await_client(self._limits.setup_s)
             except RunFailed as error:
                 raise type(error)(f"The setup did not succeed. {error.cause}", error.said) from None
         self._look()
         self.await_rest()
         self._used, self._starting_s = self.run.usage(), time.monotonic() - self._created
 
+    @property
+    def is_awake(self) -> bool:
+        """Whether any of its threads is running, or waiting for a disk."""
+        return bool({"R", "D"} & set(self.run.thread_states()))
+
     def await_rest(self) -> None:
         """Waits until the server is asleep. One that stays awake is not waited for again."""
         deadline, naps = time.monotonic() + _MOST_SETTLING_S, 0
         while self._rests and naps < 2 and not self.run.ends(STEP_S):
-            naps = 0 if {"R", "D"} & set(self.run.thread_states()) else naps + 1
+            naps = 0 if self.is_awake else naps + 1
             self._rests = time.monotonic() < deadline
 
-    def _await_client(self, looking: bool = False) -> StartedCommand:
+    def _await_client(self, limit_s: float, looking: bool = False) -> StartedCommand:
         """Waits for the load or the setup, and returns it. Looking would disturb a timed burst."""
         self._began = self._next_look = time.monotonic()
         while not self.run.ends(STEP_S if looking else _TICK_S):
             if looking and time.monotonic() >= self._next_look:
                 self._look()
-            if not self._may_go_on():
+            if not self._may_go_on(limit_s):
                 self.run.finish()
                 raise self._hung("It must end by itself")
         return self.run.end_client()
@@ -148,22 +163,22 @@ class Server(RunMonitor):
         self.run.start_client(self._load)
         meanwhile()
         try:
-            client = self._await_client(looking)
+            client = self._await_client(self._limits.seconds, looking)
             log = take_log(self._load.words, self.run.folder)
             requests = requests_in("".join(client.texts("output")) + log, self._load.words)
         except RunFailed as error:
             if isinstance(error, RunHung) or len(self._warming) != 1 or self._counted:
                 raise
             raise RunFailed(error.cause + _SETUP_ADVICE, error.said) from None
+        if self._warming and self._warming[0].requests and not requests:
+            raise RunFailed(f"{client.name} printed no summary, although it had before.")
         throttled, load = throttled_periods() - throttled, client.totals()
         under_load = self.run.usage().since(self._used)
         self.await_rest()
         before, self._used = self._used, self.run.usage()
         # The tool's own clock leaves out the time that it takes to start.
         elapsed_s = requests.made / requests.per_second if requests and requests.made else None
-        spare_s = len(os.sched_getaffinity(0)) * load.elapsed_s - under_load.cpu_s
-        most_s = min((requests.threads if requests else 1) * load.elapsed_s, spare_s)
-        busy = load.usage.cpu_s / max(most_s, load.usage.cpu_s) if requests else math.nan
+        busy = _load_busy(load, requests.threads, under_load.cpu_s) if requests else math.nan
         usage = self._used.since(before)
         return Block(usage, elapsed_s or load.elapsed_s, requests, throttled, busy)
 
@@ -197,13 +212,18 @@ class Server(RunMonitor):
         last = blocks[-1]
         totals = self.run.finish()._replace(usage=last.usage, elapsed_s=last.elapsed_s, digest="")
         warm_up = WarmUp(self._starting_s + self.run.ending_s, self._warming_s, rests=self._rests)
-        return self._finished(totals, blocks)._replace(warm_up=warm_up)
+        stored = 0
+        with contextlib.suppress(OSError):  # It may have made a folder that cannot be read.
+            for file in self.run.folder.rglob("*"):
+                stored += 512 * file.lstat().st_blocks
+        return self._finished(totals, blocks)._replace(warm_up=warm_up, folder_bytes=stored)
 
     def _get_ready(self) -> None:
         self.go()
         self.start_setup()
         self.fill()
-        while self.needs_warming:
+        # It gets no more than were planned, so that it has as many as every other copy.
+        for _ in range(self._plan.warm_up):
             self.warm()
 
     def alone(self) -> FinishedRun:
@@ -226,7 +246,7 @@ class Server(RunMonitor):
                 break
             self.warm()
             costs.append(_cost(self._warming[-1]))
-        self._rests = self._rests and any(self._is_idle() for _ in range(_IDLE_SAMPLES))
+        self._rests = any(self._is_idle() for _ in range(_IDLE_SAMPLES))
         done = self.outcome()
         # That the first burst is the slowest is no sign of a long warm-up.
         was_cut_short = not is_warm and last_improvement(costs) > 1
@@ -265,7 +285,8 @@ def run_alternating(
         def act(number: int) -> FinishedRun | None:
             # A timer may have set another copy to work, as on a snapshot.
             for other in servers.values() if in_quiet else ():
-                other.await_rest()
+                if other.is_awake:
+                    other.await_rest()
             # A copy that fails stays out of `servers`.
             server = servers.pop(number)
             outcome = step(server)
