@@ -19,7 +19,8 @@ import syscost as sc
 from common import Result, listed
 from trials import PROFILE, Job, scratch_folder, tried
 
-_DELAY_US, _A_A_TRIALS, _A_A_BUDGET_S, _NGINX_A_A_TRIALS = 2000, 20, 20, 4
+_DELAY_US = 2000
+_USUAL_A_A_TRIALS, _A_A_TRIALS, _A_A_BUDGET_S, _NGINX_A_A_TRIALS = 6, 20, 20, 4
 _NGINX = """daemon off; pid nginx.pid; error_log stderr; events {}
 http {
     access_log off; client_body_temp_path a; proxy_temp_path b; fastcgi_temp_path c;
@@ -134,33 +135,47 @@ def _usual_a_a(keys: int, seconds: float, per_second: float) -> float:
     return float(tails[1] / tails[0] - 1)
 
 
-def server_a_a() -> Iterator[Result]:
+def _against_the_usual_way(count: int, **options: Any) -> tuple[list[sc.Measurement], Result]:
     """The trials and the usual way take turns, so that both meet the same machine."""
     keys, runs, usual = 100_000, [], []
-    for _ in range(_A_A_TRIALS):
+    for _ in range(count):
         began = time.monotonic()
-        runs.append(run := _trial(_redis(keys), "none", budget=_A_A_BUDGET_S))
-        usual.append(
-            _usual_a_a(keys, time.monotonic() - began, float(run.estimate("requests_per_s")))
-        )
-    ours = [float(run.estimate("p99_change")) for run in runs]
-    our_sd, usual_sd = (100 * statistics.pstdev(changes, mu=0) for changes in (ours, usual))
-    yield Result(
-        "Spread of an A/A in p99, in points: the usual way, and a trial in the same time",
-        f"{usual_sd:.1f} and {our_sd:.1f}, which is {usual_sd / our_sd:.1f} times",
+        runs.append(run := _trial(_redis(keys), "none", **options))
+        seconds = time.monotonic() - began
+        usual.append(100 * _usual_a_a(keys, seconds, float(run.estimate("requests_per_s"))))
+    ours = [100 * float(run.estimate("p99_change")) for run in runs]
+    our_sd, usual_sd = (statistics.pstdev(changes, mu=0) for changes in (ours, usual))
+    return runs, Result(
+        f"Spread of an A/A in p99 over {seconds:.0f} s, in points: the usual way, and a trial",
+        f"{usual_sd:.1f} and {our_sd:.1f}, or {usual_sd / our_sd:.1f} times "
+        f"({listed(usual, '+.1f')}; and {listed(ours, '+.1f')})",
         "at least 3 times",
         usual_sd >= 3 * our_sd,
     )
-    with scratch_folder() as folder:
-        runs += [_trial(_nginx(folder), "none") for _ in range(_NGINX_A_A_TRIALS)]
+
+
+def _false_findings(what: str, runs: list[sc.Measurement]) -> Result:
     judged = [run for run in runs if run.estimate("p99_change").low is not None]
     claims = [verdict for verdict in map(_verdict, judged) if _CLAIM.search(verdict)]
-    yield Result(
-        "A/A trials of Redis and nginx whose verdict claims any effect",
+    return Result(
+        f"{what} whose verdict claims any effect",
         f"{len(claims)} of {len(judged)}{''.join(f'; {claim}' for claim in claims)}",
         "at most 1 in 10",
         len(judged) == len(runs) and len(claims) <= len(runs) / 10,
     )
+
+
+def server_a_a() -> Iterator[Result]:
+    runs, spread = _against_the_usual_way(_USUAL_A_A_TRIALS)
+    yield from (spread, _false_findings("A/A trials of Redis with default settings", runs))
+
+
+def server_brief_a_a() -> Iterator[Result]:
+    runs, spread = _against_the_usual_way(_A_A_TRIALS, budget=_A_A_BUDGET_S)
+    yield spread
+    with scratch_folder() as folder:
+        runs += [_trial(_nginx(folder), "none") for _ in range(_NGINX_A_A_TRIALS)]
+    yield _false_findings("Brief A/A trials of Redis, and some of nginx,", runs)
 
 
 def server_redis() -> Iterator[Result]:
@@ -262,6 +277,7 @@ def server_changes() -> Iterator[Result]:
 BENCHMARKS = (
     server_known_delay,
     server_a_a,
+    server_brief_a_a,
     server_redis,
     server_snapshots,
     server_jvm,
