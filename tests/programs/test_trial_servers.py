@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import syscost as sc
@@ -213,6 +214,47 @@ def test_on_a_full_machine_the_bottleneck_takes_more(own_s, threads, servers_s, 
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1})
     load = RunTotals(Usage(own_s), 1.0, 0, False)
     assert servers._load_busy(load, threads, servers_s) == pytest.approx(busy)
+
+
+@timed
+@pytest.mark.parametrize(
+    ("work", "is_paced"),
+    [
+        ("sum(range(8_000_000))", False),
+        ("end = time.time() + 0.3\nwhile time.time() < end: pass", True),
+    ],
+)
+def test_any_other_load_is_timed_whole_unless_it_takes_a_set_time(work, is_paced, monkeypatch):
+    monkeypatch.setattr(schedule, "_MOST_BURSTS", 1)
+    monkeypatch.setattr(servers, "_GAIN", 0.9)
+    server = SERVER.replace(
+        "listener.accept()[0].sendall(",
+        f"client = listener.accept()[0]; exec({work!r}); client.sendall(",
+    )
+    server, load = python(f"import time\n{server}"), python(CLIENT, "sys.exit()")
+    run = sc.trial(server, load=load, rounds=1, progress=False)
+    row = first_row(run)
+    assert row["wall_ns"]["value"] > 1e7 and "printed no summary" in row["p99_change"]["reason"]
+    assert "for one burst" in repr(run) and "are not counted" in " ".join(run.warnings)
+    with timing():
+        assert ("set time" in row["verdict"]) == is_paced
+
+
+def test_an_interrupt_keeps_the_finished_rounds_and_leaves_no_server(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    measure, bursts = servers.Server.measure, iter(range(3 * 3 + 4))
+
+    def interrupted(server):
+        if next(bursts, None) is None:
+            raise KeyboardInterrupt
+        measure(server)
+
+    monkeypatch.setattr(servers.Server, "measure", interrupted)
+    before = set(psutil.Process().children(recursive=True))
+    run = trial(rounds=5)
+    assert not run.complete and first_row(run)["rounds"] == 1
+    assert set(psutil.Process().children(recursive=True)) <= before
+    assert not list(tmp_path.glob("syscost-*/"))
 
 
 def test_a_setup_needs_a_load():
