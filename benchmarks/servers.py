@@ -17,7 +17,7 @@ from typing import Any
 
 import syscost as sc
 from common import Result, listed
-from trials import PROFILE, Job, scratch_folder, tried
+from trials import Job, scratch_folder, tried
 
 _DELAY_US = 2000
 _USUAL_A_A_TRIALS, _A_A_TRIALS, _A_A_BUDGET_S, _NGINX_A_A_TRIALS = 6, 20, 20, 4
@@ -266,14 +266,6 @@ def server_postgres() -> Iterator[Result]:
     yield Result("The same under `ssbd`", f"{mitigated}; {run.table['method'].iloc[1]}")
 
 
-def server_changes() -> Iterator[Result]:
-    with scratch_folder() as folder:
-        for name, job in {"Redis": _redis(100_000), "nginx": _nginx(folder)}.items():
-            table = _trial(job, ["ssbd", PROFILE]).table
-            for change, verdict in zip(table["change"], table["verdict"], strict=True):
-                yield Result(f"{name} under `{change.partition(':')[0]}`", verdict)
-
-
 BENCHMARKS = (
     server_known_delay,
     server_a_a,
@@ -282,5 +274,4 @@ BENCHMARKS = (
     server_snapshots,
     server_jvm,
     server_postgres,
-    server_changes,
 )

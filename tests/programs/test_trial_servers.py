@@ -257,6 +257,14 @@ def test_an_interrupt_keeps_the_finished_rounds_and_leaves_no_server(tmp_path, m
     assert not list(tmp_path.glob("syscost-*/"))
 
 
+def test_switches_are_unknown_if_workers_end_with_their_clients():
+    worker = "c = listener.accept()[0]; os.system('sleep 0.15'); c.sendall("
+    server = python(SERVER.replace("listener.accept()[0].sendall(", worker))
+    run = sc.trial(server, load=python(CLIENT), rounds=1, progress=False)
+    assert "have ended" in first_row(run)["switches"]["reason"]
+    assert first_row(trial())["switches"]["value"] > 0
+
+
 def test_a_setup_needs_a_load():
     with pytest.raises(sc.SyscostError, match="setup applies only to a server"):
         sc.trial("true", setup="true")

@@ -44,6 +44,7 @@ _TOTALS = (
 )
 _LATENCY_AMOUNTS = [f"{name}_ns" for name in LATENCIES]
 _NO_REQUESTS = f"only {LOAD_TOOLS} can say, and the load printed no summary of theirs"
+_LOST_SWITCHES = "the kernel does not keep those of all the threads that have ended"
 _NOT_STORED = "the syscost that made this trial did not record it"
 
 
@@ -123,7 +124,7 @@ ANALYSIS = Analysis(
         **_both("system_ns", Quantity("System time (ns)")),
         **_both("peak_bytes", size("Peak memory")),
         **_both("faults", count("Page faults")),
-        **_both("switches", count("Context switches")),
+        **_both("switches", count("Context switches")._replace(why_unknown=_LOST_SWITCHES)),
         **_both("huge_share", fraction("Data on huge pages")),
         **_both("requests_per_s", Quantity("Requests a second", why_unknown="none were counted")),
         **_SERVER_QUANTITIES,

@@ -86,6 +86,8 @@ def _sample(run: FinishedRun, block: Block) -> dict[str, float]:
     """Returns the figures that the trial's file holds for one block of a run."""
     usage, requests, is_partial = block.usage, block.requests, run.effects.ignores_children
     user_share = usage.user_s / (usage.user_s + usage.system_s or math.inf)
+    # /proc forgets the switches of a thread that has ended, as a server's worker for a client may.
+    loses_threads = bool(run.warm_up.bursts_s) and max(run.seen.threads) > run.seen.threads[-1]
     sample = {
         "iterations": block.counted_requests or 1,
         "elapsed_ns": usage.cpu_s * 1e9,
@@ -94,7 +96,7 @@ def _sample(run: FinishedRun, block: Block) -> dict[str, float]:
         "running_ns": block.elapsed_s * 1e9,
         "peak_bytes": run.totals.peak_bytes or math.nan,
         "faults": math.nan if is_partial else usage.faults,
-        "switches": math.nan if is_partial else usage.switches,
+        "switches": math.nan if is_partial or loses_threads else usage.switches,
         "reads_and_writes": usage.reads_and_writes,
         "huge_share": run.seen.huge_share,
         "collapsing_ns": run.seen.collapsing_s * 1e9 / len(run.blocks),
