@@ -55,12 +55,13 @@ def pin_to_workers_cpu() -> None:
 
 
 @contextmanager
-def beside(command: list[str]) -> Iterator[None]:
-    """Keeps a neighbour, if there is one, running on the worker's CPU."""
+def beside(command: list[str], cpu: int | None = None) -> Iterator[None]:
+    """Keeps a neighbour, if there is one, running on that CPU or else on the worker's."""
     if not command:
         yield
         return
-    with subprocess.Popen(command, preexec_fn=pin_to_workers_cpu) as neighbour:
+    pin = pin_to_workers_cpu if cpu is None else lambda: os.sched_setaffinity(0, {cpu})
+    with subprocess.Popen(command, preexec_fn=pin) as neighbour:
         try:
             yield
         finally:

@@ -13,7 +13,6 @@ from typing import Any
 import syscost as sc
 from common import SPINNER, Result, beside, listed, syscost
 from programs import Program, eight_programs, kinds_of_program, other_programs
-from syscost.stats.estimate import WALKS_IN_A_PROGRAM
 
 _SUBJECT = Path(__file__).parents[1] / "tests" / "subjects" / "probe_subject.c"
 _MOST_SECONDS, _FACTOR, _RATE_ERROR = 15, 1.5, 0.15
@@ -24,26 +23,14 @@ def _probe(program: Program, treatment: str, rounds: int = 6) -> sc.Probe:
     return sc.probe(program.command, seconds=0.25, progress=False, **options)
 
 
-def overlap() -> Iterator[Result]:
-    """Gives WALKS_IN_A_PROGRAM its value."""
-    shares = []
-    with tempfile.TemporaryDirectory() as folder:
-        for program in other_programs(Path(folder)):
-            probe = _probe(program, "flush")
-            shares.append(
-                float(probe.measured) / float(probe.predicted) * float(WALKS_IN_A_PROGRAM)
-            )
-            yield Result(f"{program.name}: its cost over a dependent chase's", f"{shares[-1]:.2f}")
-    yield Result(
-        "Their median", f"{statistics.median(shares):.2f}; {WALKS_IN_A_PROGRAM.value} in use"
-    )
+def flush_prediction(which: str = "held out") -> Iterator[Result]:
+    """The prediction comes from a probe that treats nothing, and a later probe measures it.
 
-
-def flush_prediction() -> Iterator[Result]:
-    """The prediction comes from a probe that treats nothing, and a later probe measures it."""
+    With `seen`, the programs are those that the prediction's form was worked out on.
+    """
     near = inside = 0
     with tempfile.TemporaryDirectory() as folder:
-        for program in eight_programs(Path(folder)):
+        for program in (other_programs if which == "seen" else eight_programs)(Path(folder)):
             first, later = _probe(program, "none", rounds=3), _probe(program, "flush")
             predicted, measured = first.flush, later.measured
             ratio = float(measured) / float(predicted)
@@ -138,4 +125,4 @@ def probe_rates(*only: str) -> Iterator[Result]:
                 yield Result(f"{program.name}: twins under a filter", figures)
 
 
-BENCHMARKS = (overlap, flush_prediction, nginx_refill, touched_pages, probe_rates)
+BENCHMARKS = (flush_prediction, nginx_refill, touched_pages, probe_rates)

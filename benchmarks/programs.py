@@ -39,11 +39,11 @@ def _free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def _sqlite(folder: Path) -> Program:
+def _sqlite(folder: Path, lookups: int = _LOOKUPS) -> Program:
     with closing(sqlite3.connect(folder / "rows.db")) as database, database:
         database.execute("create table t (id integer primary key, text)")
         database.executemany("insert into t values (?, ?)", ((i, "x" * 100) for i in range(_ROWS)))
-    ids = random.Random(0).choices(range(_ROWS), k=_LOOKUPS)
+    ids = random.Random(0).choices(range(_ROWS), k=lookups)
     (folder / "lookups.sql").write_text("".join(f"select text from t where id={i};\n" for i in ids))
     # Otherwise it holds the database open for writing, and every round would run to its end.
     command = ["sqlite3", "-readonly", str(folder / "rows.db"), f".read {folder / 'lookups.sql'}"]
@@ -149,7 +149,7 @@ def eight_programs(folder: Path) -> list[Program]:
 
 
 def other_programs(folder: Path) -> list[Program]:
-    """Those that the overlap of walks is chosen from. None is among the eight."""
+    """Those that the form of the flush's prediction was worked out on. None is among the eight."""
     _require(_MORE_PACKAGES)
     tree, lines = _tree(folder), folder / "lines"
     lines.write_text("one two three\n" * 2_000_000)
@@ -188,4 +188,31 @@ def kinds_of_program(folder: Path) -> list[Program]:
         Program("Go: hashing a tree", [str(folder / "walk"), *[tree] * 5]),
         Program("Go: hashing a tree, for longer", [str(folder / "walk"), *[tree] * 14]),
         _java(folder, 100_000),
+    ]
+
+
+def account_subject(folder: Path, *flags: str) -> str:
+    """Builds the tests' program whose time goes on one known thing, and returns its path."""
+    source = Path(__file__).parents[1] / "tests" / "subjects" / "account_subject.c"
+    subprocess.run(
+        ["cc", "-O1", *flags, source, "-o", path := folder / f"subject{''.join(flags)}"], check=True
+    )
+    return str(path)
+
+
+def whole_programs(folder: Path) -> list[Program]:
+    """Each ends by itself within about half a second, so that getrusage can split its time."""
+    kinds = {program.name: program for program in kinds_of_program(folder)}
+    tree, dd = str(folder / "tree"), ["dd", "if=/dev/zero", "of=/dev/null"]
+    python = "for _ in range(15): bytes(b'x') * 40_000_000; sum(range(100_000))"
+    (folder / "numbers").write_text("".join(f"{n * 7919 % 999_983}\n" for n in range(1_000_000)))
+    return [
+        Program("dd, bs=512", [*dd, "bs=512", "count=1000000"]),
+        Program("dd, bs=64K", [*dd, "bs=64K", "count=400000"]),
+        Program("find", ["find", *[tree] * 50, "-size", "+1M"]),
+        Program("grep -r", ["grep", "-rc", "needle", *[tree] * 15]),
+        _sqlite(folder, 30_000),
+        Program("Python, large buffers", [sys.executable, "-I", "-S", "-c", python]),
+        Program("sort", ["sort", "--parallel=1", "-n", str(folder / "numbers")]),
+        kinds["Go: hashing a tree"],
     ]

@@ -8,9 +8,11 @@ import time
 import traceback
 from collections.abc import Iterator
 
+import accounts
 import anomalies
 import as_root
 import boots
+import cold_calls
 import diagnosis
 import experiments
 import hosts
@@ -50,7 +52,9 @@ BENCHMARKS = {
         own_kernels.known_slope,
         own_kernels.shootdown,
         validation.validation,
+        *cold_calls.BENCHMARKS,
         *diagnosis.BENCHMARKS,
+        *accounts.BENCHMARKS,
         soft_dirty.soft_dirty,
         boots.emulated_boots,
         as_root.as_root,

@@ -4,10 +4,10 @@
 extern const struct sc_kernel sc_batching_kernel, sc_call_kernel, sc_faults_kernel, sc_itlb_kernel,
     sc_known_share_kernel, sc_lap_kernel, sc_mixed_kernel, sc_operation_kernel, sc_own_kernel,
     sc_pollution_kernel, sc_reach_kernel, sc_shootdown_kernel, sc_sweep_kernel, sc_switches_kernel;
-extern const struct sc_kernel sc_known_loop_kernel;
+extern const struct sc_kernel sc_cold_kernel, sc_known_loop_kernel;
 
 static const struct sc_kernel *const kernels[] = {
-    &sc_known_loop_kernel,
+    &sc_cold_kernel,     &sc_known_loop_kernel,
     &sc_batching_kernel, &sc_call_kernel,      &sc_faults_kernel, &sc_itlb_kernel,
     &sc_known_share_kernel, &sc_lap_kernel,    &sc_mixed_kernel,  &sc_operation_kernel,
     &sc_own_kernel,      &sc_pollution_kernel, &sc_reach_kernel,  &sc_shootdown_kernel,

@@ -43,7 +43,7 @@ static void write_line(char *line, int64_t distance, bool last)
 #endif
 
 /* Lays out a chase, and turns each of its links into a jump. */
-static bool write_code(struct sc_region *code, size_t lines, size_t spacing)
+bool sc_write_code(struct sc_region *code, size_t lines, size_t spacing)
 {
     if (code->nodes == lines && code->spacing == spacing)
         return true;
@@ -70,17 +70,16 @@ static bool write_code(struct sc_region *code, size_t lines, size_t spacing)
 static uint64_t run(uint64_t iterations, void *state)
 {
     struct itlb *itlb = state;
-    uint64_t (*lap)(uint64_t) = (uint64_t(*)(uint64_t))itlb->code->start;
     uint64_t lines_run = 0, ticks = 0;
     if (!sc_flushes(&itlb->treatment)) {
         while (iterations--)
-            lines_run = lap(lines_run);
+            lines_run = sc_run_code(itlb->code, lines_run);
         return lines_run;
     }
     while (iterations--) {
         sc_apply_treatment(&itlb->treatment);
         uint64_t before = sc_ticks();
-        lines_run = lap(lines_run);
+        lines_run = sc_run_code(itlb->code, lines_run);
         ticks += sc_ticks() - before;
     }
     itlb->hot_ticks = ticks;
@@ -93,7 +92,7 @@ static bool setup(void *state, const char *arm_line)
     if (!sc_open_treatment(&itlb->treatment, arm_line, SC_FLUSH))
         return false;
     return (itlb->code = sc_open_region(arm_line, "code")) &&
-           write_code(itlb->code, sc_number(arm_line, "items"), sc_number(arm_line, "spacing"));
+           sc_write_code(itlb->code, sc_number(arm_line, "items"), sc_number(arm_line, "spacing"));
 }
 
 static void report(void *state, struct sc_metrics *metrics)

@@ -174,6 +174,13 @@ size_t sc_node_offset(size_t node, size_t spacing, size_t page_bytes);
 /* Leaves the caches as one lap of the chase would, in a fraction of its time. */
 void sc_prime_chain(struct sc_region *region);
 
+/* itlb.c: code that jumps once through each of `lines` lines, in a random order, and counts them. */
+bool sc_write_code(struct sc_region *code, size_t lines, size_t spacing);
+static inline uint64_t sc_run_code(const struct sc_region *code, uint64_t count)
+{
+    return ((uint64_t(*)(uint64_t))code->start)(count);
+}
+
 /* single_reads.c: how many of some reads, each timed alone, did not go to memory. */
 #define SC_SAMPLE_READS 32
 struct sc_tally {

@@ -1,6 +1,6 @@
 /* Keeps each thread's calls and CPU time by slice, and applies the slice's arm.
  *
- * A thread changes slice only at one of its own calls, and reads its own clock there. So its time
+ * A thread changes slice only as it leaves a call, and reads its own clock there. So its time
  * and its calls always belong to the same arm, however long it sleeps. */
 #include "shim.h"
 
@@ -12,9 +12,17 @@
 
 /* So few that timing them adds well under 1% to a slice. */
 #define TIMED_IN_A_SLICE 4
+/* The two clocks never differ by this much unless the hypervisor has taken the CPU away. */
+#define LEAST_STOLEN_NS 10000
 
 struct sc_board *board;
 static pthread_key_t thread_end;
+
+struct clocks {
+    long switches;
+    uint64_t ticks;
+    int64_t cpu_ns;
+};
 
 static __thread __attribute__((tls_model("initial-exec"))) struct {
     uint64_t *tally;
@@ -24,7 +32,10 @@ static __thread __attribute__((tls_model("initial-exec"))) struct {
     struct sc_slice own, at_start;
     /* One call in `stride` is timed, on average. */
     uint64_t stride, until_timed;
-    bool busy, sibling;
+    /* The calls that the next one stands for, or 0 if it is not to be timed. */
+    int64_t weight;
+    struct clocks before, after_timed;
+    bool keeps_cpu, busy, sibling;
 } thread;
 
 static int64_t cpu_ns(void)
@@ -112,50 +123,81 @@ static long enter(const struct call *call, int traits, uint64_t arm)
     return result;
 }
 
-/* Two readings back to back show what the clock itself adds. Every arm pays for this alike. */
-static long enter_timed(const struct call *call, int traits, uint64_t arm)
+static struct clocks read_clocks(void)
+{
+    struct rusage usage = {0};
+    OWN(SYS_getrusage, RUSAGE_THREAD, (long)&usage);
+    struct clocks now = {.switches = usage.ru_nvcsw + usage.ru_nivcsw, .ticks = sc_ticks()};
+    now.cpu_ns = cpu_ns();
+    return now;
+}
+
+/* Has the next call timed. Reading a CPU clock just before it would warm the kernel for it, so that
+ * is done here, at the end of the call before. Even here it disturbs the branch predictors, so a
+ * thread that keeps its CPU makes do with the reading after its last timed call. */
+static void time_the_next(void)
 {
     static const uint64_t scramble = 0x9e3779b97f4a7c15, most_at_first = 64;
     /* A thread's first slice has no earlier one to show how many calls to expect. */
     if (thread.own.calls > 2 * TIMED_IN_A_SLICE * thread.stride)
         thread.stride += thread.own.calls < most_at_first ? thread.own.calls : most_at_first;
-    int64_t weight = (int64_t)thread.stride;
     thread.until_timed = (rough_ticks() * scramble >> 32) % (2 * thread.stride - 1);
-    cpu_ns();
-    int64_t first = cpu_ns(), before = cpu_ns();
+    thread.weight = (int64_t)thread.stride;
+    thread.before = thread.keeps_cpu ? thread.after_timed : read_clocks();
+}
+
+/* Times a call by the CPU's ticks, less any time for which the thread was off its CPU. */
+static long enter_timed(const struct call *call, int traits, uint64_t arm)
+{
+    struct clocks before = thread.before;
+    int64_t weight = thread.weight;
+    thread.weight = 0;
+    uint64_t first = sc_ticks(), start = sc_ticks();
     long result = enter(call, traits, arm);
-    int64_t ns = cpu_ns() - before - (before - first);
-    /* The clock starts again in the child of a fork. */
-    if (arm <= SC_TWIN && ns > first - before) {
-        struct sc_timing *timing = &board->timings[call->number];
+    double ns = (double)(int64_t)(sc_ticks() - start - (start - first)) * board->ns_per_tick;
+    struct clocks after = read_clocks();
+    double away_ns = (double)(after.ticks - before.ticks) * board->ns_per_tick -
+                     (double)(after.cpu_ns - before.cpu_ns);
+    bool switched = after.switches != before.switches;
+    /* After an older reading, there is no telling whether it was away in this call. */
+    if (switched || away_ns > LEAST_STOLEN_NS)
+        ns = thread.keeps_cpu ? 0 : ns - away_ns;
+    if (arm <= SC_TWIN && ns > 0 && thread.tally) {
+        struct sc_timing *timing = &board->timings[call->number][switched];
         ADD(timing->samples, 1);
         ADD(timing->weight, weight);
-        ADD(timing->weighted_ns, weight * ns);
+        ADD(timing->weighted_ns, weight * (int64_t)ns);
     }
+    thread.keeps_cpu = weight > 1 && after.switches == thread.after_timed.switches;
+    thread.after_timed = after;
     return result;
 }
 
 long make_call(const struct call *call, int traits)
 {
-    if (board && !thread.busy && (!thread.tally || rough_ticks() >= thread.slice_ends))
+    if (board && !thread.busy && !thread.tally)
         join_slice();
     if (!thread.tally || thread.busy || (unsigned long)call->number >= SC_CALL_NUMBERS)
         return enter(call, traits, SC_PLAIN);
 
-    uint64_t arm = thread.own.arm;
     ADD(thread.tally[call->number], 1);
-    bool timed = board->timing && !thread.until_timed--;
-    long result = (timed ? enter_timed : enter)(call, traits, arm);
+    long result = (thread.weight ? enter_timed : enter)(call, traits, thread.own.arm);
     thread.own.calls++;
     thread.own.waits += (traits & WAITS) != 0;
     if (traits & MOVES_BYTES && result > 0)
         thread.own.bytes += (uint64_t)result;
+    /* After the call, which must find the kernel as cold as the program left it. */
+    if (rough_ticks() >= thread.slice_ends)
+        join_slice();
+    uint64_t arm = thread.own.arm;
     if (arm == SC_FLUSHED || arm == SC_INERT) {
         /* The calls that map a new toggle are not the program's. */
         thread.busy = true;
         thread.own.toggling_ticks += flip(arm == SC_FLUSHED);
         thread.busy = false;
     }
+    if (board->timing && thread.tally && !thread.until_timed--)
+        time_the_next();
     return result;
 }
 
@@ -182,6 +224,7 @@ static void open_toggles(void)
 static void begin_child(void)
 {
     thread.tally = NULL;
+    thread.weight = 0;
     open_toggles();
 }
 

@@ -6,7 +6,7 @@ enum { SC_CALL_NUMBERS = 512, SC_TALLIES = 64, SC_SLICES = 16384 };
 /* What follows or taxes each call. The twin is a second plain arm, for an A/A test. */
 enum sc_arm { SC_IDLE, SC_PLAIN, SC_TWIN, SC_TAXED, SC_FLUSHED, SC_INERT };
 
-/* What all threads did under one turn of an arm. A thread joins a slice at its next call. */
+/* What all threads did under one turn of an arm. A thread joins a slice after its next call. */
 struct sc_slice {
     uint64_t arm, cpu_ns, toggling_ticks, calls, waits, bytes, sleeps, preemptions, faults;
     uint64_t sibling_calls; /* by threads other than their process's first */
@@ -26,10 +26,11 @@ struct sc_board {
     uint64_t programs, untreated_errno, threads;
     /* CPU time that went on setting the treatment up, and is not the program's own. */
     uint64_t setup_ns;
-    /* A sample of the untreated calls, timed by their thread's CPU clock. Each stands for as many
-     * calls as its weight. None is taken unless `timing` is set. */
+    /* The CPU times of a sample of the untreated calls: those that kept their CPU, and those that
+     * were switched out. Each stands for as many as its weight. They need `timing` to be set. */
     uint64_t timing;
-    struct sc_timing timings[512];
+    double ns_per_tick;
+    struct sc_timing timings[512][2];
     /* Threads take turns at the tallies, so that few share a cache line. */
     uint64_t calls[64][512];
     struct sc_slice slices[16384];

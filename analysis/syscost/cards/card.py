@@ -3,8 +3,9 @@
 import html
 import shutil
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
 
 from syscost.cards.tables import SUFFIXES, WRITERS, Captioned, Table, is_numeric, one_line
 from syscost.core.errors import SyscostError, unknown_name
@@ -15,6 +16,9 @@ from syscost.core.records import Record
 _OPEN_ROWS = 24
 
 INDENT = "   "
+# The parts of a stacked bar, in text and in colour. The first is the one of least interest.
+_FILLS, _BAR_WIDTH = ".#+~?", 60
+PART_COLOURS = ("#999999", "#0072B2", "#D55E00", "#009E73", "#CC79A7")
 
 
 class Detail(str):
@@ -23,6 +27,40 @@ class Detail(str):
 
 class CommandToCopy(str):
     """A line of a card that is a command to copy, and so is never folded."""
+
+
+class StackedBar(str):
+    """A line of a card that draws the shares of a whole as one bar. Its text is their legend."""
+
+    # By their labels.
+    shares: Mapping[str, float]
+
+    def __new__(cls, shares: Mapping[str, float | None]) -> "StackedBar":
+        """Makes a bar of up to five shares, by name. One that is unknown is only in the legend."""
+        labels = (f"{n} {'unknown' if s is None else format(s, '.0%')}" for n, s in shares.items())
+        parts = dict(zip(labels, (share or 0 for share in shares.values()), strict=True))
+        bar = super().__new__(cls, "   ".join(map("{} {}".format, _FILLS, parts)))
+        bar.shares = parts
+        return bar
+
+    def text(self) -> str:
+        ends = [round(_BAR_WIDTH * total) for total in accumulate([0, *self.shares.values()])]
+        fills = zip(_FILLS, pairwise(ends), strict=False)
+        return f"[{''.join(fill * (end - start) for fill, (start, end) in fills)}]\n{wrap(self)}"
+
+    def html(self) -> str:
+        def box(colour: str, width: str, height: str) -> str:
+            look = f"display:inline-block;background:{colour};width:{width};height:{height}"
+            return f'<span style="{look}"></span>'
+
+        parts = list(zip(PART_COLOURS, self.shares.items(), strict=False))
+        bar = "".join(box(colour, f"{share:.2%}", "1.6em") for colour, (_, share) in parts)
+        legend = " ".join(
+            f'<span style="white-space:nowrap;margin-right:1em">{box(colour, ".8em", ".8em")} '
+            f"{escape(name)}</span>"
+            for colour, (name, _) in parts
+        )
+        return f'<div style="max-width:46em;white-space:nowrap">{bar}</div><p>{legend}</p>'
 
 
 def escape(text: str) -> str:
@@ -42,12 +80,15 @@ class Card:
     warnings: Sequence[str] = field(default_factory=list)
     # Sentences that follow the tables.
     closing: Sequence[str] = ()
+    # The answer in brief, which goes before all the other lines.
+    opening: Sequence[str] = ()
 
     def text(self, with_warnings: bool = True) -> str:
         """Returns the card as plain text, folded to the terminal's width."""
         warnings = [f"Warning: {warning}" for warning in self.warnings if with_warnings]
         blocks = [
-            "\n".join(map(_text_line, [self.title, *self.lines])),
+            "\n".join(map(_text_line, [self.title, *(self.opening or self.lines)])),
+            "\n".join(map(_text_line, self.lines if self.opening else ())),
             *(_text_table(table) for table in self.tables if table),
             "\n".join(map(_text_line, self.closing)),
             "\n".join(map(wrap, warnings)),
@@ -59,7 +100,7 @@ class Card:
         warning_style = "border-left:4px solid #E69F00;padding-left:.6em;margin:.4em 0"
         parts = [
             f"<p><strong>{escape(self.title)}</strong></p>",
-            *map(_html_line, self.lines),
+            *map(_html_line, [*self.opening, *self.lines]),
             *(_html_table(table) for table in self.tables if table),
             *map(_html_line, self.closing),
             *(f'<p style="{warning_style}">{escape(w)}</p>' for w in self.warnings),
@@ -76,6 +117,8 @@ def wrap(text: str, indent: int = 0) -> str:
 
 
 def _text_line(line: str) -> str:
+    if isinstance(line, StackedBar):
+        return line.text()
     if isinstance(line, CommandToCopy):
         # A line break may be inside a quoted script, which would not run without it.
         return INDENT + "\n".join(map(one_line, line.split("\n")))
@@ -83,6 +126,8 @@ def _text_line(line: str) -> str:
 
 
 def _html_line(line: str) -> str:
+    if isinstance(line, StackedBar):
+        return line.html()
     if isinstance(line, CommandToCopy):
         return f'<p><code style="white-space:pre-wrap">{html.escape(line)}</code></p>'
     margin = "0 0 0 2em" if isinstance(line, Detail) else ".4em 0 .2em"

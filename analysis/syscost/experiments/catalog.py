@@ -14,6 +14,7 @@ from syscost.core.run import Run
 from syscost.core.schemas import Amount, Positive, Scalar, check_type
 from syscost.core.units import parse_count
 from syscost.experiments.batching import BATCHING
+from syscost.experiments.cold import COLD, TREATED_COLD
 from syscost.experiments.faults import FAULTS
 from syscost.experiments.invalidation import INVALIDATION
 from syscost.experiments.itlb import ITLB
@@ -61,12 +62,14 @@ _IN_ORDER = (
     SWITCHES,
     MIXED,
     POLLUTION,
+    COLD,
     INVALIDATION,
     ITLB,
     SHOOTDOWN,
     WSS,
 )
 EXPERIMENTS = {experiment.name: experiment for experiment in _IN_ORDER}
+_TREATED = {experiment.name: experiment for experiment in (TREATED_SYSCALL, TREATED_COLD)}
 
 TRIAL = "trial"
 # Result classes, by the key that each feature adds to a run's plan. Each is imported on first use,
@@ -104,8 +107,8 @@ def find_experiment(name: str | Experiment | Kernel, settings: Iterable[str] = (
         return own_experiment(name, settings)
     if not isinstance(name, str) or name not in EXPERIMENTS:
         raise unknown_name("experiment", name, EXPERIMENTS)
-    if name == SYSCALL.name and "treatment" in settings:
-        return TREATED_SYSCALL
+    if name in _TREATED and "treatment" in settings:
+        return _TREATED[name]
     return EXPERIMENTS[name]
 
 

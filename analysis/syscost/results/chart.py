@@ -100,7 +100,7 @@ def without_repeats(
     table: pd.DataFrame, x: str, lines: Sequence[str]
 ) -> tuple[pd.DataFrame, list[str]]:
     """Drops the points that lap their working set, which would stack at its size. With a note."""
-    if x != "bytes_between_calls":
+    if x != "bytes_between_calls" or "reads" not in table:
         return table, []
     repeats = table.sort_values("reads", kind="stable").duplicated([*lines, x])
     note = f"Left out: {counted(repeats.sum(), 'point')} with more reads of the same bytes."
@@ -125,7 +125,7 @@ def _curves_chart(
     if x == y:
         raise SyscostError(f"Both axes would be {x}. The first argument is y, and the second x.")
     series = series_labels(table, list(summary.rows[0].params), x, analysis.quantities)
-    table = table.assign(series=series)
+    table = table.assign(series=table.get("line", series))
     table, notes = without_repeats(table.dropna(subset=y), x, ["series"])
     data = table[[x, y, "series"]].assign(low=table[f"{y}_low"], high=table[f"{y}_high"])
     names = list(data["series"].unique())

@@ -10,6 +10,7 @@ import pandas as pd
 from syscost.charts import style
 from syscost.core.errors import SyscostError
 from syscost.core.units import CACHES, format_size
+from syscost.experiments.cold import pages_worked_on
 from syscost.experiments.reach import analyse_reach
 from syscost.host.cpu import cpu_name
 from syscost.host.description import base_page_bytes, cache_bytes, host_line
@@ -95,6 +96,11 @@ class Landmarks:
 
     def _bytes_to_fill(self, table: pd.DataFrame, x: str, entries: int) -> set[int]:
         """Returns where on the axis each line spans that many base pages."""
+        if x == "bytes_between_calls" and "wss" not in table:
+            pages = (
+                pages_worked_on({x: 1, "pattern": p}, self.page_bytes) for p in table["pattern"]
+            )
+            return {round(entries / per_byte) for per_byte in pages}
         if x == "bytes_between_calls":
             loops = table[["wss", "stride", "pattern"]].drop_duplicates().to_numpy()
             found = (_bytes_spanning(entries, self.page_bytes, *loop) for loop in loops)

@@ -64,7 +64,7 @@ class Curves(NamedTuple):
     # Labelled places on the x axis, and whether their labels go on the left.
     guides: Mapping[str, float] = {}
     guides_on_left: bool = False
-    # Rows to draw in place of the run's own.
+    # Rows to draw in place of the run's own. A column `line` names the lines.
     table: pd.DataFrame | None = None
 
 

@@ -295,7 +295,7 @@ def find_anomalies(summary: Summary, landmarks: dict[str, int]) -> Explanation:
     """Finds the steps in each line of a sweep, and the cause of each."""
     if summary.experiment != "sweep":
         raise SyscostError(
-            f"Only sweep and wss runs can be explained, and this run is {summary.experiment}."
+            f"Only sweep, wss and cold runs can be explained, and this run is {summary.experiment}."
         )
     if summary.rows and "added_ns" not in summary.rows[0].estimates:
         raise SyscostError(

@@ -277,7 +277,8 @@ def _has_more_to_refill(clues: Clues) -> bool:
     return bool(pages and clues.added_ns.size > 0 and pages.after > _DEARER * pages.before)
 
 
-def _boundary(cause: str) -> str:
+def boundary(cause: str) -> str:
+    """Returns the words for a cache, or for the TLB's reach."""
     return "the TLB's reach" if cause == "tlb-reach" else cause.upper()
 
 
@@ -300,5 +301,5 @@ def diagnose(clues: Clues) -> Diagnosis:
 
     cause, *rivals = candidates
     arguments = [*_of_place(cause, clues), *tested, *_of_counters(cause, clues)]
-    arguments += [Argument(False, f"It also lies near {_boundary(rival)}.") for rival in rivals]
+    arguments += [Argument(False, f"It also lies near {boundary(rival)}.") for rival in rivals]
     return Diagnosis.of(cause, arguments)

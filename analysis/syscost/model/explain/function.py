@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 from syscost.core.parameters import Parser, between, parse_single_settings
 from syscost.core.units import CACHES, parse_count, parse_size
+from syscost.experiments.cold import COLD
 from syscost.experiments.reach import analyse_reach
 from syscost.experiments.wss import WSS
 from syscost.host.description import cache_bytes
 from syscost.model.explain.anomalies import find_anomalies
+from syscost.model.explain.cold_calls import find_cold_steps
 from syscost.model.explain.hierarchy import find_levels
 from syscost.model.explain.result import Explanation
 from syscost.model.observations import reach_summary
@@ -19,6 +21,7 @@ SIZE_PARSERS: dict[str, Parser] = {
     **dict.fromkeys(CACHES, between(parse_size, 1, 1 << 40)),
     "tlb_entries": between(parse_count, 1, 1 << 24),
 }
+_FINDERS = {WSS.name: find_levels, COLD.name: find_cold_steps}
 
 
 def _known_sizes(
@@ -43,9 +46,10 @@ def explain(
 
     It follows whichever of `reads`, `rate`, `wss`, `hot_pages` and `stride` has the most values.
     In a wss run it names the steps in a read's time, and gives each cache's effective size.
+    In a cold run it names those in the time of the first call after the work.
 
     Args:
-        run: A sweep or a wss run, or its path, with six or more points along one setting.
+        run: A sweep, wss or cold run, or its path, with six or more points along one setting.
         baseline: The untreated side where it was measured apart, as with two boots.
         reach: A reach run of the same machine, which gives the knee at which TLB misses begin.
         sizes: `l1`, `l2`, `llc` and `tlb_entries` supply or replace the sizes that come from
@@ -58,5 +62,5 @@ def explain(
     """
     summary = effects_of(baseline, run)
     knee = None if reach is None else analyse_reach(reach_summary(reach)).size.knee
-    find = find_levels if summary.experiment == WSS.name else find_anomalies
+    find = _FINDERS.get(summary.experiment, find_anomalies)
     return find(summary, _known_sizes(summary, sizes, knee))

@@ -148,7 +148,8 @@ class Explanation(Result):
         from syscost.results.panels import panels_chart, usual_panels
 
         summary, table = self._summary, self._summary.table
-        axes = ["syscalls_per_s", BYTES] if self._along == BYTES else [self._along]
+        has_rate = self._along == BYTES and "syscalls_per_s" in table
+        axes = ["syscalls_per_s", BYTES] if has_rate else [self._along]
         if (x := x or axes[0]) not in axes:
             raise unknown_name("axis", x, axes)
         # Every quantity that steps gets a panel, and the times go above the counters.
@@ -174,7 +175,7 @@ class Explanation(Result):
     def _card(self) -> Card:
         summary = self._summary
         lines = [source_line(summary.provenance, summary.host, summary.credit)]
-        if not self.caches and (reason := summary.counters.unknown.get("dtlb_walks")):
+        if summary.experiment == "sweep" and (reason := summary.counters.unknown.get("dtlb_walks")):
             lines.append(f"Walks were not counted: {reason}.")
         for number, step in enumerate(self.anomalies, 1):
             words = f"{number}. Cause: {_cause_words(step)}. {self.sentence(step)}"

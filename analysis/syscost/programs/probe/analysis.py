@@ -1,9 +1,8 @@
-"""Turns what a probe measured into its findings: the syscall rate, the verdict and warnings."""
+"""Turns what a probe measured into its findings: its account, the verdict and warnings."""
 
 import math
 import shlex
 import statistics
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,47 +14,32 @@ from syscost.core.units import counted
 from syscost.programs.launch.run import Program
 from syscost.programs.launch.secrets import mask_words
 from syscost.programs.probe import memory, treatment
-from syscost.programs.probe.calibration import CALLS_BY_LOOP, EMPTY_LOOP, FlushCurve
-from syscost.programs.probe.calls import (
-    TRACING_NOISE,
-    EmptyTrace,
-    advice_on_calls,
-    rank_calls,
-    steady_mean,
-)
+from syscost.programs.probe.account import Account, draw_up_account, kernel_share, tick_s
+from syscost.programs.probe.advice import Adviser
+from syscost.programs.probe.calibration import EMPTY_LOOP, FlushCurve
+from syscost.programs.probe.calls import STARTING, CallPricer
 from syscost.programs.probe.findings import (
     EFFECTS,
     UNRESOLVED,
     ProbedValue,
     ProbeFindings,
     ProbeResults,
+    Tip,
     Verdict,
 )
+from syscost.programs.probe.rate import COMPLETE, SyscallRate, find_rate
 from syscost.programs.probe.runs import Probing, Round
 from syscost.programs.probe.shim import Tally, is_go, why_unseen
 from syscost.programs.probe.tracer import Trace
 from syscost.programs.probe.treatment import ADAPTS, UNTREATED, predict_in_program
 from syscost.stats.estimate import Estimate, across_rounds
 
-# The calls that /proc/PID/io counts, once each.
-_COUNTED_IN_PROC_IO = {*CALLS_BY_LOOP["read"], *CALLS_BY_LOOP["write"]}
-_SLEEPS = ("nanosleep", "clock_nanosleep")
-# One to sleep and one to wake. More than the untraced runs' switches allow are the tracer's doing.
-_FUTEXES_PER_SWITCH = 2
-# A count that holds this share of the calls is nearly complete.
-_COMPLETE = 0.9
-# A count is scaled up to the whole only from at least this share of it.
-_ENOUGH_TO_SCALE = 0.25
-# The kernel's count of reads and writes is exact, so less of a share will do, in a long trace.
-_ENOUGH_IO, _FEWEST_IO = 0.05, 50
-# A rate from the trace's own times is given only if its bounds are within this factor.
-_WIDEST = 2.0
-# Less time than this without a call does not show that a program makes none.
-_LEAST_CPU_S = 0.05
 # The cost of treating a smaller share of its calls says nothing about a program.
 _LEAST_TREATED = 0.05
 # If threads besides the first make more than this share of the calls, a flush is overstated.
 _MANY_SIBLING_CALLS = 0.1
+# Of processes that last this many ticks on average, a good share may see none.
+_FEW_TICKS = 1.5
 _FROM_RUSAGE = "the kernel's own count for every thread and child; complete"
 _FROM_PROC = "the kernel's own count; a lower bound if threads or children ended meanwhile"
 
@@ -73,118 +57,6 @@ class _Tolerance(NamedTuple):
 _READS_AND_WRITES, _CALLS, _PROGRAMS = _Tolerance(1.5, 50), _Tolerance(2, 200), _Tolerance(1.5, 0)
 # A busy neighbour alone can double a program's CPU time, and so halve its rate.
 _CPU_MS, _RATE = _Tolerance(4, 100), _Tolerance(4, 2e3)
-
-
-class SyscallRate(NamedTuple):
-    """A program's system calls per CPU-second, their mix, and how they were counted."""
-
-    per_cpu_s: Estimate
-    # Each call's share of them all, most frequent first.
-    shares: dict[str, float]
-    # The share that the shim saw, and so could treat; None if no trace could check it.
-    seen_share: float | None
-    # How the rate was obtained or, if it is unknown, why.
-    method: str
-
-    def without(self, ns: float) -> "SyscallRate":
-        """Returns the rate if each call took `ns` less. At most half the time is taken off."""
-        return self._replace(per_cpu_s=self.per_cpu_s.map(lambda r: r / max(1 - r * ns / 1e9, 0.5)))
-
-
-def _shares(counts: Counter[str]) -> dict[str, float]:
-    total = counts.total()
-    return {name: count / total for name, count in counts.most_common()}
-
-
-def _without_waiting(traced: Counter[str], seen: Counter[str], switches: float) -> Counter[str]:
-    """Returns the traced counts, without the futex calls and sleeps that tracing added.
-
-    Under a trace, threads queue for their locks, and one that wakes by the clock does so more often
-    for the same work. `switches` are those that the same work takes untraced.
-    """
-    most = {"futex": _FUTEXES_PER_SWITCH * switches} | dict.fromkeys(_SLEEPS, switches)
-    capped = {name: min(traced[name], seen[name] + round(count)) for name, count in most.items()}
-    return +Counter({**traced, **capped})
-
-
-def _from_traced_times(trace: Trace, empty: EmptyTrace | None, empty_ns: float) -> Estimate:
-    """Returns one over the CPU time from each call to the next, less what tracing adds."""
-    times = trace.calls[["call_ns", "gap_ns"]]
-    if not (empty and trace.usage and times.ge(0).any().all()):
-        return Estimate()
-    traced_ns, added_ns = sum(steady_mean(times[name]) for name in times), sum(empty)
-    # Threads that make no calls run on at full speed, so their share cannot be known.
-    if traced_ns * trace.traced.total() < 0.5 * trace.usage.cpu_s * 1e9:
-        return Estimate()
-    ns, doubt = traced_ns - added_ns + empty_ns, TRACING_NOISE * added_ns
-    if ns + doubt > _WIDEST * (ns - doubt):
-        return Estimate()
-    return Estimate(1e9 / ns, 1e9 / (ns + doubt), 1e9 / (ns - doubt))
-
-
-def find_rate(
-    rounds: Sequence[Round],
-    seen_per_cpu_s: Estimate,
-    switches_per_cpu_s: Estimate,
-    trace: Trace | None,
-    why: str,
-    empty: EmptyTrace | None = None,
-    empty_ns: float = 0.0,
-) -> SyscallRate:
-    """Returns the best rate that the counts allow.
-
-    `why` is the reason that the shim would miss calls, and `empty_ns` an empty call's time.
-    """
-    seen = sum((done.tally.calls for done in rounds), Counter[str]())
-    usages = [done.usage for done in rounds if done.usage.cpu_s]
-    rates = [u.reads_and_writes / u.cpu_s for u in usages if u.reads_and_writes]
-    if trace is None or not trace.traced:
-        if trace and trace.usage and trace.usage.cpu_s > _LEAST_CPU_S and not (seen or rates):
-            method = f"it made no calls in {trace.usage.cpu_s:.2g} s of CPU time under ptrace"
-            return SyscallRate(Estimate(0.0), {}, None, method)
-        if not seen_per_cpu_s.value:
-            least = across_rounds(rates).value
-            known = f". Its reads and writes alone are {least:,.0f}" if least else ""
-            return SyscallRate(Estimate(), {}, None, f"{why}, and no call was traced{known}")
-        method = "counted in libc's wrappers: a lower bound, since no trace could check it"
-        return SyscallRate(seen_per_cpu_s, _shares(seen), None, method)
-
-    traced, also_seen = trace.traced, trace.seen
-    in_io = sum(traced[name] for name in _COUNTED_IN_PROC_IO)
-    # The untraced CPU time of the traced work, from whichever count both kinds of run have.
-    counts = [(also_seen.total(), seen_per_cpu_s.value), (in_io, across_rounds(rates).value)]
-    count, per_cpu_s = max(counts, key=lambda pair: pair[0] if pair[1] else 0)
-    if count and per_cpu_s:
-        switches = (switches_per_cpu_s.value or 0) * count / per_cpu_s
-        traced = _without_waiting(traced, also_seen, switches)
-    share = min(also_seen.total() / traced.total(), 1)
-    # Tracing changes the mix, so the shim's own is used where it is nearly whole.
-    shares = _shares(seen if share >= _COMPLETE else traced)
-    if share >= _COMPLETE or (share >= _ENOUGH_TO_SCALE and not trace.whole):
-        method = (
-            f"counted in libc's wrappers, which saw {share:.1%} of the calls in bursts under "
-            "ptrace, and scaled up by that; the lower bound is not scaled"
-        )
-        rate = replace(seen_per_cpu_s.map(lambda rate: rate / share), low=seen_per_cpu_s.low)
-        return SyscallRate(rate, shares, share, method)
-
-    if trace.whole and usages:
-        rate = across_rounds(traced.total() / usage.cpu_s for usage in usages)
-        method = "all counted by ptrace in one run, over the CPU time of the untraced runs"
-        return SyscallRate(rate, shares, share, method)
-
-    by_io = in_io / traced.total()
-    if rates and by_io >= (_ENOUGH_IO if in_io >= _FEWEST_IO else _ENOUGH_TO_SCALE):
-        method = (
-            f"reads and writes from /proc/PID/io, scaled up since they were {by_io:.0%} of the "
-            "calls under ptrace; a rough figure if tracing changes the mix"
-        )
-        return SyscallRate(across_rounds(rate / by_io for rate in rates), shares, share, method)
-    if (rate := _from_traced_times(trace, empty, empty_ns)).value:
-        method = "from the CPU time between its calls under ptrace, less what tracing adds; rough"
-        return SyscallRate(rate, shares, share, method)
-    unknown = f"its calls come too fast to time under ptrace, few are reads or writes, and {why}"
-    return SyscallRate(Estimate(), shares, share, unknown)
 
 
 def _how_rounds_differ(rounds: Sequence[Round]) -> str | None:
@@ -292,7 +164,7 @@ def _treatment_warnings(
         return
     if _is_out_of_reach(probing.program, share) or not table["calls"].gt(0).any():
         yield Notice(f"Its calls could not be treated: {why}.", Kind.UNAVAILABLE)
-    elif share is not None and share < _COMPLETE:
+    elif share is not None and share < COMPLETE:
         yield Notice(
             f"Only {share:.0%} of the calls could be treated: {why}. The prediction and the "
             "measurement are both for those calls alone.",
@@ -361,6 +233,67 @@ def _trial_arguments(program: Program) -> str:
     return " ".join([*given, "--", program.command.text])
 
 
+def _filter_ns(probing: Probing) -> float:
+    """Returns what the shim's filter, or else the launcher's watch, added to every call."""
+    loops, rounds = probing.loops, probing.rounds
+    if loops.short_path_ns and all(done.programs and not done.why_untreated for done in rounds):
+        return loops.short_path_ns
+    return (loops.any_filter_ns or 0) if rounds[-1].was_watched else 0
+
+
+def _account(
+    probing: Probing,
+    untreated: Sequence[Round],
+    rate: SyscallRate,
+    touched: memory.TouchedPages,
+    faults: Estimate,
+    switches: Estimate,
+) -> tuple[Account, float | None]:
+    """Returns the account, and how much dearer the work between calls makes a loop's price."""
+    per_cpu_s, filter_ns, coldness = rate.per_cpu_s.value, _filter_ns(probing), None
+    kernel = kernel_share([done.usage for done in untreated], (per_cpu_s or 0) * filter_ns / 1e9)
+    if per_cpu_s and len(touched.each) and (curve := probing.loops.cold):
+        coldness = curve.coldness(list(touched.each["bytes"]), 1e9 / per_cpu_s)
+    tally = sum((done.tally for done in untreated), Tally())
+    pricer = CallPricer(
+        probing.loops, tally, probing.trace, probing.empty, coldness or 1, filter_ns
+    )
+    calls = pricer.rank(rate.shares, per_cpu_s)
+    return draw_up_account(kernel, pricer, calls, rate.per_cpu_s, faults, switches), coldness
+
+
+def _account_warnings(
+    rounds: Sequence[Round], rate: SyscallRate, account: Account
+) -> Iterator[str]:
+    """Yields the warnings about a kernel share that is too low, and calls that had no price."""
+    starts = (rate.per_cpu_s.value or 0) * sum(rate.shares.get(name, 0) for name in STARTING)
+    programs = (
+        done.programs / done.totals.usage.cpu_s for done in rounds if done.totals.usage.cpu_s
+    )
+    if max(starts, min(programs, default=0)) * tick_s() * _FEW_TICKS > 1:
+        yield (
+            "Its processes or threads are brief, and the kernel counts a process that ends before "
+            f"a timer tick ({tick_s() * 1000:g} ms) as all user code. So its time in the kernel "
+            "may be far more than the account, or time(1), says."
+        )
+    if rate.per_cpu_s.value is None and account.parts["calls"].value:
+        yield (
+            "Its calls come too fast to count, so the account gives them all of the kernel time "
+            "that its faults and switches leave."
+        )
+
+
+def _advice(probing: Probing, account: Account, faults: Estimate) -> list[Tip]:
+    if not (trace := probing.trace):
+        return []
+    program = probing.program
+    totals = probing.rounds[-1].totals if program else None
+    uses_libc = bool(program and probing.rounds[-1].programs and not is_go(program.command))
+    return Adviser(
+        account, trace.calls, probing.loops, faults.value or 0, totals, uses_libc
+    ).advice()
+
+
 def gather_results(probing: Probing) -> ProbeResults:
     """Returns the findings that follow from the rounds, the trace and the working sets."""
     loops, rounds, trace, program = probing.loops, probing.rounds, probing.trace, probing.program
@@ -373,11 +306,15 @@ def gather_results(probing: Probing) -> ProbeResults:
     treated = across_rounds(table["calls"]) if table["calls"].gt(0).any() else Estimate()
     if _is_out_of_reach(program, None) and not (trace and trace.traced):
         treated = Estimate()
-    touched = memory.TouchedPages(Estimate(), [], None, "it was not traced" if program else why)
+    touched = memory.TouchedPages(
+        Estimate(), pd.DataFrame(), None, "it was not traced" if program else why
+    )
     if trace:
         few = "it made too few calls, or syscost may not clear the referenced bits of its pages"
         touched = memory.touched_pages(trace.samples, few)
-    flush_ns, switches = memory.flush_cost(loops, touched), across_rounds(table["switches"])
+    switches, faults = (across_rounds(table[name]) for name in ("switches", "faults"))
+    mix = find_rate(rounds, treated, switches, trace, why).shares
+    flush_ns = memory.flush_cost(loops, touched, mix)
     per_call_ns = _cost_per_call(probing, flush_ns)
 
     # The rate leaves out the time of the treatment, and of a filter that does no work.
@@ -386,10 +323,7 @@ def gather_results(probing: Probing) -> ProbeResults:
     ]
     empty_ns = loops.call_ns.get(EMPTY_LOOP, 0)
     rate = find_rate(plain, treated, switches, trace, why, probing.empty, empty_ns)
-    if loops.short_path_ns and all(done.programs and not done.why_untreated for done in rounds):
-        rate = rate.without(loops.short_path_ns)
-    elif rounds[-1].was_watched:
-        rate = rate.without(loops.any_filter_ns or 0)
+    rate = rate.without(_filter_ns(probing))
     predicted, verdict = _check_prediction(probing, table, rate, per_call_ns, treated, why)
     busy = statistics.median(done.usage.cpu_s / done.seconds for done in rounds)
     its_memory = memory.assess_memory(probing.footprints, probing.host, loops, busy)
@@ -399,10 +333,7 @@ def gather_results(probing: Probing) -> ProbeResults:
             its_memory, tlb_bound=memory.UNKNOWN, reason=unsettled.reason, miss_share=Estimate()
         )
         flush, verdict = Estimate(), unsettled
-    tally = sum((done.tally for done in rounds), Tally())
-    calls = rank_calls(
-        rate.shares, rate.per_cpu_s.value, tally, trace, probing.empty, loops.call_ns
-    )
+    account, coldness = _account(probing, plain, rate, touched, faults, switches)
 
     outlasted = any(done.outlasted for done in rounds)
     wss = ProbedValue(Estimate(), its_memory.reason)
@@ -415,7 +346,7 @@ def gather_results(probing: Probing) -> ProbeResults:
     counts = {
         "syscalls_per_s": ProbedValue(rate.per_cpu_s, rate.method),
         "context_switches_per_s": ProbedValue(switches, _FROM_PROC if outlasted else _FROM_RUSAGE),
-        "page_faults_per_s": ProbedValue(across_rounds(table["faults"]), _FROM_RUSAGE),
+        "page_faults_per_s": ProbedValue(faults, _FROM_RUSAGE),
         "wss": wss,
         "touched_pages": ProbedValue(touched.pages, touched.method),
         "hot_pages": _hot_pages(
@@ -423,6 +354,7 @@ def gather_results(probing: Probing) -> ProbeResults:
         ),
     }
     doubts = [*probing.notes, *(_round_warnings(probing, program) if program else ())]
+    doubts += _account_warnings(rounds, rate, account)
     doubts += _treatment_warnings(probing, rate, table, why)
     findings = ProbeFindings(
         command=mask_words(program.command.words) if program else [probing.name],
@@ -434,8 +366,8 @@ def gather_results(probing: Probing) -> ProbeResults:
         warm_up_s=(program.warm_up_s if program else 0) + rounds[0].settling_s,
         counts=counts,
         seen_share=rate.seen_share,
-        calls=calls,
-        advice=advice_on_calls(calls, trace, loops.call_ns),
+        calls=account.calls,
+        advice=_advice(probing, account, faults),
         memory=its_memory,
         flush_ns=flush_ns,
         flush=flush,
@@ -447,6 +379,9 @@ def gather_results(probing: Probing) -> ProbeResults:
         warnings=doubts,
         is_settled=not unsettled,
         outlasted=outlasted,
+        account=account.parts,
+        priced_share=account.priced,
+        coldness=coldness,
         trial_arguments=_trial_arguments(program) if program else "-- COMMAND",
     )
     return ProbeResults(findings, probing.host, table)

@@ -2,7 +2,7 @@
 
 import struct
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -11,19 +11,21 @@ import numpy as np
 from syscost.core.errors import SyscostError
 from syscost.core.run import Run
 from syscost.core.schemas import Host
-from syscost.core.units import LINE_BYTES
+from syscost.core.units import KIB, LINE_BYTES, MIB
 from syscost.experiments.catalog import make_request, summarise
+from syscost.experiments.cold import BYTES, calling
 from syscost.experiments.reach import analyse_reach
 from syscost.host.cpu import TlbSize
 from syscost.host.description import base_page_bytes
 from syscost.sampling.declaration import Bench
 from syscost.sampling.job import Job
-from syscost.sampling.plan import Args
+from syscost.sampling.plan import Args, Arm, Group
 from syscost.sampling.schedule import Schedule
 from syscost.sampling.worker import run_worker
+from syscost.stats.estimate import Estimate
 from syscost.stats.summary import Summary
 from syscost.treatments.flush import toggles
-from syscost.treatments.loops import bare_loop, compared_loops, quiet_ns, sample_briefly
+from syscost.treatments.loops import REUSES, bare_loop, compared_loops, quiet_ns, sample_briefly
 
 # The loop of the `syscall` experiment that is most like each call. The rest get the empty one.
 EMPTY_LOOP = "getpid"
@@ -40,12 +42,19 @@ CALLS_BY_LOOP = {
     "epoll_wait": ("epoll_wait", "epoll_pwait"),
     "futex_wake": ("futex",),
 }
+_LOOP_OF = {call: loop for loop, calls in CALLS_BY_LOOP.items() for call in calls}
+# `cold` cannot make these calls, so each has the refill of the one that readies it.
+_READIED_BY = {"recv": "send", "munmap": "mmap"}
+# Most calls get dearer after other work by about the same factor as this one.
+_COLD_CALL = "stat"
+_COLD_BYTES = [0, *(64 * KIB << shift for shift in range(10))]
 # A seccomp filter that allows every call, as the launcher's watch allows most.
 _ALLOW_ALL = struct.pack("=HBBI", 6, 0, 0, 0x7FFF0000)
 _ROUNDS = 3
 _HOT_PAGES = [16, 64, 256, 1024, 2048, 4096]
 # Few enough for any second-level TLB.
-_CHASED_PAGES, _STREAMED_PAGES = 256, 768
+_CHASED_PAGES, _STREAMED_PAGES, _CODE_PAGES = 256, 768, 64
+_TOUCH_EVERY = [1, 16]
 _ENTRIES = [8, 32, 128, 256, 512, 768, 1024, 1536, 2048, 3072, 4096, 6144, 8192]
 # Probes that follow each other within this long share their loops.
 _FRESH_S = 60.0
@@ -73,6 +82,32 @@ class FlushCurve(NamedTuple):
         return float(np.interp(added_ns, costs, self.hot_pages[:rising]))
 
 
+class ColdCurve(NamedTuple):
+    """How many times dearer a call was after some work, and after waiting for as long."""
+
+    bytes: list[int]
+    work_ns: list[float]
+    after_work: list[float]
+    after_waiting: list[float]
+
+    def coldness(self, spans: Sequence[float], gap_ns: float) -> float:
+        """Returns that factor for a program, from samples of the bytes between two of its calls.
+
+        They are whole pages, so they are cut down to what it could read in its mean `gap_ns`.
+        """
+        reading_ns = np.interp(spans, self.bytes, self.work_ns) / REUSES
+        used = np.multiply(spans, min(gap_ns / reading_ns.mean(), 1))
+        gaps_ns = gap_ns * reading_ns / reading_ns.mean()
+        after_waiting = np.interp(gaps_ns, self.work_ns, self.after_waiting)
+        factors = np.maximum(np.interp(used, self.bytes, self.after_work), after_waiting)
+        return max(float(factors.mean()), 1)
+
+
+def loop_like(call: str) -> str:
+    """Returns the call of the `syscall` experiment that is most like a system call."""
+    return _LOOP_OF.get(call, EMPTY_LOOP)
+
+
 @dataclass(frozen=True)
 class LoopCalibration:
     """What calls, filters and walks cost in tight loops. Anything unmeasured is None or absent."""
@@ -91,10 +126,19 @@ class LoopCalibration:
     # What one walk takes in such a chase, and among independent reads.
     dependent_ns: float | None = None
     overlapped_ns: float | None = None
+    # What one takes among neighbouring pages of code, which share page-table lines.
+    nearby_ns: float | None = None
     tlb: TlbSize = field(default_factory=TlbSize)
     ghz: float | None = None
     # The time of each call, by its name in the `syscall` experiment.
     call_ns: dict[str, float] = field(default_factory=dict)
+    # What a flush adds to the next such call, whose kernel pages have to be walked to again.
+    kernel_refill_ns: dict[str, float] = field(default_factory=dict)
+    cold: ColdCurve | None = None
+    switch_ns: float | None = None
+    fault_ns: float | None = None
+    # A page's first touch on huge pages over that on base ones: if all are touched, and 1 in 16.
+    huge_fault_shares: tuple[float, ...] = ()
 
 
 # For each CPU, when its loops were last timed, and what they cost.
@@ -128,16 +172,51 @@ def filter_ns(program: bytes, host: Host, cpu: int) -> float | None:
     return None if records.refusals else max(quiet_ns(records, 0, 0) - quiet_ns(records, 0, 1), 0)
 
 
+def _kernel_refills(host: Host, cpu: int) -> dict[str, float]:
+    """Returns what a flush adds to the call that follows it, for each kind of call."""
+    names = [name for name in (EMPTY_LOOP, *CALLS_BY_LOOP) if name not in _READIED_BY]
+    flips = [toggles(host)[kind] for kind in ("all", "nothing")]
+    groups = [Group(tuple(Arm("", "cold", calling(n) | flip) for flip in flips)) for n in names]
+    records = sample_briefly(groups, Bench(host, cpu, run_worker), passes=6)
+    refills = {
+        name: max(quiet_ns(records, group, 0) - quiet_ns(records, group, 1), 0)
+        for group, name in enumerate(names)
+        if group not in records.refusals
+    }
+    return refills | {name: refills.get(other, 0) for name, other in _READIED_BY.items()}
+
+
+def _cold_curve(summary: Summary) -> ColdCurve | None:
+    if summary.table.empty:
+        return None
+    table = summary.table.sort_values(BYTES)
+    factors = (list(table[name] / table["ns"].iloc[0]) for name in ("ns", "waited_ns"))
+    return ColdCurve(list(table[BYTES]), list(table["work_ns"].cummax()), *factors)
+
+
+def _with_fault_prices(loops: LoopCalibration, summary: Summary) -> LoopCalibration:
+    ns = {(r.params["pages"], r.params["touch_every"]): r.estimates["ns"] for r in summary.rows}
+    if len(ns) == 2 * len(_TOUCH_EVERY):
+        shares = tuple(float(ns["thp", n]) / float(ns["base", n]) for n in _TOUCH_EVERY)
+        loops = replace(loops, huge_fault_shares=shares)
+    return replace(loops, fault_ns=ns.get(("base", 1), Estimate()).value)
+
+
 def _machine_loops(
     host: Host, cpu: int, counters: bool, tick: Callable[[], None]
 ) -> LoopCalibration:
-    """Times the calls, the page walks and the TLB, which no treatment's setting affects."""
+    """Times the calls, faults, switches and walks, which no treatment's setting affects."""
     stride, flush = base_page_bytes(host) + LINE_BYTES, {"treatment": "flush"}
     apart = {"wss": _STREAMED_PAGES * stride, "stride": stride, "work": 0, "hot_pages": 0}
+    touches = {"size": 4 * MIB, "order": "sequential", "batch": 1}
     wanted: _Wanted = {
         "chase": ("sweep", flush | {"reads": 0, "hot_pages": _HOT_PAGES}, 0.6),
         "apart": ("sweep", flush | apart | {"reads": [0, _STREAMED_PAGES]}, 0.2),
         "calls": ("syscall", {"call": [EMPTY_LOOP, *CALLS_BY_LOOP]}, 0.2),
+        "code": ("itlb", {"entries": _CODE_PAGES, "pages": "base"}, 0.05),
+        "cold": ("cold", {"call": _COLD_CALL, BYTES: _COLD_BYTES}, 0.2),
+        "switches": ("switches", {"cores": 1, "between": "processes", "wss": 0}, 0.05),
+        "faults": ("faults", touches | {"touch_every": _TOUCH_EVERY}, 0.1),
     }
     if not (stated := host.get("tlb_entries")):
         wanted["reach"] = "reach", {"entries": _ENTRIES, "pages": "base"}, 0.3
@@ -148,16 +227,25 @@ def _machine_loops(
         call_ns=ns,
         any_filter_ns=filter_ns(_ALLOW_ALL, host, cpu),
         ghz=cycles[EMPTY_LOOP] / ns[EMPTY_LOOP] if EMPTY_LOOP in cycles else None,
+        cold=_cold_curve(found["cold"]),
+        switch_ns=_figures(found["switches"], "switch_ns", "cores").get(1),
     )
+    loops = _with_fault_prices(loops, found["faults"])
     refill = _figures(found["chase"], "refill_ns", "hot_pages")
     streamed, check = _figures(found["apart"], "added_ns", "reads"), found["chase"].flush_checks
     if not (_CHASED_PAGES in refill and len(streamed) == 2 and check["base"].flushes):
         return loops
+    overlapped_ns = max(streamed[_STREAMED_PAGES] - streamed[0], 0) / _STREAMED_PAGES
     return replace(
         loops,
         chase=FlushCurve([0, *refill], [0, *(max(ns, 0) for ns in refill.values())]),
         dependent_ns=refill[_CHASED_PAGES] / _CHASED_PAGES,
-        overlapped_ns=max(streamed[_STREAMED_PAGES] - streamed[0], 0) / _STREAMED_PAGES,
+        overlapped_ns=overlapped_ns,
+        # Where no code may be generated, independent reads stand in for it.
+        nearby_ns=_figures(found["code"], "refill_ns_per_page", "entries").get(
+            _CODE_PAGES, overlapped_ns
+        ),
+        kernel_refill_ns=_kernel_refills(host, cpu),
     )
 
 

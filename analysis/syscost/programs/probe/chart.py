@@ -1,8 +1,9 @@
-"""A probe's charts: its prediction and measurement, its calls, and its working set."""
+"""A probe's charts: its account, its prediction and measurement, its calls, and its working set."""
 
 import altair as alt
 import pandas as pd
 
+from syscost.cards.card import PART_COLOURS
 from syscost.cards.words import CAUSE_NAMES, source_line
 from syscost.charts import style
 from syscost.charts.estimates import EstimateMarks, Series, in_rows
@@ -10,7 +11,14 @@ from syscost.charts.style import nothing_to_chart
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.quantities import Quantity, fraction, size
 from syscost.programs.probe import findings
-from syscost.programs.probe.findings import MOST_CALLS, TREATMENT_WORDS, UNRESOLVED, ProbeResults
+from syscost.programs.probe.card import account_lines
+from syscost.programs.probe.findings import (
+    MOST_CALLS,
+    PARTS,
+    TREATMENT_WORDS,
+    UNRESOLVED,
+    ProbeResults,
+)
 
 _EFFECT_LABELS = {"overhead": "measured", "a_a": "A/A"}
 
@@ -54,6 +62,30 @@ def _overhead_chart(results: ProbeResults) -> style.Chart:
         source_line("measured" if found.treatment == "none" else "emulated", results.host, None),
         *findings.tax_lines(found),
         f"{found.verdict} Lines are intervals, and circles are rounds.",
+    )
+
+
+def _account_chart(results: ProbeResults) -> style.Chart:
+    found, share = results.found, fraction("Share of the program's CPU time")
+    table = pd.DataFrame({"part": PARTS[n], **e.to_json()} for n, e in found.account.items())
+    table = table.astype(dict.fromkeys(("value", "low", "high"), float)).assign(colour=PART_COLOURS)
+    unknown = list(table["part"][table["value"].isna()])
+    if len(unknown) == len(table):
+        return nothing_to_chart(account_lines(found))
+    axis = style.linear_axis(share, (0, 1))
+    drawn = in_rows(table.dropna(subset="value"), "part", axis, {"part": "Part", "value": share})
+    bars, intervals = drawn.bars_with_intervals(height=18)
+    chart = alt.layer(bars.encode(color=alt.Color("colour:N", scale=None)), intervals)
+    has_intervals = table["low"].notna().any()
+    return style.finish(
+        chart.properties(width=style.WIDTH - 60, height=26 * (len(table) - len(unknown))),
+        f"Where the CPU time of {found.name} goes",
+        source_line("measured", results.host, None),
+        "Black lines are intervals."
+        if has_intervals
+        else "There were too few rounds for intervals.",
+        *(f"The other kernel time includes its {part}." for part in unknown),
+        *_unresolved(results),
     )
 
 
@@ -111,12 +143,19 @@ def _memory_chart(results: ProbeResults) -> style.Chart:
     )
 
 
-_CHARTS = {"overhead": _overhead_chart, "calls": _calls_chart, "memory": _memory_chart}
+_CHARTS = {
+    "overhead": _overhead_chart,
+    "account": _account_chart,
+    "calls": _calls_chart,
+    "memory": _memory_chart,
+}
 
 
 def _default_part(results: ProbeResults) -> str:
     if results.effect("overhead").value is not None:
         return "overhead"
+    if results.found.account["user"].value is not None:
+        return "account"
     if any(call.cpu_share for call in results.found.calls):
         return "calls"
     return "memory" if results.found.memory.windows else "overhead"

@@ -26,6 +26,13 @@ TREATMENT_WORDS = {
     "seccomp": "a seccomp filter's work on each call",
     "flush": "a TLB flush after each call",
 }
+PARTS = {
+    "user": "user code",
+    "calls": "system calls",
+    "faults": "page faults",
+    "switches": "context switches",
+    "other_kernel": "other kernel time",
+}
 # How many calls a card or a chart shows.
 MOST_CALLS = 8
 EFFECTS = ["overhead", "throughput_loss", "a_a"]
@@ -67,6 +74,16 @@ class CallCost:
     typical_bytes: float | None
     failing_share: float | None
     method: str
+    # The mean time of the context switches inside it, where it was timed. `ns` leaves that out.
+    switch_ns: float | None = None
+
+
+@dataclass(frozen=True)
+class Tip(Advice):
+    """A probe's advice, with the way to test it."""
+
+    # The change that a trial can make, or None if the program itself has to be mended.
+    change: str | None = None
 
 
 @dataclass(frozen=True)
@@ -129,7 +146,7 @@ class ProbeFindings(Record):
     counts: dict[str, ProbedValue] = field(repr=False)
     seen_share: float | None
     calls: list[CallCost] = field(repr=False)
-    advice: list[Advice]
+    advice: list[Tip]
     memory: Memory
     # What a flush after every call would add to each, and to the CPU time.
     flush_ns: Estimate
@@ -149,6 +166,11 @@ class ProbeFindings(Record):
     is_settled: bool = True
     # Whether it ran on after it was measured, and so may have other phases.
     outlasted: bool = field(default=False, repr=False)
+    # The shares of its CPU time, by the names in `PARTS`, and what its events were priced at.
+    account: dict[str, Estimate] = field(default_factory=lambda: dict.fromkeys(PARTS, Estimate()))
+    priced_share: float | None = None
+    # How many times dearer than in a tight loop its work between calls was taken to make them.
+    coldness: float | None = None
 
     @property
     def name(self) -> str:
@@ -207,7 +229,8 @@ def from_run(run: Run) -> ProbeResults:
         found = msgspec.convert(run.plan["probe"], ProbeFindings)
     except msgspec.ValidationError as error:
         raise SyscostError(f"That probe's file is damaged: {error}.") from None
-    is_whole = set(found.counts) == set(_COUNTS) and set(EFFECTS) <= set(figures)
+    is_whole = (set(found.counts), set(found.account)) == (set(_COUNTS), set(PARTS))
+    is_whole &= set(EFFECTS) <= set(figures)
     if not (is_whole and found.command and found.treatment in TREATMENTS):
         raise SyscostError("That probe's file is damaged: it lacks some of its figures.")
     return ProbeResults(found, run.host, figures)

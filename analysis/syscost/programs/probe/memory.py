@@ -8,7 +8,7 @@ import functools
 import math
 import mmap
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,12 +19,12 @@ from syscost.core.schemas import Host
 from syscost.core.units import format_size
 from syscost.host.description import base_page_bytes, cache_bytes
 from syscost.programs.launch import procfs
-from syscost.programs.probe.calibration import LoopCalibration
+from syscost.programs.probe.calibration import LoopCalibration, loop_like
 from syscost.programs.probe.findings import Memory, Window
-from syscost.stats.estimate import WALKS_IN_A_PROGRAM, Estimate, across_rounds
+from syscost.stats.estimate import IN_A_PROGRAM, Estimate, across_rounds
 
 LIKELY, POSSIBLY, UNLIKELY, UNKNOWN = "likely", "possibly", "unlikely", "unknown"
-# It is likely to be bound by the TLB if walks take the first share of its CPU time at their usual
+# It is likely to be bound by the TLB if walks take the first share of its CPU time at a middling
 # price, and possibly so if they take the second at their dearest.
 _LIKELY_SHARE, _POSSIBLE_SHARE = 0.05, 0.005
 _MOSTLY_HUGE = 0.8
@@ -78,10 +78,10 @@ def clear_referenced(process: int, flush: bool) -> bool:
 def referenced_pages(process: int) -> tuple[int, ...]:
     """Counts the pages that a process has referenced since their bits were cleared.
 
-    Returns those of private data, of files' data and of code, and then how many of them all are
-    huge. A huge page counts as one, as it does in a TLB.
+    Returns those of private data, of files' data and of code; how many of them all are huge; and
+    how many mappings they lie in. A huge page counts as one, as it does in a TLB.
     """
-    counts = [0, 0, 0, 0]
+    counts = [0, 0, 0, 0, 0]
     for each in procfs.mappings(process):
         size = procfs.bytes_in(each.sizes, "Referenced")
         if size and not any(name in each.name for name in _OUR_OWN):
@@ -89,6 +89,7 @@ def referenced_pages(process: int) -> tuple[int, ...]:
             kind = 2 if "x" in each.permissions else int(each.is_file)
             counts[kind] += huge + (size - huge * _HUGE_PAGE_BYTES) // mmap.PAGESIZE
             counts[3] += huge
+            counts[4] += 1
     return tuple(counts)
 
 
@@ -173,7 +174,7 @@ def _tlb_verdict(
         longest = f"{windows[-1].seconds * 1000:g} ms"
         return UNLIKELY, f"all that it uses in {longest} fits {reach}", Estimate()
     misses = max(more / (w.seconds * busy) for more, w in zip(excess, windows, strict=True))
-    prices = sorted([overlapped, _usual_ns(overlapped, dependent), dependent])
+    prices = sorted([overlapped, (overlapped + dependent) / 2, dependent])
     least, usual, most = (min(misses * ns / 1e9, 1) for ns in prices)
     first = next(w for more, w in zip(excess, windows, strict=True) if more > 0)
     reason = (
@@ -186,11 +187,6 @@ def _tlb_verdict(
     is_possible = most >= _POSSIBLE_SHARE or first is windows[0]
     verdict = LIKELY if usual >= _LIKELY_SHARE else POSSIBLY if is_possible else UNLIKELY
     return verdict, reason, Estimate(usual, least, most)
-
-
-def _usual_ns(overlapped: float, dependent: float) -> float:
-    """Returns what walks cost a real program, given their cost at the two extremes."""
-    return max(dependent * (WALKS_IN_A_PROGRAM.value or 1), overlapped)
 
 
 def assess_memory(
@@ -222,8 +218,9 @@ class TouchedPages(NamedTuple):
     """The pages that a program references between two calls."""
 
     pages: Estimate
-    # The count in each sample, and the mean number that are code.
-    each: list[float]
+    # Each sample's `pages`, the `mappings` that they lie in, and the `bytes` that they span.
+    each: pd.DataFrame
+    # The mean number that are code.
     code: float | None
     # How it was obtained or, if it is unknown, why.
     method: str
@@ -238,7 +235,7 @@ def touched_pages(samples: pd.DataFrame, why_none: str) -> TouchedPages:
     alone = samples[samples["others_ns"] < _ALONE_NS]
     is_shared = len(alone) < max(_FEWEST_SAMPLES, len(samples) / 5)
     if len(kept := samples if is_shared else alone) < _FEWEST_SAMPLES:
-        return TouchedPages(Estimate(), [], None, why_none)
+        return TouchedPages(Estimate(), pd.DataFrame(), None, why_none)
     shared = kept[["of_files", "code"]].astype(float)
     # More private pages show that the program itself did more, so those samples are believed.
     usual = kept["private"] <= 1.5 * kept["private"].median() + 2
@@ -252,16 +249,33 @@ def touched_pages(samples: pd.DataFrame, why_none: str) -> TouchedPages:
     if kept["huge"].any():
         method += ". A huge page counts as one, though a hypervisor may split it"
     pages = Estimate.of(mean, max(mean - margin, 0), mean + margin)
-    return TouchedPages(pages, each.tolist(), float(shared["code"].mean()), method)
+    spanned = each * mmap.PAGESIZE + kept["huge"] * (_HUGE_PAGE_BYTES - mmap.PAGESIZE)
+    table = pd.DataFrame({"pages": each, "mappings": kept["mappings"], "bytes": spanned})
+    return TouchedPages(pages, table, float(shared["code"].mean()), method)
 
 
-def flush_cost(loops: LoopCalibration, touched: TouchedPages) -> Estimate:
-    """Returns the ns that a flush would add to each call, from overlapped to dependent walks."""
-    chase = loops.chase
-    if not (chase and touched.each and loops.dependent_ns and loops.overlapped_ns is not None):
+def flush_cost(
+    loops: LoopCalibration, touched: TouchedPages, shares: Mapping[str, float]
+) -> Estimate:
+    """Returns the ns that a flush would add to each call, given each call's share of them all.
+
+    The first walk in a mapping finds nothing cached above it, as in the chase. Its other pages lie
+    close by, and share page-table lines. The next call has the kernel's own pages to refill too.
+    The bounds are for walks that all overlap, and that all wait for each other.
+    """
+    chase, each, nearby_ns = loops.chase, touched.each, loops.nearby_ns
+    if not (chase and len(each) and nearby_ns and loops.overlapped_ns is not None):
         return Estimate()
-    dependent = float(np.mean([max(chase.at(pages), 0) for pages in touched.each]))
-    overlapped = dependent * min(loops.overlapped_ns / loops.dependent_ns, 1)
-    usual = _usual_ns(overlapped, dependent)
+    firsts, dependent = each["mappings"].clip(upper=each["pages"]), each["pages"].map(chase.at)
+    # Beyond the TLB's reach there is less to lose, which only the chase has seen.
+    usual, least = (
+        float(np.minimum(ns, dependent).mean())
+        for ns in (
+            firsts.map(chase.at) + (each["pages"] - firsts) * nearby_ns,
+            each["pages"] * min(loops.overlapped_ns, nearby_ns),
+        )
+    )
+    kernel_ns = sum(s * loops.kernel_refill_ns.get(loop_like(n), 0) for n, s in shares.items())
     mean, low, high = (bound or 0 for bound in vars(touched.pages).values())
-    return Estimate(usual, overlapped * low / mean, dependent * high / mean)
+    most = IN_A_PROGRAM.widen(0, kernel_ns)[1] + float(dependent.mean()) * high / mean
+    return Estimate(usual + kernel_ns, min(least * low / mean, usual), most)

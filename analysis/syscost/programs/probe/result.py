@@ -1,21 +1,16 @@
-"""`Probe`: what a probe found, and its card."""
+"""`Probe`: what a probe found."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from syscost.cards.card import Card, CommandToCopy
-from syscost.cards.tables import Table
-from syscost.cards.words import CAUSE_NAMES, INTERVALS, percent
+from syscost.cards.card import Card
 from syscost.core.errors import unknown_name
 from syscost.core.records import in_json
 from syscost.core.run import Run
-from syscost.core.units import counted, format_size
-from syscost.host.description import host_line
-from syscost.model.predict.workload import Advice
 from syscost.programs.probe import findings
-from syscost.programs.probe.findings import CallCost, Memory, ProbeFindings, ProbeResults
+from syscost.programs.probe.card import perf_command, probe_card, trial_command
+from syscost.programs.probe.findings import CallCost, Memory, Tip
 from syscost.readers.own_json import probe_report
 from syscost.readers.reading import WorkloadSource
 from syscost.results.measurement import Measurement
@@ -24,23 +19,9 @@ from syscost.stats.estimate import Estimate
 if TYPE_CHECKING:
     from syscost.charts.style import Chart
 
-_COUNT_NAMES = {
-    "syscalls_per_s": "syscalls per CPU-second",
-    "context_switches_per_s": "switches per CPU-second",
-    "page_faults_per_s": "faults per CPU-second",
-    "touched_pages": "pages touched between calls",
-    "hot_pages": "hot pages",
-}
-_TLB_WORDS = {
-    "likely": "It is likely to be bound by the TLB",
-    "possibly": "It may be bound by the TLB",
-    "unlikely": "The TLB is unlikely to have held it back while it was measured",
-    "unknown": "Whether it is bound by the TLB is unknown",
-}
-
 
 class Probe(Measurement, WorkloadSource):
-    """A program's calls and memory, and a treatment's overhead in it. Made by `probe`.
+    """Where a program's CPU time goes, its memory, and a treatment's overhead. Made by `probe`.
 
     It is a run, so it can be saved and replayed. `predict` and `bill` take it.
 
@@ -59,6 +40,14 @@ class Probe(Measurement, WorkloadSource):
             )
         ]
         self._ghz = self._found.ghz
+
+    @property
+    def account(self) -> dict[str, Estimate]:
+        """The shares of its CPU time in `user`, `calls`, `faults`, `switches` and `other_kernel`.
+
+        They sum to 1. The time of a part that is unknown is in `other_kernel`.
+        """
+        return dict(self._found.account)
 
     @in_json
     def values(self) -> dict[str, float | None]:
@@ -83,10 +72,11 @@ class Probe(Measurement, WorkloadSource):
         return pd.DataFrame(map(vars, self._found.calls), columns=columns).set_index("name")
 
     @property
-    def advice(self) -> list[Advice]:
-        """The advice, best first. Each has an `action`, a `saving` and a `note`.
+    def advice(self) -> list[Tip]:
+        """The advice, best first. Each has an `action`, a `saving`, a `note` and a `change`.
 
-        The saving is a share of the program's CPU time.
+        The saving is a share of the program's CPU time. The change is for a `trial` to test it
+        with, and is None where the program itself has to be mended.
         """
         return list(self._found.advice)
 
@@ -146,11 +136,11 @@ class Probe(Measurement, WorkloadSource):
         return found[quantity]
 
     def chart(self, part: str | None = None) -> "Chart":  # type: ignore[override]
-        """Charts the prediction beside the measurement, or another part of the probe.
+        """Charts the account, the prediction beside the measurement, or another part.
 
         Args:
-            part: `overhead`, `calls` for their CPU time, or `memory` for the working set. By
-                default, the first of these that the probe has.
+            part: `overhead`, `account`, `calls` for their CPU time, or `memory` for the working
+                set. By default, the first of these that the probe has.
 
         Example:
             >>> chart = sc.probe("dd if=/dev/zero of=/dev/null bs=512").chart("calls")
@@ -165,7 +155,8 @@ class Probe(Measurement, WorkloadSource):
             "throughput_loss": self._results.effect("throughput_loss"),
             "estimates": {name: count.estimate for name, count in found.counts.items()},
             "costs": found.calls,
-            "trial": _trial_command(found),
+            "trial": trial_command(found, found.memory.change),
+            "perf_record": perf_command(found),
             "reason": found.verdict.reason,
             "next_step": found.verdict.next_step or None,
             "tax_ns": found.tax and found.tax.ns,
@@ -175,142 +166,4 @@ class Probe(Measurement, WorkloadSource):
         }
 
     def _card(self) -> Card:
-        return _probe_card(self._results, self.warnings)
-
-
-def _format_size_estimate(estimate: Estimate) -> str:
-    value, low, high = (None if n is None else format_size(n) for n in vars(estimate).values())
-    return f"{value} ({low} to {high})" if low and high else value or "unknown"
-
-
-def _counts_table(found: ProbeFindings) -> Table:
-    counts = {name: found.counts[name] for name in _COUNT_NAMES}
-    return [
-        {"count": _COUNT_NAMES[name], "value": f"{count.estimate:,.0f}", "how": count.method}
-        for name, count in counts.items()
-        if name != "hot_pages" or found.treatment == "flush"
-    ]
-
-
-def _effects_table(results: ProbeResults) -> Table:
-    if results.found.treatment == "none":
-        return []
-    rows = {
-        "predicted overhead": percent(results.found.predicted),
-        "measured overhead": percent(results.effect("overhead")),
-        "A/A": percent(results.effect("a_a")),
-    }
-    if (loss := results.effect("throughput_loss")).value is not None:
-        rows["throughput lost, by the clock"] = percent(loss)
-    treatment = f"with {findings.TREATMENT_WORDS[results.found.treatment]}"
-    return [{treatment: name, "value": value} for name, value in rows.items()]
-
-
-def _calls_table(found: ProbeFindings) -> Table:
-    def written(number: float | None, spec: str) -> str:
-        return "-" if number is None else format(number, spec)
-
-    return [
-        {
-            "syscall": call.name,
-            "of CPU time": written(call.cpu_share, ".1%"),
-            "of calls": f"{call.share:.1%}",
-            "ns each": written(call.ns, ",.0f"),
-            "typical bytes": written(call.typical_bytes, ",.0f"),
-            "how": call.method,
-        }
-        for call in found.calls[: findings.MOST_CALLS]
-    ]
-
-
-def _advice_table(found: ProbeFindings) -> Table:
-    return [
-        {"advice": advice.action, "CPU time saved": percent(advice.saving), "why": advice.note}
-        for advice in found.advice
-    ]
-
-
-def _memory_table(memory: Memory) -> Table:
-    def larger_than(names: Sequence[str]) -> str:
-        return ", ".join(f"{CAUSE_NAMES[n]} ({format_size(memory.sizes[n])})" for n in names)
-
-    return [
-        {
-            "window": f"{window.seconds * 1000:g} ms",
-            "working set, in whole pages": _format_size_estimate(window.wss),
-            "larger than": larger_than(window.exceeds) or "-",
-        }
-        for window in memory.windows
-    ]
-
-
-def _trial_command(found: ProbeFindings) -> str:
-    """Returns the command that settles whether huge pages matter to the program."""
-    return f"syscost trial --set change={found.memory.change} {found.trial_arguments}"
-
-
-def _how_line(results: ProbeResults) -> str:
-    """Returns the card's first line: the host, the rounds, and how the program was run."""
-    found = results.found
-    if found.pid:
-        traced = ", and then in short bursts under ptrace" if found.traced else " alone"
-        how = f" Process {found.pid} was only observed, through /proc{traced}."
-    else:
-        how = f" Its first {found.warm_up_s:.2g} s are left out." if found.warm_up_s else ""
-        how += "" if found.cpu is None else f" It was held to CPU {found.cpu}."
-    stand_in = "" if found.treatment == "none" else "; the treatment is emulated"
-    return (
-        f"Measured on {host_line(results.host)}{stand_in}. "
-        f"{counted(len(results.rounds), 'round')}.{how} {INTERVALS}"
-    )
-
-
-def _kernel_lines(found: ProbeFindings) -> list[str]:
-    """Returns the sentences on what its system calls cost, and what a flush would add."""
-    if not found.is_settled:
-        return ["It had not settled, so the figures below may not hold for the rest of its life."]
-    if found.counts["syscalls_per_s"].estimate.value == 0:
-        later = " If it has a later phase, reach that with --warm-up." if found.outlasted else ""
-        return [f"It made no system calls while it was measured, so none cost it anything.{later}"]
-    lines, shares = [], [call.cpu_share for call in found.calls if call.cpu_share is not None]
-    if shares:
-        lines.append(
-            f"System calls take about {min(sum(shares), 1):.1%} of its CPU time, and "
-            f"{found.calls[0].name} takes the most."
-        )
-    if (flush := found.flush).value is not None:
-        lines.append(
-            f"A TLB flush after every call, as under PTI without PCID, is predicted to add "
-            f"{percent(flush)}, from overlapped to dependent walks."
-        )
-    return lines
-
-
-def _memory_lines(found: ProbeFindings) -> list[str]:
-    """Returns the sentences on its memory and the TLB, and the trial that would settle it."""
-    memory, lines = found.memory, []
-    if memory.resident_bytes is not None:
-        resident, huge = format_size(memory.resident_bytes), memory.huge_share or 0
-        lines.append(f"It holds {resident} in memory, {huge:.0%} of it on huge pages.")
-    return [
-        " ".join([*lines, f"{_TLB_WORDS[memory.tlb_bound]}: {memory.reason}."]),
-        "If you give it a set amount of work, this trial settles it:",
-        CommandToCopy(_trial_command(found)),
-    ]
-
-
-def _probe_card(results: ProbeResults, warnings: Sequence[str]) -> Card:
-    found = results.found
-    lines = [_how_line(results), *_kernel_lines(found), *findings.tax_lines(found)]
-    if found.twins:
-        lines.append(f"It was measured with {found.twins}.")
-    if found.treatment != "none":
-        lines.append(str(found.verdict))
-    tables = [
-        _effects_table(results),
-        _counts_table(found),
-        _calls_table(found),
-        _advice_table(found),
-        _memory_table(found.memory),
-    ]
-    return Card(f"Probe: {found.name}", lines, tables, warnings, _memory_lines(found))
+        return probe_card(self._results, self.warnings)

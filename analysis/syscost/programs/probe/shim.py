@@ -43,6 +43,10 @@ class Tally:
     # The calls that the timed ones stand for, and the time of that many.
     weight: Counter[str] = field(default_factory=Counter)
     weighted_ns: Counter[str] = field(default_factory=Counter)
+    # The same three, of only those during which the thread was switched out.
+    switched: Counter[str] = field(default_factory=Counter)
+    switched_weight: Counter[str] = field(default_factory=Counter)
+    switched_ns: Counter[str] = field(default_factory=Counter)
 
     def since(self, earlier: "Tally") -> "Tally":
         return Tally(*map(operator.sub, vars(self).values(), vars(earlier).values()))
@@ -78,7 +82,8 @@ class Board(ExitStack):
         self._slices = np.frombuffer(self._ffi.buffer(self._board.slices), layout)
         self._turns: dict[int, tuple[int, str]] = {}
         self._slice_s = max(_SLICE_S, span_s / len(self._slices))
-        self._board.ticks_per_slice = round(self._slice_s * 1e9 / self._lib.sc_ns_per_tick())
+        self._board.ns_per_tick = self._lib.sc_ns_per_tick()
+        self._board.ticks_per_slice = round(self._slice_s * 1e9 / self._board.ns_per_tick)
         self._board.tax_steps = tax_steps
         if toggles:
             self._board.flushing, self._board.inert = (
@@ -131,9 +136,9 @@ class Board(ExitStack):
         """Returns the calls that the shim has counted and timed so far."""
         counts = np.frombuffer(self._ffi.buffer(self._board.calls), np.int64)
         counts = counts.reshape(-1, self._lib.SC_CALL_NUMBERS).sum(axis=0)
-        timings = np.frombuffer(self._ffi.buffer(self._board.timings), np.int64).reshape(-1, 3)
+        timings = np.frombuffer(self._ffi.buffer(self._board.timings), np.int64).reshape(-1, 2, 3)
         numbers = np.flatnonzero(counts).tolist()
-        columns = (counts, *timings.T)
+        columns = (counts, *timings.sum(axis=1).T, *timings[:, 1].T)
         return Tally(*(Counter({call_name(n): int(c[n]) for n in numbers}) for c in columns))
 
     def stop(self) -> None:

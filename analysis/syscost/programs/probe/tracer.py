@@ -1,7 +1,7 @@
 """Follows a program's system calls with ptrace.
 
-It notes their names, results and CPU times, and for a few of them the pages that are referenced
-before the next.
+It notes their names, arguments, results and CPU times, and for a few of them the pages that are
+referenced before the next.
 
 The tracer is a thread. When that ends, or syscost is killed, the kernel lets go of any thread that
 is still traced, without waking one that sleeps. So no signal is ever needed.
@@ -20,7 +20,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -55,8 +54,13 @@ _PATIENCE_STOPS, _MOST_SAMPLES = 400, 1024
 _BURSTS, _BURST_S, _ATTACH_EVERY_S, _MOST_LETTING_GO_S = 8, 0.09, 0.015, 0.2
 # A stop usually follows within microseconds, so the tracer looks this often before it naps.
 _LOOKS_BEFORE_A_NAP, _NAP_S = 50, 0.00002
-_CALL_COLUMNS = ["name", "by_shim", "result", "call_ns", "gap_ns"]
-_SAMPLE_COLUMNS = ["private", "of_files", "code", "huge", "others_ns"]
+# `arguments` are a call's first four. `file` is what it read, wrote or opened, and is never stored.
+_CALL_COLUMNS = [
+    *("name", "by_shim", "thread", "arguments", "gap_ns"),
+    *("file", "result", "call_ns", "slept"),
+]
+_SAMPLE_COLUMNS = ["private", "of_files", "code", "huge", "mappings", "others_ns"]
+_ON_A_FILE = ("read", "recvfrom", "write", "writev", "sendto")
 
 
 @functools.cache
@@ -94,9 +98,17 @@ def _ptrace(request: int, thread: int, address: int = 0, data: int = 0) -> int:
     return int(_libc().ptrace(request, thread, address, data))
 
 
-def _cpu_ns(thread: int) -> int:
-    """Returns a thread's CPU time, or -1 if it is unknown."""
-    return int(procfs.read_file(thread, "schedstat").partition(" ")[0] or 0) or -1
+def _schedstat(thread: int) -> tuple[int, int]:
+    """Returns a thread's CPU time, or -1 if that is unknown, and how often it was given a CPU."""
+    cpu_ns, _, turns = map(int, procfs.read_file(thread, "schedstat").split() or (0, 0, 0))
+    return cpu_ns or -1, turns
+
+
+def _file(thread: int, descriptor: int) -> str:
+    """Returns the path of a descriptor, or a name such as `pipe:[7]`. It is empty if unknown."""
+    with contextlib.suppress(OSError):
+        return os.readlink(f"/proc/{thread}/fd/{descriptor & 0xFFFFFFFF}")  # noqa: PTH115
+    return ""
 
 
 def _undo_interruption(thread: int) -> None:
@@ -109,8 +121,7 @@ def _undo_interruption(thread: int) -> None:
     reads = call_name(number) in ("read", "readv")
     again = result == -errno.EINTR and (reads or call_name(number) in _FRAGILE_CALLS)
     if reads and 0 < result < wanted:
-        file = Path(f"/proc/{thread}/fd/{descriptor & 0xFFFFFFFF}").resolve()
-        again = str(file) in _ENDLESS_FILES
+        again = _file(thread, descriptor) in _ENDLESS_FILES
     if again:
         _ptrace(_POKEUSER, thread, _RAX, _RESTART_UNLESS_HANDLED)
 
@@ -121,7 +132,9 @@ class _Thread:
 
     interrupted: bool = False
     # The row of the call that it is in.
-    row: list[Any] | None = None
+    row: dict[str, Any] | None = None
+    # How often it had been given a CPU when it entered that call.
+    turns: int = 0
     # CPU times are -1 where they are unknown, or hold more than the program's own work.
     entered_ns: int = -1
     left_ns: int = -1
@@ -187,7 +200,7 @@ class Tracer:
         """
         self._options = _WHOLE_FAMILY if launched else _THREADS_ONLY
         self._info, self._code_at = (ctypes.c_int64 * 11)(), dict[int, bytes]()
-        self._rows: list[list[Any]] = []
+        self._rows: list[dict[str, Any]] = []
         self._sampler, self._refusal = _Sampler(), 0
         self._threads: dict[int, _Thread] = {}
         # While this is false, each thread is let go when it next leaves a call.
@@ -265,7 +278,9 @@ class Tracer:
         calls = pd.DataFrame(self._rows[since[0] :], columns=_CALL_COLUMNS)
         samples = pd.DataFrame(self._sampler.rows[since[1] :], columns=_SAMPLE_COLUMNS)
         counts = Counter(calls["name"]), Counter(calls["name"][calls["by_shim"].astype(bool)])
-        return Trace(*counts, whole, usage, calls.dropna().astype({"result": float}), samples)
+        return Trace(
+            *counts, whole, usage, calls.dropna(subset="result").astype({"result": float}), samples
+        )
 
     def _seize(self, processes: list[int]) -> None:
         """Attaches to their threads, except those that are stopped or that it could harm."""
@@ -282,13 +297,13 @@ class Tracer:
             elif ctypes.get_errno() != errno.ESRCH:
                 self._refusal = ctypes.get_errno()
 
-    def _time_ns(self, thread: int) -> int:
-        """Returns a thread's CPU time, or -1 once sampling has write-protected its pages.
+    def _time_ns(self, thread: int) -> tuple[int, int]:
+        """Returns a thread's `_schedstat`, or no time once sampling has write-protected pages.
 
         From then on, a time may hold the faults that this causes.
         """
         is_spoilt = self._sampler.has_cleared_bits and memory.flush_write_protects()
-        return -1 if is_spoilt else _cpu_ns(thread)
+        return (-1, 0) if is_spoilt else _schedstat(thread)
 
     def _entered(self, thread: int, state: _Thread, name: str, address: int) -> None:
         if (code := self._code_at.get(address)) is None:
@@ -298,16 +313,31 @@ class Tracer:
         if state.interrupted or _FOR_THE_SHIM in code:
             state.interrupted, state.row, state.left_ns = False, None, -1
             return
-        now = self._time_ns(thread)
+        now, state.turns = self._time_ns(thread)
         gap_ns = now - state.left_ns if min(now, state.left_ns) >= 0 else -1
-        self._rows.append(row := [name, _FOR_THE_PROGRAM in code, None, -1, gap_ns])
-        is_disturbed = self._sampler.at_entry(thread, now if now >= 0 else _cpu_ns(thread))
+        arguments = self._info[4:8]
+        row = {
+            "name": name,
+            "by_shim": _FOR_THE_PROGRAM in code,
+            "thread": thread,
+            "gap_ns": gap_ns,
+        }
+        row |= {
+            "arguments": arguments,
+            "file": _file(thread, arguments[0]) if name in _ON_A_FILE else "",
+        }
+        self._rows.append(row)
+        is_disturbed = self._sampler.at_entry(thread, now if now >= 0 else _schedstat(thread)[0])
         state.row, state.entered_ns = row, -1 if is_disturbed else now
 
     def _left(self, thread: int, state: _Thread, result: int) -> None:
-        if state.row:
-            state.left_ns = self._time_ns(thread) if state.entered_ns >= 0 else -1
-            state.row[2:4] = result, state.left_ns - state.entered_ns if state.left_ns >= 0 else -1
+        if row := state.row:
+            state.left_ns, turns = self._time_ns(thread) if state.entered_ns >= 0 else (-1, 0)
+            call_ns = state.left_ns - state.entered_ns if state.left_ns >= 0 else -1
+            # One turn is for going on from the tracer's stop.
+            row |= {"result": result, "call_ns": call_ns, "slept": turns > state.turns + 1}
+            if row["name"] in ("open", "openat") and result >= 0:
+                row["file"] = _file(thread, result)
             state.row = None
 
     def _handle_a_stop(self) -> bool:

@@ -10,6 +10,7 @@ import pandas as pd
 from syscost.cards.progress import progress_bar, tell
 from syscost.core.errors import Kind, SyscostError, of_kind
 from syscost.core.installation import require_extension
+from syscost.programs.launch.procfs import Usage
 from syscost.programs.launch.run import Program
 from syscost.programs.launch.starter import cause_of
 from syscost.programs.probe.calibration import filter_ns
@@ -97,14 +98,18 @@ def _habits(slices: pd.DataFrame, arm: str, reference: str) -> _Figures:
 
 
 def without_treatment(done: Round, treatment: str, added_ns: float) -> Round:
-    """Returns the round without the treatment's CPU time, at `added_ns` for each call treated."""
+    """Returns the round without the treatment's CPU time, at `added_ns` for each call treated.
+
+    A filter and an mprotect take system time. A flush's refills are mostly the user code's.
+    """
     slices, usage = done.slices, done.usage
     treated = slices[slices["arm"] == _PAIRS[treatment][0]]
-    ours_ns = min(
-        treated["calls"].sum() * added_ns, (treated["cpu_ns"] - treated["toggling_ns"]).sum()
+    added_s = 1e-9 * float(
+        min(treated["calls"].sum() * added_ns, (treated["cpu_ns"] - treated["toggling_ns"]).sum())
     )
-    ours_s = float(ours_ns + slices["toggling_ns"].sum()) / 1e9
-    return replace(done, usage=usage._replace(cpu_s=max(usage.cpu_s - ours_s, 0)))
+    ours_s = added_s + float(slices["toggling_ns"].sum()) / 1e9
+    user_s = added_s if treatment == "flush" else 0
+    return replace(done, usage=usage.since(Usage(ours_s, user_s, ours_s - user_s)))
 
 
 def effects_in_round(done: Round, treatment: str) -> _Figures:
