@@ -29,7 +29,7 @@ for number in range(500_000):
 
 
 def _unprobed(program: Program) -> tuple[float, float]:
-    """Returns the system time and the whole CPU time of a run. As in a probe, it writes to a pipe."""
+    """Returns a run's system time and whole CPU time. As in a probe, it writes to a pipe."""
     with subprocess.Popen(
         program.command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as run:

@@ -49,7 +49,7 @@ def cold_steps() -> Iterator[Result]:
 
 
 def cold_prices() -> Iterator[Result]:
-    """A static program's calls get a loop's price. The truth is the program's own timing of them."""
+    """A static program's calls get a loop's price. The truth is its own timing of them."""
     with tempfile.TemporaryDirectory() as folder:
         static, dynamic = (account_subject(Path(folder), *flags) for flags in (["-static"], []))
         for call in ("getppid", "stat"):

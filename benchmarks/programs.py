@@ -210,7 +210,7 @@ def whole_programs(folder: Path) -> list[Program]:
         Program("dd, bs=512", [*dd, "bs=512", "count=1000000"]),
         Program("dd, bs=64K", [*dd, "bs=64K", "count=400000"]),
         Program("find", ["find", *[tree] * 50, "-size", "+1M"]),
-        Program("grep -r", ["grep", "-rc", "needle", *[tree] * 15]),
+        Program("grep -r", ["grep", "-rc", "line 77 ", *[tree] * 15]),
         _sqlite(folder, 30_000),
         Program("Python, large buffers", [sys.executable, "-I", "-S", "-c", python]),
         Program("sort", ["sort", "--parallel=1", "-n", str(folder / "numbers")]),

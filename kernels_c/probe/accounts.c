@@ -228,6 +228,21 @@ static void begin_child(void)
     open_toggles();
 }
 
+/* Returns the least time of a read that fails, through the shim's wrapper or past it. */
+static double quickest_read_ns(bool wrapped)
+{
+    enum { BATCHES = 40, READS = 100 };
+    uint64_t least = UINT64_MAX;
+    for (int batch = 0; batch < BATCHES; batch++) {
+        uint64_t start = sc_ticks();
+        for (int read = 0; read < READS; read++)
+            wrapped ? wrap_read(-1, 0, 0, 0, 0, 0) : OWN(SYS_read, -1);
+        uint64_t ticks = sc_ticks() - start;
+        least = ticks < least ? ticks : least;
+    }
+    return (double)least * board->ns_per_tick / READS;
+}
+
 __attribute__((constructor)) static void begin_program(void)
 {
     uint64_t began_ns = running_totals().cpu_ns;
@@ -242,12 +257,16 @@ __attribute__((constructor)) static void begin_program(void)
     if (start < 0 || pthread_key_create(&thread_end, end_thread))
         return;
 
-    struct sc_board *shared = (struct sc_board *)start;
+    board = (struct sc_board *)start;
     int programs_errno = errno;
-    if (shared->tax_steps && !install_filter((unsigned)shared->tax_steps))
-        shared->untreated_errno = (uint64_t)errno;
+    double bare_ns = board->times_itself ? quickest_read_ns(false) : 0;
+    if (board->tax_steps && !install_filter((unsigned)board->tax_steps))
+        board->untreated_errno = (uint64_t)errno;
+    if (board->times_itself) {
+        board->filter_ns = quickest_read_ns(false) - bare_ns;
+        board->wrapper_ns = quickest_read_ns(true) - bare_ns - board->filter_ns;
+    }
     errno = programs_errno;
-    board = shared;
     open_toggles();
     pthread_atfork(NULL, NULL, begin_child);
     ADD(board->programs, 1);

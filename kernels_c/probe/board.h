@@ -26,6 +26,9 @@ struct sc_board {
     uint64_t programs, untreated_errno, threads;
     /* CPU time that went on setting the treatment up, and is not the program's own. */
     uint64_t setup_ns;
+    /* On request, a program times what the shim's code and its filter add to an untreated call. */
+    uint64_t times_itself;
+    double wrapper_ns, filter_ns;
     /* The CPU times of a sample of the untreated calls: those that kept their CPU, and those that
      * were switched out. Each stands for as many as its weight. They need `timing` to be set. */
     uint64_t timing;

@@ -25,6 +25,10 @@ extern struct sc_board *board;
 enum traits { CANCELS = 1, WAITS = 2, MOVES_BYTES = 4 };
 long make_call(const struct call *call, int traits);
 
+/* wrappers.c: what stands in for libc's read. */
+long wrap_read(long, long, long, long, long, long) __asm__("read")
+    __attribute__((visibility("default")));
+
 /* toggles.c: the mprotect that follows a call. `flip` returns the ticks that it took. */
 void reset_toggles(void);
 uint64_t flip(bool flushing);

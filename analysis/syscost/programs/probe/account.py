@@ -35,10 +35,12 @@ class Account(NamedTuple):
     priced: float | None = None
 
 
-def kernel_share(usages: Sequence[Usage], filter_share: float = 0.0) -> Estimate:
+def kernel_share(
+    usages: Sequence[Usage], our_user: float = 0.0, our_system: float = 0.0
+) -> Estimate:
     """Returns the share of the rounds' CPU time that the kernel counted as system time.
 
-    `filter_share` is what the probe's own filter added to that, over the program's CPU time.
+    `our_user` and `our_system` are the times that the probe itself added, over the program's own.
     """
     times = np.array(
         [(u.system_s, u.user_s + u.system_s) for u in usages if u.user_s + u.system_s > 0]
@@ -54,7 +56,8 @@ def kernel_share(usages: Sequence[Usage], filter_share: float = 0.0) -> Estimate
         likely = (float(share) * ticks + 2) / (ticks + 4)
         variance = max(misses @ misses * count / (count - 1), likely * (1 - likely) / (ticks + 4))
         share = welch_interval(float(share), [(variance, count)])
-    return share.map(lambda of_all: min(max(of_all - (1 - of_all) * filter_share, 0), 1))
+    whole = 1 + our_user + our_system
+    return share.map(lambda of_all: min(max(of_all * whole - our_system, 0), 1))
 
 
 def _bounds(estimate: Estimate) -> tuple[float, float]:

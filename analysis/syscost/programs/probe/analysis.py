@@ -29,7 +29,7 @@ from syscost.programs.probe.findings import (
 )
 from syscost.programs.probe.rate import COMPLETE, SyscallRate, find_rate
 from syscost.programs.probe.runs import Probing, Round
-from syscost.programs.probe.shim import Tally, is_go, why_unseen
+from syscost.programs.probe.shim import ShimCost, Tally, is_go, why_unseen
 from syscost.programs.probe.tracer import Trace
 from syscost.programs.probe.treatment import ADAPTS, UNTREATED, predict_in_program
 from syscost.stats.estimate import Estimate, across_rounds
@@ -233,12 +233,14 @@ def _trial_arguments(program: Program) -> str:
     return " ".join([*given, "--", program.command.text])
 
 
-def _filter_ns(probing: Probing) -> float:
-    """Returns what the shim's filter, or else the launcher's watch, added to every call."""
-    loops, rounds = probing.loops, probing.rounds
-    if loops.short_path_ns and all(done.programs and not done.why_untreated for done in rounds):
-        return loops.short_path_ns
-    return (loops.any_filter_ns or 0) if rounds[-1].was_watched else 0
+def _own_cost(probing: Probing, seen_share: float | None) -> ShimCost:
+    """Returns what the shim and the launcher's watch added to the program's average call."""
+    rounds = probing.rounds
+    watch_ns = (probing.loops.any_filter_ns or 0) if rounds[-1].was_watched else 0
+    if not all(done.programs for done in rounds):
+        return ShimCost(0, watch_ns)
+    wrapper_ns, filter_ns = probing.shim
+    return ShimCost(wrapper_ns * (1 if seen_share is None else seen_share), watch_ns + filter_ns)
 
 
 def _account(
@@ -250,13 +252,14 @@ def _account(
     switches: Estimate,
 ) -> tuple[Account, float | None]:
     """Returns the account, and how much dearer the work between calls makes a loop's price."""
-    per_cpu_s, filter_ns, coldness = rate.per_cpu_s.value, _filter_ns(probing), None
-    kernel = kernel_share([done.usage for done in untreated], (per_cpu_s or 0) * filter_ns / 1e9)
+    per_cpu_s, ours, coldness = rate.per_cpu_s.value, _own_cost(probing, rate.seen_share), None
+    added = ((per_cpu_s or 0) * ns / 1e9 for ns in ours)
+    kernel = kernel_share([done.usage for done in untreated], *added)
     if per_cpu_s and len(touched.each) and (curve := probing.loops.cold):
         coldness = curve.coldness(list(touched.each["bytes"]), 1e9 / per_cpu_s)
     tally = sum((done.tally for done in untreated), Tally())
     pricer = CallPricer(
-        probing.loops, tally, probing.trace, probing.empty, coldness or 1, filter_ns
+        probing.loops, tally, probing.trace, probing.empty, coldness or 1, ours.filter_ns
     )
     calls = pricer.rank(rate.shares, per_cpu_s)
     return draw_up_account(kernel, pricer, calls, rate.per_cpu_s, faults, switches), coldness
@@ -317,13 +320,13 @@ def gather_results(probing: Probing) -> ProbeResults:
     flush_ns = memory.flush_cost(loops, touched, mix)
     per_call_ns = _cost_per_call(probing, flush_ns)
 
-    # The rate leaves out the time of the treatment, and of a filter that does no work.
+    # The rate leaves out the time of the treatment, the shim, and a filter that does no work.
     plain = [
         treatment.without_treatment(r, probing.treatment, per_call_ns.value or 0) for r in rounds
     ]
     empty_ns = loops.call_ns.get(EMPTY_LOOP, 0)
     rate = find_rate(plain, treated, switches, trace, why, probing.empty, empty_ns)
-    rate = rate.without(_filter_ns(probing))
+    rate = rate.without(sum(_own_cost(probing, rate.seen_share)))
     predicted, verdict = _check_prediction(probing, table, rate, per_call_ns, treated, why)
     busy = statistics.median(done.usage.cpu_s / done.seconds for done in rounds)
     its_memory = memory.assess_memory(probing.footprints, probing.host, loops, busy)

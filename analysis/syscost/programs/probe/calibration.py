@@ -115,8 +115,6 @@ class LoopCalibration:
     # The filter's work for each call, and the instructions that do it.
     tax_steps: int = 0
     tax_ns: float | None = None
-    # What the filter costs a call for which it does no work.
-    short_path_ns: float | None = None
     # What having any filter, such as the launcher's watch, costs a call.
     any_filter_ns: float | None = None
     # The mprotect that flushes, and the one that invalidates nothing.
@@ -249,17 +247,6 @@ def _machine_loops(
     )
 
 
-def _short_path_ns(run: Run) -> float:
-    """Returns what the filter costs a call for which it does no work.
-
-    The plain loop runs before there is a filter, so only the quietest blocks compare fairly.
-    """
-    blocks = run.samples[run.samples["point"].isin(run.results)]
-    each_ns = blocks["elapsed_ns"] / blocks["iterations"]
-    quiet = each_ns.groupby(blocks["arm"], observed=True).quantile(0.1)
-    return float(max(quiet["control"] - quiet["plain"], 0))
-
-
 def calibrate(
     treatment: str, tax_ns: int, host: Host, cpu: int, counters: bool, tick: Callable[[], None]
 ) -> LoopCalibration:
@@ -280,4 +267,4 @@ def calibrate(
     if not (added := _figures(summarise(run), "added_ns", "reads")):
         raise SyscostError(f"{run.points[0].unavailable} Or probe with treatment=none.")
     steps = max(arm["args"].get("tax_steps", 0) for g in run.plan["groups"] for arm in g["arms"])
-    return replace(loops, tax_steps=steps, tax_ns=added[0], short_path_ns=_short_path_ns(run))
+    return replace(loops, tax_steps=steps, tax_ns=added[0])

@@ -22,7 +22,7 @@ from syscost.programs.probe.calibration import LoopCalibration
 from syscost.programs.probe.calls import EmptyTrace
 from syscost.programs.probe.findings import UNRESOLVED, Tax, Verdict
 from syscost.programs.probe.memory import Footprint, take_footprints
-from syscost.programs.probe.shim import SLICE_COLUMNS, Board, Tally
+from syscost.programs.probe.shim import SLICE_COLUMNS, Board, ShimCost, Tally
 from syscost.programs.probe.tracer import Trace, Tracer
 from syscost.stats.estimate import MIN_ROUNDS
 
@@ -85,6 +85,7 @@ class Probing:
     trace: Trace | None = None
     is_trace_refused: bool = False
     empty: EmptyTrace | None = None
+    shim: ShimCost = field(default_factory=ShimCost)
     effects: Effects = field(default_factory=Effects)
     # Whether it, or its preparation, changes anything outside its folder.
     changes_things: bool = False
@@ -282,6 +283,15 @@ class ProbedRun:
             board.programs,
             board.why_untreated,
         )
+
+    def time_the_shim(self, tax_steps: int) -> ShimCost:
+        """Returns what the shim costs a call. The run's own command plays no part."""
+        self._set_up(Board(_UNSLICED_S, tax_steps))
+        self._board.time_the_shim()
+        self._go()
+        self._run.ends(_MOST_SETTLING_S)
+        self._run.finish()
+        return self._board.own_cost
 
     def inspect_memory(self, life_s: float) -> list[Footprint]:
         """Takes working sets from the middle of a run that ends by itself after about `life_s`."""

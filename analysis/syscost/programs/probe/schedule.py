@@ -28,6 +28,7 @@ from syscost.programs.probe.analysis import is_like_a_round
 from syscost.programs.probe.calls import EmptyTrace, steady_mean
 from syscost.programs.probe.memory import take_footprints
 from syscost.programs.probe.runs import ProbedRun, Probing, Round
+from syscost.programs.probe.shim import ShimCost
 from syscost.programs.probe.tracer import Trace, Tracer
 from syscost.sampling.schedule import RoundLoop
 
@@ -60,6 +61,18 @@ def _empty_trace() -> EmptyTrace | None:
         if rows["call_ns"].ge(0).any():
             return EmptyTrace(steady_mean(rows["call_ns"]), steady_mean(rows["gap_ns"]))
     return None
+
+
+def _shim_cost(probing: Probing) -> ShimCost:
+    """Returns what the shim adds to a call in runs like the rounds, if that can be found.
+
+    Its filter costs more where the watch has one too, since both then run for every call.
+    """
+    program = Program(parse_command([sys.executable, "-I", "-S", "-c", ""], "command"))
+    known = None if probing.rounds[-1].was_watched else Effects()
+    with contextlib.suppress(SyscostError), ProgramRun(program, LaunchOptions(known=known)) as run:
+        return ProbedRun(run).time_the_shim(probing.loops.tax_steps)
+    return ShimCost()
 
 
 class CommandSchedule:
@@ -159,6 +172,7 @@ class CommandSchedule:
             advice = PREPARE_ADVICE if done and not program.prepare else ""
             where = f"Round {done + 1} of {probing.wanted_rounds}"
             raise SyscostError(f"{where}: {error}{advice}") from None
+        probing.shim = _shim_cost(probing)
         traced = probing.trace.traced.total() if probing.trace else 0
         is_missing = not probing.trace or (traced < _FEW_TRACED and not self._was_cut_short)
         # Under ptrace a setuid program would run without its privileges.

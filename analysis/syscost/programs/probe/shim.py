@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,13 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         return Tally(*map(operator.add, vars(self).values(), vars(other).values()))
+
+
+class ShimCost(NamedTuple):
+    """What the shim adds to a call that it does not treat: in user code, and by its filter."""
+
+    wrapper_ns: float = 0.0
+    filter_ns: float = 0.0
 
 
 class Board(ExitStack):
@@ -145,6 +153,14 @@ class Board(ExitStack):
         """Ends the arms' turns and the timing of calls, so that a trace disturbs neither."""
         self._slices["arm"][self.slice_now() + 1 :] = self._lib.SC_IDLE
         self._board.timing = False
+
+    def time_the_shim(self) -> None:
+        """Has the next program that loads the shim find the `own_cost`."""
+        self._board.times_itself = True
+
+    @property
+    def own_cost(self) -> ShimCost:
+        return ShimCost(max(self._board.wrapper_ns, 0), max(self._board.filter_ns, 0))
 
     @property
     def setup_s(self) -> float:
