@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import syscost as sc
 from common import SPINNER, Result, beside
 from programs import Program, account_subject, whole_programs
 
-_UNPROBED_RUNS, _POINTS = 4, 0.05
+_UNPROBED_RUNS, _POINTS = 8, 0.05
 _REOPEN = """
 import json, sys
 kept = open(sys.argv[1], "rb", 0) if sys.argv[2:] else None
@@ -35,7 +36,8 @@ def _unprobed(program: Program) -> tuple[float, float]:
     ) as run:
         assert run.stdout
         while os.read(run.stdout.fileno(), 1 << 20):
-            pass
+            # A reader that woke for every write would add to the writer's system time.
+            time.sleep(0.001)
         used = os.wait4(run.pid, 0)[2]
     return used.ru_stime, used.ru_utime + used.ru_stime
 

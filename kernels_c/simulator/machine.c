@@ -70,6 +70,9 @@ void sim_syscall(struct sim *sim, uint64_t kernel_pages, uint64_t spacing)
     read_pages(sim, KERNEL_BASE, kernel_pages, spacing);
     sim_switch_tables(sim, false);
     read_one(sim, ENTRY_AREA);
+    /* From the page's end downwards, so that no prefetch hides their misses. */
+    for (uint64_t line = 1; sim->config.kpti && line <= sim->config.entry_lines; line++)
+        read_one(sim, ENTRY_AREA + (1u << PAGE_BITS) - (line << LINE_BITS));
 }
 
 static uint64_t next_offset(struct sim *sim, const struct sim_loop *loop, uint64_t nodes)

@@ -16,6 +16,8 @@ struct sim_config {
     /* Without translation, addresses are physical and the TLBs are idle. */
     bool translate;
     bool huge_pages, scattered_frames, kpti, pcid;
+    /* The lines of entry code and data that a syscall uses only under KPTI. They share one page. */
+    uint64_t entry_lines;
 };
 
 /* Each iteration makes `reads` reads, a syscall that touches `kernel_pages`, and one read of

@@ -107,7 +107,7 @@ def dip(page, l2, size):
 
 
 def drop(page, **where):
-    return max(-page[6].rows("points", **where)["points"].min(), 0)
+    return max(-page[8].rows("points", **where)["points"].min(), 0)
 
 
 def slowdown(page, footprint, wss):
@@ -124,11 +124,24 @@ def extent(page, name, fewer, more):
 
 
 def probed(page, what):
-    return page[1].at("value", what=what)
+    return page[2].at("value", what=what)
 
 
 def in_calls(page):
-    return min(page[0].rows("cpu_share")["cpu_share"].sum(), 1)
+    return page[0].at("value", part="system calls")
+
+
+def about_l2(chart, column, series, times):
+    """The point nearest to so many times the L2 that the chart marks."""
+    marks, rows = chart.rows("label"), chart.rows(column, series=series)
+    (l2,) = marks[marks["label"].str.startswith("L2")]["bytes_between_calls"]
+    size = min(rows["bytes_between_calls"], key=lambda size: abs(size - times * l2))
+    return chart.at(column, series=series, bytes_between_calls=size)
+
+
+def share_of_step(page, boot, part):
+    rows = page[6].rows("ns", boot=boot).set_index("part")["ns"]
+    return rows.filter(like=part).iloc[0] / rows.sum()
 
 
 def slowing(page, fate):
@@ -215,6 +228,13 @@ CHARTED = {
         "drop is # points with the small LLC, and # with the m4's": lambda p: [
             drop(p, llc=llc, frames="contiguous") for llc in ("5 MiB", "45 MiB")
         ],
+        "filter adds # ns while the work fits well within L2, and # ns": lambda p: [
+            about_l2(p[5], "path_ns", "first call", times) for times in (0.25, 2)
+        ],
+        "walks make # of his step and cold entry lines #, which leaves #": lambda p: [
+            share_of_step(p, "without PCID", part) for part in ("walks", "lines", "unexplained")
+        ],
+        "With PCID the lines make #": lambda p: share_of_step(p, "with PCID", "lines"),
         "On scattered pages it is #": lambda p: drop(p, frames="scattered"),
     },
     "06": {
@@ -253,7 +273,18 @@ CHARTED = {
         "whose first lap changes by #": lambda p: slowdown(p, "128 KiB", "32 KiB"),
         "and the first lap changes by #": lambda p: slowdown(p, "0 B", "32 KiB"),
         "worst here is #, for @ after a read of @": lambda p, wss, read: slowdown(p, read, wss),
-        "TLBs keep # pages": lambda p: p[3].rows("label")["entries"].iloc[0],
+        "getppid takes # ns. After work .* it takes # ns, and after only waiting .*?, # ns": lambda p: [
+            about_l2(p[2], "ns", series, times)
+            for series, times in (
+                ("first call", 0.25),
+                ("first call", 2),
+                ("after only waiting", 2),
+            )
+        ],
+        "getppid takes # ns and not # ns": lambda p: [
+            about_l2(p[2], "ns", "first call", times) for times in (2, 0.25)
+        ],
+        "TLBs keep # pages": lambda p: p[5].rows("label")["entries"].iloc[0],
     },
     "09": {
         r"(?:ceiling at|invalidates up to) # pages": lambda p: (
@@ -315,7 +346,11 @@ UNCHARTED = {
         *("first is # times", "add # to a program", "and # to one"),
     ],
     "04": [".*"],
-    "05": ["is # calls a second", "From a hit ratio of # to #, the simulated loop slows by #"],
+    "05": [
+        "add # more lines",
+        "is # calls a second",
+        "From a hit ratio of # to #, the simulated loop slows by #",
+    ],
     "06": [r"Tandon published.*?\. ", "holds # pages", r"\| Method.*\|", "article published.*?ns"],
     "07": [
         *(

@@ -8,7 +8,7 @@ from IPython.display import Markdown
 
 from syscost.core.errors import SyscostError
 from syscost.course.sentences import bullets, literal, say
-from syscost.host.description import base_page_bytes
+from syscost.host.description import base_page_bytes, cache_bytes
 from syscost.model.explain.function import explain
 from syscost.model.explain.result import Anomaly, Explanation, tlb_among
 from syscost.results.measurement import Measurement
@@ -63,11 +63,11 @@ def listed(claims: Mapping[str, Outcome]) -> str:
     return bullets(f"{claim}: **{outcome}**." for claim, outcome in claims.items())
 
 
-def explained(run: Measurement, reach: Measurement) -> Explanation | Markdown:
+def explained(run: Measurement, reach: Measurement | None = None) -> Explanation | Markdown:
     """Returns what `explain` finds, or a paragraph that says why it could not look.
 
     Args:
-        run: A sweep or a wss run.
+        run: A sweep, wss or cold run.
         reach: A reach run of the same machine.
 
     Example:
@@ -97,13 +97,13 @@ def _along_line(
     return points, steps, found.landmarks
 
 
-def _refill_near(points: pd.DataFrame, column: str, size: float) -> Estimate:
-    """Returns the refill at the nearest point, if that is within a factor of 1.5."""
+def _near(points: pd.DataFrame, column: str, size: float, quantity: str = _REFILL) -> Estimate:
+    """Returns a quantity at the nearest point, if that is within a factor of 1.5."""
     factors = (points[column] / size).map(lambda factor: max(factor, 1 / max(factor, 1e-9)))
     if factors.min() > 1.5:
         return Estimate()
     nearest = points.iloc[factors.argmin()]
-    return Estimate.of(*(nearest[_REFILL + end] for end in ("", "_low", "_high")))
+    return Estimate.of(*(nearest[quantity + end] for end in ("", "_low", "_high")))
 
 
 def _unless_ruled_out(change: Estimate, level: Estimate) -> Outcome:
@@ -143,7 +143,7 @@ def _rise_at_l2(
     early = (s for s in steps if sizes["l2"] / _EARLIEST <= s.high_bytes <= sizes["l2"])
     if any((step.cause, step.direction) == ("unknown", "up") for step in early):
         return Outcome.NOISY
-    within, outside = (_refill_near(points, _BYTES, sizes["l2"] * times) for times in (0.25, 2))
+    within, outside = (_near(points, _BYTES, sizes["l2"] * times) for times in (0.25, 2))
     return _unless_ruled_out(unpaired_difference(outside, within), within)
 
 
@@ -193,7 +193,7 @@ def fall_at_reach(run: Measurement, reach: Measurement, along: str = _BYTES) -> 
     if (last := points[along].max()) < 1.5 * full:
         return Outcome.UNTRIED
     inside = points[along][points[along] <= full / 2].max()
-    within, outside = (_refill_near(points, along, size) for size in (inside, last))
+    within, outside = (_near(points, along, size) for size in (inside, last))
     return _unless_ruled_out(unpaired_difference(within, outside), within)
 
 
@@ -216,6 +216,47 @@ def gone_when_reread(run: Measurement, reach: Measurement) -> Outcome:
         return Outcome.UNTRIED if rise in (Outcome.NOT_SEEN, Outcome.UNTRIED) else Outcome.NOISY
     outcomes = {"cause": Outcome.SEEN, "part": Outcome.NOT_SEEN, "no cause": Outcome.NOT_SEEN}
     return outcomes.get(tried[-1]["shows"], Outcome.NOISY)
+
+
+def about_l2(run: Measurement, quantity: str, **line: str) -> tuple[Estimate, Estimate]:
+    """Returns a quantity of a cold run after a quarter of L2 of work, and after twice L2.
+
+    Each is unknown if the run has no point within a factor of 1.5 of that.
+
+    Args:
+        run: A cold run.
+        quantity: One of its times.
+        line: The settings of one line, where the run has several.
+
+    Example:
+        >>> within, beyond = outcomes.about_l2(sc.Study("reference")["cold"], "ns", pattern="reuse")
+    """
+    points, l2 = run.table, cache_bytes(run.host).get("l2")
+    for name, value in line.items():
+        points = points[points[name] == value]
+    if points.empty or quantity not in points or not l2:
+        return Estimate(), Estimate()
+    return _near(points, _BYTES, l2 / 4, quantity), _near(points, _BYTES, 2 * l2, quantity)
+
+
+def dearer_past_l2(run: Measurement, quantity: str, **line: str) -> Outcome:
+    """Judges whether a time of a cold run rises once the work outgrows L2, by that work's doing.
+
+    Args:
+        run, quantity, line: As for `about_l2`.
+
+    Example:
+        >>> print(outcomes.dearer_past_l2(sc.Study("reference")["cold"], "ns", pattern="reuse"))
+        seen
+    """
+    within, outside = about_l2(run, quantity, **line)
+    outcome = beyond(unpaired_difference(outside, within), _SMALLEST_STEP * (within.value or 0))
+    first, waited = (
+        unpaired_difference(*about_l2(run, name, **line)[::-1]) for name in ("ns", "waited_ns")
+    )
+    # Where waiting alone brings most of the rise, a neighbour hides what the work would do.
+    is_hidden = outcome is Outcome.SEEN and (waited.value or 0) > (first.value or 0) / 2
+    return Outcome.NOISY if is_hidden else outcome
 
 
 def moves_cached_share(run: Measurement) -> Outcome:

@@ -10,6 +10,7 @@ from syscost.cards.card import escape
 from syscost.cards.words import source_line
 from syscost.core.errors import SyscostError
 from syscost.core.units import counted, format_number
+from syscost.host.cpu import cpu_name
 from syscost.host.description import host_line
 from syscost.results.measurement import Measurement, ResultTable
 from syscost.stats.estimate import Estimate
@@ -171,7 +172,7 @@ def notes(*runs: ResultTable) -> HTML:
     """Shows where runs came from, with their warnings folded beneath.
 
     Args:
-        runs: Runs of one machine.
+        runs: Any runs.
 
     Example:
         >>> "Measured on" in notes(sc.Study("reference")["calls"]).data
@@ -179,7 +180,14 @@ def notes(*runs: ResultTable) -> HTML:
     """
     warnings = [f"{run.experiment}: {warning}" for run in runs for warning in run.warnings]
     kinds = {row.provenance for run in runs for row in run._summary.rows}
-    heading = escape(source_line(" and ".join(sorted(kinds)) or "not measured", runs[0].host, None))
+    heading = source_line(" and ".join(sorted(kinds)) or "not measured", runs[0].host, None)
+    elsewhere = {
+        run.experiment: run.host for run in runs if cpu_name(run.host) != cpu_name(runs[0].host)
+    }
+    others = (
+        f"The {name} experiment was run on {host_line(host)}." for name, host in elsewhere.items()
+    )
+    heading = escape(" ".join([heading, *others]))
     if not warnings:
         return HTML(f"<p>{heading} There were no warnings.</p>")
     items = "".join(f"<li>{escape(warning)}</li>" for warning in dict.fromkeys(warnings))

@@ -72,14 +72,13 @@ def _grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> li
 def _work(params: Params, host: Host) -> tuple[Args, dict[str, Region]]:
     """Returns the arguments and the region of an arm's work.
 
-    Streams of any size share a region. A chase and code are laid out for one size alone.
+    All sizes of one pattern share a region, which each lays out afresh if it has to.
     """
     pattern, lines = params["pattern"], params[BYTES] // LINE_BYTES
     if not lines:
         return {}, {}
     stride = base_page_bytes(host) if pattern == "sparse" else LINE_BYTES
-    name = f"stream-{stride}" if pattern in ("stream", "reuse") else f"{pattern}-{lines}"
-    memory = region(name, params["pages"], lines * stride, host)
+    memory = region(pattern, params["pages"], lines * stride, host)
     if pattern == "code":
         return {"lines": lines}, {"code": memory}
     order = "chase" if pattern == "sparse" else pattern

@@ -18,7 +18,17 @@ from syscost.treatments.real import PROFILE_PREFIX
 _MIN_POINTS = 4
 _EFFECTS = ("flush", *DIRECT_TREATMENTS, *WHOLE_TREATMENTS)
 # A model is of one treatment on one machine, so none of these may vary.
-_FIXED = ("tax_ns", "label", "pcid", *CACHES, "policy", "prefetch", "kernel_pages", "direct_ns")
+_FIXED = (
+    "tax_ns",
+    "label",
+    "pcid",
+    *CACHES,
+    "policy",
+    "prefetch",
+    "kernel_pages",
+    "direct_ns",
+    "entry_lines",
+)
 # The model is not expected to do better than this, so no point may weigh more than it implies.
 _RELATIVE_ERROR = 0.05
 _OVERHEAD_ERROR = 0.0007

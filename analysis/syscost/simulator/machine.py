@@ -140,6 +140,7 @@ class Simulator:
         scattered_frames: bool = False,
         kpti: bool = False,
         pcid: bool = False,
+        entry_lines: int = 0,
     ) -> None:
         extension = require_extension()
         self._ffi, self._lib = extension.ffi, extension.lib
@@ -154,6 +155,7 @@ class Simulator:
             "scattered_frames": scattered_frames,
             "kpti": kpti,
             "pcid": pcid,
+            "entry_lines": entry_lines,
         }
         handle = self._lib.sim_new(self._ffi.new("struct sim_config *", config))
         if not handle:

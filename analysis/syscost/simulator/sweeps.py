@@ -40,6 +40,9 @@ _FEWEST_ITERATIONS, _MOST_ITERATIONS = 2, 2000
 _SAMPLE_READS = 1 << 15
 _MOST_READS_IN_ALL = 5e9
 _MOST_THREADS = 4
+# What KPTI adds to a syscall's path in Linux 4.14's arch/x86/entry/calling.h, rounded up: a line of
+# code that switches CR3 on the way in and two on the way out, and two lines of data.
+_ENTRY_LINES = 5
 
 # A point's settings, and whether KPTI is on.
 Case = tuple[tuple[tuple[str, object], ...], bool]
@@ -61,6 +64,9 @@ def _parameters(geometry: Geometry, direct_ns: float) -> list[Parameter]:
         ),
         Parameter("frames", one_of("scattered", "contiguous"), ["scattered"], "physical placement"),
         Parameter("direct_ns", between(parse_number, 0, 10**6), [direct_ns], "KPTI's own cost"),
+        Parameter(
+            "entry_lines", between(parse_count, 0, 60), [_ENTRY_LINES], "lines that KPTI adds"
+        ),
         Parameter("wss", between(parse_size, 0, 4 * GIB), [100 * MIB], "working-set size"),
         Parameter("stride", between(parse_size, 8, GIB), [64], "bytes between reads"),
         Parameter("pattern", one_of("stream", "random"), ["stream"], "order: stream, random"),
@@ -104,6 +110,7 @@ def _simulate_block(geometry: Geometry, params: Params, kpti: bool) -> dict[str,
         scattered_frames=params["frames"] == "scattered",
         kpti=kpti,
         pcid=params["pcid"],
+        entry_lines=params["entry_lines"],
     )
     loop, (warm_reads, iterations) = _loop(params), _warm_reads_and_iterations(params)
     # One read of each huge page, since the TLB may hold them all.
@@ -118,7 +125,9 @@ def _simulate_block(geometry: Geometry, params: Params, kpti: bool) -> dict[str,
     simulator.run(loop, iterations)
     counts = simulator.take_counts()
     if kpti:
-        counts["cycles"] += iterations * params["direct_ns"] * geometry.ghz
+        # The direct cost already holds what the entry lines take while they are in L1.
+        warm_cycles = params["entry_lines"] * geometry.caches[0].hit_cycles
+        counts["cycles"] += iterations * (params["direct_ns"] * geometry.ghz - warm_cycles)
     return {
         "iterations": iterations,
         "elapsed_ns": counts["cycles"] / geometry.ghz,
@@ -165,7 +174,8 @@ def _baseline(params: Params) -> Case:
 
     Points that differ only in what KPTI does, or in how they were asked for, share one.
     """
-    return tuple((params | {"pcid": False, "direct_ns": 0, "rate": None}).items()), False
+    untreated = {"pcid": False, "direct_ns": 0, "entry_lines": 0, "rate": None}
+    return tuple((params | untreated).items()), False
 
 
 def _choose_reads(geometry: Geometry, grid: list[Params]) -> None:
@@ -239,6 +249,7 @@ def simulate(machine: PathLike | Measurement = "host", /, **settings: object) ->
             `llc`, `policy`, `prefetch` and `frames`. Of the loop: `wss`, `stride`, `pattern`,
             `kernel_pages`, `hot_pages`, and `reads` or `rate`. `direct_ns` is what KPTI adds to
             the call itself. It is an input, by default from Gregg's published logs with PCID.
+            `entry_lines` are the cache lines of code and data that KPTI adds to the call.
 
     Example:
         >>> run = sc.simulate("c5", pcid=[False, True], rate=[1e4, 1e5])

@@ -119,12 +119,16 @@ STUDY = {
         {"wss": _powers(8 * KIB, 512 * KIB)},
         {"wss": _powers(8 * KIB, 128 * KIB, 4), "footprint": [0, "128KiB", "512KiB"]},
     ),
+    "cold": Planned("cold", 9, {"pattern": ["reuse", "sparse", "code"]}),
+    "cold-filter": Planned(
+        "cold", 3, {"treatment": "seccomp", "bytes_between_calls": _powers(32 * KIB, 8 * MIB)}
+    ),
     "itlb": Planned("itlb", 5, {}, {"entries": _powers(8, 2048)}),
     "invalidation": Planned("invalidation", 3, {}, {"hot_pages": [64, 256]}),
 }
 
 # A stored study may lack these, and its notebooks still replay.
-LATER_RUNS = ("tables", "patterns", "wss", "wss-flush", "hit-ratio")
+LATER_RUNS = ("tables", "patterns", "wss", "wss-flush", "hit-ratio", "cold", "cold-filter")
 
 
 def study_request(name: str, quick: bool) -> Request:

@@ -106,7 +106,7 @@ def _calls_chart(results: ProbeResults) -> style.Chart:
     )
     return style.finish(
         drawn.bars(height=18).properties(width=style.WIDTH - 60, height=26 * len(calls)),
-        f"Where the kernel time of {results.found.name} goes",
+        f"The calls that take the time of {results.found.name}",
         source_line("measured", results.host, None),
         "The shares are rough, and have no intervals.",
         *_unresolved(results),
