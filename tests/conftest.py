@@ -33,7 +33,7 @@ LONG_FILES = [
     *("study", "replay", "restricted_host", "jupyterlab", "boots", "publish", "explorer"),
     *("sanitizers", "probe", "probe_safety", "coverage", "stopping", "model_limits", "run_tables"),
     "authoring",
-    *("trial", "diagnosis", "trial_safety", "trial_servers", "launch"),
+    *("trial", "diagnosis", "trial_safety", "trial_servers", "launch", "account"),
 ]
 
 

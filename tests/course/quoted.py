@@ -31,6 +31,7 @@ COLUMNS = {
     "added time per call": "added_ns",
     "added time per read": "added_ns",
     "time per read": "ns",
+    "time per call": "ns",
     "read between calls": "bytes_between_calls",
     "of working set": "wss",
     "hot pages": "hot_pages",

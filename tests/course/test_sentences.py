@@ -107,7 +107,7 @@ def dip(page, l2, size):
 
 
 def drop(page, **where):
-    return max(-page[8].rows("points", **where)["points"].min(), 0)
+    return max(-page[7].rows("points", **where)["points"].min(), 0)
 
 
 def slowdown(page, footprint, wss):
@@ -140,7 +140,7 @@ def about_l2(chart, column, series, times):
 
 
 def share_of_step(page, boot, part):
-    rows = page[6].rows("ns", boot=boot).set_index("part")["ns"]
+    rows = page[5].rows("ns", boot=boot).set_index("part")["ns"]
     return rows.filter(like=part).iloc[0] / rows.sum()
 
 
@@ -228,9 +228,6 @@ CHARTED = {
         "drop is # points with the small LLC, and # with the m4's": lambda p: [
             drop(p, llc=llc, frames="contiguous") for llc in ("5 MiB", "45 MiB")
         ],
-        "filter adds # ns while the work fits well within L2, and # ns": lambda p: [
-            about_l2(p[5], "path_ns", "first call", times) for times in (0.25, 2)
-        ],
         "walks make # of his step and cold entry lines #, which leaves #": lambda p: [
             share_of_step(p, "without PCID", part) for part in ("walks", "lines", "unexplained")
         ],
@@ -273,7 +270,7 @@ CHARTED = {
         "whose first lap changes by #": lambda p: slowdown(p, "128 KiB", "32 KiB"),
         "and the first lap changes by #": lambda p: slowdown(p, "0 B", "32 KiB"),
         "worst here is #, for @ after a read of @": lambda p, wss, read: slowdown(p, read, wss),
-        "getppid takes # ns. After work .* it takes # ns, and after only waiting .*?, # ns": lambda p: [
+        "getppid takes # ns. After .* takes # ns, and after only waiting .*?, # ns": lambda p: [
             about_l2(p[2], "ns", series, times)
             for series, times in (
                 ("first call", 0.25),
@@ -284,7 +281,10 @@ CHARTED = {
         "getppid takes # ns and not # ns": lambda p: [
             about_l2(p[2], "ns", "first call", times) for times in (2, 0.25)
         ],
-        "TLBs keep # pages": lambda p: p[5].rows("label")["entries"].iloc[0],
+        "filter adds # ns while the work fits well within L2, and # ns": lambda p: [
+            about_l2(p[4], "path_ns", "first call", times) for times in (0.25, 2)
+        ],
+        "TLBs keep # pages": lambda p: p[6].rows("label")["entries"].iloc[0],
     },
     "09": {
         r"(?:ceiling at|invalidates up to) # pages": lambda p: (

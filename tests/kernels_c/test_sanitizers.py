@@ -37,6 +37,8 @@ SETTINGS = {
     "switches": {"wss": "0,1000"},
     "mixed": {"treatment": "flush,placebo,none", "hot_pages": "0,7", "syscalls": 3, "faults": 3},
     "pollution": {"footprint": "0,5000", "wss": "1KiB,9000"},
+    "cold": PAGES
+    | {"call": "read,open", "pattern": "reuse,sparse,code", "bytes_between_calls": "0,5000"},
     "invalidation": {"hot_pages": "0,7", "invalidated": "1,2,35"},
     "itlb": PAGES | {"entries": "1,77"},
     "shootdown": {"pages": "1,35"},

@@ -238,7 +238,7 @@ def test_settings_that_do_not_go_together(settings, cause):
     ("stored", "says"),
     [
         ("248f", None),
-        ("d840", "measured that a TLB flush after every call adds 28.5%, while"),
+        ("d840", "measured that a TLB flush after every call adds 42.4%, while"),
         ("eb44", "adds 4.3%, while the tlb and cache terms here come to 0.0%"),
     ],
 )

@@ -221,7 +221,7 @@ def test_a_study_that_is_older_than_a_run_has_it_as_unavailable(tmp_path):
 
 
 def test_the_simulator_takes_a_rate_and_names_its_direct_cost():
-    run = sc.simulate("c5", pcid=True, wss=[0, "1MiB"], rate=[1e4, 1e5], hot_pages=0)
+    run = sc.simulate("c5", pcid=True, wss=[0, "1MiB"], rate=[1e4, 1e5], hot_pages=0, entry_lines=0)
     table = run.table
     assert table["syscalls_per_s"].to_numpy() == pytest.approx(table["rate"].to_numpy(), rel=0.1)
     published = sc.load_model("published:gregg-pcid").terms["direct"].estimate.value

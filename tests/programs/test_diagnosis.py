@@ -34,6 +34,8 @@ LOOPS = LoopCalibration(
     chase=FlushCurve([0, 1000, 2000, 4000], [0, 20_000, 20_000, 0]),
     dependent_ns=20,
     overlapped_ns=2,
+    nearby_ns=4,
+    kernel_refill_ns={"stat": 200},
     tlb=TlbSize(2000),
 )
 
@@ -48,7 +50,7 @@ def test_a_static_programs_touched_pages_are_those_between_two_calls():
 
 
 def samples(private, **others):
-    usual = {"of_files": 2, "code": 3, "huge": 0, "others_ns": 0}
+    usual = {"of_files": 2, "code": 3, "huge": 0, "mappings": 10, "others_ns": 0}
     return pd.DataFrame({"private": private} | usual | others)
 
 
@@ -57,20 +59,16 @@ def test_a_neighbours_use_of_shared_pages_is_not_counted_but_a_long_gap_is():
     assert spoilt.pages.value == approx(25, abs=0.5)
     uneven = memory.touched_pages(samples([0] * 90 + [500] * 10, code=[3] * 90 + [103] * 10), "")
     assert uneven.pages.value == approx(65)
-    assert memory.touched_pages(samples([20] * 2), "too few") == (
-        sc.Estimate(),
-        [],
-        None,
-        "too few",
-    )
+    few = memory.touched_pages(samples([20] * 2), "too few")
+    assert (few.pages, few.method) == (sc.Estimate(), "too few")
 
 
-def test_a_flush_costs_from_overlapped_to_dependent_walks_and_nothing_beyond_reach():
-    def cost(pages):
-        return memory.flush_cost(LOOPS, memory.touched_pages(samples([pages - 5] * 9), ""))
+def test_a_flush_costs_a_chase_for_each_mapping_less_for_other_pages_and_nothing_beyond_reach():
+    def cost(pages, **shares):
+        return memory.flush_cost(LOOPS, memory.touched_pages(samples([pages - 5] * 9), ""), shares)
 
-    assert (cost(100).low, cost(100).high) == approx((200, 2000))
-    assert 200 < cost(100).value < 2000
+    assert vars(cost(100)) == approx({"value": 10 * 20 + 90 * 4, "low": 200, "high": 2000})
+    assert cost(100, statx=0.25, getppid=0.75).value == approx(560 + 50)
     assert cost(5000).high == 0
 
 
@@ -81,10 +79,10 @@ def test_calls_are_ranked_by_their_time_and_small_ones_get_advice():
     with timing():
         assert (next(iter(probe.calls)), table.index[0]) == ("write", "read")
         assert list(table["typical_bytes"][["read", "write"]]) == [1 << 18, 10]
-        assert 0.6 < table["cpu_share"].sum() < 1.3
+        assert 0.6 < table["cpu_share"].sum() <= 1
         (tip,) = probe.advice
-    assert tip.action == "Batch write by 16" and "100% of its write calls" in tip.note
-    assert tip.saving.value == approx(table["cpu_share"]["write"] * 15 / 16)
+    assert tip.action == "Batch write by 16" and "89% of its write calls" in tip.note
+    assert tip.saving.value == approx(table["cpu_share"]["write"] * 8 / 9 * 15 / 16, rel=0.02)
 
 
 @timed

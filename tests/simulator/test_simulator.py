@@ -146,7 +146,14 @@ def test_misses_match_cachegrind(program, tmp_path, work):
 
 @pytest.fixture(scope="module")
 def simulated():
-    return sc.simulate("c5", l2=["256KiB", "2MiB"], pcid=[False, True])
+    return sc.simulate("c5", l2=["256KiB", "2MiB"], pcid=[False, True], entry_lines=0)
+
+
+def test_entry_lines_cost_nothing_in_l1_and_a_trip_to_the_llc_each_past_l2():
+    table = sc.simulate("c5", pcid=True, hot_pages=0, entry_lines=[0, 5], reads=[64, 32768]).table
+    added = table.pivot(index="reads", columns="entry_lines", values="added_ns")
+    # The LLC takes 70 cycles and L1 takes 4, at 3 GHz.
+    assert list(added[5] - added[0]) == pytest.approx([0, 5 * (70 - 4) / 3], abs=1)
 
 
 def test_the_jump_follows_l2_and_pcid_removes_it(simulated):

@@ -91,7 +91,7 @@ def measure(
 @click.argument("machine", default="host")
 @set_option(
     "A parameter's values: pcid, pages, l1, l2, llc, policy, prefetch, frames, wss, stride, "
-    "pattern, kernel_pages, hot_pages or reads. Repeat it to make a grid."
+    "pattern, kernel_pages, entry_lines, hot_pages or reads. Repeat it to make a grid."
 )
 @click.option("--out", type=PATH, metavar="RUN", help="Save the run here.")
 @json_option

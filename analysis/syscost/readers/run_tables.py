@@ -40,7 +40,10 @@ _SWEEP_CHOICES = {
     "pages": PAGE_KINDS,
     "pattern": (*PATTERNS, "random"),
 }
-_SIMULATOR_SETTINGS = ("pcid", *CACHES, "policy", "prefetch", "frames", "kernel_pages", "direct_ns")
+_SIMULATOR_SETTINGS = (
+    *("pcid", *CACHES, "policy", "prefetch", "frames"),
+    *("kernel_pages", "direct_ns", "entry_lines"),
+)
 # A comparison adds these to any experiment's settings.
 _OF_COMPARISONS = ("label", "treatment")
 _NOT_SETTINGS = ("", "point", "round", "quantity", "value", "role", "provenance")
@@ -154,7 +157,8 @@ def _layout_of(table: CsvTable, quantities: set[str], is_long: bool) -> _Layout:
     first = table.columns if is_long else table.columns[: table.columns.index("ns")]
     settings = [name for name in first if name not in _NOT_SETTINGS]
     if "tax_ns" in settings:
-        return _Layout(table, "own", [n for n in settings if n in filled or n == "tax_ns"])
+        treated = "cold" if "warm_ns" in quantities and "bytes_between_calls" in settings else "own"
+        return _Layout(table, treated, [n for n in settings if n in filled or n == "tax_ns"])
     if "change" in settings:
         return _Layout(table, TRIAL, [n for n in settings if n in ("change", *_OF_COMPARISONS)])
     compared = table.rows[0].cells.get("treatment") == TWO_RUNS

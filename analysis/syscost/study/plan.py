@@ -146,7 +146,7 @@ def study_request(name: str, quick: bool) -> Request:
 def not_recorded(name: str, host: Host) -> Run:
     """Returns a run with no results, for a study that is older than that run."""
     planned = STUDY[name]
-    experiment = find_experiment(planned.experiment)
+    experiment = find_experiment(planned.experiment, planned.settings)
     grid = experiment.grid(
         experiment.parameters, parse_settings(experiment.parameters, planned.settings)
     )

@@ -154,7 +154,7 @@ def draw_up_account(
     if calls_per_s.value is not None:
         in_calls = _sum(map(time_of, calls)).map(lambda share: max(share - waking, share / 2))
     elif calls and kernel.value is not None:
-        # A trace that found calls gives no rate only if they come too fast to count.
+        # A trace found calls but could not count them, as a rule because they come too fast.
         left = max(kernel.value - (faults.value or 0) - (switches.value or 0), 0)
         in_calls = Estimate(left, 0, 1)
     parts = apportion(kernel, in_calls, faults, switches)

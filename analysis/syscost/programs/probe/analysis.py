@@ -268,20 +268,20 @@ def _account(
 def _account_warnings(
     rounds: Sequence[Round], rate: SyscallRate, account: Account
 ) -> Iterator[str]:
-    """Yields the warnings about a kernel share that is too low, and calls that had no price."""
-    starts = (rate.per_cpu_s.value or 0) * sum(rate.shares.get(name, 0) for name in STARTING)
-    programs = (
-        done.programs / done.totals.usage.cpu_s for done in rounds if done.totals.usage.cpu_s
-    )
-    if max(starts, min(programs, default=0)) * tick_s() * _FEW_TICKS > 1:
+    """Yields the warnings about a kernel share that is too low, and calls that were not counted."""
+    per_cpu_s, starting = rate.per_cpu_s.value, sum(rate.shares.get(name, 0) for name in STARTING)
+    lives_s = [done.totals.usage.cpu_s / done.programs for done in rounds if done.programs]
+    if starting:
+        lives_s.append(1 / (starting * per_cpu_s) if per_cpu_s else 0)
+    if account.parts["user"].value and min(lives_s, default=math.inf) < _FEW_TICKS * tick_s():
         yield (
-            "Its processes or threads are brief, and the kernel counts a process that ends before "
-            f"a timer tick ({tick_s() * 1000:g} ms) as all user code. So its time in the kernel "
-            "may be far more than the account, or time(1), says."
+            "It may have processes that end before a timer tick, which comes every "
+            f"{tick_s() * 1000:g} ms. The kernel counts all of their time as user time, so its "
+            "share in the kernel may be far higher than the account, or time(1), says."
         )
-    if rate.per_cpu_s.value is None and account.parts["calls"].value:
+    if per_cpu_s is None and account.parts["calls"].value:
         yield (
-            "Its calls come too fast to count, so the account gives them all of the kernel time "
+            "Its calls could not be counted, so the account gives them all of the kernel time "
             "that its faults and switches leave."
         )
 
