@@ -361,7 +361,7 @@ UNCHARTED = {
     ],
     "08": [
         *(r"(?:takes|adds|data|floor was|cost is|costs|it is|still) # ns", "Gregg published.*"),
-        "is # refills",
+        *("is # refills", "Unavailable: # of #"),
     ],
     "09": [
         *(r"\| Hot pages.*\|", "One page takes.*", "The article below.*", "With INVPCID a.*"),
