@@ -201,18 +201,18 @@ def account_subject(folder: Path, *flags: str) -> str:
 
 
 def whole_programs(folder: Path) -> list[Program]:
-    """Each ends by itself within about half a second, so that getrusage can split its time."""
+    """Each ends by itself after about 0.6 s, so that getrusage can split its time."""
     kinds = {program.name: program for program in kinds_of_program(folder)}
     tree, dd = str(folder / "tree"), ["dd", "if=/dev/zero", "of=/dev/null"]
-    python = "for _ in range(15): bytes(b'x') * 40_000_000; sum(range(100_000))"
-    (folder / "numbers").write_text("".join(f"{n * 7919 % 999_983}\n" for n in range(1_000_000)))
+    python = "for _ in range(26): bytes(b'x') * 40_000_000; sum(range(100_000))"
+    (folder / "numbers").write_text("".join(f"{n * 7919 % 999_983}\n" for n in range(1_600_000)))
     return [
-        Program("dd, bs=512", [*dd, "bs=512", "count=1000000"]),
-        Program("dd, bs=64K", [*dd, "bs=64K", "count=400000"]),
-        Program("find", ["find", *[tree] * 50, "-size", "+1M"]),
-        Program("grep -r", ["grep", "-rc", "line 77 ", *[tree] * 15]),
-        _sqlite(folder, 30_000),
+        Program("dd, bs=512", [*dd, "bs=512", "count=1300000"]),
+        Program("dd, bs=64K", [*dd, "bs=64K", "count=550000"]),
+        Program("find", ["find", *[tree] * 90, "-size", "+1M"]),
+        Program("grep -r", ["grep", "-rc", "line 77 ", *[tree] * 28]),
+        _sqlite(folder, 50_000),
         Program("Python, large buffers", [sys.executable, "-I", "-S", "-c", python]),
         Program("sort", ["sort", "--parallel=1", "-n", str(folder / "numbers")]),
-        kinds["Go: hashing a tree"],
+        kinds["Go: hashing a tree, for longer"],
     ]

@@ -156,11 +156,13 @@ static long enter_timed(const struct call *call, int traits, uint64_t arm)
     long result = enter(call, traits, arm);
     double ns = (double)(int64_t)(sc_ticks() - start - (start - first)) * board->ns_per_tick;
     struct clocks after = read_clocks();
-    double away_ns = (double)(after.ticks - before.ticks) * board->ns_per_tick -
-                     (double)(after.cpu_ns - before.cpu_ns);
-    bool switched = after.switches != before.switches;
+    double running_ns = (double)(after.cpu_ns - before.cpu_ns);
+    double away_ns = (double)(after.ticks - before.ticks) * board->ns_per_tick - running_ns;
+    /* An absence that is longer than the call came before it, as in a wait for a mutex. */
+    bool was_before = !thread.keeps_cpu && away_ns > ns && running_ns > ns;
+    bool switched = after.switches != before.switches && !was_before;
     /* After an older reading, there is no telling whether it was away in this call. */
-    if (switched || away_ns > LEAST_STOLEN_NS)
+    if (switched || (away_ns > LEAST_STOLEN_NS && !was_before))
         ns = thread.keeps_cpu ? 0 : ns - away_ns;
     if (arm <= SC_TWIN && ns > 0 && thread.tally) {
         struct sc_timing *timing = &board->timings[call->number][switched];
@@ -260,8 +262,10 @@ __attribute__((constructor)) static void begin_program(void)
     board = (struct sc_board *)start;
     int programs_errno = errno;
     double bare_ns = board->times_itself ? quickest_read_ns(false) : 0;
+    thread.busy = true; /* The calls that install the filter are not the program's. */
     if (board->tax_steps && !install_filter((unsigned)board->tax_steps))
         board->untreated_errno = (uint64_t)errno;
+    thread.busy = false;
     if (board->times_itself) {
         board->filter_ns = quickest_read_ns(false) - bare_ns;
         board->wrapper_ns = quickest_read_ns(true) - bare_ns - board->filter_ns;

@@ -237,14 +237,14 @@ def test_settings_that_do_not_go_together(settings, cause):
 @pytest.mark.parametrize(
     ("stored", "says"),
     [
-        ("248f", None),
-        ("d840", "measured that a TLB flush after every call adds 42.4%, while"),
-        ("eb44", "adds 4.3%, while the tlb and cache terms here come to 0.0%"),
+        ("cells/probe-248f*", None),
+        ("cells/probe-d840*", "measured that a TLB flush after every call adds 42.4%, while"),
+        ("probe-tlb-*", "adds 4.3%, while the tlb and cache terms here come to 0.0%"),
     ],
 )
 def test_a_prediction_agrees_with_its_probe_or_says_why_not(stored, says, tmp_path):
     model = sc.fit(*sc.Study("reference").runs("flush", "seccomp", "hot-pages", "mixed", "reach"))
-    probe = sc.load(next(REFERENCE_RUNS.glob(f"cells/probe-{stored}*")))
+    probe = sc.load(next((REFERENCE_RUNS if "cells" in stored else FIXTURES).glob(stored)))
     (tmp_path / "probe.json").write_text(json.dumps(probe.to_json()))
 
     def about_the_probe(source, **settings):

@@ -2,9 +2,11 @@
 
 import errno
 import json
+import math
 import mmap
 import os
 import shlex
+import socket
 import subprocess
 from collections import Counter
 
@@ -17,6 +19,7 @@ import syscost as sc
 from support import FIXTURES, MIB, built, timed, timing
 from syscost.programs.launch.procfs import Usage
 from syscost.programs.launch.starter import RunTotals
+from syscost.programs.probe import tracer
 from syscost.programs.probe.account import Account, apportion, draw_up_account, kernel_share
 from syscost.programs.probe.advice import Adviser
 from syscost.programs.probe.calibration import ColdCurve, LoopCalibration
@@ -73,6 +76,10 @@ def test_rounds_that_saw_few_ticks_give_a_wide_interval_though_they_agree():
     assert brief.value == long.value == 0 and brief.high > 0.1 > 0.01 > long.high
 
 
+def test_there_is_no_kernel_share_where_most_of_the_time_is_in_unwaited_children():
+    assert kernel_share([Usage(1.0, 0.1, 0.1)]) == kernel_share([Usage(math.nan, 0.5, 0.5)]) == E()
+
+
 def tally(**calls):
     """Each call has the mean ns of 100 that kept their CPU, and the count and ns of the rest."""
     sums = [
@@ -119,7 +126,7 @@ def test_a_loops_price_is_as_cold_as_the_work_between_calls_can_make_it():
     assert (call.ns, call.method) == (400, "priced from a loop")
 
 
-def call(name, descriptor=3, result=10, file="/data", asked=10, by_shim=True, last=0, second=0):
+def call(name, descriptor=3, result=10, file="stored", asked=10, by_shim=True, last=0, second=0):
     arguments = [descriptor, second, asked, last]
     return {
         "name": name,
@@ -143,7 +150,7 @@ def advice(*calls, faults_per_s=0, peak_bytes=MIB, calls_per_s=1e4):
     return Adviser(account, rows, LOOPS, faults_per_s, totals, True).advice()
 
 
-SOCKET, OTHER_PIPE = {"file": "socket:[1]"}, {"file": "pipe:[2]", "descriptor": 4}
+SOCKET, OTHER_PIPE = {"file": "stream"}, {"file": "stream", "descriptor": 4}
 
 
 @pytest.mark.parametrize(
@@ -155,6 +162,8 @@ SOCKET, OTHER_PIPE = {"file": "socket:[1]"}, {"file": "pipe:[2]", "descriptor": 
         ([call("epoll_wait"), call("recvfrom", asked=999, **SOCKET), call("writev", **SOCKET)], []),
         ([call("read", **SOCKET), call("write", **OTHER_PIPE)], []),
         ([call("read", asked=4096, **SOCKET)], []),
+        ([call("sendto", **SOCKET), call("recvmsg", **SOCKET)], []),
+        ([call("sendto", file="messages")], []),
         ([call("lseek"), call("read")], []),
         ([call("write"), call("fsync")], []),
         ([call("read"), call("close")], []),
@@ -166,10 +175,32 @@ def test_only_calls_that_a_buffer_could_gather_are_advised_to_batch(calls, batch
     assert sorted(tip.action for tip in advice(*calls)) == [f"Batch {n} by 16" for n in batched]
 
 
+def test_the_tracer_tells_files_streams_and_messages_apart(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    with socket.socket() as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
+        kinds = {
+            "stored": [os.open(__file__, os.O_RDONLY), os.open("/dev/zero", os.O_RDONLY)],
+            "stream": [os.open(tmp_path / "fifo", os.O_RDWR), *os.openpty(), os.dup(tcp.fileno())],
+            "messages": [os.eventfd(0), os.dup(udp.fileno())],
+        }
+    for kind, descriptors in kinds.items():
+        assert {tracer._kind_of_file(os.getpid(), each) for each in descriptors} == {kind}
+        for each in descriptors:
+            os.close(each)
+
+
+def test_the_call_that_installs_the_filter_is_not_the_programs():
+    probe = sc.probe(
+        [built("account_subject"), "calls", "5000"], rounds=1, twins=False, progress=False
+    )
+    assert "newfstatat" in probe.calls and not {"seccomp", "prctl"} & set(probe.calls)
+
+
 def test_failing_calls_get_advice_unless_an_event_loop_needs_them():
     (tip,) = advice(call("access", result=-errno.ENOENT), call("access", result=0))
     assert tip.action == "Avoid the access calls that fail"
     assert not advice(call("accept4", result=-errno.EAGAIN), call("accept4"))
+    assert not advice(call("connect", result=-errno.EINPROGRESS))
     assert not advice(call("futex", result=-errno.ETIMEDOUT))
 
 
@@ -193,6 +224,7 @@ def test_advice_on_faults_goes_by_where_they_come_from():
     assert changes(call("mmap", **fresh), call("munmap")) == [("Reuse", None)]
     assert changes(call("mmap", **fresh), peak_bytes=2000 * MIB) == [("Put", "thp")]
     assert not changes(call("mmap", second=8 * MIB, last=mmap.MAP_SHARED), call("munmap"))
+    assert not changes(call("getppid"), peak_bytes=30_000 * MIB)
     assert not changes(call("clone"), call("munmap"))
 
 

@@ -162,7 +162,7 @@ def test_the_trial_that_a_card_suggests_keeps_the_lines_of_a_script():
 
 
 def test_a_stored_likely_that_went_by_the_dearest_walks_is_only_possibly():
-    (stored,) = REFERENCE_RUNS.glob("cells/probe-eb44*")
+    stored = FIXTURES / "probe-tlb-format-1.parquet"
     header = json.loads(pq.read_metadata(stored).metadata[b"syscost"])
     assert header["plan"]["probe"]["memory"]["tlb_bound"] == "likely"
     assert sc.load(stored).memory.tlb_bound == "possibly"

@@ -180,8 +180,8 @@ class Allowance(NamedTuple):
 IN_A_PROGRAM = Allowance(0.2, 0.91)
 # A filter only computes.
 IN_A_FILTER = Allowance(0.2, 0.2)
-# What a touched page costs to refill, over a page of a dependent chase. Independent reads give the
-# lower bound. The `overlap` benchmark gives the value, from programs that no target is tested on.
+# What a model charges a touched page, over a page of a dependent chase. Independent reads give the
+# lower bound, and the value is a rule of thumb from Zen 3. A probe times its own prices instead.
 WALKS_IN_A_PROGRAM = Estimate(0.55, 0.06, 1.0)
 
 

@@ -19,6 +19,7 @@ from syscost.programs.probe.findings import PARTS, CallCost
 from syscost.stats.estimate import IN_A_PROGRAM, MIN_ROUNDS, Estimate, welch_interval
 
 _CLOCK_MONOTONIC_COARSE = 6
+_PROC_GRAIN_S, _MOSTLY = 0.02, 0.8
 
 
 def tick_s() -> float:
@@ -48,6 +49,9 @@ def kernel_share(
     if not (count := len(times)):
         return Estimate()
     system_s, total_s = times.sum(axis=0)
+    # The two times lack any children that nobody waited for, and /proc rounds them down.
+    if not total_s + count * _PROC_GRAIN_S > _MOSTLY * sum(usage.cpu_s for usage in usages):
+        return Estimate()
     share = Estimate.of(system_s / total_s)
     if count >= MIN_ROUNDS:
         misses = (times[:, 0] - float(share) * times[:, 1]) / total_s

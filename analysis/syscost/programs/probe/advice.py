@@ -14,6 +14,7 @@ from syscost.programs.probe.account import Account
 from syscost.programs.probe.calibration import CALLS_BY_LOOP, LoopCalibration
 from syscost.programs.probe.calls import STARTING, WAITING, hot_price
 from syscost.programs.probe.findings import CallCost, Tip
+from syscost.programs.probe.tracer import MESSAGES, READING, STREAM, WRITING
 from syscost.stats.estimate import IN_A_PROGRAM, Estimate
 
 _FEWEST_TRACED = 20
@@ -24,7 +25,17 @@ _WORTHWHILE = 0.005
 # The calls that a buffer can gather. The others name a place in a file, or keep messages apart.
 _READS, _WRITES = ("read", "recvfrom"), ("write", "writev", "sendto")
 # A buffer has to be emptied before any of these, or a peer waits for ever or data are misplaced.
-_BARRIERS = (*WAITING, "accept", "accept4", "wait4", "fsync", "fdatasync")
+_BARRIERS = (
+    *WAITING,
+    "accept",
+    "accept4",
+    "wait4",
+    "fsync",
+    "fdatasync",
+    "recvmmsg",
+    "pause",
+    "rt_sigtimedwait",
+)
 _ON_THE_DESCRIPTOR = ("close", "lseek", "shutdown", "dup2")
 _OPENS = CALLS_BY_LOOP["open"]
 # A file is opened over and over if it is this often, and only so many can be kept open.
@@ -44,17 +55,17 @@ def _joins_the_last(calls: pd.DataFrame) -> "pd.Series[bool]":
     columns = (calls[name] for name in ("name", "arguments", "result", "file"))
     for name, (descriptor, _, asked, _), result, file in zip(*columns, strict=True):
         joins.append((name, descriptor) in going)
-        has_peer = file.startswith(("pipe:", "socket:"))
+        has_peer = file in (STREAM, MESSAGES)
         # Reading from a peer between two writes to one, or the reverse, is a conversation.
-        answered = () if not has_peer else _WRITES if name in _READS else _READS
+        answered = () if not has_peer else _WRITES if name in READING else _READS
         going = {
             (call, its): peer
             for (call, its), peer in going.items()
             if not (name in _BARRIERS or (peer and call in answered))
-            and not (its == descriptor and name in (*_ON_THE_DESCRIPTOR, *_READS, *_WRITES))
+            and not (its == descriptor and name in (*_ON_THE_DESCRIPTOR, *READING, *WRITING))
         }
         # A read that got less than it asked for found no more to take.
-        if name in _WRITES or (name in _READS and result == asked):
+        if file != MESSAGES and (name in _WRITES or (name in _READS and result == asked)):
             going[name, descriptor] = has_peer
     return pd.Series(joins, calls.index)
 
@@ -88,7 +99,9 @@ class Adviser:
         User code can pay up to as much again for a trip to the kernel, in the library around it and
         in the caches that it leaves cold. It has its own work to do, so at most half of it goes.
         """
-        return Estimate(usual, least, most + min(most, (self.account.parts["user"].value or 0) / 2))
+        return Estimate.of(
+            usual, least, most + min(most, (self.account.parts["user"].value or 0) / 2)
+        )
 
     def _saving(self, *avoided: tuple[CallCost, float]) -> Estimate:
         """Returns what avoiding a share of each of some calls saves.
@@ -136,6 +149,7 @@ class Adviser:
             results, failing = self._rows(call.name)["result"], call.failing_share or 0
             # An event loop has to read until a call would block, and a wait may time out.
             least = 0.75 if results.eq(-errno.EAGAIN).any() else 0.25
+            failing -= results.isin([-errno.EINPROGRESS, -errno.EINTR]).sum() / max(len(results), 1)
             if len(results) >= _FEWEST_TRACED and failing >= least and call.name not in WAITING:
                 yield Tip(
                     f"Avoid the {call.name} calls that fail",
@@ -145,11 +159,9 @@ class Adviser:
 
     def _reopening(self) -> Iterator[Tip]:
         rows = self._rows(*_OPENS)
+        removals = self._rows("unlink", "unlinkat", "rename", "renameat", "renameat2")
         # A file that is made anew each time cannot be kept open.
-        if (
-            len(rows) < _FEWEST_TRACED
-            or self._rate("unlink", "unlinkat", "rename", "renameat") > self._rate(*_OPENS) / 4
-        ):
+        if len(rows) < _FEWEST_TRACED or len(removals) > len(rows) / 4:
             return
         pairs = zip(rows["name"], rows["arguments"], strict=True)
         flags = pd.Series([given[1 if name == "open" else 2] for name, given in pairs], rows.index)
@@ -157,7 +169,7 @@ class Adviser:
         counts = rows[is_kept].groupby(["thread", "file"]).size()
         counts = counts[counts >= _REOPENED].nlargest(_MOST_KEPT_OPEN)
         if (share := float((counts - 1).sum() / len(rows))) >= 0.5:
-            per_close = self._rate(*_OPENS) / (self._rate("close") or 1)
+            per_close = len(rows) / max(len(self._rows("close")), 1)
             files = counts.index.get_level_values("file").nunique()
             yield Tip(
                 "Keep open the files that it opens again and again",
@@ -185,9 +197,12 @@ class Adviser:
         if not (totals and totals.usage.faults and faults.value and self._has_faults_to_spare()):
             return
         # A real fault may cost more than the loop's, and what it adds is among the other time.
-        least = faults.low or IN_A_PROGRAM.widen(faults.value, faults.value)[0]
+        least = IN_A_PROGRAM.widen(faults.value, 0)[0] if faults.low is None else faults.low
         most = faults.value + (parts["other_kernel"].value or 0)
-        again = 1 - totals.peak_bytes / mmap.PAGESIZE / totals.usage.faults
+        # The share of its faults that its peak memory needs. The peak is one process's, and each
+        # task that maps memory may be a process with as much.
+        needed = totals.peak_bytes / mmap.PAGESIZE / totals.usage.faults
+        again = 1 - needed * self._rows(*_MAPPING)["thread"].nunique()
         if again >= 0.5 and self._rate("munmap", "brk", "madvise"):
             mapping = sum(call.cpu_share or 0 for call in self._calls(*_MAPPING))
             # The shim cannot see the calls that malloc makes inside the C library.
@@ -198,7 +213,8 @@ class Adviser:
                 f"{again:.0%} of its faults are on memory that it had before and gave back.",
                 _KEEP_MEMORY if is_malloc else None,
             )
-        elif again < 0.5 and self.loops.huge_fault_shares:
+        # With far fewer faults than pages, it is reading a mapped file or has huge pages already.
+        elif 0.5 < needed < 1.5 and self.loops.huge_fault_shares:
             dense, sparse = (max(1 - share, 0) for share in self.loops.huge_fault_shares)
             yield Tip(
                 "Put its memory on huge pages",

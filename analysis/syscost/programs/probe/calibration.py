@@ -233,6 +233,7 @@ def _machine_loops(
     streamed, check = _figures(found["apart"], "added_ns", "reads"), found["chase"].flush_checks
     if not (_CHASED_PAGES in refill and len(streamed) == 2 and check["base"].flushes):
         return loops
+    code_ns = _figures(found["code"], "refill_ns_per_page", "entries")
     overlapped_ns = max(streamed[_STREAMED_PAGES] - streamed[0], 0) / _STREAMED_PAGES
     return replace(
         loops,
@@ -240,9 +241,7 @@ def _machine_loops(
         dependent_ns=refill[_CHASED_PAGES] / _CHASED_PAGES,
         overlapped_ns=overlapped_ns,
         # Where no code may be generated, independent reads stand in for it.
-        nearby_ns=_figures(found["code"], "refill_ns_per_page", "entries").get(
-            _CODE_PAGES, overlapped_ns
-        ),
+        nearby_ns=max(code_ns.get(_CODE_PAGES, 0), overlapped_ns),
         kernel_refill_ns=_kernel_refills(host, cpu),
     )
 

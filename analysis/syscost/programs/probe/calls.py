@@ -10,13 +10,11 @@ import pandas as pd
 from syscost.programs.probe.calibration import CALLS_BY_LOOP, EMPTY_LOOP, LoopCalibration, loop_like
 from syscost.programs.probe.findings import CallCost
 from syscost.programs.probe.shim import Tally
-from syscost.programs.probe.tracer import Trace
+from syscost.programs.probe.tracer import READING, WRITING, Trace
 
 IN_PLACE, _TRACED, PRICED = "timed in place", "timed under ptrace", "priced from a loop"
-_READING = (*CALLS_BY_LOOP["read"], *CALLS_BY_LOOP["recv"])
-_WRITING = (*CALLS_BY_LOOP["write"], *CALLS_BY_LOOP["send"])
 # The calls whose result is a count of bytes.
-_SIZED = (*_READING, *_WRITING, "getdents64", "sendfile", "splice", "copy_file_range", "getrandom")
+_SIZED = (*READING, *WRITING, "getdents64", "sendfile", "splice", "copy_file_range", "getrandom")
 # The calls that do little but wait.
 WAITING = (
     *(*CALLS_BY_LOOP["poll"], *CALLS_BY_LOOP["epoll_wait"]),

@@ -107,11 +107,10 @@ def perf_command(found: ProbeFindings) -> str:
 
     One that needs syscost to start it, or to give it work, has to be recorded as it runs.
     """
-    command = shlex.join(found.command)
-    runs_alone = found.trial_arguments.startswith("-- ") and not re.search("{(dir|port)}", command)
-    if runs_alone and not found.pid:
-        return f"perf record -g -- {command}"
-    return f"perf record -g -p {found.pid or 'PID'} -- sleep 10"
+    given = found.trial_arguments
+    if found.pid or not given.startswith("-- ") or re.search("{(dir|port)}", given):
+        return f"perf record -g -p {found.pid or 'PID'} -- sleep 10"
+    return f"perf record -g {given}"
 
 
 def _how_line(results: ProbeResults) -> str:
@@ -141,10 +140,11 @@ def _costliest(found: ProbeFindings) -> str:
     share, name, rate = max(items, key=lambda item: item[0] or 0)
     if (other := account["other_kernel"].value or 0) > max(share or 0, _NOTABLE):
         unpriced = "".join(f"{PARTS[n]}, " for n, part in account.items() if part.value is None)
+        remedy = " Give --trace to price its calls." if found.pid and not found.traced else ""
         return (
-            f"More kernel time than any one item takes, {other:.0%} of the whole, could not be "
-            f"attributed. It includes {unpriced}interrupts, the start and end of processes, faults "
-            "on huge pages, and whatever an event costs this program beyond its price in a loop."
+            f"Kernel work that could not be attributed takes {other:.0%} of its time, more than "
+            f"any known item. That includes {unpriced}interrupts, the start and end of processes, "
+            f"and whatever an event costs this program beyond its price in a loop.{remedy}"
         )
     if not share:
         return "No call, fault or switch took any time that could be seen."
@@ -156,7 +156,7 @@ def account_lines(found: ProbeFindings) -> list[str]:
     """Returns the account as a bar and a sentence, and then its costliest item."""
     shares = {PARTS[n]: part.value for n, part in found.account.items() if part.value is not None}
     if not shares:
-        why = "it ran for too short a time, or not at all"
+        why = "it hardly ran, or its time was spent in children that it does not wait for"
         if found.priced_share is None:
             why = "this probe was saved by a release that kept no account"
         return [f"How its CPU time divides between user code and the kernel is unknown: {why}."]
@@ -176,9 +176,10 @@ def _advice_lines(found: ProbeFindings) -> Iterator[str]:
     """Yields each piece of advice, and the trial that tests it."""
     for tip in found.advice[:_MOST_TIPS]:
         mend = "" if tip.change else ", with MENDED as the command of the mended program"
+        needs = ", once it has a set amount of work" if found.outlasted else ""
         yield (
             f"{tip.action}, to save about {tip.saving:.0%} of its CPU time. {tip.note} This "
-            f"trial tests it{mend}:"
+            f"trial tests it{needs}{mend}:"
         )
         yield CommandToCopy(trial_command(found, tip.change or "command:MENDED"))
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+import numpy as np
 import pandas as pd
 
 from syscost.core.errors import SyscostError
@@ -190,6 +191,11 @@ class ProbeResults(NamedTuple):
         return across_rounds(self.rounds[name])
 
 
+def _as_builtin(value: object) -> object:
+    """Returns a NumPy number as Python's own, and a `Notice` as plain text."""
+    return value.item() if isinstance(value, np.generic) else str(value)
+
+
 def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
     """Returns the results as a run that can be saved.
 
@@ -208,7 +214,7 @@ def as_run(results: ProbeResults, planned_rounds: int, spent_s: float) -> Run:
         blocks[reported_column("ns", bound)] = 1e9 / fastest if fastest else math.nan
     provenance = "measured" if found.treatment == "none" else "emulated"
     log = RoundLog(started_s=0.0, throttled_periods=0, regions=[], refusals=[])
-    stored = msgspec.json.decode(msgspec.json.encode(found, enc_hook=str))
+    stored = msgspec.json.decode(msgspec.json.encode(found, enc_hook=_as_builtin))
     plan = Plan(rounds=planned_rounds, budget_s=round(spent_s, 1), probe=stored)
     return Run(
         "probe",

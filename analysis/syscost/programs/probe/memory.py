@@ -264,7 +264,7 @@ def flush_cost(
     The bounds are for walks that all overlap, and that all wait for each other.
     """
     chase, each, nearby_ns = loops.chase, touched.each, loops.nearby_ns
-    if not (chase and len(each) and nearby_ns and loops.overlapped_ns is not None):
+    if not (chase and len(each)) or nearby_ns is None or loops.overlapped_ns is None:
         return Estimate()
     firsts, dependent = each["mappings"].clip(upper=each["pages"]), each["pages"].map(chase.at)
     # Beyond the TLB's reach there is less to lose, which only the chase has seen.
@@ -272,7 +272,7 @@ def flush_cost(
         float(np.minimum(ns, dependent).mean())
         for ns in (
             firsts.map(chase.at) + (each["pages"] - firsts) * nearby_ns,
-            each["pages"] * min(loops.overlapped_ns, nearby_ns),
+            each["pages"] * loops.overlapped_ns,
         )
     )
     kernel_ns = sum(s * loops.kernel_refill_ns.get(loop_like(n), 0) for n, s in shares.items())

@@ -157,7 +157,7 @@ class ProbedRun:
 
     def _moment(self, usage: Usage | None = None) -> Moment:
         board, size = self._board, resident_bytes(self._run.processes())
-        usage = (usage or self._run.usage()).since(Usage(board.setup_s))
+        usage = (usage or self._run.usage()).since(Usage(board.setup_s, 0, board.setup_s))
         return Moment(board.slice_now(), board.tally(), usage, time.monotonic(), size)
 
     def _go(self, settling_s: float = 0.0) -> Moment:

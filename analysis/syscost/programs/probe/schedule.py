@@ -63,15 +63,15 @@ def _empty_trace() -> EmptyTrace | None:
     return None
 
 
-def _shim_cost(probing: Probing) -> ShimCost:
-    """Returns what the shim adds to a call in runs like the rounds, if that can be found.
+def _shim_cost(tax_steps: int, is_watched: bool) -> ShimCost:
+    """Returns what the shim adds to a call, if that can be found.
 
     Its filter costs more where the watch has one too, since both then run for every call.
     """
     program = Program(parse_command([sys.executable, "-I", "-S", "-c", ""], "command"))
-    known = None if probing.rounds[-1].was_watched else Effects()
+    known = None if is_watched else Effects()
     with contextlib.suppress(SyscostError), ProgramRun(program, LaunchOptions(known=known)) as run:
-        return ProbedRun(run).time_the_shim(probing.loops.tax_steps)
+        return ProbedRun(run).time_the_shim(tax_steps)
     return ShimCost()
 
 
@@ -160,6 +160,7 @@ class CommandSchedule:
 
         try:
             first = self._first_run(cpu)
+            probing.shim = _shim_cost(probing.loops.tax_steps, self._options.known is None)
             ending_s = self._latest.ending_s
             start_s = program.warm_up_s + first.settling_s + ending_s + _RUN_EXTRA_S
             each = self._fit_rounds(start_s, deadline)
@@ -172,7 +173,6 @@ class CommandSchedule:
             advice = PREPARE_ADVICE if done and not program.prepare else ""
             where = f"Round {done + 1} of {probing.wanted_rounds}"
             raise SyscostError(f"{where}: {error}{advice}") from None
-        probing.shim = _shim_cost(probing)
         traced = probing.trace.traced.total() if probing.trace else 0
         is_missing = not probing.trace or (traced < _FEW_TRACED and not self._was_cut_short)
         # Under ptrace a setuid program would run without its privileges.

@@ -15,11 +15,13 @@ import math
 import os
 import random
 import signal
+import stat
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -29,6 +31,7 @@ from syscost.core.errors import SyscostError
 from syscost.programs.launch import procfs
 from syscost.programs.launch.procfs import SYSCALLS, Usage
 from syscost.programs.probe import memory
+from syscost.programs.probe.calibration import CALLS_BY_LOOP
 
 _PEEKTEXT, _PEEKUSER, _POKEUSER, _DETACH, _SYSCALL = 1, 3, 6, 17, 24
 _SEIZE, _INTERRUPT, _GET_SYSCALL_INFO = 0x4206, 0x4207, 0x420E
@@ -54,13 +57,20 @@ _PATIENCE_STOPS, _MOST_SAMPLES = 400, 1024
 _BURSTS, _BURST_S, _ATTACH_EVERY_S, _MOST_LETTING_GO_S = 8, 0.09, 0.015, 0.2
 # A stop usually follows within microseconds, so the tracer looks this often before it naps.
 _LOOKS_BEFORE_A_NAP, _NAP_S = 50, 0.00002
-# `arguments` are a call's first four. `file` is what it read, wrote or opened, and is never stored.
+# `arguments` are a call's first four. `file` is the path that it opened, which is never stored,
+# or the kind of file that it read or wrote.
 _CALL_COLUMNS = [
     *("name", "by_shim", "thread", "arguments", "gap_ns"),
     *("file", "result", "call_ns", "slept"),
 ]
 _SAMPLE_COLUMNS = ["private", "of_files", "code", "huge", "mappings", "others_ns"]
-_ON_A_FILE = ("read", "recvfrom", "write", "writev", "sendto")
+READING = (*CALLS_BY_LOOP["read"], *CALLS_BY_LOOP["recv"])
+WRITING = (*CALLS_BY_LOOP["write"], *CALLS_BY_LOOP["send"])
+# Kinds of file: one that only holds bytes, a stream with a peer, and one that keeps messages apart.
+STORED, STREAM, MESSAGES = "stored", "stream", "messages"
+_STREAM_PROTOCOLS = (b"TCP", b"MPTCP", b"UNIX-STREAM")
+# The major number of /dev/null, /dev/zero and /dev/urandom.
+_MEMORY_DEVICES = 1
 
 
 @functools.cache
@@ -109,6 +119,20 @@ def _file(thread: int, descriptor: int) -> str:
     with contextlib.suppress(OSError):
         return os.readlink(f"/proc/{thread}/fd/{descriptor & 0xFFFFFFFF}")  # noqa: PTH115
     return ""
+
+
+def _kind_of_file(thread: int, descriptor: int) -> str:
+    """Returns the kind of a descriptor's file. An eventfd, or what is unknown, has messages."""
+    link = Path(f"/proc/{thread}/fd/{descriptor & 0xFFFFFFFF}")
+    with contextlib.suppress(OSError):
+        mode, device = (found := link.stat()).st_mode, os.major(found.st_rdev)
+        if stat.S_ISSOCK(mode):
+            protocol = os.getxattr(link, "system.sockprotoname")
+            return STREAM if protocol.startswith(_STREAM_PROTOCOLS) else MESSAGES
+        if stat.S_ISFIFO(mode) or (stat.S_ISCHR(mode) and device != _MEMORY_DEVICES):
+            return STREAM
+        return MESSAGES if _file(thread, descriptor).startswith("anon_inode:") else STORED
+    return MESSAGES
 
 
 def _undo_interruption(thread: int) -> None:
@@ -324,7 +348,7 @@ class Tracer:
         }
         row |= {
             "arguments": arguments,
-            "file": _file(thread, arguments[0]) if name in _ON_A_FILE else "",
+            "file": _kind_of_file(thread, arguments[0]) if name in (*READING, *WRITING) else "",
         }
         self._rows.append(row)
         is_disturbed = self._sampler.at_entry(thread, now if now >= 0 else _schedstat(thread)[0])
