@@ -268,7 +268,7 @@ def test_the_card_opens_with_the_account_and_its_trial_ends_the_faults():
     assert json.loads(json.dumps(probe.to_json()))["account"].keys() == PARTS.keys()
     assert shlex.split(probe.to_json()["perf_record"]) == ["perf", "record", "-g", "--", *command]
     with timing():
-        assert "The costliest item is its page faults" in " ".join(rest)
+        assert "its page faults cost the most" in " ".join(rest)
     trial = next(shlex.split(line) for line in rest if "syscost trial" in line)
     name, _, value = trial[3].removeprefix("change=env:").partition("=")
     with subprocess.Popen(trial[5:], env={name: value}) as mended:

@@ -149,7 +149,7 @@ def _costliest(found: ProbeFindings) -> str:
     if not share:
         return "No call, fault or switch took any time that could be seen."
     often = f", at {rate:,.0f} a CPU-second" if rate else ""
-    return f"The costliest item is its {name}, which take {share:.1%} of its time{often}."
+    return f"In the kernel, its {name} cost the most: {share:.1%} of its time{often}."
 
 
 def account_lines(found: ProbeFindings) -> list[str]:
