@@ -29,7 +29,7 @@ MIME_TYPE = "application/vnd.vegalite.v5+json"
 # The nearest to JupyterLab's 5.6 that vl-convert has.
 VEGA_LITE = "5.8"
 _SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
-_SCALE, _COLOURS = 1.5, 48
+_SCALE, _COLOURS = 1.5, 32
 # JupyterLab's dark theme would put a dark grey behind the black lines and the grey subtitle.
 _KEEP_WHITE = {"usermeta": {"embedOptions": {"theme": None}}}
 

@@ -224,9 +224,14 @@ def _slid_caches(base: alt.Chart, caches: Sequence[str], labelled: bool) -> list
 def _shading(shaded: pd.DataFrame | None, labelled: bool) -> list[alt.Chart]:
     if shaded is None or shaded.empty:
         return []
-    base = alt.Chart(style.rounded(shaded))
+    # Neighbouring labels take turns at two heights, so that they cannot overlap.
+    base = alt.Chart(
+        style.rounded(shaded.assign(lowered=shaded["start"].rank(method="first") % 2 == 0))
+    )
     band = base.mark_rect(color="#F0E442", opacity=0.3).encode(x="start:Q", x2="end:Q")
-    label = base.mark_text(baseline="top", align="left", dx=2, fontWeight="bold")
+    label = base.mark_text(
+        baseline="top", align="left", dx=2, dy=alt.expr("datum.lowered ? 12 : 0"), fontWeight="bold"
+    )
     return [
         band,
         *([label.encode(x="start:Q", y=alt.value(3), text="label:N")] if labelled else []),

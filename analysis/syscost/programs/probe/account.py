@@ -19,6 +19,7 @@ from syscost.programs.probe.findings import PARTS, CallCost
 from syscost.stats.estimate import IN_A_PROGRAM, MIN_ROUNDS, Estimate, welch_interval
 
 _CLOCK_MONOTONIC_COARSE = 6
+# What /proc may round off user and system time, and the share of CPU time that they must hold.
 _PROC_GRAIN_S, _MOSTLY = 0.02, 0.8
 
 

@@ -11,13 +11,13 @@ import pandas as pd
 from syscost.core.units import counted
 from syscost.programs.launch.starter import RunTotals
 from syscost.programs.probe.account import Account
-from syscost.programs.probe.calibration import CALLS_BY_LOOP, LoopCalibration
+from syscost.programs.probe.calibration import CALLS_BY_LOOP, EMPTY_LOOP, LoopCalibration
 from syscost.programs.probe.calls import STARTING, WAITING, hot_price
 from syscost.programs.probe.findings import CallCost, Tip
-from syscost.programs.probe.tracer import MESSAGES, READING, STREAM, WRITING
+from syscost.programs.probe.tracer import MESSAGES, READING, STORED, STREAM
 from syscost.stats.estimate import IN_A_PROGRAM, Estimate
 
-_FEWEST_TRACED = 20
+_FEWEST_TRACED, _MAJORITY = 20, 0.8
 # Calls that move less than one of these sizes are advised to go in batches of this many.
 _SMALL_BYTES, _BATCH = (100, 1000), 16
 # Advice must save at least this share of the CPU time.
@@ -27,14 +27,7 @@ _READS, _WRITES = ("read", "recvfrom"), ("write", "writev", "sendto")
 # A buffer has to be emptied before any of these, or a peer waits for ever or data are misplaced.
 _BARRIERS = (
     *WAITING,
-    "accept",
-    "accept4",
-    "wait4",
-    "fsync",
-    "fdatasync",
-    "recvmmsg",
-    "pause",
-    "rt_sigtimedwait",
+    *("accept", "accept4", "recvmmsg", "wait4", "pause", "rt_sigtimedwait", "fsync", "fdatasync"),
 )
 _ON_THE_DESCRIPTOR = ("close", "lseek", "shutdown", "dup2")
 _OPENS = CALLS_BY_LOOP["open"]
@@ -49,24 +42,23 @@ _KEEP_MEMORY = "env:GLIBC_TUNABLES=glibc.malloc.trim_threshold=4294967295:glibc.
 
 def _joins_the_last(calls: pd.DataFrame) -> "pd.Series[bool]":
     """Marks the reads and writes that a buffer could join to the last such call of one thread."""
-    # For each call and descriptor that could go on, whether another process is at its other end.
-    going: dict[tuple[str, int], bool] = {}
-    joins = []
+    # The last call on each descriptor that a buffer could carry on from, by its kind of file.
+    last: dict[str, dict[int, str]] = {STORED: {}, STREAM: {}}
+    joins, was_reading = [], False
     columns = (calls[name] for name in ("name", "arguments", "result", "file"))
-    for name, (descriptor, _, asked, _), result, file in zip(*columns, strict=True):
-        joins.append((name, descriptor) in going)
-        has_peer = file in (STREAM, MESSAGES)
+    for name, (descriptor, _, asked, _), result, kind in zip(*columns, strict=True):
         # Reading from a peer between two writes to one, or the reverse, is a conversation.
-        answered = () if not has_peer else _WRITES if name in READING else _READS
-        going = {
-            (call, its): peer
-            for (call, its), peer in going.items()
-            if not (name in _BARRIERS or (peer and call in answered))
-            and not (its == descriptor and name in (*_ON_THE_DESCRIPTOR, *READING, *WRITING))
-        }
+        if kind in (STREAM, MESSAGES) and (name in READING) != was_reading:
+            last[STREAM], was_reading = {}, name in READING
+        joins.append(last.get(kind, {}).pop(descriptor, None) == name)
+        for of_a_kind in last.values():
+            if name in _BARRIERS:
+                of_a_kind.clear()
+            elif name in _ON_THE_DESCRIPTOR:
+                of_a_kind.pop(descriptor, None)
         # A read that got less than it asked for found no more to take.
-        if file != MESSAGES and (name in _WRITES or (name in _READS and result == asked)):
-            going[name, descriptor] = has_peer
+        if kind in last and (name in _WRITES or (name in _READS and result == asked)):
+            last[kind][descriptor] = name
     return pd.Series(joins, calls.index)
 
 
@@ -106,25 +98,20 @@ class Adviser:
     def _saving(self, *avoided: tuple[CallCost, float]) -> Estimate:
         """Returns what avoiding a share of each of some calls saves.
 
-        At least their price in a tight loop goes, and for a call that moves bytes only its entry's.
+        At least their price in a tight loop goes. For a call that moves bytes or fails, that is
+        only an empty call's.
         """
-        entry_ns = hot_price("getpid", self.loops)
         usual = least = 0.0
         for call, share in avoided:
-            ns, loop_ns = call.ns or entry_ns, hot_price(call.name, self.loops)
-            least_ns = (
-                loop_ns if call.typical_bytes is None and not call.failing_share else entry_ns
-            )
+            loop_ns, empty_ns = (hot_price(name, self.loops) for name in (call.name, EMPTY_LOOP))
+            ns = call.ns or loop_ns
             # A minority of the calls may be far cheaper than their mean.
-            each_ns = ns if share >= 0.8 else min(loop_ns, ns)
-            usual += share * (call.cpu_share or 0) * each_ns / ns
-            least += (
-                share
-                * (call.cpu_share or 0)
-                * IN_A_PROGRAM.widen(min(least_ns, each_ns), 0)[0]
-                / ns
-            )
-        return self._with_user_time(usual, least, usual)
+            each_ns = ns if share >= _MAJORITY else min(loop_ns, ns)
+            is_like_the_loop = call.typical_bytes is None and not call.failing_share
+            least_ns = min(loop_ns if is_like_the_loop else empty_ns, each_ns)
+            saved_per_ns = share * (call.cpu_share or 0) / ns
+            usual, least = usual + saved_per_ns * each_ns, least + saved_per_ns * least_ns
+        return self._with_user_time(usual, least * (1 - IN_A_PROGRAM.cheaper), usual)
 
     def _batching(self) -> Iterator[Tip]:
         joins = pd.concat(_joins_the_last(own) for _, own in self.traced.groupby("thread"))
@@ -197,7 +184,7 @@ class Adviser:
         if not (totals and totals.usage.faults and faults.value and self._has_faults_to_spare()):
             return
         # A real fault may cost more than the loop's, and what it adds is among the other time.
-        least = IN_A_PROGRAM.widen(faults.value, 0)[0] if faults.low is None else faults.low
+        least = faults.value * (1 - IN_A_PROGRAM.cheaper) if faults.low is None else faults.low
         most = faults.value + (parts["other_kernel"].value or 0)
         # The share of its faults that its peak memory needs. The peak is one process's, and each
         # task that maps memory may be a process with as much.

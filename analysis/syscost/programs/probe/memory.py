@@ -277,5 +277,5 @@ def flush_cost(
     )
     kernel_ns = sum(s * loops.kernel_refill_ns.get(loop_like(n), 0) for n, s in shares.items())
     mean, low, high = (bound or 0 for bound in vars(touched.pages).values())
-    most = IN_A_PROGRAM.widen(0, kernel_ns)[1] + float(dependent.mean()) * high / mean
+    most = kernel_ns * (1 + IN_A_PROGRAM.dearer) + float(dependent.mean()) * high / mean
     return Estimate(usual + kernel_ns, min(least * low / mean, usual), most)
