@@ -189,11 +189,12 @@ COLD = Experiment(
 
 
 def _treated_grid(parameters: Sequence[Parameter], settings: dict[str, list[Any]]) -> list[Params]:
-    grid = _grid(parameters, settings)
+    grid, taxable = _grid(parameters, settings), [c for c in CALLS if c not in USER_MODE_CALLS]
     taxed = {params["call"] for params in grid if params["treatment"] == "seccomp"}
-    if untaxable := sorted(taxed - {*CALLS} | taxed & {*USER_MODE_CALLS}):
-        choices = ", ".join(call for call in CALLS if call not in USER_MODE_CALLS)
-        raise SyscostError(f"seccomp cannot tax call={untaxable[0]}. Choose from {choices}.")
+    if untaxable := sorted(taxed.difference(taxable)):
+        raise SyscostError(
+            f"seccomp cannot tax call={untaxable[0]}. Choose from {', '.join(taxable)}."
+        )
     return grid
 
 

@@ -130,6 +130,19 @@ def cache_distance(span: BeforeAfter, name: str, size: int, shared_core: bool) -
     return _distance(span, size, _LEFT_WHEN_SHARED if shared_core and name in _PRIVATE else 1.0)
 
 
+def nearest_caches(
+    span: BeforeAfter, caches: dict[str, int], shared_core: bool
+) -> dict[str, float]:
+    """Returns each cache's distance from a span, the nearest first.
+
+    In a tie the larger wins, since a cache starts to miss before it is full.
+    """
+    distances = {
+        name: cache_distance(span, name, size, shared_core) for name, size in caches.items()
+    }
+    return dict(sorted(distances.items(), key=lambda pair: (pair[1], -caches[pair[0]])))
+
+
 def is_near_reach(pages: BeforeAfter, tlb: TlbSize) -> bool:
     """Returns whether a span of pages is near the TLB's stated size, or near its timed knee."""
     return any(_distance(pages, entries) <= NEAR for entries in tlb if entries)
@@ -153,16 +166,11 @@ def place_argument(span: BeforeAfter, name: str, size: int, shared_core: bool) -
 def _candidates(clues: Clues) -> list[str]:
     """Returns the boundaries near the step, the likeliest first."""
     span, pages, falls = clues.bytes_in_play, clues.pages_in_play, clues.added_ns.size < 0
-    distances = {
-        name: cache_distance(span, name, size, clues.shared_core and not falls)
-        for name, size in clues.caches.items()
-    }
-    # In a tie the larger wins, since a cache starts to miss before it is full.
-    ranked = sorted(distances, key=lambda name: (distances[name], -clues.caches[name]))
-    near = [name for name in ranked if distances[name] <= NEAR]
+    distances = nearest_caches(span, clues.caches, clues.shared_core and not falls)
+    near = [name for name, distance in distances.items() if distance <= NEAR]
     if clues.intervention and clues.intervention.shows == "cause":
         # Some cache has lost the page tables, wherever the step lies.
-        near = near or ranked[:1]
+        near = near or list(distances)[:1]
     if clues.tlb.entries:
         at_reach = is_near_reach(pages, clues.tlb) or _is_at_a_shared_tlb(clues)
     else:
@@ -277,9 +285,10 @@ def _has_more_to_refill(clues: Clues) -> bool:
     return bool(pages and clues.added_ns.size > 0 and pages.after > _DEARER * pages.before)
 
 
-def boundary(cause: str) -> str:
-    """Returns the words for a cache, or for the TLB's reach."""
-    return "the TLB's reach" if cause == "tlb-reach" else cause.upper()
+def rival_argument(rival: str) -> Argument:
+    """Returns the doubt that another boundary near a step casts on its cause."""
+    boundary = "the TLB's reach" if rival == "tlb-reach" else rival.upper()
+    return Argument(False, f"It also lies near {boundary}.")
 
 
 def diagnose(clues: Clues) -> Diagnosis:
@@ -301,5 +310,5 @@ def diagnose(clues: Clues) -> Diagnosis:
 
     cause, *rivals = candidates
     arguments = [*_of_place(cause, clues), *tested, *_of_counters(cause, clues)]
-    arguments += [Argument(False, f"It also lies near {boundary(rival)}.") for rival in rivals]
+    arguments += map(rival_argument, rivals)
     return Diagnosis.of(cause, arguments)

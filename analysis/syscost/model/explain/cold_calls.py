@@ -22,10 +22,10 @@ from syscost.model.explain.causes import (
     Argument,
     BeforeAfter,
     Diagnosis,
-    boundary,
-    cache_distance,
     is_near_reach,
+    nearest_caches,
     place_argument,
+    rival_argument,
 )
 from syscost.model.explain.result import BYTES, Explanation, tlb_among
 from syscost.model.explain.steps import FoundStep, find_steps
@@ -105,11 +105,8 @@ def _diagnose(step: _Step, others: list[pd.DataFrame], landmarks: dict[str, int]
         return Diagnosis("unknown", [], [], [why, *(each.text for each in controls)])
     span, pages = step.place(BYTES), step.place(_PAGES)
     shared, tlb = on_shared_core(step.points, step.found), tlb_among(landmarks)
-    caches = (name for name in reversed(CACHES) if name in landmarks)
-    distances = {name: cache_distance(span, name, landmarks[name], shared) for name in caches}
-    near = sorted(
-        (name for name in distances if distances[name] <= NEAR), key=distances.__getitem__
-    )
+    caches = {name: landmarks[name] for name in CACHES if name in landmarks}
+    near = [name for name, far in nearest_caches(span, caches, shared).items() if far <= NEAR]
     follows, tested = _lines_or_pages(step, others)
     if follows == "pages":
         near = ["tlb-reach", *near] if is_near_reach(pages, tlb) else []
@@ -124,7 +121,7 @@ def _diagnose(step: _Step, others: list[pd.DataFrame], landmarks: dict[str, int]
     where = Argument(True, f"The work goes {pages:,.0f} base pages there; {tlb}.")
     if cause != "tlb-reach":
         where = place_argument(span, cause, landmarks[cause], shared)
-    arguments += [Argument(False, f"It also lies near {boundary(rival)}.") for rival in rivals]
+    arguments += map(rival_argument, rivals)
     return Diagnosis.of(cause, [where, *arguments])
 
 

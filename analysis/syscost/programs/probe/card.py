@@ -114,7 +114,7 @@ def perf_command(found: ProbeFindings) -> str:
 
 
 def _how_line(results: ProbeResults) -> str:
-    """Returns the card's first line: the host, the rounds, and how the program was run."""
+    """Returns the card's provenance: the host, the rounds, and how the program was run."""
     found = results.found
     if found.pid:
         traced = ", and then in short bursts under ptrace" if found.traced else " alone"

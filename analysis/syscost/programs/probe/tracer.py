@@ -345,8 +345,6 @@ class Tracer:
             "by_shim": _FOR_THE_PROGRAM in code,
             "thread": thread,
             "gap_ns": gap_ns,
-        }
-        row |= {
             "arguments": arguments,
             "file": _kind_of_file(thread, arguments[0]) if name in (*READING, *WRITING) else "",
         }
