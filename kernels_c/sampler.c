@@ -54,6 +54,8 @@ struct block {
     int64_t khz;
 };
 
+uint64_t sc_visits;
+
 /* For code that may never return: SIGALRM ends the process unless the limit is lifted in time. */
 static void limit_time(const struct arm *arm, bool on)
 {
@@ -281,6 +283,7 @@ void sc_sample(const char *sample_line, const char *const *arm_lines, size_t arm
         .budget_ns = (int64_t)sc_number(sample_line, "budget_ns"),
         .block_ns = (int64_t)sc_number(sample_line, "block_ns"),
     };
+    sc_visits++;
     size_t opened = 0;
     bool ready = true;
     for (; ready && opened < arm_count; opened++)

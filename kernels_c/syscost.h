@@ -103,6 +103,8 @@ struct sc_kernel {
 const struct sc_kernel *sc_find_kernel(const char *arm_line);
 
 /* sampler.c: time a group of arms in interleaved blocks, and print their records. */
+/* How many visits this round has begun. */
+extern uint64_t sc_visits;
 void sc_sample(const char *sample_line, const char *const *arm_lines, size_t arm_count);
 
 /* helpers.c: the threads that call a kernel's `help`. With none started, the rest do nothing. */
@@ -158,6 +160,9 @@ struct sc_region {
     /* The layout last written, so that arms which share it neither rebuild nor rewind it. */
     size_t nodes, spacing, cursor;
     uint64_t key;
+    /* The last visit that read it as a working set, and how many nodes that had. */
+    uint64_t read_in_visit;
+    size_t read_nodes;
 };
 void sc_declare_region(const char *line);
 struct sc_region *sc_open_region(const char *line, const char *key);

@@ -133,6 +133,21 @@ static void write_stream(const struct sc_working_set *set)
     region->cursor %= set->nodes * set->stride;
 }
 
+/* Notes that this visit reads the set. Returns whether the last visit to read any read it too. */
+static bool was_read_last(const struct sc_working_set *set)
+{
+    static uint64_t this_visit, last_visit;
+    if (this_visit != sc_visits) {
+        last_visit = this_visit;
+        this_visit = sc_visits;
+    }
+    struct sc_region *region = set->region;
+    bool same = region->read_in_visit >= last_visit && region->read_nodes == set->nodes;
+    region->read_in_visit = this_visit;
+    region->read_nodes = set->nodes;
+    return same;
+}
+
 bool sc_open_working_set(struct sc_working_set *set, const char *arm_line)
 {
     if (!sc_has(arm_line, "data"))
@@ -156,13 +171,10 @@ bool sc_open_working_set(struct sc_working_set *set, const char *arm_line)
 
     /* If another working set was read last, bring back what the caches would hold of this one.
      * That depends on the order: a lap evicts the very lines that the next lap starts with. */
-    static struct sc_working_set read_last;
-    bool same = read_last.region == set->region && read_last.nodes == set->nodes;
-    for (; !same && passes; passes--)
+    for (bool same = was_read_last(set); !same && passes; passes--)
         if (set->pattern == SC_CHASE)
             sc_prime_chain(set->region);
         else
             touch(set, stride, SIZE_MAX);
-    read_last = *set;
     return true;
 }

@@ -226,6 +226,17 @@ def source_of(summary: Summary, table: pd.DataFrame) -> str:
     return source_line(provenance, summary.host, summary.credit)
 
 
+def shared_core_note(summary: Summary, table: pd.DataFrame, *quantities: str) -> str:
+    """Returns a sentence on the charted points that a shared core has moved, or "" if none."""
+    rows = [row for row in summary.rows if row.point in table.index]
+    shares = [row.excess(name) for row in rows for name in row.moved(quantities)[:1]]
+    if not shares:
+        return ""
+    known = pd.Series(shares).dropna()
+    size = f", by about {known.median():+.0%}" if len(known) > len(shares) / 2 else ""
+    return f"A shared core may have moved {len(shares)} of these {len(rows)} points{size}."
+
+
 def stacked(*charts: Chart) -> Chart:
     """Sets finished charts one above the other, each with its own legend."""
     both: alt.VConcatChart = alt.vconcat(*charts, spacing=28).resolve_scale(

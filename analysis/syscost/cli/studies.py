@@ -1,5 +1,6 @@
 """The commands that run the notebooks, and publish results."""
 
+import gc
 import json
 import sys
 from pathlib import Path
@@ -18,6 +19,15 @@ def _say(text: str) -> None:
     click.echo(text, err=True)
 
 
+def _prepare_to_build() -> None:
+    """Spares this process two costs of building a site that bring it nothing."""
+    from syscost.study.kernel_launcher import SLOW_TO_IMPORT, hide
+
+    hide(SLOW_TO_IMPORT)
+    # Sphinx makes millions of objects, which the collector would keep on searching.
+    gc.set_threshold(50_000)
+
+
 def _show_site(built: dict[str, Any], as_json: bool) -> None:
     """Tells a site's headlines, warnings and verdict, and prints its front page's path or JSON."""
     from syscost.cards.card import INDENT, wrap
@@ -25,6 +35,11 @@ def _show_site(built: dict[str, Any], as_json: bool) -> None:
     for line in built["headlines"]:
         text = wrap(f"{line['text']} [{line['provenance']}]", len(INDENT))
         _say(f"\n{wrap(line['topic'])}\n{INDENT}{text}")
+        if line["standing"]:
+            again = ["To measure just this again, run:"] if line["command"] else []
+            _say(INDENT + wrap(" ".join([line["remark"], *line["warnings"], *again]), len(INDENT)))
+        if line["command"]:
+            _say(2 * INDENT + line["command"])
     if built["headlines"]:
         _say("")
     for warning in built["warnings"]:
@@ -49,16 +64,35 @@ def _show_site(built: dict[str, Any], as_json: bool) -> None:
     help="Where to put it.",
 )
 @click.option("--resume", is_flag=True, help="Keep the rounds that are in DIR already.")
+@click.option(
+    "--again",
+    metavar="PAGE",
+    help="Measure only one page's findings again, for longer, in the study that DIR holds.",
+)
 @cpu_option
 @counters_option
 @json_option
 def study(
-    quick: bool, out: Path, resume: bool, cpu: int | None, counters: bool, as_json: bool
+    quick: bool,
+    out: Path,
+    resume: bool,
+    again: str | None,
+    cpu: int | None,
+    counters: bool,
+    as_json: bool,
 ) -> None:
     """Measure this machine, run the notebooks, and write them as a site."""
-    from syscost.study.make import make_study
+    _prepare_to_build()
+    from syscost.study.make import make_study, measure_again, measuring_with
 
-    _show_site(make_study(out, quick, resume, _say, cpu, counters), as_json)
+    if again is not None and quick:
+        raise SyscostError("--again takes longer over a finding, so it cannot go with --quick.")
+    with measuring_with(cpu, counters):
+        if again is None:
+            built = make_study(out, quick, resume, _say)
+        else:
+            built = measure_again(out, again, resume, _say)
+    _show_site(built, as_json)
 
 
 @click.command("publish")
@@ -101,6 +135,7 @@ def publish_site(
     checked and replayed, which runs the code in its notebooks. With --no-course, your own
     notebooks need no study.
     """
+    _prepare_to_build()
     from syscost.study.publish import PublishOptions, publish
 
     if source and source.endswith(".ipynb"):

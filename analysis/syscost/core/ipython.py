@@ -14,6 +14,8 @@ from syscost.core.errors import SyscostError
 
 # Set for the kernels that execute a study's notebooks.
 RECORDING_VARIABLE = "SYSCOST_RECORDING"
+# In the metadata of a Markdown output, this key marks it as a finding.
+FINDING = "syscost_finding"
 
 _STOPPED = (
     "Stopped before this cell had finished. Run the cell again to start afresh, "

@@ -80,6 +80,11 @@ class Run:
         return " and ".join(sorted({point.provenance for point in self.results.values()}))
 
     @property
+    def identity(self) -> str:
+        """What tells this run from a study's others, wherever its file is copied."""
+        return f"{self.experiment} {self.created} {self.plan.get('seed')}"
+
+    @property
     def sampled(self) -> bool:
         """Timed by the sampler, and not simulated or read from another tool."""
         return "budget_s" in self.plan

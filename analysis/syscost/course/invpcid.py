@@ -8,7 +8,7 @@ import altair as alt
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import stats
+from scipy.special import stdtrit
 
 from syscost.charts import style
 from syscost.charts.estimates import EstimateMarks, Series, in_rows
@@ -77,7 +77,7 @@ def _fit_mode(rows: pd.DataFrame, weight: str) -> FlushCost:
     # weight is an inverse variance. A jackknife over the rows does not need it to be.
     count = len(rows)
     without_each = np.array([_fit_line(np.delete(points, row, axis=0)) for row in range(count)])
-    margins = stats.t.ppf(0.975, count - 2) * np.sqrt((count - 1) * without_each.var(axis=0))
+    margins = stdtrit(count - 2, 0.975) * np.sqrt((count - 1) * without_each.var(axis=0))
     terms = zip(_fit_line(points), margins, strict=True)
     return FlushCost(*(Estimate.of(term, term - margin, term + margin) for term, margin in terms))
 

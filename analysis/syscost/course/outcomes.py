@@ -1,5 +1,6 @@
 """Judges the course's predictions about the TLB and the jump, and words what a study showed."""
 
+import functools
 from collections.abc import Mapping
 from enum import StrEnum
 
@@ -72,6 +73,7 @@ def listed(claims: Mapping[str, Outcome]) -> str:
     )
 
 
+@functools.lru_cache(maxsize=16)
 def explained(run: Measurement, reach: Measurement | None = None) -> Explanation | Markdown:
     """Returns what `explain` finds, or a paragraph that says why it could not look.
 

@@ -8,15 +8,16 @@ from IPython.display import HTML, Markdown
 
 from syscost.cards.card import escape
 from syscost.cards.words import source_line
-from syscost.core.errors import SyscostError
+from syscost.core.errors import Kind, of_kind
 from syscost.core.units import counted, format_number
 from syscost.host.cpu import cpu_name
 from syscost.host.description import host_line
-from syscost.results.measurement import Measurement, ResultTable
+from syscost.results.measurement import ResultTable
 from syscost.stats.estimate import Estimate
-from syscost.study.notebooks import FINDING
+from syscost.stats.sharing import typical_sharing
 
 _UNKNOWN = "This run could not measure that. Its warnings, above, say why."
+_WHERE_MOVED = "Where that may have moved a figure, its chart, table or finding says so."
 # A guess within this factor of the answer is close.
 _CLOSE_GUESS = 1.5
 
@@ -185,6 +186,8 @@ def against(guess: object, estimate: Estimate) -> str:
 def notes(*runs: ResultTable) -> HTML:
     """Shows where runs came from, with their warnings folded beneath.
 
+    It leaves noise to the charts, tables and findings, which say so where it moved a figure.
+
     Args:
         runs: Any runs.
 
@@ -192,7 +195,12 @@ def notes(*runs: ResultTable) -> HTML:
         >>> "Measured on" in notes(sc.Study("reference")["calls"]).data
         True
     """
-    warnings = [f"{run.experiment}: {warning}" for run in runs for warning in run.warnings]
+    warnings = [
+        f"{run.experiment}: {warning}"
+        for run in runs
+        for warning in run.warnings
+        if not any(of_kind(kind, [warning]) for kind in (Kind.SHARED_CORE, Kind.SPREAD))
+    ]
     kinds = {row.provenance for run in runs for row in run._summary.rows}
     heading = source_line(" and ".join(sorted(kinds)) or "not measured", runs[0].host, None)
     elsewhere = {
@@ -201,37 +209,11 @@ def notes(*runs: ResultTable) -> HTML:
     others = (
         f"The {name} experiment was run on {host_line(host)}." for name, host in elsewhere.items()
     )
-    heading = escape(" ".join([heading, *others]))
+    sharing = typical_sharing(run._summary.sharing for run in runs)
+    shared = [str(sharing), _WHERE_MOVED] if sharing and sharing.notable else []
+    heading = escape(" ".join([heading, *others, *shared]))
     if not warnings:
-        return HTML(f"<p>{heading} There were no warnings.</p>")
+        return HTML(f"<p>{heading}{'' if shared else ' There were no warnings.'}</p>")
     items = "".join(f"<li>{escape(warning)}</li>" for warning in dict.fromkeys(warnings))
     count = counted(len(set(warnings)), "warning")
     return HTML(f"<p>{heading}</p><details><summary>{count}</summary><ul>{items}</ul></details>")
-
-
-def finding(
-    text: str, source: ResultTable, *others: ResultTable, predicted: bool = False
-) -> Markdown:
-    """Shows a notebook's main result, and marks it for the site's front page and the terminal.
-
-    Args:
-        text: A sentence or two of Markdown that can stand alone, computed from the runs.
-        source, others: The runs behind it, which give it its provenance.
-        predicted: Whether its figures are a model's, which was only fitted to those runs.
-
-    Example:
-        >>> calls = sc.Study("reference")["calls"]
-        >>> shown = finding(f"A call takes {calls.estimate('ns', call='getpid')} ns.", calls)
-    """
-    runs = (source, *others)
-    if not all(isinstance(run, ResultTable) for run in runs):
-        raise SyscostError("finding takes one text, and then the runs that it comes from.")
-    timed = [run for run in runs if isinstance(run, Measurement) and run._run.sampled]
-    about = {
-        "provenance": sorted({row.provenance for run in runs for row in run._summary.rows}),
-        "predicted": predicted,
-        "credits": sorted({run._summary.credit or "" for run in runs} - {""}),
-        # A site knows its own runs by when they were made.
-        "hosts": {str(run._run.created): host_line(run.host) for run in timed},
-    }
-    return Markdown(f"**Finding.** {text}", metadata={FINDING: about | {"text": text}})

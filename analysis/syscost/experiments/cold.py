@@ -135,7 +135,7 @@ def _blame_for_waiting(
             "upwards, a call was nearly as slow after only waiting as after working for the same "
             "time. At those points another thread on the core, or the host, pushed the kernel out "
             "of the caches, so the work is not to blame.",
-            Kind.SHARED_CORE,
+            Kind.NOISE,
         )
 
 

@@ -147,6 +147,11 @@ def sweep_groups(params: Params, host: Host) -> list[Group]:
     ]
 
 
+def _ladder(params: Params) -> tuple[int, ...]:
+    """Returns the reads to try. A chase's are slow and all alike, so it needs fewer."""
+    return (*_READS_LADDER[:-1], 16384) if params["pattern"] == "chase" else _READS_LADDER
+
+
 def _choose_reads(grid: list[Params], bench: Bench) -> list[Params]:
     """Finds the reads that give each rate. A repeated plan comes with its reads."""
     grid = [dict(params) for params in grid]
@@ -155,7 +160,7 @@ def _choose_reads(grid: list[Params], bench: Bench) -> list[Params]:
     ladders = [
         Group((loop_arm("plain", example | {"reads": reads}, bench.host),))
         for example in shapes.values()
-        for reads in _READS_LADDER
+        for reads in _ladder(example)
     ]
     if not ladders:
         return grid
@@ -167,7 +172,7 @@ def _choose_reads(grid: list[Params], bench: Bench) -> list[Params]:
         # The pilot meets the same refusal, and reports it.
         if not records.refusals.keys() & set(rungs):
             ns = [quiet_ns(records, rung, 0) for rung in rungs]
-            params["reads"] = min(reads_for(params["rate"], _READS_LADDER, ns), _MAX_READS)
+            params["reads"] = min(reads_for(params["rate"], _ladder(params), ns), _MAX_READS)
     return grid
 
 

@@ -38,7 +38,10 @@ ONE_SYSCALL = "syscalls:sys_enter_"
 _KNOWN = {event for events in EVENT_NAMES.values() for event in events}
 _EVENT = re.compile(r"(?:(\w++)/)?([\w.-]++(?::(?:sys|sched)_\w++)?)(?:[:/]+([a-zA-Z]{0,8})/?)?")
 _NAMES = "|".join(map(re.escape, sorted(_KNOWN, key=len, reverse=True)))
-NAMED_EVENT = re.compile(rf"(?<![a-z])(?:{_NAMES}|{ONE_SYSCALL}\w++)(?![a-z])", re.IGNORECASE)
+NAMED_EVENT = re.compile(
+    rf"(?=[a-z])(?<![a-z])(?:{_NAMES}|{ONE_SYSCALL}\w++)(?![a-z])", re.IGNORECASE
+)
+_LETTER = re.compile(r"[a-zA-Z]")
 # With -x, an event follows its unit, or its count and an empty unit.
 _SEPARATED = re.compile(
     rf"(?:(?P<unit>msec|ns)|[0-9>])(?P<marks>[^\w<>]{{1,12}}+)"
@@ -227,6 +230,8 @@ def _from_json(line: str) -> PerfCount | None:
 
 def read_count(line: str) -> PerfCount | None:
     """Returns the count on a line, or None if it is not that of an event known here."""
+    if not _LETTER.search(line):
+        return None
     if '"counter-value"' in line:
         return _from_json(line)
     if (thread := _THREAD_NAME.match(line)) and not _SEPARATED.search(thread[1]):

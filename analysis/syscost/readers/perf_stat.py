@@ -36,8 +36,11 @@ from syscost.readers.tool_runs import ToolRun, averaged_runs, note_failures, rep
 _SKIPPED = 1.9
 # A lone timestamp below this is the first interval's, and so is its length.
 _SURELY_FIRST_S = 1.5
+# The lookahead is for speed: without it, every digit of a line starts a search for an event.
 MARK = re.compile(
-    rf"seconds time elapsed|^[^#$]{{0,80}}[0-9>].{{1,60}}?{NAMED_EVENT.pattern}", re.I
+    rf"seconds time elapsed|^(?=.{{0,141}}?{NAMED_EVENT.pattern})"
+    rf"[^#$]{{0,80}}[0-9>].{{1,60}}?{NAMED_EVENT.pattern}",
+    re.IGNORECASE,
 )
 _HEADER = "Performance counter stats for "
 _REPEATS = re.compile(r" \(([0-9]{1,9}) runs\):?$")

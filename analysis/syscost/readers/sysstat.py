@@ -265,9 +265,10 @@ def _vmstat_samples(text: Text) -> tuple[list[dict[str, float]], int] | None:
     header: list[str] = []
     samples, misfits, since_boot = [], 0, True
     for words in text.words:
-        if set(_VMSTAT_NEEDED) <= set(names := _vmstat_header(words)):
+        has_words = not "".join(words).isdecimal()
+        if has_words and (names := _vmstat_header(words)):
             header = names
-        elif any(word.lower().endswith("vmstat") for word in words[:12]):  # A prompt.
+        elif has_words and any(word.lower().endswith("vmstat") for word in words[:12]):
             given = dict(prompts.options(" ".join(words).partition("vmstat")[2], "Sp"))
             since_boot = not given.keys() & {"y", "no-first"}
         elif header and len(cells := _vmstat_figures(words, len(header))) > len(_VMSTAT_NEEDED):

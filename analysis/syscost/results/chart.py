@@ -200,7 +200,10 @@ def _curves_chart(
     chart = alt.layer(drawn.line(), drawn.intervals(), *extra, drawn.points())
     title = f"{up.short_title}, by {across.in_a_sentence}"
     sized = chart.properties(width=style.WIDTH, height=style.HEIGHT)
-    source = style.source_of(summary, table)
+    source, notes = (
+        style.source_of(summary, table),
+        [*notes, style.shared_core_note(summary, table, y)],
+    )
     return style.finish(sized, title + (", near zero" if zoom else ""), source, *notes)
 
 
@@ -249,7 +252,8 @@ def _bars_chart(
     ).properties(width=style.WIDTH - 80, height=_ROW_HEIGHT * len(data))
     source = style.source_of(summary, table)
     heading = title or quantity.short_title
-    return style.finish(chart, heading, source, "Black lines are 95% intervals.", *extent.notes)
+    notes = [*extent.notes, style.shared_core_note(summary, table, y)]
+    return style.finish(chart, heading, source, "Black lines are 95% intervals.", *notes)
 
 
 def _misses_chart(

@@ -2,10 +2,11 @@
 
 import copy
 import functools
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -25,7 +26,7 @@ from syscost.experiments.reach import Tlb, analyse_reach
 from syscost.readers.run_files import read_run
 from syscost.stats.counters import COUNTER_QUANTITIES, COUNTS, TOOL_QUANTITIES, tool_columns
 from syscost.stats.estimate import Estimate
-from syscost.stats.summary import FlushCheck, Summary
+from syscost.stats.summary import FlushCheck, Row, Summary
 
 if TYPE_CHECKING:
     from syscost.charts.style import Chart
@@ -34,6 +35,10 @@ if TYPE_CHECKING:
 
 # Any experiment has these once it is treated or compared.
 _EFFECTS = ("added_ns", "overhead")
+_MOVED = "moved"
+_MOVED_KEY = Quantity(
+    "How far a shared core moved a figure, or ? if too few rounds were quiet to tell"
+)
 
 
 @dataclass(repr=False, eq=False)
@@ -114,6 +119,14 @@ class ResultTable(Result):
         parts = [settings.assign(side=side).join(columns) for side, columns in sides.items()]
         whole = pd.concat(parts).sort_index(kind="stable") if parts else pd.DataFrame()
         return Counters(whole, summary.counters.scope, dict(summary.counters.unknown))
+
+    def _as_if_quiet(self) -> Self:
+        """Returns the results that a quiet core would have given, which may be these."""
+        if not any(row.if_quiet for row in self._summary.rows):
+            return self
+        corrected = copy.copy(self)
+        corrected._summary = self._summary.as_if_quiet()
+        return corrected
 
     def _landmarks(self, reach: "RunLike | None") -> "Landmarks":
         from syscost.results.landmarks import landmarks_of
@@ -425,6 +438,7 @@ def results_card(
     ]
     table = _rows_table(summary)
     key = {name: summary.analysis.quantity(name) for row in table[:1] for name in row}
+    key[_MOVED] = _MOVED_KEY
     return Card(f"{kind}: {summary.experiment}", lines, [table], warnings, key=key)
 
 
@@ -437,11 +451,19 @@ def _rows_table(summary: Summary) -> Table:
     known = [
         n for n in estimates if any(r.estimates.get(n, Estimate()).value is not None for r in rows)
     ]
+    moved = [_how_moved(row, [name for name in known if name in analysis.times]) for row in rows]
     return [
         {name: setting_value(name, row.params[name]) for name in settings}
         | {name: _cell(name, analysis.quantity(name), row.estimates[name]) for name in known}
-        for row in rows
+        | ({_MOVED: words} if any(moved) else {})
+        for row, words in zip(rows, moved, strict=True)
     ]
+
+
+def _how_moved(row: Row, names: Sequence[str]) -> str:
+    """Returns words such as `ns +15%`, for each named figure that a shared core has moved."""
+    shares = {name: row.excess(name) for name in row.moved(names)}
+    return ", ".join(f"{n} {'?' if math.isnan(s) else f'{s:+.0%}'}" for n, s in shares.items())
 
 
 def _cell(name: str, quantity: Quantity, estimate: Estimate) -> str:

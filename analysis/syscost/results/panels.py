@@ -231,6 +231,7 @@ def panels_chart(
         title or f"The sweep's results, by {analysis.quantity(x).in_a_sentence}",
         style.source_of(summary, table),
         *dict.fromkeys(notes),
+        style.shared_core_note(summary, table, *quantities),
     )
 
 

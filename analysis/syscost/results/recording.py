@@ -30,10 +30,9 @@ from syscost.results.measurement import Measurement, load, result_of
 CELL_RUNS = "cells"
 # These change how a run is watched or kept, and not what is measured.
 _NOT_THE_REQUEST = ("progress", "out", "resume")
-# The share of its budget that a run gets in a quick study.
-QUICK_BUDGET_SHARE = 0.125
-# Starting the rounds would use up a shorter one, and each would end within one time slice.
-_LEAST_QUICK_BUDGET_S = 1.0
+# The arguments that give a run its time, and the least that each is cut to. Starting the rounds
+# would use up a shorter budget, and each would end within one time slice.
+_LEAST_SECONDS = {"budget": 1.0, "seconds": 0.05}
 
 _Arguments = ParamSpec("_Arguments")
 _Made = TypeVar("_Made", bound=Measurement)
@@ -104,13 +103,18 @@ def making_for_a_study() -> bool:
     return _making.get()
 
 
+def budget_share(quick: bool) -> float:
+    """Returns the share of its budget that a run gets in a study, which may be a quick one."""
+    return 0.125 if quick else 1
+
+
 def make_now(
-    make: Maker, args: Sequence[object], kwargs: Mapping[str, Any], quick: bool
+    make: Maker, args: Sequence[object], kwargs: Mapping[str, Any], effort: float
 ) -> Measurement:
-    """Calls `make` for real, with a cut budget if the study is quick."""
-    if quick and isinstance(budget := kwargs.get("budget"), numbers.Real):
-        least = min(float(budget), _LEAST_QUICK_BUDGET_S)
-        kwargs = {**kwargs, "budget": max(float(budget) * QUICK_BUDGET_SHARE, least)}
+    """Calls `make` for real, with `effort` times the time that its arguments give it."""
+    for name, least in _LEAST_SECONDS.items():
+        if effort != 1 and isinstance(seconds := kwargs.get(name), numbers.Real):
+            kwargs = {**kwargs, name: max(float(seconds) * effort, min(float(seconds), least))}
     with _really_making():
         return make(*args, **kwargs)
 
@@ -154,6 +158,8 @@ class Recording:
     log: Path | None = None
     # There is no study, so its named runs are measured as they are asked for.
     standalone: bool = False
+    # How many times its usual time a new run gets.
+    effort: float = 1
     # What to do about a call that is not there.
     remedy: str = 'If you changed the call, set SOURCE = "live" to run it on this machine.'
     _asked: Counter[str] = field(default_factory=Counter, init=False)
@@ -179,7 +185,7 @@ class Recording:
             if out := kwargs.get("out"):
                 load(path).save(out)
         elif self.may_add:
-            make_now(make, args, kwargs, self.quick).save(path)
+            make_now(make, args, kwargs, self.effort * budget_share(self.quick)).save(path)
         elif (lent := REFERENCE_RUNS / CELL_RUNS / path.name).exists():
             return _borrowed(lent)
         else:
@@ -203,14 +209,14 @@ class Recording:
     def environment(self) -> dict[str, str]:
         """Returns the variables that make a new process use this recording for all its runs."""
         folder, log = str(self.folder.resolve()), str(self.log or "")
-        settings = [folder, self.may_add, self.quick, log, self.standalone]
+        settings = [folder, self.may_add, self.quick, log, self.standalone, self.effort]
         return {RECORDING_VARIABLE: json.dumps(settings)}
 
 
 @functools.cache
 def _parsed(text: str) -> Recording:
-    folder, may_add, quick, log, standalone = json.loads(text)
-    return Recording(Path(folder), may_add, quick, Path(log) if log else None, standalone)
+    folder, may_add, quick, log, *others = json.loads(text)
+    return Recording(Path(folder), may_add, quick, Path(log) if log else None, *others)
 
 
 def read_uses(log: Path) -> list[Use]:

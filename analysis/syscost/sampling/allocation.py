@@ -70,8 +70,16 @@ def quiet_canary_cycles(records: Records, known_floor: float | None = None) -> f
 
 
 def in_running_order(visits: list[Visit], groups: Sequence[Group]) -> list[Visit]:
-    """Sorts visits by their groups' stages, and keeps their order within each stage."""
-    return sorted(visits, key=lambda visit: groups[visit.group].stage)
+    """Sorts visits by their groups' stages, and brings together those that share slow priming.
+
+    Otherwise they keep their order.
+    """
+    first: dict[object, int] = {}
+    places = [
+        (groups[visit.group].stage, first.setdefault(groups[visit.group].slow_to_prime or n, n), n)
+        for n, visit in enumerate(visits)
+    ]
+    return [visits[number] for *_, number in sorted(places)]
 
 
 def _fair_shares(

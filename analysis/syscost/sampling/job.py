@@ -70,6 +70,10 @@ _REMEDIES = {
 _MOST_STARTUP_SHARE = 0.4
 # To leave time for extra rounds, a round may be cut to this share of its even part of the budget.
 _SHORTEST_SLOT = 1 / 3
+# A round on spare time keeps the rest of its slot for waiting until the core is quiet.
+_TIMED_IN_SPARE_ROUND = 0.25
+# Points on a knee never agree, so this share of a run's quoted points may stay unresolved.
+_MAY_STAY_UNRESOLVED = 0.2
 
 
 def _explain_refusal(
@@ -85,6 +89,19 @@ def _explain_refusal(
     kind = next((region.pages for region in memory if region.pages != "base"), "base")
     wanted = [*regions_of(groups), *pages.own_memory(groups)]
     return Obstacle(sentence, pages.remedy(kind, wanted, host))
+
+
+def unresolved_points(run: Run, request: Request) -> set[int]:
+    """Returns the quoted points that lack their precision, or that a shared core has moved."""
+    if not (request.quoted and request.precision and run.rounds):
+        return set()
+    names, where = request.quoted
+    summary = summarise_as(run, request.experiment)
+    points = summary.table.query(where).index if summary.rows else []
+    rows = [row for row in summary.rows if row.point in points]
+    found = imprecise_points(rows, names, request.precision)
+    found |= {row.point for row in rows if row.moved(names)}
+    return found if len(found) > _MAY_STAY_UNRESOLVED * len(rows) else set()
 
 
 class Job:
@@ -110,7 +127,10 @@ class Job:
         # The points that extra rounds are for, and the events whose groups could be opened.
         self._unsettled: set[int] = set()
         self._events: list[Event] = []
-        self._promised = MIN_ROUNDS if request.precision else request.rounds
+        # The time that the schedule has left for quoted points, and those that need it, once known.
+        self.spare_s = 0.0
+        self._unresolved: set[int] | None = None
+        self._promised = MIN_ROUNDS if self._precision_of_all else request.rounds
         self._began = time.monotonic()
         if earlier:
             _check_same_request(earlier, request)
@@ -132,15 +152,29 @@ class Job:
         return self._promised >= MIN_ROUNDS and not self.request.in_guest
 
     @property
+    def _precision_of_all(self) -> float | None:
+        return None if self.request.quoted else self.request.precision
+
+    @property
     def rounds_left(self) -> int:
         """The promised rounds still to do; then one, while a point needs it and time allows."""
         if self._rounds_done < self._promised:
             return self._promised - self._rounds_done
-        if not self._unsettled or self._rounds_done >= MOST_ROUNDS:
-            return 0
-        sets_ns = sum(c.set_ns for n, c in self._due().items() if not self.groups[n].optional_ns)
+        return int(self._rounds_done < MOST_ROUNDS and bool(self._points_due()))
+
+    @property
+    def _is_on_spare_time(self) -> bool:
+        """Whether the job has done all that its own budget is for."""
+        if self._rounds_done < self._promised:
+            return False
+        sets_ns = sum(
+            cost.set_ns
+            for n, cost in self._costs_for(self._unsettled).items()
+            if not self.groups[n].optional_ns
+        )
         least_s = _SHORTEST_SLOT * self.request.budget_s / self.request.rounds
-        return int(self._left_s > max(least_s, self.overhead_s + MIN_SETS * sets_ns / 1e9))
+        needed_s = max(least_s, self.overhead_s + MIN_SETS * sets_ns / 1e9)
+        return not self._unsettled or self._left_s <= needed_s
 
     @property
     def least_round_s(self) -> float:
@@ -153,18 +187,30 @@ class Job:
         """The time that the next round may take."""
         request, promised_left = self.request, self._promised - self._rounds_done
         usual_s = request.budget_s / request.rounds
+        if request.quoted and self._is_on_spare_time:
+            return max(usual_s, self.least_slot_s)
         even_s = self._left_s / promised_left if promised_left > 0 else min(self._left_s, usual_s)
         if not (self._adapts and self._quietness):
             return even_s
-        needed = math.inf if request.precision else max(self._quietness.rounds_needed, 1)
+        needed = math.inf if self._precision_of_all else max(self._quietness.rounds_needed, 1)
         return min(even_s, max(self._left_s / needed, _SHORTEST_SLOT * usual_s, self.least_slot_s))
 
-    def _due(self) -> dict[int, Cost]:
-        """Returns the next round's groups. An extra round has the unsettled points and checks."""
+    def _points_due(self) -> set[int]:
+        """Returns the next round's points: all, then the unsettled, and then the quoted ones."""
         assert self.run
-        extra = self._rounds_done >= self._promised
-        settled = set(self.run.results) - self._unsettled if extra else set()
-        return {n: cost for n, cost in self._costs.items() if self.groups[n].point not in settled}
+        if self._rounds_done < self._promised:
+            return set(self.run.results)
+        if not self._is_on_spare_time:
+            return self._unsettled
+        if self._unresolved is None and self.spare_s > 0:
+            self._unresolved = unresolved_points(self.run, self.request)
+        return self._unresolved if self._unresolved and self.spare_s > 0 else set()
+
+    def _costs_for(self, points: set[int]) -> dict[int, Cost]:
+        """Returns the groups of some points, and those of the checks."""
+        assert self.run
+        others = set(self.run.results) - points
+        return {n: cost for n, cost in self._costs.items() if self.groups[n].point not in others}
 
     def prepare(self) -> None:
         """Calibrates, then tries every group once to learn its cost and whether it can run."""
@@ -220,7 +266,9 @@ class Job:
         # As many rounds of counting as an interval takes.
         counting_s = COUNTING_SHARE * sampling_s if self._events and number < MIN_ROUNDS else None
         sampling_s -= counting_s or 0
-        visits = allocation.plan_visits(self.groups, self._due(), sampling_s, effort, seed)
+        due = self._costs_for(self._points_due())
+        timed_s = sampling_s * (_TIMED_IN_SPARE_ROUND if self._is_on_spare_time else 1)
+        visits = allocation.plan_visits(self.groups, due, timed_s, effort, seed)
         waiting = self._waiting(visits, sampling_s, spread_s - self.overhead_s)
 
         with self._turn([self.groups[visit.group] for visit in visits]) as turn:
@@ -272,9 +320,10 @@ class Job:
         if not self._adapts or self._rounds_done < self._promised:
             return
         self._unsettled = self._quietness.lacking
-        if precision := self.request.precision:
+        self._unresolved = None
+        if precision := self._precision_of_all:
             summary = summarise_as(self.run, self.request.experiment)
-            self._unsettled |= imprecise_points(summary.rows, summary.analysis, precision)
+            self._unsettled |= imprecise_points(summary.rows, summary.analysis.times, precision)
 
     @contextmanager
     def _turn(self, groups: Sequence[Group]) -> Iterator[Turn]:
@@ -323,7 +372,7 @@ class Job:
             "cpu": request.cpu,
             "counters": counters | {"events": [vars(event) for event in request.events or []]},
         }
-        return plan | {"precision": request.precision} if request.precision else plan
+        return plan | {"precision": self._precision_of_all} if self._precision_of_all else plan
 
     def _plan(self) -> Run:
         """Calibrates the grid, declares its groups, and returns a run with no rounds yet."""

@@ -9,6 +9,7 @@ from syscost.core.run import Params
 Args = dict[str, int | str]
 # Short enough that a block is rarely interrupted, and long enough to dwarf the clock's cost.
 BLOCK_NS = 50_000
+_SLOW_TO_PRIME_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,13 @@ class Group:
     # A group that gives a guess at the time of one set is optional. It gets one set in the rounds
     # that can afford it, and none in the pilot.
     optional_ns: float = 0.0
+
+    @property
+    def slow_to_prime(self) -> frozenset[tuple[str, int | str]]:
+        """The large working sets that a visit reads in full first, unless the last visit did."""
+        primed = (arm for arm in self.arms if arm.args.get("priming_passes"))
+        sets = ((arm.regions["data"].name, arm.args["wss"]) for arm in primed)
+        return frozenset((name, wss) for name, wss in sets if int(wss) >= _SLOW_TO_PRIME_BYTES)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from syscost.core.files import as_path, write_atomically
 from syscost.core.run import Run
 from syscost.core.schemas import Host
 from syscost.stats.estimate import MIN_ROUNDS
-from syscost.stats.rounds import canary_cycles, canary_floor, floors_needed
+from syscost.stats.rounds import canary_cycles, canary_floor, floors_needed, own_floor
 
 # Names the folder in which floors are kept. If it is empty, nothing is remembered.
 CACHE_VARIABLE = "SYSCOST_CACHE"
@@ -113,7 +113,8 @@ class Quietness:
         canaries = np.concatenate(self._canaries)
         if self._remembers and blocks["khz"].notna().any():
             self.known_floor = known_floor(self._host, self._seed)
-            if abs(self._remembered / (own := canary_floor(canaries)) - 1) > _FLOOR_MOVED:
+            own, was_quiet = own_floor(canaries)
+            if was_quiet and abs(self._remembered / own - 1) > _FLOOR_MOVED:
                 self._remembered = own
                 remember_floor(self._host, self._seed, own)
         floor = canary_floor(canaries, self.known_floor)

@@ -2,10 +2,10 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from syscost.core.errors import Obstacle, SyscostError
 from syscost.core.parameters import MAX_POINTS, between, parse_named, parse_settings
@@ -22,6 +22,14 @@ from syscost.stats.estimate import MIN_ROUNDS
 DEFAULT_BUDGET_S = 18.0
 DEFAULT_ROUNDS = 9
 MOST_ROUNDS = 200
+
+
+class Quoted(NamedTuple):
+    """The figures of a run that a finding quotes."""
+
+    quantities: Sequence[str]
+    # Chooses their points from the run's table, as `DataFrame.query` does. By default, all.
+    where: str = "point >= 0"
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,8 @@ class Request:
     in_guest: bool = False
     # The half-width, as a share of each time, at which to stop.
     precision: float | None = None
+    # If only these figures need that precision. They may take time that other jobs leave.
+    quoted: Quoted | None = None
 
 
 def parse_effort(experiment: Experiment, budget: object, rounds: object) -> tuple[float, int]:

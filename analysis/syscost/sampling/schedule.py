@@ -22,6 +22,8 @@ _START_S, _FILL_S = 0.02, 0.5e-9
 # Rounds that follow each other at once see the machine in one state, and agree too well.
 _ROUND_SPACING_S = 1.0
 _TICK_S = 0.25
+# Quoted points that are unresolved get rounds until all the jobs have spent this many budgets.
+_WITH_SPARE_TIME = 1.6
 
 
 class Journal:
@@ -178,6 +180,7 @@ class Schedule:
             started = _own_time(job)
             job.prepare()
             job.spent_s += _own_time(job) - started
+        self._share_spare_time()
         yield from self._loop.steps(self._cycle, self._cycles_left)
 
     def _queueing(self) -> None:
@@ -186,6 +189,11 @@ class Schedule:
             say("Another syscost process is measuring on the same core, so they take turns.")
         self._loop.tick()
 
+    def _share_spare_time(self) -> None:
+        spare_s = sum(_WITH_SPARE_TIME * job.request.budget_s - job.spent_s for job in self._jobs)
+        for job in self._jobs:
+            job.spare_s = spare_s
+
     def _cycles_left(self) -> int:
         return max((job.rounds_left for job in self._jobs if not job.obstacles), default=0)
 
@@ -193,6 +201,8 @@ class Schedule:
         """Does a round of each job that needs one, and waits until the next may start."""
         active = [job for job in self._jobs if job.rounds_left and not job.obstacles]
         self._overshoot.check()
+        for job in active:
+            job.least_slot_s = _ROUND_SPACING_S / len(active)
         began = time.monotonic()
         spacing_s = min(_ROUND_SPACING_S, sum(job.slot_s for job in active))
         for job in active:
@@ -203,6 +213,7 @@ class Schedule:
             job.spent_s += seconds
             job.overhead_s = seconds - job.last_sampling_s
 
+        self._share_spare_time()
         busy_s = time.monotonic() - began
         if not self._cycles_left():
             return

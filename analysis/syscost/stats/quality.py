@@ -14,7 +14,7 @@ from syscost.stats.summary import Analysis, FlushCheck, Row
 
 _NOTABLE_SHARE = 0.1
 # Points on a knee disagree by nature, so only many wide intervals suggest noise.
-_WIDE_INTERVAL, _WIDE_SHARE = 0.25, 0.25
+WIDE_INTERVAL, _WIDE_SHARE = 0.25, 0.25
 _CLOSE_ROUNDS_S = 0.8
 _SLOW_CLOCKS = ("hpet", "acpi_pm", "jiffies")
 
@@ -29,7 +29,7 @@ def warnings_for(
         Kind.ROUNDS_TOO_CLOSE: _close_rounds(run),
         Kind.PAGES: _pages(run),
         Kind.NOISE: _noise(run, rows),
-        Kind.SHARED_CORE: _shared_core(run, rows),
+        Kind.SHARED_CORE: _shared_core(run, analysis, rows),
         Kind.SPREAD: _spread(rows),
         Kind.IMPRECISE: _imprecise(run, analysis, rows),
         Kind.HOST: _host(run),
@@ -43,8 +43,8 @@ def warnings_for(
     return [*sorted(notices, key=lambda notice: notice.kind)]
 
 
-def imprecise_points(rows: Sequence[Row], analysis: Analysis, precision: float) -> set[int]:
-    """Returns the points with a time that is not known to within `precision`, a share of it.
+def imprecise_points(rows: Sequence[Row], times: Sequence[str], precision: float) -> set[int]:
+    """Returns the points with one of `times` not known to within `precision`, a share of it.
 
     An effect that may be zero can never be known to a share of itself, so `ns` is its scale.
     """
@@ -58,12 +58,12 @@ def imprecise_points(rows: Sequence[Row], analysis: Analysis, precision: float) 
         scale = row.estimates["ns"].value if time.contains(0) else time.value
         return time.high - time.low > 2 * precision * abs(scale or 0)
 
-    return {row.point for row in rows if any(is_wide(row, name) for name in analysis.times)}
+    return {row.point for row in rows if any(is_wide(row, name) for name in times)}
 
 
 def _imprecise(run: Run, analysis: Analysis, rows: Sequence[Row]) -> Iterator[str]:
     precision = run.plan.get("precision")
-    if precision and (wide := imprecise_points(rows, analysis, precision)):
+    if precision and (wide := imprecise_points(rows, analysis.times, precision)):
         yield (
             f"{len(wide)} of {len(rows)} points are not known to ±{100 * precision:g}%, the "
             f"precision that was asked for, after {len(run.rounds)} rounds. Raise the time budget "
@@ -158,8 +158,10 @@ def _noise(run: Run, rows: Sequence[Row]) -> Iterator[str]:
         )
 
 
-def _shared_core(run: Run, rows: Sequence[Row]) -> Iterator[str]:
-    if (at_risk := sum(row.at_risk for row in rows)) > _NOTABLE_SHARE * len(rows):
+def _shared_core(run: Run, analysis: Analysis, rows: Sequence[Row]) -> Iterator[str]:
+    shared = (row for row in rows if row.conditions == "contended")
+    at_risk = sum(bool(row.moved(analysis.times)) for row in shared)
+    if at_risk > _NOTABLE_SHARE * len(rows):
         who = (
             "a program on the core's other hyperthread"
             if run.host.get("hypervisor") == "none"
@@ -175,13 +177,13 @@ def _shared_core(run: Run, rows: Sequence[Row]) -> Iterator[str]:
 def _spread(rows: Sequence[Row]) -> Iterator[str]:
     times = [row.estimates["ns"] for row in rows]
     wide = sum(
-        bool(t.value and t.low and t.high and t.high - t.low > 2 * _WIDE_INTERVAL * t.value)
+        bool(t.value and t.low and t.high and t.high - t.low > 2 * WIDE_INTERVAL * t.value)
         for t in times
     )
     if wide > _WIDE_SHARE * len(rows):
         yield (
             f"at {wide} of {len(rows)} points the rounds disagree by more than "
-            f"±{_WIDE_INTERVAL:.0%}, so those times are imprecise. Close other programs, or use "
+            f"±{WIDE_INTERVAL:.0%}, so those times are imprecise. Close other programs, or use "
             "more rounds."
         )
 

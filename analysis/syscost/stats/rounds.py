@@ -1,21 +1,17 @@
-"""Grades blocks by what disturbed them, and reduces them to a figure for each point and round.
-
-The grades also show how much of the time the core was shared, and what that cost.
-"""
+"""Grades blocks by what disturbed them, and reduces them to a figure for each point and round."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from syscost.core.run import Run
-from syscost.host.mitigations import is_emulator
 from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds
 
 # The fewest sets whose median stands for a round.
@@ -25,16 +21,12 @@ _CANARY_LIMIT = 1.15
 _CANARY_FLOOR_QUANTILE = 0.02
 # The floors of quiet runs differ by less than this.
 _FLOORS_DIFFER = 1.05
-_LONG_BLOCK_NS = 300_000
+# After a reading at its floor, a quiet canary's next is typically within this factor of it.
+_AT_THE_FLOOR, _STEADY, _FEWEST_DIPS = 1.02, 1.045, 10
 
 _ROUND = ["point", "round"]
 
 Array = NDArray[Any]
-
-# Interrupts alone slow the canary of a few blocks in a hundred.
-_NOTABLE_SHARE = 0.1
-# A figure that is within this of its quiet rounds has come to no harm.
-_HARMLESS = 0.05
 
 
 class Grade(IntEnum):
@@ -47,19 +39,6 @@ class Grade(IntEnum):
     PREEMPTED = 2
 
 
-def _is_long(samples: pd.DataFrame) -> "pd.Series[bool]":
-    """Marks the blocks of the points whose blocks are long.
-
-    The canary runs at a block's two ends, and so says little about the whole of a long one.
-    """
-    return samples.groupby("point")["elapsed_ns"].transform("median") > _LONG_BLOCK_NS
-
-
-def _whole_block_grades(samples: pd.DataFrame, grades: "pd.Series[int]") -> "pd.Series[int]":
-    """Returns the grades without the canary's verdict on long blocks."""
-    return grades.mask((grades == Grade.CONTENDED) & _is_long(samples), Grade.QUIET)
-
-
 def canary_cycles(samples: pd.DataFrame) -> "pd.Series[float]":
     """Returns each block's canary in cycles, or in ns if the clock speed is unknown.
 
@@ -69,14 +48,28 @@ def canary_cycles(samples: pd.DataFrame) -> "pd.Series[float]":
     return samples["canary_ns"] * (khz / 1e6 if khz.notna().any() else 1)
 
 
+def own_floor(cycles: ArrayLike) -> tuple[float, bool]:
+    """Returns the canary's floor in some consecutive blocks, and whether the core was quiet then.
+
+    On a quiet core the canary stays at its floor. Beside a busy thread it only dips that low.
+    """
+    readings = np.asarray(cycles, float)
+    readings = readings[np.isfinite(readings)]
+    floor = float(np.quantile(readings, _CANARY_FLOOR_QUANTILE)) if len(readings) else math.nan
+    following = readings[1:][readings[:-1] <= floor * _AT_THE_FLOOR]
+    return floor, len(following) < _FEWEST_DIPS or np.median(following) <= floor * _STEADY
+
+
 def canary_floor(cycles: ArrayLike, known: float | None = None) -> float:
-    """Returns what the canary takes on a quiet core.
+    """Returns what the canary takes on a quiet core, or 0 if no such core has been seen.
 
     `cycles` is pooled over a whole run, as one round may never be quiet. Nor may a run, so the
     floor that is `known` from other runs caps the answer.
     """
-    own = float(np.nanquantile(np.asarray(cycles, float), _CANARY_FLOOR_QUANTILE))
-    return min(own, _FLOORS_DIFFER * known) if known else own
+    own, was_quiet = own_floor(cycles)
+    if known:
+        return min(own, _FLOORS_DIFFER * known)
+    return own if was_quiet else 0
 
 
 def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "pd.Series[int]":
@@ -95,15 +88,20 @@ def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "p
 
 def floors_needed(samples: pd.DataFrame, canary: "pd.Series[float]") -> "pd.Series[float]":
     """Returns, for each point of one round, the lowest floor by which that round is quiet."""
-    unjudged = _is_long(samples) & (samples["hot_ns"].isna() if "hot_ns" in samples else True)
-    needed = (canary / _CANARY_LIMIT).mask(unjudged, 0).mask(samples["preemptions"] > 0, np.inf)
+    needed = (canary / _CANARY_LIMIT).mask(samples["preemptions"] > 0, np.inf)
     of_sets = needed.groupby([samples["point"], samples["set"]]).transform("max")
     blocks = samples[["point", "arm"]].assign(needed=of_sets).sort_values("needed")
-    best = blocks.groupby(["point", "arm"], observed=True).head(MIN_SETS)
+    arms = blocks.groupby(["point", "arm"], observed=True)["needed"]
+    best = blocks[arms.cumcount() < _sets_that_decide(arms.transform("size").to_numpy())]
     return best.groupby("point")["needed"].max()
 
 
-def _least_disturbed(groups: Array, grades: Array, enough: int) -> Array:
+def _sets_that_decide(sets: Array) -> Array:
+    """Returns how many of a round's sets must be quiet for its median to be a quiet one."""
+    return np.minimum(sets // 2 + 1, MIN_SETS)
+
+
+def _least_disturbed(groups: Array, grades: Array, enough: Array | int) -> Array:
     """Marks, in each numbered group, the rows of the best grades that together make `enough`."""
     kept = np.zeros(len(groups), bool)
     for grade in range(grades.max(initial=0) + 1):
@@ -164,11 +162,17 @@ class PerRound:
 
     @functools.cached_property
     def trusted(self) -> pd.DataFrame:
-        """The rounds that count: the quiet ones, unless they are too few for an interval."""
+        """The rounds that count: the quiet ones, unless they are too few for an interval.
+
+        Four or five quiet ones are only topped up, with the earliest others, and not swamped.
+        """
         known = self.table[self.table["value"].notna()].reset_index()
+        known = known.sort_values("grade", kind="stable")
         points, grades = known["point"].to_numpy(), known["grade"].to_numpy(int)
-        kept = np.flatnonzero(_least_disturbed(points, grades, MIN_ROUNDS))
-        return known.take(kept[grades[kept].argsort(kind="stable")])
+        is_mostly_quiet = np.bincount(points, grades == Grade.QUIET)[points] > MIN_ROUNDS / 2
+        is_spare = is_mostly_quiet & (known.groupby("point").cumcount() >= MIN_ROUNDS).to_numpy()
+        kept = _least_disturbed(points, grades, MIN_ROUNDS)
+        return known[kept & ~(is_spare & (grades != Grade.QUIET))]
 
     def estimates(self) -> dict[int, Estimate]:
         """Returns each point's estimate across its trusted rounds."""
@@ -183,8 +187,7 @@ class Blocks:
     """A run's samples, graded, from which any arm or pair of arms can be summarised."""
 
     def __init__(self, samples: pd.DataFrame, known_floor: float | None = None) -> None:
-        grades = _grade_blocks(samples, known_floor)
-        graded = samples.assign(grade=grades, whole_grade=_whole_block_grades(samples, grades))
+        graded = samples.assign(grade=_grade_blocks(samples, known_floor))
         if "stalled_ns" in graded:
             graded["elapsed_ns"] -= graded["stalled_ns"].fillna(0)
         self._graded = graded
@@ -206,8 +209,7 @@ class Blocks:
         """Returns the values per iteration and the grades of some blocks."""
         blocks = self._graded
         totals = blocks[metric].to_numpy()[rows] if metric in blocks else np.nan
-        # The hot pages come last in a block, right beside the canary.
-        grades = blocks["grade" if metric == "hot_ns" else "whole_grade"].to_numpy(int)[rows]
+        grades = blocks["grade"].to_numpy(int)[rows]
         with np.errstate(all="ignore"):
             return totals / blocks["iterations"].to_numpy()[rows], grades
 
@@ -215,7 +217,7 @@ class Blocks:
         """Returns the median of the least disturbed blocks, for each point and round."""
         known = ~np.isnan(values)
         rounds, values, grades = self._round_of[rows][known], values[known], grades[known]
-        kept = _least_disturbed(rounds, grades, MIN_SETS)
+        kept = _least_disturbed(rounds, grades, _sets_that_decide(np.bincount(rounds)[rounds]))
         medians = pd.Series(values[kept]).groupby(rounds[kept]).median()
         worst = np.zeros(len(self._rounds), int)
         np.maximum.at(worst, rounds[kept], grades[kept])
@@ -263,64 +265,3 @@ class Blocks:
         """Converts times to cycles, at the clock speed of the same point in the same round."""
         ghz = np.nan if self._khz is None else self._khz.reindex(ns.table.index) / 1e6
         return PerRound(ns.table.assign(value=ns.table["value"] * ghz))
-
-
-class Sharing(NamedTuple):
-    """How much of a run's time another thread shared its core, and what that cost."""
-
-    # The shared part of the time for which the core was watched.
-    share: float
-    # The typical point's time on a shared core, over its time on a quiet one.
-    slowdown: float | None = None
-
-    @property
-    def notable(self) -> bool:
-        return self.share >= _NOTABLE_SHARE
-
-    def __str__(self) -> str:
-        cost = (
-            f". While it did, the timed loop took {self.slowdown:.2f} times as long"
-            if self.slowdown
-            else ""
-        )
-        return f"Another thread shared the physical core for {self.share:.0%} of the time{cost}."
-
-
-def _in_quiet_rounds(figures: PerRound) -> dict[int, float]:
-    """Returns each point's median over its quiet rounds, if it has any."""
-    quiet = figures.table[figures.table["grade"] == Grade.QUIET]["value"].dropna()
-    return {int(str(point)): value for point, value in quiet.groupby("point").median().items()}
-
-
-def sharing_of(run: Run, blocks: Blocks) -> tuple[Sharing | None, dict[str, PerRound]]:
-    """Returns the sharing, and the quantity `shared_ns`.
-
-    There is neither without a canary, nor on an emulator, where the canary means nothing.
-    """
-    if "canary_ns" not in run.samples or not run.rounds or is_emulator(run.host):
-        return None, {}
-    # A round that waits for quiet times few shared blocks, so its wait is counted as well.
-    seconds, held = np.array([(r.get("seconds") or 1, r.get("held_s", 0)) for r in run.rounds]).T
-    of_blocks = blocks.shared_share().reindex(range(len(seconds)), fill_value=0).to_numpy()
-    sharing = Sharing(min(float((held + of_blocks * (seconds - held)).sum() / seconds.sum()), 1))
-
-    shared = blocks.shared_level("plain").only(set(run.results) if sharing.notable else set())
-    quiet = _in_quiet_rounds(blocks.level("plain")) if sharing.notable else {}
-    ratios = [e.value / quiet[n] for n, e in shared.estimates().items() if e.value and quiet.get(n)]
-    slowdown = float(np.median(ratios)) if ratios else None
-    return sharing._replace(slowdown=slowdown), {"shared_ns": shared}
-
-
-def points_at_risk(figures: PerRound, estimates: Mapping[int, Estimate]) -> set[int]:
-    """Returns the points whose estimate had to use shared rounds, and no quiet ones bear out."""
-    trusted = figures.trusted
-    mixed = set(trusted.loc[trusted["grade"] == Grade.CONTENDED, "point"])
-    quiet = _in_quiet_rounds(figures) if mixed else {}
-
-    def harmed(point: int, estimate: Estimate) -> bool:
-        # An effect that cannot be told from zero has no size to get wrong.
-        if not estimate.value or (estimate.low is not None and estimate.contains(0)):
-            return False
-        return point not in quiet or abs(quiet[point] / estimate.value - 1) > _HARMLESS
-
-    return {point for point in mixed if harmed(point, estimates[point])}

@@ -1,14 +1,14 @@
 """Turns a run's samples into its summary, as its experiment declares."""
 
-from dataclasses import replace
-
 import pandas as pd
 
 from syscost.core.run import CONDITIONS, Run, reported_column
+from syscost.host.mitigations import is_emulator
 from syscost.stats import counters
 from syscost.stats.estimate import Estimate, across_rounds, unpaired_difference
 from syscost.stats.quality import warnings_for
-from syscost.stats.rounds import Blocks, points_at_risk, sharing_of
+from syscost.stats.rounds import Blocks
+from syscost.stats.sharing import on_a_quiet_core, sharing_of
 from syscost.stats.summary import Analysis, Calibrated, FlushCheck, Quantities, Row, Summary, Timed
 
 _REPORTED_PREFIX = reported_column("")
@@ -73,8 +73,8 @@ def _reported_rounds(run: Run) -> pd.DataFrame:
     return figures.sort_values(["point", "round"])
 
 
-def _per_round(timed: Timed, analysis: Analysis) -> Quantities:
-    """Returns every quantity of the run, per iteration."""
+def round_figures(timed: Timed, analysis: Analysis) -> Quantities:
+    """Returns every quantity of the run in each round, per iteration."""
     run, blocks = timed.run, timed.blocks
     ns = blocks.level("plain")
     found = {"ns": ns, "cycles": blocks.in_cycles(ns)}
@@ -149,21 +149,25 @@ def _from_blocks(
     timed: Timed, analysis: Analysis, calibrated: Calibrated, shared: Quantities
 ) -> tuple[list[Row], pd.DataFrame]:
     """Returns the rows and each round's figures, for a run of timed blocks."""
-    quantities = {**_per_round(timed, analysis), **calibrated.quantities, **shared}
+    quantities = {**round_figures(timed, analysis), **calibrated.quantities, **shared}
     estimates = _bounded(timed.run, {name: each.estimates() for name, each in quantities.items()})
     used = pd.concat([q.trusted.assign(quantity=name) for name, q in quantities.items()])
     ungraded = [*counters.COUNTER_QUANTITIES, *calibrated.quantities, *shared]
     times = used[~used["quantity"].isin(ungraded)]
     worst = times.groupby("point")["grade"].max()
     rounds = times.groupby(["point", "quantity"]).size().groupby("point").min()
-    judged = (name for name in analysis.times if name in quantities)
-    at_risk = {n for name in judged for n in points_at_risk(quantities[name], estimates[name])}
+    graded = [name for name in quantities if name not in ungraded]
+    # On an emulator the canary means nothing.
+    judged = [] if is_emulator(timed.run.host) else graded
+    if_quiet = {name: on_a_quiet_core(quantities[name], estimates[name]) for name in judged}
     rows = []
     for number in sorted(estimates["ns"]):
         own = {name: by_point.get(number, Estimate()) for name, by_point in estimates.items()}
         row = _row(timed.run, analysis, number, own, rounds[number], worst[number])
         row.why_unknown.update(calibrated.why_unknown)
-        rows.append(replace(row, at_risk=number in at_risk))
+        if changed := {name: each[number] for name, each in if_quiet.items() if number in each}:
+            row.if_quiet.update(analysis.completed(timed.run.points[number].params, own | changed))
+        rows.append(row)
     return rows, used[["point", "round", "quantity", "value"]].sort_values(["point", "round"])
 
 

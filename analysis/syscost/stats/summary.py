@@ -3,19 +3,20 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from syscost.core.errors import Notice
+from syscost.core.errors import Kind, Notice
 from syscost.core.quantities import COMMON_QUANTITIES, Quantity, count
 from syscost.core.records import Record, in_json
 from syscost.core.run import TWO_RUNS, Params, Run
 from syscost.core.schemas import Host
 from syscost.stats.counters import COUNTER_QUANTITIES, CounterStatus
 from syscost.stats.estimate import Estimate, throughput_loss
-from syscost.stats.rounds import Blocks, PerRound, Sharing
+from syscost.stats.rounds import Blocks, PerRound
+from syscost.stats.sharing import Sharing
 
 Quantities = dict[str, PerRound]
 Estimates = dict[str, Estimate]
@@ -24,6 +25,8 @@ Estimates = dict[str, Estimate]
 LEAST_WALK_NS = 1.0
 # A control that costs the hot pages this share of a flush is losing entries itself.
 _LOSSY_CONTROL = 0.25
+# A figure that is within this of a quiet core's has come to no harm.
+HARMLESS = 0.05
 
 
 class Figure(NamedTuple):
@@ -167,8 +170,18 @@ class Row:
     # How many rounds stand behind the estimates, and the worst grade among them.
     rounds: int = 0
     conditions: str = "quiet"
-    # Whether rounds on a shared core may have moved its estimates.
-    at_risk: bool = False
+    # What a quiet core would have given, where some estimates had to use disturbed rounds.
+    if_quiet: dict[str, Estimate] = field(default_factory=dict)
+
+    def excess(self, name: str) -> float:
+        """Returns the share by which an estimate exceeds a quiet core's. NaN is unknown."""
+        if name not in self.if_quiet or not (value := self.estimates[name].value):
+            return 0.0
+        return value / (self.if_quiet[name].value or math.nan) - 1
+
+    def moved(self, names: Iterable[str]) -> list[str]:
+        """Returns those of the named estimates that a shared core has moved, or may have."""
+        return [name for name in names if not abs(self.excess(name)) <= HARMLESS]
 
     def _labels(self) -> dict[str, Any]:
         return {"provenance": self.provenance, "rounds": self.rounds, "conditions": self.conditions}
@@ -312,6 +325,17 @@ class Summary:
         """The experiment's own figures. A comparison lacks the quantities that they need."""
         derive = self.analysis.derive
         return derive(self) if derive and not self.is_comparison else Derived()
+
+    def as_if_quiet(self) -> "Summary":
+        """Returns the summary that a quiet core would have given, as far as the run shows that.
+
+        It leaves out the points whose own time on a quiet core is unknown.
+        """
+        rows = [replace(r, estimates=r.estimates | r.if_quiet, if_quiet={}) for r in self.rows]
+        known = [row for row in rows if row.estimates["ns"].value is not None]
+        lost = Notice("Some points never had a quiet core.", Kind.UNAVAILABLE)
+        warnings = self.warnings if len(known) == len(rows) else [*self.warnings, lost]
+        return replace(self, rows=known, warnings=warnings)
 
     def lines(self, *across: str) -> Iterator[tuple[Params, pd.DataFrame]]:
         """Yields each set of points that differ only in `across`, after the settings they share."""

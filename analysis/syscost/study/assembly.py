@@ -14,13 +14,14 @@ from syscost.core.schemas import Host
 from syscost.host.description import host_differences
 from syscost.results.measurement import Measurement, load
 from syscost.results.recording import CELL_RUNS
+from syscost.results.standing import UNSETTLED
 from syscost.study.contents import Entry
 from syscost.study.execution import Executed
 from syscost.study.notebooks import add_pictures, cells_digest, notebook_bytes, notebook_differences
 from syscost.study.pages.book import COMPARISON_PAGE, FIXED_FILES, FRONT_PAGE, site_pages
 from syscost.study.pages.chapters import Chapter, Finding
 from syscost.study.pages.citation import DEFAULT_TITLE, Imprint
-from syscost.study.pages.report import Jump, judge_study, the_jump
+from syscost.study.pages.report import JUMP_RUNS, Jump, study_verdict, study_warnings, the_jump
 from syscost.study.pages.side_by_side import side_by_side
 from syscost.study.privacy import Scrubber
 from syscost.study.site_folder import (
@@ -35,6 +36,7 @@ from syscost.study.site_folder import (
     Destination,
     archive,
     checksums,
+    command_to_repeat,
     describe_run,
     package_versions,
     run_files,
@@ -66,6 +68,8 @@ class SiteInputs:
     standalone: bool = False
     # Whether a notebook that readers could not replay is an error, or only a warning.
     must_replay: bool = True
+    # How many times its usual time a notebook's new run gets.
+    effort: float = 1
 
     @property
     def has_course(self) -> bool:
@@ -91,7 +95,7 @@ def _differences(name: str, before: NotebookNode, now: NotebookNode) -> list[dic
 
 def _provenance(finding: Finding, runs: Mapping[str, Measurement], host: Host) -> str:
     """Returns a finding's label, which says so if its runs are another study's or machine's."""
-    hosts, about = {run._run.created: run.host for run in runs.values()}, finding.about
+    hosts, about = {run._run.identity: run.host for run in runs.values()}, finding.about
     words = [" and ".join(about["provenance"]) or "not measured"]
     if about.get("predicted"):
         words[0] = f"predicted, from runs that were {words[0]}"
@@ -210,15 +214,28 @@ class SiteAssembler:
 
     def _headlines(
         self, jump: Jump | None, runs: Mapping[str, Measurement], host: Host
-    ) -> list[dict[str, str]]:
+    ) -> list[dict[str, Any]]:
         """Returns the front page's account of the jump, and then each notebook's findings."""
-        rows = [("The jump", jump.text, jump.provenance, FRONT_PAGE)] if jump else []
+
+        def headline(topic: str, page: str, found: Jump | Finding) -> dict[str, Any]:
+            if isinstance(found, Jump):
+                provenance, judged, files = found.provenance, found.judged._asdict(), JUMP_RUNS
+            else:
+                provenance, judged = _provenance(found, runs, host), found.about["judged"]
+                files = [n for n, run in runs.items() if run._run.identity in found.about["hosts"]]
+            can_repeat = judged["standing"] == UNSETTLED and files
+            return {
+                **{"topic": topic, "text": found.text, "provenance": provenance, "page": page},
+                **judged,
+                "runs": list(files),
+                "command": command_to_repeat(page) if can_repeat else None,
+            }
+
+        lines = [headline("The jump", FRONT_PAGE, jump)] if jump else []
         for name, page in self._pages.items():
             chapter = self._chapters[name]
-            rows += [
-                (chapter.title, f.text, _provenance(f, runs, host), page) for f in chapter.findings
-            ]
-        return [dict(zip(("topic", "text", "provenance", "page"), r, strict=True)) for r in rows]
+            lines += [headline(chapter.title, page, finding) for finding in chapter.findings]
+        return lines
 
     def _add_runs(self, work: Path, folder: str) -> dict[str, Measurement]:
         """Adds one folder of runs to the site's files, and returns them loaded."""
@@ -239,22 +256,22 @@ class SiteAssembler:
                 f"These runs are from another machine than the study's: {', '.join(foreign)}."
             )
         named = {Path(name).stem: run._summary for name, run in runs.items() if "/" not in name}
-        trust = judge_study(named, others=len(runs) + len(published) - len(named))
-        self.warnings[:0] = trust.warnings
+        self.warnings[:0] = study_warnings(named)
         notebooks = [self._place(entry, destination) for entry in inputs.entries]
         attached = (f"{f}/{name}" for f in _NOTEBOOK_FOLDERS for name in inputs.attachments)
-        needed = [runs[name] for name in ("jump.parquet", "reach.parquet") if name in runs]
+        needed = [runs[name] for name in JUMP_RUNS if name in runs]
         jump = the_jump(*needed) if inputs.has_course and len(needed) == 2 else None
+        headlines = self._headlines(jump, runs, host)
         manifest = {
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             **self._imprint(runs),
-            "headlines": self._headlines(jump, runs, host),
+            "headlines": headlines,
             "standalone": inputs.standalone,
             "quick": inputs.quick,
             "original": inputs.original,
             "host": host,
-            "verdict": trust.verdict,
+            "verdict": study_verdict([line["standing"] for line in headlines], named),
             "packages": package_versions(),
             "commands": COMMANDS,
             "notebooks": notebooks,

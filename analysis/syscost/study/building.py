@@ -22,7 +22,14 @@ from syscost.study.notebooks import measures, notebook_code
 from syscost.study.pages.book import FIXED_FILES, FRONT_PAGE
 from syscost.study.privacy import Scrubber
 from syscost.study.runs import SITE_SOURCE
-from syscost.study.site_folder import MANIFEST, PUBLISHED_RUNS, RUNS, Destination, run_files
+from syscost.study.site_folder import (
+    MANIFEST,
+    PUBLISHED_RUNS,
+    RUNS,
+    Destination,
+    command_to_repeat,
+    run_files,
+)
 
 
 def check_destination(destination: Destination, entries: Sequence[Entry]) -> None:
@@ -47,7 +54,9 @@ def _copy_runs(runs: Mapping[str, Path], folder: Path, scrubber: Scrubber) -> No
 def _task(entry: Entry, inputs: SiteInputs, work: Path) -> Task:
     may_add = not entry.recorded
     standalone = may_add and inputs.standalone
-    recording = Recording(work / RUNS, may_add, inputs.quick, standalone=standalone)
+    recording = Recording(
+        work / RUNS, may_add, inputs.quick, standalone=standalone, effort=inputs.effort
+    )
     folder = work / "notebooks" if entry.borrowed else entry.path.parent
     alone = not entry.recorded and (measures(entry.notebook) or not entry.course)
     return Task(entry.name, entry.notebook, SITE_SOURCE, folder, recording, alone)
@@ -184,7 +193,11 @@ def build_site(
         "notebooks": [str(out / notebook["file"]) for notebook in manifest["notebooks"]],
         "pages": [str(out / notebook["page"]) for notebook in manifest["notebooks"]],
         "comparison": manifest["comparison"] and str(out / manifest["comparison"]),
-        "headlines": manifest["headlines"],
+        "headlines": [
+            line
+            | {"command": line["command"] and command_to_repeat(line["page"], destination.folder)}
+            for line in manifest["headlines"]
+        ],
         "rehearsal": manifest["rehearsal"],
         "replay": manifest["replay"],
         "measuring_s": round(inputs.measuring_s + assembler.measuring_s, 1),

@@ -24,6 +24,7 @@ from syscost.core.installation import NOTEBOOKS, REFERENCE_RUNS
 from syscost.host.limits import memory_headroom
 from syscost.results.recording import Recording, Use, read_uses
 from syscost.study import kernel_launcher
+from syscost.study.fork_server import LAUNCHER, ForkingProvisioner, ForkServer
 from syscost.study.notebooks import code_cells, read_notebook, tidy, with_source
 
 # Takes a line of progress for the user.
@@ -90,18 +91,22 @@ class _ThisInterpreter(KernelSpecManager):
     """Starts this Python as the kernel, whatever other kernels are installed."""
 
     def get_kernel_spec(self, *_args: Any, **_kwargs: Any) -> KernelSpec:
-        command = [sys.executable, "-P", "-m", kernel_launcher.__name__, "-f", "{connection_file}"]
+        command = [*LAUNCHER, "-f", "{connection_file}"]
         return KernelSpec(argv=command, language="python", display_name="Python 3")
 
 
-def _manager(scratch: Path) -> AsyncKernelManager:
+def _manager(scratch: Path, server: ForkServer | None) -> AsyncKernelManager:
     """Returns a kernel's manager, which uses Unix sockets where it can, and otherwise TCP."""
     has_sockets = os.name == "posix" and len(os.fsencode(scratch)) <= _LONGEST_SOCKET_FOLDER
     address = {"transport": "ipc", "ip": str(scratch / "kernel")} if has_sockets else {}
     file = str(scratch / "kernel.json")
-    return AsyncKernelManager(
+    manager = AsyncKernelManager(
         kernel_spec_manager=_ThisInterpreter(), connection_file=file, **address
     )
+    if server:
+        manager.provisioner = ForkingProvisioner(kernel_spec=manager.kernel_spec, parent=manager)
+        manager.provisioner.server = server
+    return manager
 
 
 def _environment(task: Task, scratch: Path) -> dict[str, str]:
@@ -142,6 +147,8 @@ class _Executor:
         self._say = say
         self._managers: list[AsyncKernelManager] = []
         self._stopped = threading.Event()
+        # Elsewhere, a process that has loaded these libraries cannot safely fork.
+        self._server = ForkServer(os.environ | _ENVIRONMENT) if sys.platform == "linux" else None
 
     def execute(self, task: Task) -> Executed:
         """Executes a copy of the task's notebook. Raises a SyscostError if it fails."""
@@ -166,7 +173,7 @@ class _Executor:
             begun.append(cell.source)
 
         (scratch / "tmp").mkdir()
-        self._managers.append(manager := _manager(scratch))
+        self._managers.append(manager := _manager(scratch, self._server))
         client = NotebookClient(
             notebook,
             km=manager,
@@ -196,6 +203,8 @@ class _Executor:
         for manager in self._managers:
             if process := getattr(manager.provisioner, "process", None):
                 _end_with_its_children(process)
+        if self._server:
+            self._server.close()
 
 
 def _cpus() -> int:
@@ -210,9 +219,9 @@ def execute_notebooks(
     Those that must be alone go first, and none is yielded until they have all finished. The first
     failure, or an interrupt, ends them all.
     """
-    executor = _Executor(say)
     fitting = room.bytes // _KERNEL_BYTES if (room := memory_headroom()) else _MOST_KERNELS
     pool = ThreadPoolExecutor(max(min(_MOST_KERNELS, _cpus(), fitting), 1))
+    executor = _Executor(say)
     try:
         # In the pool too, since on the main thread nbclient would take over Ctrl-C.
         measured = [pool.submit(executor.execute, task).result() for task in tasks if task.alone]

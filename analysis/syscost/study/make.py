@@ -3,20 +3,26 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.files import claim, write_atomically
 from syscost.core.installation import require_extension
+from syscost.core.units import counted
+from syscost.host.description import describe_host, host_differences
 from syscost.host.limits import CPU_VARIABLE, choose_cpu
-from syscost.results.recording import CELL_RUNS
+from syscost.results.recording import CELL_RUNS, budget_share
+from syscost.results.standing import UNSETTLED
 from syscost.sampling.counting import COUNTERS_VARIABLE
 from syscost.sampling.request import Request
 from syscost.study.assembly import SiteInputs
 from syscost.study.building import build_site, check_destination
 from syscost.study.contents import (
+    Entry,
     course_entries,
     loose_notebooks,
     site_attachments,
@@ -25,12 +31,23 @@ from syscost.study.contents import (
     with_own,
 )
 from syscost.study.execution import Say
+from syscost.study.notebooks import notebook_code
 from syscost.study.pages.book import FRONT_PAGE
 from syscost.study.pages.citation import Imprint
-from syscost.study.plan import STUDY, study_request
+from syscost.study.plan import STUDY, kernel_requests, study_requests
 from syscost.study.privacy import Scrubber
 from syscost.study.runs import measure_together
-from syscost.study.site_folder import PENDING_RUNS, RUNS, Destination, run_files
+from syscost.study.site_folder import (
+    PENDING_RUNS,
+    PUBLISHED_RUNS,
+    RUNS,
+    Destination,
+    Site,
+    run_files,
+)
+
+# How many times its usual budget a run gets when its finding is measured again.
+_EFFORT_AGAIN = 3
 
 
 def remove_pending(folder: Path, runs: Mapping[str, Path]) -> None:
@@ -74,7 +91,8 @@ def measure_and_build(
     if not resume:
         for path in folder.glob(f"{CELL_RUNS}/*.parquet"):
             path.unlink()
-    say(f"Measuring {len(requests)} runs. Leave the machine quiet.")
+    what = counted(len(requests), "run") if requests else "in the notebooks"
+    say(f"Measuring {what}. Leave the machine quiet.")
     try:
         started = time.monotonic()
         measure_together(requests, folder, resume)
@@ -107,9 +125,11 @@ def measuring_with(cpu: int | None, counters: bool) -> Iterator[None]:
         os.environ.update(before)
 
 
-def make_study(
-    out: Path, quick: bool, resume: bool, say: Say, cpu: int | None = None, counters: bool = True
-) -> dict[str, Any]:
+def _course_code(entries: Sequence[Entry]) -> str:
+    return "\n".join(notebook_code(entry.notebook) for entry in entries if entry.course)
+
+
+def make_study(out: Path, quick: bool, resume: bool, say: Say) -> dict[str, Any]:
     """Measures the study's plan and writes its site in `out`. Returns what `--json` prints.
 
     An earlier site there passes on the user's notebooks, runs and attached files.
@@ -131,7 +151,62 @@ def make_study(
     )
     check_destination(destination, chosen)
     require_extension()
-    with measuring_with(cpu, counters):
-        requests = {name: study_request(name, quick) for name in STUDY}
-        with claim(out):
-            return measure_and_build(requests, inputs, destination, resume, scrubber, say)
+    requests = study_requests(list(STUDY), quick)
+    requests |= dict(kernel_requests(_course_code(chosen), quick))
+    with claim(out):
+        return measure_and_build(requests, inputs, destination, resume, scrubber, say)
+
+
+def _runs_behind(site: Site, page: str) -> set[str]:
+    """Returns the runs of a page's unsettled findings, or else of all its findings."""
+    by_page = defaultdict(list)
+    for line in site.manifest["headlines"]:
+        if line.get("runs"):
+            by_page[Path(line["page"]).stem].append(line)
+    if not by_page:
+        raise SyscostError(
+            f"The site in {site.folder} does not say which runs its findings rest on. Measure a "
+            "whole study, without --again."
+        )
+    if page not in by_page:
+        raise unknown_name("page with a measured finding", page, by_page)
+    lines = [line for line in by_page[page] if line["standing"] == UNSETTLED] or by_page[page]
+    return {name for line in lines for name in line["runs"]}
+
+
+def measure_again(out: Path, page: str, resume: bool, say: Say) -> dict[str, Any]:
+    """Measures the runs behind one page's findings afresh, and writes the site in `out` again."""
+    destination = Destination(out)
+    if not (site := destination.earlier):
+        raise SyscostError(f"There is no study in {out}. Give its folder with --out.")
+    site.check_runs()
+    stale, manifest = _runs_behind(site, page), site.manifest
+    require_extension()
+    if differences := host_differences(manifest["host"], describe_host(choose_cpu())):
+        raise SyscostError(
+            f"That study is of another machine, which differs in: {', '.join(differences)}. To "
+            "repeat all of it here, use `syscost publish --remeasure`."
+        )
+    scrubber = Scrubber.for_this_machine()
+    entries = with_own(site_entries(site), loose_notebooks(out, site), scrubber)
+    quick = manifest["quick"]
+    effort = _EFFORT_AGAIN / budget_share(quick)
+    requests = study_requests([n for n in STUDY if f"{n}.parquet" in stale], quick, effort)
+    kernels = kernel_requests(_course_code(entries), quick, effort)
+    requests |= {name: request for name, request in kernels if f"{name}.parquet" in stale}
+    # A run that was put among the study's by hand cannot be made again.
+    renewed = {n for n in stale if n.startswith(f"{CELL_RUNS}/") or Path(n).stem in requests}
+    inputs = SiteInputs(
+        imprint=replace(Imprint().over(manifest), date=None),
+        entries=to_record_again(entries),
+        runs={name: path for name, path in run_files(out / RUNS).items() if name not in renewed},
+        quick=quick,
+        original=True,
+        published_runs=run_files(out / PUBLISHED_RUNS),
+        attachments=site_attachments(site),
+        standalone=bool(manifest.get("standalone")),
+        must_replay=False,
+        effort=effort,
+    )
+    with claim(out):
+        return measure_and_build(requests, inputs, destination, resume, scrubber, say)

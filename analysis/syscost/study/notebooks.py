@@ -20,9 +20,6 @@ from syscost.charts.renderer import small_png
 from syscost.core.errors import SyscostError
 from syscost.host.limits import why_no_drawing
 
-# In the metadata of a Markdown output, this key marks it as a finding.
-FINDING = "syscost_finding"
-
 # The line that says where a notebook's runs come from, and the call that obeys it.
 _SOURCE_LINE = re.compile(r"""^SOURCE = ("[^"\n]*"|'[^'\n]*')""", re.MULTILINE)
 _USES_SOURCE = re.compile(r"Study\(\s*(source\s*=\s*)?SOURCE\b")

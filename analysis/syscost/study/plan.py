@@ -1,26 +1,34 @@
 """The runs of a study. It measures them once, on one schedule, and the notebooks read them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import pandas as pd
 
 from syscost.core.errors import unknown_name
+from syscost.core.installation import REFERENCE_RUNS, why_no_compiling
 from syscost.core.parameters import parse_settings
-from syscost.core.run import BLOCK_COLUMNS, Point, Run
+from syscost.core.run import BLOCK_COLUMNS, Point, Run, load_run
 from syscost.core.schemas import Host
 from syscost.core.units import KIB, MIB
 from syscost.experiments.catalog import find_experiment, make_request
+from syscost.experiments.kernel import stored_kernel
 from syscost.experiments.wss import WSS_SIZES
-from syscost.results.recording import QUICK_BUDGET_SHARE
-from syscost.sampling.request import DEFAULT_ROUNDS, Request
+from syscost.results.recording import CELL_RUNS, budget_share
+from syscost.sampling.request import Quoted, Request
+from syscost.stats.estimate import MIN_ROUNDS
 
-_QUICK_ROUNDS = 7
+# A figure that a finding quotes gets more rounds until it is known to within this share.
+_PRECISION = 0.1
+# A few runs by themselves get this long in all, so that their rounds can be a second apart.
+_LEAST_TOTAL_S = 9.0
+# The budget of a run of a lesson's own C. On one schedule it need not wait between its rounds.
+_OWN_KERNEL_S = 0.8
 
 
 class Planned(NamedTuple):
-    """One of the study's runs: what to measure, and for how long."""
+    """One of the study's runs: what to measure, and how long its first six rounds may take."""
 
     experiment: str
     budget_s: float
@@ -40,11 +48,11 @@ _JUMP_READS = sorted(_powers(64, 262144) + _powers(96, 393216))
 _ABOUT_L2 = sorted(_powers(512, 65536) + _powers(6144, 49152))
 
 STUDY = {
-    "calls": Planned("syscall", 5, {}),
-    "reach": Planned("reach", 8, {}, {"entries": _powers(8, 8192)}),
+    "calls": Planned("syscall", 1.5, {}),
+    "reach": Planned("reach", 2, {}, {"entries": _powers(8, 8192)}),
     "hot-pages": Planned(
         "sweep",
-        9,
+        3,
         {
             "reads": 0,
             "hot_pages": [0, *_powers(16, 8192)],
@@ -54,43 +62,43 @@ STUDY = {
     ),
     "huge-pages": Planned(
         "sweep",
-        11,
+        2.5,
         {"pattern": "chase", "wss": "64MiB", "pages": ["base", "thp"], "reads": _powers(4, 4096)},
         {"wss": "16MiB", "reads": _powers(4, 1024, 4)},
     ),
     "flush": Planned(
         "sweep",
-        21,
+        5,
         {"wss": ["256KiB", "100MiB"], "pages": ["base", "thp"], "reads": [0, *_powers(64, 131072)]},
         {"wss": ["256KiB", "32MiB"], "reads": [0, *_powers(64, 65536, 4)]},
     ),
     "jump": Planned(
         "sweep",
-        17,
+        8,
         {"treatment": ["flush", "placebo", "none"], "pattern": "reuse", "reads": _JUMP_READS},
         {"wss": "32MiB", "reads": [*_powers(256, 262144), 393216]},
     ),
     "tables": Planned(
         "sweep",
-        8,
+        3,
         {"pattern": "reuse", "wss": "64MiB", "tables": ["cold", "reread"], "reads": _ABOUT_L2},
         {"wss": "16MiB", "reads": _powers(512, 65536)},
     ),
     "patterns": Planned(
         "sweep",
-        6,
+        2.5,
         {"pattern": ["stream", "reuse", "chase"], "wss": "4MiB", "reads": _powers(512, 65536)},
         {"reads": _powers(1024, 65536)},
     ),
     "wss": Planned(
         "wss",
-        9,
+        4.5,
         {"wss": [size for size in WSS_SIZES if size <= 128 * MIB]},
         {"wss": _powers(8 * KIB, 64 * MIB), "pages": "base"},
     ),
     "wss-flush": Planned(
         "sweep",
-        6,
+        2.5,
         {
             "rate": 20_000,
             "pattern": ["stream", "chase"],
@@ -100,47 +108,100 @@ STUDY = {
     ),
     "hit-ratio": Planned(
         "sweep",
-        7,
+        1.5,
         {"rate": 50_000, "wss": _powers(256 * KIB, 64 * MIB, 4)},
         {"wss": _powers(256 * KIB, 4 * MIB, 4)},
     ),
     "seccomp": Planned(
         "sweep",
-        6,
+        1,
         {"treatment": "seccomp", "wss": "256KiB", "reads": [0, *_powers(64, 16384, 4)]},
     ),
-    "faults": Planned("faults", 8, {}, {"size": "2MiB", "batch": [1, 16, 32, 512]}),
-    "batching": Planned("batching", 3, {}, {"batch": [1, 4, 64]}),
-    "switches": Planned("switches", 4, {"wss": [0, "32KiB", "128KiB"]}, {"wss": [0, "32KiB"]}),
-    "mixed": Planned("mixed", 6, {}, {"syscalls": [0, 4], "faults": [0, 1]}),
+    "faults": Planned("faults", 4, {}, {"size": "2MiB", "batch": [1, 16, 32, 512]}),
+    "batching": Planned("batching", 1, {}, {"batch": [1, 4, 64]}),
+    "switches": Planned("switches", 1, {"wss": [0, "32KiB", "128KiB"]}, {"wss": [0, "32KiB"]}),
+    "mixed": Planned("mixed", 1.5, {}, {"syscalls": [0, 4], "faults": [0, 1]}),
     "pollution": Planned(
         "pollution",
-        6,
+        1.5,
         {"wss": _powers(8 * KIB, 512 * KIB)},
         {"wss": _powers(8 * KIB, 128 * KIB, 4), "footprint": [0, "128KiB", "512KiB"]},
     ),
-    "cold": Planned("cold", 9, {"pattern": ["reuse", "sparse", "code"]}),
+    "cold": Planned("cold", 3, {"pattern": ["reuse", "sparse", "code"]}),
     "cold-filter": Planned(
-        "cold", 3, {"treatment": "seccomp", "bytes_between_calls": _powers(32 * KIB, 8 * MIB)}
+        "cold", 1, {"treatment": "seccomp", "bytes_between_calls": _powers(32 * KIB, 8 * MIB)}
     ),
-    "itlb": Planned("itlb", 5, {}, {"entries": _powers(8, 2048)}),
-    "invalidation": Planned("invalidation", 3, {}, {"hot_pages": [64, 256]}),
+    "itlb": Planned("itlb", 1, {}, {"entries": _powers(8, 2048)}),
+    "invalidation": Planned("invalidation", 1, {}, {"hot_pages": [64, 256]}),
+}
+
+# The figures that the lessons' findings quote, by their run or by the name of a lesson's kernel.
+QUOTED = {
+    "calls": Quoted(["ns"], "call in ('function', 'getpid')"),
+    "reach": Quoted(["translation_ns"], "pages == 'base' and entries >= 4096"),
+    "hot-pages": Quoted(["refill_ns"], "treatment == 'flush' and 0 < hot_pages <= 256"),
+    "jump": Quoted(["refill_ns"], "treatment == 'flush' and 1024 <= reads <= 65536"),
+    "tables": Quoted(["refill_ns"], "reads >= 1024"),
+    "seccomp": Quoted(["added_ns"], "reads <= 64"),
+    "faults": Quoted(
+        ["ns"],
+        "pages == 'base' and order == 'sequential' and touch_every == 1 and batch in (1, 32)",
+    ),
+    "batching": Quoted(["ns"], "batch == 64 and method != 'io_uring'"),
+    "switches": Quoted(["switch_ns"], "cores == 1 and between == 'threads' and wss == 0"),
+    "mixed": Quoted(["ns", "added_ns"]),
+    "pollution": Quoted(
+        ["direct_ns", "indirect_ns"], f"footprint == {128 * KIB} and wss == {32 * KIB}"
+    ),
+    "cold": Quoted(
+        ["ns"], f"pattern == 'reuse' and {64 * KIB} <= bytes_between_calls <= {4 * MIB}"
+    ),
+    "itlb": Quoted(["refill_ns_per_page"], "pages == 'base' and 32 <= entries <= 512"),
+    "invalidation": Quoted(["added_ns"], "hot_pages != 64"),
+    "unmap": Quoted(["ns"], "op == 'munmap'"),
 }
 
 # A stored study may lack these, and its notebooks still replay.
 LATER_RUNS = ("tables", "patterns", "wss", "wss-flush", "hit-ratio", "cold", "cold-filter")
 
 
-def study_request(name: str, quick: bool) -> Request:
+def with_quoted(name: str, request: Request) -> Request:
+    """Returns a request that goes on until the figures that findings quote are resolved."""
+    if name not in QUOTED:
+        return request
+    return replace(request, quoted=QUOTED[name], precision=_PRECISION)
+
+
+def study_request(name: str, quick: bool, effort: float = 1) -> Request:
     """Returns the request for one of the study's runs, with the points that fit this machine."""
     if name not in STUDY:
         raise unknown_name("run", name, STUDY)
     planned = STUDY[name]
-    settings, budget_s, rounds = planned.settings, planned.budget_s, DEFAULT_ROUNDS
-    if quick:
-        settings = {**settings, **planned.quick}
-        budget_s, rounds = budget_s * QUICK_BUDGET_SHARE, _QUICK_ROUNDS
-    return make_request(planned.experiment, settings, budget_s, rounds, what_fits=True)
+    settings = {**planned.settings, **(planned.quick if quick else {})}
+    budget_s = planned.budget_s * budget_share(quick) * effort
+    request = make_request(planned.experiment, settings, budget_s, MIN_ROUNDS, what_fits=True)
+    return with_quoted(name, request)
+
+
+def study_requests(names: Sequence[str], quick: bool, effort: float = 1) -> dict[str, Request]:
+    """Returns the requests for some of the study's runs, which are to be measured together."""
+    total_s = sum(STUDY[name].budget_s for name in names if name in STUDY)
+    effort = max(effort, _LEAST_TOTAL_S / (total_s or _LEAST_TOTAL_S))
+    return {name: study_request(name, quick, effort) for name in names}
+
+
+def kernel_requests(code: str, quick: bool, effort: float = 1) -> Iterator[tuple[str, Request]]:
+    """Yields a name and a request for each run of C that the lessons with that `code` will ask for.
+
+    The reference study says which those are. A lesson then finds its run made already.
+    """
+    paths = [] if why_no_compiling() else sorted(REFERENCE_RUNS.glob(f"{CELL_RUNS}/measure*"))
+    for path in paths:
+        run = load_run(path)
+        if (source := run.plan.get("source", "").strip()) and source in code:
+            budget_s = _OWN_KERNEL_S * budget_share(quick) * effort
+            request = make_request(stored_kernel(run), run.plan["settings"], budget_s, MIN_ROUNDS)
+            yield f"{CELL_RUNS}/{path.stem}", with_quoted(run.experiment, request)
 
 
 def not_recorded(name: str, host: Host) -> Run:
@@ -160,5 +221,5 @@ def not_recorded(name: str, host: Host) -> Run:
 
 def quickened(request: Request) -> Request:
     """Returns a request for the same points, in the time that a quick study would give them."""
-    rounds = min(request.rounds, _QUICK_ROUNDS)
-    return replace(request, budget_s=request.budget_s * QUICK_BUDGET_SHARE, rounds=rounds)
+    rounds = min(request.rounds, MIN_ROUNDS)
+    return replace(request, budget_s=request.budget_s * budget_share(True), rounds=rounds)

@@ -12,11 +12,18 @@ from syscost.core.ipython import notebook_shell
 from syscost.experiments.kernel import Kernel
 from syscost.results.measure import measure_source
 from syscost.results.measurement import Measurement, load
-from syscost.results.recording import CELL_RUNS, Recording, Use, imposed_recording, make_now
+from syscost.results.recording import (
+    CELL_RUNS,
+    Recording,
+    Use,
+    budget_share,
+    imposed_recording,
+    make_now,
+)
 from syscost.sampling.job import Job
 from syscost.sampling.request import Request
 from syscost.sampling.schedule import Journal, run_jobs
-from syscost.study.plan import LATER_RUNS, STUDY, not_recorded, study_request
+from syscost.study.plan import LATER_RUNS, STUDY, not_recorded, study_requests
 
 # The sources that measure this machine, and whether each is quick.
 _LIVE = {"live": False, "quick": True}
@@ -32,7 +39,7 @@ def measure_study(
     names: Sequence[str], quick: bool, folder: Path | None = None, resume: bool = False
 ) -> dict[str, Measurement]:
     """Measures the named runs of the study's plan on one schedule, and returns them by name."""
-    return measure_together({name: study_request(name, quick) for name in names}, folder, resume)
+    return measure_together(study_requests(names, quick), folder, resume)
 
 
 def measure_together(
@@ -117,7 +124,7 @@ class Study:
         compiles = make is measure_source or any(isinstance(arg, Kernel) for arg in args)
         if compiles and notebook_shell() and (lacking := why_no_compiling()):
             return _stand_in("compile C", "this cell", lacking).run(make, args, kwargs)
-        return make_now(make, args, kwargs, _LIVE[str(self._source)])
+        return make_now(make, args, kwargs, budget_share(_LIVE[str(self._source)]))
 
     def __getitem__(self, name: str) -> Measurement:
         return self.runs(name)[0]

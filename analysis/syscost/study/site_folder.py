@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import re
+import shlex
 import shutil
 import tempfile
 import zipfile
@@ -38,6 +39,11 @@ COMMANDS = {
 }
 _PACKAGES = "numpy scipy pandas pyarrow altair vl-convert-python cffi ipython ipykernel nbclient"
 _CHECKSUM_LINE = re.compile(r"([0-9a-f]{64}) [ *](.+)")
+
+
+def command_to_repeat(page: str, folder: Path = Path()) -> str:
+    """Returns the command that measures one page's findings again, for the study in `folder`."""
+    return shlex.join(["syscost", "study", "--again", Path(page).stem, "--out", str(folder)])
 
 
 def _sha256(content: bytes) -> str:

@@ -14,7 +14,8 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
 from syscost.cards.tables import markdown_text
-from syscost.study.notebooks import FINDING, chart_type, loads_an_address
+from syscost.core.ipython import FINDING
+from syscost.study.notebooks import chart_type, loads_an_address
 from syscost.study.pages.cleaning import (
     JUPYTER_ONLY,
     clean_output,

@@ -1,25 +1,27 @@
-"""The front page's report: what a study found, on which host, and which runs to trust."""
+"""The front page's report: what a study found, on which host, and how far to trust it."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from statistics import mean, median
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from syscost.cards.words import CAUSE_NAMES
 from syscost.core.errors import Kind, SyscostError, of_kind
 from syscost.core.schemas import Host
-from syscost.core.units import format_size
+from syscost.core.units import counted, format_size
 from syscost.host.cpu import cpu_name
 from syscost.host.description import cache_bytes
 from syscost.host.mitigations import mitigated_flaws
 from syscost.model.explain.function import explain
+from syscost.model.explain.result import Anomaly, Explanation
 from syscost.results.measurement import Measurement
-from syscost.stats.rounds import Sharing
+from syscost.results.standing import HOLDS, TOO_HIGH, UNSETTLED, Figures, Standing, judge
+from syscost.stats.sharing import typical_sharing
 from syscost.stats.summary import Summary
 from syscost.study.pages.chapters import chart_html
 
-# The results allow for these, so they endanger no conclusion.
-_HARMLESS = (Kind.ALLOWED_FOR, Kind.MISSED_TARGET)
+JUMP_RUNS = ["jump.parquet", "reach.parquet"]
+# Any other warning is shown beside the figures that it could change.
+_OF_WHOLE_RUNS = (Kind.UNAVAILABLE, Kind.TOO_FEW_ROUNDS, Kind.HOST)
 
 _SWITCH = {True: "on", False: "off", None: None}
 
@@ -30,6 +32,13 @@ class Jump(NamedTuple):
     text: str
     provenance: str
     chart: str = ""
+    judged: Standing = Standing()
+
+
+def _steps(found: Explanation) -> list[Anomaly]:
+    """Returns the steps in what a flush adds to the hot pages."""
+    drawn = (step for step in found.anomalies if step.quantity == "refill_ns")
+    return [step for step in drawn if step.line.get("treatment") == "flush"]
 
 
 def the_jump(jump: Measurement, reach: Measurement) -> Jump:
@@ -39,8 +48,7 @@ def the_jump(jump: Measurement, reach: Measurement) -> Jump:
         chart = jump.chart("refill_ns", "bytes_between_calls", reach=reach)
     except SyscostError as error:
         return Jump(f"This study cannot look for the jump. {error}", jump.provenance)
-    drawn = (step for step in found.anomalies if step.quantity == "refill_ns")
-    steps = [step for step in drawn if step.line.get("treatment") == "flush"]
+    steps = _steps(found)
     sentences = [
         "The loop in this chart reads some data, makes a system call, and then revisits the same "
         "few pages, its hot pages. A TLB flush after each call stands in for KPTI."
@@ -50,90 +58,44 @@ def the_jump(jump: Measurement, reach: Measurement) -> Jump:
         sentences += [found.sentence(step), f"The place of that change points to {cause}."]
     if not any(step.direction == "up" for step in steps):
         sentences.append("This run shows no jump that is clearly larger than its noise.")
-    return Jump(" ".join(sentences), "emulated", chart_html(chart.to_dict()))
+
+    def figures(run: Measurement, tlb: Measurement) -> Figures:
+        seen = steps if run is jump else _steps(explain(run, reach=tlb))
+        is_seen = any((step.cause, step.direction) == ("l2", "up") for step in seen)
+        # That no step was found does not show that there is none.
+        return {"the jump at the L2 cache's size": is_seen or None}
+
+    judged = judge([jump, reach], figures)
+    return Jump(" ".join(sentences), "emulated", chart_html(chart.to_dict()), judged)
 
 
-class Trust(NamedTuple):
-    """How far a study's runs can be relied on."""
-
-    # None where there are no runs to judge.
-    verdict: str | None
-    warnings: list[str]
-
-
-def _risks(summary: Summary) -> list[str]:
-    """Returns the warnings of a run that could endanger a conclusion.
-
-    Rounds that disagree on a shared core are no second fault, so only the sharing is told.
-    """
-    warnings = [*summary.warnings, *summary.derived.warnings]
-    dropped = [*_HARMLESS, Kind.SPREAD] if of_kind(Kind.SHARED_CORE, warnings) else _HARMLESS
-    return [w for w in warnings if not any(of_kind(kind, [w]) for kind in dropped)]
-
-
-def _typical_sharing(summaries: list[Summary]) -> Sharing | None:
-    watched = [summary.sharing for summary in summaries if summary.sharing]
-    if not watched:
-        return None
-    slowdowns = [sharing.slowdown for sharing in watched if sharing.slowdown]
-    return Sharing(mean(s.share for s in watched), median(slowdowns) if slowdowns else None)
-
-
-def _warnings(risks: Mapping[str, list[str]], runs: Mapping[str, Summary]) -> Iterator[str]:
-    """Yields each warning once, after the names of the runs that it touched."""
-    shared, runs_with = [], defaultdict(list)
-    for name, warnings in risks.items():
-        for warning in warnings:
-            if of_kind(Kind.SHARED_CORE, [warning]):
-                rows = runs[name].rows
-                shared.append(f"{name} ({sum(row.at_risk for row in rows)} of {len(rows)} points)")
-            else:
-                runs_with[warning].append(name)
-    for warning, names in runs_with.items():
-        yield f"{'Every run' if len(names) == len(runs) > 1 else ', '.join(names)}: {warning}"
-    if shared:
-        yield (
-            "Another thread was using the same physical core during these "
-            f"runs: {', '.join(shared)}. Too few rounds found the core quiet, so the times at "
-            "those points may be higher than on a quiet core. Measure such a run again with a "
-            "larger budget."
-        )
-
-
-def judge_study(runs: Mapping[str, Summary], others: int = 0) -> Trust:
-    """Returns the verdict on a study's main runs, which also counts the `others` beside them."""
-    if not runs:
-        return Trust(None, [])
-    risks = {name: _risks(summary) for name, summary in runs.items()}
-    empty = [name for name, summary in runs.items() if not summary.rows]
-    # Points that were left out do no harm to the others.
-    doubtful = [
-        name
-        for name, warnings in risks.items()
-        if name not in empty and len(warnings) > len(of_kind(Kind.UNAVAILABLE, warnings))
+def study_warnings(runs: Mapping[str, Summary]) -> list[str]:
+    """Returns each warning that bears on a whole run, once, after the runs that have it."""
+    runs_with = defaultdict(list)
+    for name, summary in runs.items():
+        for warning in (w for kind in _OF_WHOLE_RUNS for w in of_kind(kind, summary.warnings)):
+            runs_with[warning].append(name)
+    return [
+        f"{'Every run' if len(names) == len(runs) > 1 else ', '.join(names)}: {warning}"
+        for warning, names in runs_with.items()
     ]
-    sound, kind = len(runs) - len(empty) - len(doubtful), "planned run" if others else "run"
-    sentences = [f"{sound} of the {len(runs)} {kind}s passed every check of their quality."]
-    if sound == len(runs):
-        sentences = [f"Every {kind} passed its checks for noise and for faults in the method."]
-    elif not sound:
-        sentences = [f"Every {kind} has a warning to read before you rely on it."]
-    elif doubtful:
-        sentences.append(f"Read the warnings before you rely on these runs: {', '.join(doubtful)}.")
-    if empty:
-        sentences.append(f"These runs have no results: {', '.join(empty)}.")
-    if others:
-        total = len(runs) + others
+
+
+def study_verdict(standings: Sequence[str | None], runs: Mapping[str, Summary]) -> str | None:
+    """Returns how a study's findings stand, and how busy its machine was, if there is either."""
+    counts, sentences = Counter(filter(None, standings)), []
+    if counts:
+        holding, high = counts[HOLDS] + counts[TOO_HIGH], counts[TOO_HIGH]
         sentences.append(
-            f"The site has {total} runs in all, and the others have their own warnings."
+            f"Of the {counted(counts.total(), 'finding')} that this study measured, {holding} "
+            + ("holds" if holding == 1 else "hold")
+            + (f", though in {high} the times are too high" if high else "")
+            + (f", and {counts[UNSETTLED]} could not be settled." if counts[UNSETTLED] else ".")
         )
-    if (sharing := _typical_sharing(list(runs.values()))) and sharing.notable:
-        sentences += [
-            str(sharing),
-            "The results allow for this: wherever it can, syscost reports the time from the "
-            "moments when the core was quiet, and lists the time on a shared core separately.",
-        ]
-    return Trust(" ".join(sentences), list(_warnings(risks, runs)))
+    if empty := [name for name, summary in runs.items() if not summary.rows]:
+        sentences.append(f"These runs have no results: {', '.join(empty)}.")
+    sharing = typical_sharing(summary.sharing for summary in runs.values())
+    return " ".join([*sentences, *([str(sharing)] if sharing and sharing.notable else [])]) or None
 
 
 def host_facts(host: Host) -> dict[str, str]:

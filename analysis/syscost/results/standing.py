@@ -1,0 +1,149 @@
+"""Judges a finding by its own figures: whether each is resolved, and survived a shared core."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from syscost.core.errors import Kind, SyscostError, of_kind
+from syscost.results.measurement import Measurement, ResultTable
+from syscost.stats.estimate import Estimate
+from syscost.stats.quality import WIDE_INTERVAL
+from syscost.stats.summary import HARMLESS
+
+# A number has no interval to judge. A claim is true, false, or None if it is too noisy to tell.
+Figures = Mapping[str, Estimate | float | bool | None]
+HOLDS, TOO_HIGH, UNSETTLED = "holds", "too high", "unsettled"
+
+# A figure whose name ends in this is a time.
+_TIME = " (ns)"
+# A figure that is no time survives a shared core if it moves by less than this share of itself.
+_SURVIVES = 0.1
+# A fraction may be near zero, so it also has these margins for moving and for its interval.
+_FEW_POINTS, _SOME_POINTS = 0.02, 0.05
+# Faults in the method, which can change any figure of the run that has them.
+_OF_THE_METHOD = (Kind.TREATMENT, Kind.PAGES, Kind.ROUNDS_TOO_CLOSE)
+
+
+class Standing(NamedTuple):
+    """How far a finding can be trusted."""
+
+    # None if this study measured nothing for it.
+    standing: str | None = None
+    remark: str = ""
+    # Each figure as it is stated and, under `if_quiet`, as a quiet core would have given it.
+    figures: Mapping[str, dict[str, Any]] = {}
+    warnings: Sequence[str] = ()
+
+
+class _Figure(NamedTuple):
+    """One figure, as it is stated and as a quiet core would have given it."""
+
+    name: str
+    stated: Estimate | float | bool | None
+    if_quiet: float | bool | None
+
+    @property
+    def words(self) -> str:
+        return self.name.removesuffix(_TIME)
+
+    @property
+    def value(self) -> float | bool | None:
+        return _value(self.stated)
+
+    @property
+    def excess(self) -> float:
+        return (self.value or 0) / (self.if_quiet or math.nan) - 1
+
+    @property
+    def is_resolved(self) -> bool:
+        if not isinstance(stated := self.stated, Estimate):
+            return stated is not None
+        if stated.low is None or stated.high is None:
+            return False
+        allowed = max(WIDE_INTERVAL * abs(float(stated)), _SOME_POINTS)
+        return stated.high - stated.low <= 2 * allowed
+
+    @property
+    def on_a_shared_core(self) -> Literal["survived", "too high", "moved"]:
+        value, quiet = self.value, self.if_quiet
+        if value is None or quiet is None or isinstance(value, bool):
+            return "survived" if value == quiet else "moved"
+        if self.name.endswith(_TIME) and self.excess > HARMLESS:
+            return "too high"
+        is_inside = isinstance(self.stated, Estimate) and self.stated.contains(quiet)
+        is_near = math.isclose(value, quiet, rel_tol=_SURVIVES, abs_tol=_FEW_POINTS)
+        return "survived" if is_inside or is_near else "moved"
+
+    def to_json(self) -> dict[str, Any]:
+        stated = self.stated.to_json() if isinstance(self.stated, Estimate) else {}
+        return stated | {"value": self.value, "if_quiet": self.if_quiet}
+
+
+def _value(figure: Estimate | float | bool | None) -> float | bool | None:
+    return figure.value if isinstance(figure, Estimate) else figure
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _about(share: float) -> str:
+    return f"about {5 * round(share / 0.05)}%"
+
+
+def _doubts(figures: Sequence[_Figure]) -> Iterator[str]:
+    """Yields each reason why the figures settle nothing."""
+    if not figures:
+        yield "the measurements gave no figure for it"
+    if noisy := [figure.words for figure in figures if not figure.is_resolved]:
+        yield f"the measurements of {_listed(noisy)} are too noisy"
+    if moved := [f.words for f in figures if f.is_resolved and f.on_a_shared_core == "moved"]:
+        yield f"too few rounds had a quiet core to be sure of {_listed(moved)}"
+
+
+def _standing(figures: Sequence[_Figure]) -> tuple[str, str]:
+    """Returns the standing that some figures give their finding, and that as a sentence."""
+    if doubts := list(_doubts(figures)):
+        return UNSETTLED, f"This could not be settled, because {', and '.join(doubts)}."
+    high = [figure for figure in figures if figure.on_a_shared_core == "too high"]
+    if not high:
+        return HOLDS, "This holds."
+    times = _listed([f"{_about(figure.excess)} too high for {figure.words}" for figure in high])
+    return TOO_HIGH, f"This holds, but another thread shared the core, so the time is {times}."
+
+
+def _typical_times(*runs: ResultTable) -> Figures:
+    """Returns the figures of a finding that names none: each run's time at its median point."""
+    figures: dict[str, Estimate] = {}
+    for run in runs:
+        times = sorted(
+            (row.estimates["ns"] for row in run._summary.rows), key=lambda e: e.value or 0
+        )
+        figures |= {f"the {run.experiment} loop{_TIME}": times[len(times) // 2]} if times else {}
+    return figures
+
+
+def judge(runs: Sequence[ResultTable], figures: Callable[..., Figures] | None = None) -> Standing:
+    """Returns the standing of a finding, whose `figures` are a function of its runs.
+
+    That is called again on the runs as a quiet core would have given them, to see what moves.
+    """
+    if not any(isinstance(run, Measurement) and run._run.sampled for run in runs):
+        return Standing()
+    figures = figures or _typical_times
+    quiet_runs = [run._as_if_quiet() for run in runs]
+    stated = quiet = figures(*runs)
+    if any(run is not other for run, other in zip(runs, quiet_runs, strict=True)):
+        quiet = {}
+        with suppress(SyscostError):
+            quiet = figures(*quiet_runs)
+    # A finding says for itself what it could not measure.
+    known = [
+        _Figure(name, figure, _value(quiet.get(name)))
+        for name, figure in stated.items()
+        if figure != Estimate()
+    ]
+    warnings = (w for run in runs for kind in _OF_THE_METHOD for w in of_kind(kind, run.warnings))
+    as_json = {figure.name: figure.to_json() for figure in known}
+    return Standing(*_standing(known), as_json, list(dict.fromkeys(map(str, warnings))))
