@@ -32,7 +32,7 @@ CELL_RUNS = "cells"
 _NOT_THE_REQUEST = ("progress", "out", "resume")
 # The arguments that give a run its time, and the least that each is cut to. Starting the rounds
 # would use up a shorter budget, and each would end within one time slice.
-_LEAST_SECONDS = {"budget": 1.0, "seconds": 0.05}
+_LEAST_SECONDS = {"budget": 1.0, "seconds": 0.1}
 
 _Arguments = ParamSpec("_Arguments")
 _Made = TypeVar("_Made", bound=Measurement)

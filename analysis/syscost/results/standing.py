@@ -19,8 +19,10 @@ HOLDS, TOO_HIGH, UNSETTLED = "holds", "too high", "unsettled"
 _TIME = " (ns)"
 # A figure that is no time survives a shared core if it moves by less than this share of itself.
 _SURVIVES = 0.1
-# A fraction may be near zero, so it also has these margins for moving and for its interval.
-_FEW_POINTS, _SOME_POINTS = 0.02, 0.05
+# A fraction may be near zero, so it also has a margin for moving.
+_FEW_POINTS = 0.02
+# And its interval may be this wide on each side: if it holds zero, and if it is clear of zero.
+_POINTS_ABOUT_ZERO, _POINTS_CLEAR_OF_ZERO = 0.05, 0.1
 # Faults in the method, which can change any figure of the run that has them.
 _OF_THE_METHOD = (Kind.TREATMENT, Kind.PAGES, Kind.ROUNDS_TOO_CLOSE)
 
@@ -61,7 +63,8 @@ class _Figure(NamedTuple):
             return stated is not None
         if stated.low is None or stated.high is None:
             return False
-        allowed = max(WIDE_INTERVAL * abs(float(stated)), _SOME_POINTS)
+        points = _POINTS_ABOUT_ZERO if stated.contains(0) else _POINTS_CLEAR_OF_ZERO
+        allowed = max(WIDE_INTERVAL * abs(float(stated)), points)
         return stated.high - stated.low <= 2 * allowed
 
     @property

@@ -15,7 +15,7 @@ from syscost.core.errors import Obstacle, SyscostError
 from syscost.core.run import BLOCK_COLUMNS, Run
 from syscost.core.schemas import Host, Plan, PlannedGroup, RoundLog
 from syscost.host.claims import Turn, claim_cores
-from syscost.host.description import host_differences, machines_among
+from syscost.host.description import cache_bytes, host_differences, machines_among
 from syscost.host.limits import stolen_seconds, throttled_periods
 from syscost.sampling import allocation, pages
 from syscost.sampling.allocation import Cost
@@ -70,10 +70,13 @@ _REMEDIES = {
 _MOST_STARTUP_SHARE = 0.4
 # To leave time for extra rounds, a round may be cut to this share of its even part of the budget.
 _SHORTEST_SLOT = 1 / 3
-# A round on spare time keeps the rest of its slot for waiting until the core is quiet.
-_TIMED_IN_SPARE_ROUND = 0.25
+# A round on spare time may sample, or wait for the core to fall quiet, for at least this long.
+_SPARE_ROUND_S = 0.4
 # Points on a knee never agree, so this share of a run's quoted points may stay unresolved.
 _MAY_STAY_UNRESOLVED = 0.2
+# Past this many, more rounds on spare time do little for an interval.
+_MOST_SPARE_ROUNDS = 12
+_USUAL_L2_BYTES = 1 << 20
 
 
 def _explain_refusal(
@@ -93,13 +96,14 @@ def _explain_refusal(
 
 def unresolved_points(run: Run, request: Request) -> set[int]:
     """Returns the quoted points that lack their precision, or that a shared core has moved."""
-    if not (request.quoted and request.precision and run.rounds):
+    if not request.quoted or len(run.rounds) < MIN_ROUNDS:
         return set()
-    names, where = request.quoted
+    names, where, precision = request.quoted
     summary = summarise_as(run, request.experiment)
-    points = summary.table.query(where).index if summary.rows else []
+    sizes = {"l2": cache_bytes(run.host).get("l2", _USUAL_L2_BYTES)}
+    points = summary.table.query(where, local_dict=sizes).index if summary.rows else []
     rows = [row for row in summary.rows if row.point in points]
-    found = imprecise_points(rows, names, request.precision)
+    found = imprecise_points(rows, names, precision)
     found |= {row.point for row in rows if row.moved(names)}
     return found if len(found) > _MAY_STAY_UNRESOLVED * len(rows) else set()
 
@@ -128,9 +132,9 @@ class Job:
         self._unsettled: set[int] = set()
         self._events: list[Event] = []
         # The time that the schedule has left for quoted points, and those that need it, once known.
-        self.spare_s = 0.0
+        self.spare_s, self._spare_rounds = 0.0, 0
         self._unresolved: set[int] | None = None
-        self._promised = MIN_ROUNDS if self._precision_of_all else request.rounds
+        self._promised = MIN_ROUNDS if request.precision else request.rounds
         self._began = time.monotonic()
         if earlier:
             _check_same_request(earlier, request)
@@ -152,20 +156,16 @@ class Job:
         return self._promised >= MIN_ROUNDS and not self.request.in_guest
 
     @property
-    def _precision_of_all(self) -> float | None:
-        return None if self.request.quoted else self.request.precision
-
-    @property
     def rounds_left(self) -> int:
         """The promised rounds still to do; then one, while a point needs it and time allows."""
-        if self._rounds_done < self._promised:
-            return self._promised - self._rounds_done
-        return int(self._rounds_done < MOST_ROUNDS and bool(self._points_due()))
+        return self.promised_left or int(
+            self._rounds_done < MOST_ROUNDS and bool(self._points_due())
+        )
 
     @property
     def _is_on_spare_time(self) -> bool:
         """Whether the job has done all that its own budget is for."""
-        if self._rounds_done < self._promised:
+        if self.promised_left:
             return False
         sets_ns = sum(
             cost.set_ns
@@ -177,6 +177,10 @@ class Job:
         return not self._unsettled or self._left_s <= needed_s
 
     @property
+    def promised_left(self) -> int:
+        return max(self._promised - self._rounds_done, 0)
+
+    @property
     def least_round_s(self) -> float:
         """What a round takes however small its budget, or 0 until the pilot has shown that."""
         needed = (cost for n, cost in self._costs.items() if not self.groups[n].optional_ns)
@@ -185,26 +189,28 @@ class Job:
     @property
     def slot_s(self) -> float:
         """The time that the next round may take."""
-        request, promised_left = self.request, self._promised - self._rounds_done
+        request, promised_left = self.request, self.promised_left
         usual_s = request.budget_s / request.rounds
         if request.quoted and self._is_on_spare_time:
-            return max(usual_s, self.least_slot_s)
+            return max(usual_s, self.least_slot_s, self.overhead_s + _SPARE_ROUND_S)
         even_s = self._left_s / promised_left if promised_left > 0 else min(self._left_s, usual_s)
         if not (self._adapts and self._quietness):
             return even_s
-        needed = math.inf if self._precision_of_all else max(self._quietness.rounds_needed, 1)
+        needed = math.inf if request.precision else max(self._quietness.rounds_needed, 1)
         return min(even_s, max(self._left_s / needed, _SHORTEST_SLOT * usual_s, self.least_slot_s))
 
     def _points_due(self) -> set[int]:
         """Returns the next round's points: all, then the unsettled, and then the quoted ones."""
         assert self.run
-        if self._rounds_done < self._promised:
+        if self.promised_left:
             return set(self.run.results)
         if not self._is_on_spare_time:
             return self._unsettled
-        if self._unresolved is None and self.spare_s > 0:
+        if self.spare_s <= 0 or self._spare_rounds >= _MOST_SPARE_ROUNDS:
+            return set()
+        if self._unresolved is None:
             self._unresolved = unresolved_points(self.run, self.request)
-        return self._unresolved if self._unresolved and self.spare_s > 0 else set()
+        return self._unresolved
 
     def _costs_for(self, points: set[int]) -> dict[int, Cost]:
         """Returns the groups of some points, and those of the checks."""
@@ -267,8 +273,10 @@ class Job:
         counting_s = COUNTING_SHARE * sampling_s if self._events and number < MIN_ROUNDS else None
         sampling_s -= counting_s or 0
         due = self._costs_for(self._points_due())
-        timed_s = sampling_s * (_TIMED_IN_SPARE_ROUND if self._is_on_spare_time else 1)
+        # A spare round times only as much as should fit into the core's lulls, and waits for them.
+        timed_s = sampling_s * (self._quietness.quiet_share / 2 if self._is_on_spare_time else 1)
         visits = allocation.plan_visits(self.groups, due, timed_s, effort, seed)
+        self._spare_rounds += self._is_on_spare_time
         waiting = self._waiting(visits, sampling_s, spread_s - self.overhead_s)
 
         with self._turn([self.groups[visit.group] for visit in visits]) as turn:
@@ -317,11 +325,11 @@ class Job:
         assert self.run and self._quietness
         if floor := self._quietness.known_floor:
             self.run = replace(self.run, plan=self.run.plan | {"canary_floor": floor})
-        if not self._adapts or self._rounds_done < self._promised:
+        if not self._adapts or self.promised_left:
             return
         self._unsettled = self._quietness.lacking
         self._unresolved = None
-        if precision := self._precision_of_all:
+        if precision := self.request.precision:
             summary = summarise_as(self.run, self.request.experiment)
             self._unsettled |= imprecise_points(summary.rows, summary.analysis.times, precision)
 
@@ -372,7 +380,7 @@ class Job:
             "cpu": request.cpu,
             "counters": counters | {"events": [vars(event) for event in request.events or []]},
         }
-        return plan | {"precision": self._precision_of_all} if self._precision_of_all else plan
+        return plan | {"precision": request.precision} if request.precision else plan
 
     def _plan(self) -> Run:
         """Calibrates the grid, declares its groups, and returns a run with no rounds yet."""

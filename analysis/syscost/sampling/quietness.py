@@ -19,7 +19,7 @@ from syscost.core.files import as_path, write_atomically
 from syscost.core.run import Run
 from syscost.core.schemas import Host
 from syscost.stats.estimate import MIN_ROUNDS
-from syscost.stats.rounds import canary_cycles, canary_floor, floors_needed, own_floor
+from syscost.stats.rounds import CANARY_LIMIT, canary_cycles, canary_floor, floors_needed, own_floor
 
 # Names the folder in which floors are kept. If it is empty, nothing is remembered.
 CACHE_VARIABLE = "SYSCOST_CACHE"
@@ -95,6 +95,8 @@ class Quietness:
         self._needed: list[pd.Series[float]] = []
         self._remembered = math.inf
         self._quiet = pd.Series(0, self._results)
+        # The share of all the blocks so far that had a quiet core.
+        self.quiet_share = 1.0
         self.known_floor = known_floor(self._host, self._seed) if remembers else None
         for _, blocks in run.samples.dropna(subset="elapsed_ns").groupby("round"):
             self.add(blocks)
@@ -118,6 +120,7 @@ class Quietness:
                 self._remembered = own
                 remember_floor(self._host, self._seed, own)
         floor = canary_floor(canaries, self.known_floor)
+        self.quiet_share = float(np.mean(canaries <= CANARY_LIMIT * floor))
         self._quiet = (pd.concat(self._needed, axis=1) <= floor).sum(axis=1)
 
     @property

@@ -28,8 +28,11 @@ class Quoted(NamedTuple):
     """The figures of a run that a finding quotes."""
 
     quantities: Sequence[str]
-    # Chooses their points from the run's table, as `DataFrame.query` does. By default, all.
+    # Chooses their points from the run's table, as `DataFrame.query` does, with `@l2` for the
+    # bytes in the L2 cache. By default, all.
     where: str = "point >= 0"
+    # As a request's own `precision`, but for these figures alone.
+    precision: float = 0.1
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class Request:
     in_guest: bool = False
     # The half-width, as a share of each time, at which to stop.
     precision: float | None = None
-    # If only these figures need that precision. They may take time that other jobs leave.
+    # Figures that may have more rounds, in the time that other jobs leave, until they are resolved.
     quoted: Quoted | None = None
 
 

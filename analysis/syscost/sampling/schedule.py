@@ -23,7 +23,7 @@ _START_S, _FILL_S = 0.02, 0.5e-9
 _ROUND_SPACING_S = 1.0
 _TICK_S = 0.25
 # Quoted points that are unresolved get rounds until all the jobs have spent this many budgets.
-_WITH_SPARE_TIME = 1.6
+_WITH_SPARE_TIME = 2
 
 
 class Journal:
@@ -94,7 +94,8 @@ class _Overshoot:
     def check(self) -> None:
         budget_s = sum(job.request.budget_s for job in self._jobs)
         expected_s = sum(map(_expected_s, self._jobs))
-        if self._said or expected_s <= _NOTABLE_OVERSHOOT * budget_s:
+        is_late = not any(job.promised_left for job in self._jobs)
+        if self._said or is_late or expected_s <= _NOTABLE_OVERSHOOT * budget_s:
             return
         self._said = True
         memory = max(map(_memory_bytes, self._jobs))

@@ -17,7 +17,7 @@ from syscost.stats.estimate import MIN_ROUNDS, Estimate, across_rounds
 # The fewest sets whose median stands for a round.
 MIN_SETS = 3
 # The canary doubles beside a busy sibling thread, and wanders by a few percent when alone.
-_CANARY_LIMIT = 1.15
+CANARY_LIMIT = 1.15
 _CANARY_FLOOR_QUANTILE = 0.02
 # The floors of quiet runs differ by less than this.
 _FLOORS_DIFFER = 1.05
@@ -80,7 +80,7 @@ def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "p
     grades = pd.Series(int(Grade.QUIET), index=samples.index)
     if "canary_ns" in samples:
         canary = canary_cycles(samples)
-        grades[canary > _CANARY_LIMIT * canary_floor(canary, known_floor)] = int(Grade.CONTENDED)
+        grades[canary > CANARY_LIMIT * canary_floor(canary, known_floor)] = int(Grade.CONTENDED)
     if "preemptions" in samples:
         grades[samples["preemptions"] > 0] = int(Grade.PREEMPTED)
     return grades
@@ -88,7 +88,7 @@ def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "p
 
 def floors_needed(samples: pd.DataFrame, canary: "pd.Series[float]") -> "pd.Series[float]":
     """Returns, for each point of one round, the lowest floor by which that round is quiet."""
-    needed = (canary / _CANARY_LIMIT).mask(samples["preemptions"] > 0, np.inf)
+    needed = (canary / CANARY_LIMIT).mask(samples["preemptions"] > 0, np.inf)
     of_sets = needed.groupby([samples["point"], samples["set"]]).transform("max")
     blocks = samples[["point", "arm"]].assign(needed=of_sets).sort_values("needed")
     arms = blocks.groupby(["point", "arm"], observed=True)["needed"]
@@ -166,13 +166,19 @@ class PerRound:
 
         Four or five quiet ones are only topped up, with the earliest others, and not swamped.
         """
-        known = self.table[self.table["value"].notna()].reset_index()
-        known = known.sort_values("grade", kind="stable")
-        points, grades = known["point"].to_numpy(), known["grade"].to_numpy(int)
-        is_mostly_quiet = np.bincount(points, grades == Grade.QUIET)[points] > MIN_ROUNDS / 2
-        is_spare = is_mostly_quiet & (known.groupby("point").cumcount() >= MIN_ROUNDS).to_numpy()
-        kept = _least_disturbed(points, grades, MIN_ROUNDS)
-        return known[kept & ~(is_spare & (grades != Grade.QUIET))]
+        index, values = self.table.index, self.table["value"].to_numpy(float)
+        points, grades = (
+            index.get_level_values("point").to_numpy(),
+            self.table["grade"].to_numpy(int),
+        )
+        rows = np.flatnonzero(~np.isnan(values))
+        rows = rows[np.lexsort((grades[rows], points[rows]))]
+        points, is_quiet = points[rows], grades[rows] == Grade.QUIET
+        is_late = np.arange(len(rows)) - np.searchsorted(points, points) >= MIN_ROUNDS
+        is_spare = is_late & ~is_quiet & (np.bincount(points, is_quiet)[points] > MIN_ROUNDS / 2)
+        kept = rows[_least_disturbed(points, grades[rows], MIN_ROUNDS) & ~is_spare]
+        columns = {name: index.get_level_values(name).to_numpy()[kept] for name in _ROUND}
+        return pd.DataFrame(columns | {"value": values[kept], "grade": grades[kept]})
 
     def estimates(self) -> dict[int, Estimate]:
         """Returns each point's estimate across its trusted rounds."""

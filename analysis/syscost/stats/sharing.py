@@ -3,23 +3,24 @@
 A run's own quiet and disturbed rounds of the same points show which of its figures survive.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from statistics import mean, median
+from statistics import mean, median, quantiles
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from syscost.core.run import Run
 from syscost.host.mitigations import is_emulator
-from syscost.stats.estimate import Estimate
+from syscost.stats.estimate import MIN_ROUNDS, Estimate
 from syscost.stats.rounds import Blocks, Grade, PerRound
 
 # Interrupts alone slow the canary of a few blocks in a hundred.
 _NOTABLE_SHARE = 0.1
-# One round alone may be off by as much as sharing is.
+# One quiet round may be off by as much as sharing is, and so is a point's last resort.
 _FEWEST_ROUNDS = 2
-# A point with no quiet rounds is judged by the run's other points, if so many agree so closely.
+# A point with fewer is judged by the run's other points, if so many agree so closely.
 _FEWEST_POINTS, _POINTS_AGREE = 3, 0.1
 
 
@@ -52,22 +53,28 @@ def typical_sharing(each: Iterable[Sharing | None]) -> Sharing | None:
     return Sharing(mean(s.share for s in watched), median(slowdowns) if slowdowns else None)
 
 
-def quiet_and_disturbed(figures: PerRound, fewest: int = _FEWEST_ROUNDS) -> pd.DataFrame:
-    """Returns each point's median over its `quiet` rounds, and over its `disturbed` ones.
+class Split(NamedTuple):
+    """One point's figures, from its quiet rounds and from its disturbed ones."""
 
-    Either is NaN where the point has fewer than `fewest` such rounds.
-    """
-    rounds = figures.table.dropna(subset="value")
-    is_quiet = rounds["grade"] == Grade.QUIET
+    quiet: list[float]
+    disturbed: list[float]
 
-    def medians(values: "pd.Series[float]") -> "pd.Series[float]":
-        by_point = values.groupby("point")
-        return by_point.median().where(by_point.size() >= fewest)
+    @property
+    def factor(self) -> float | None:
+        """The disturbed rounds' median over the quiet ones', if there are both."""
+        if not (self.quiet and self.disturbed and median(self.quiet)):
+            return None
+        return median(self.disturbed) / median(self.quiet)
 
-    values = rounds["value"]
-    return pd.DataFrame(
-        {"quiet": medians(values[is_quiet]), "disturbed": medians(values[~is_quiet])}
-    )
+
+def split_rounds(figures: PerRound) -> defaultdict[int, Split]:
+    """Returns each point's figures, parted by whether their rounds were quiet."""
+    splits = defaultdict[int, Split](lambda: Split([], []))
+    points, table = figures.table.index.get_level_values("point"), figures.table
+    for point, value, grade in zip(points, table["value"], table["grade"], strict=True):
+        if math.isfinite(value):
+            (splits[point].quiet if grade == Grade.QUIET else splits[point].disturbed).append(value)
+    return splits
 
 
 def sharing_of(run: Run, blocks: Blocks) -> tuple[Sharing | None, dict[str, PerRound]]:
@@ -83,19 +90,19 @@ def sharing_of(run: Run, blocks: Blocks) -> tuple[Sharing | None, dict[str, PerR
     sharing = Sharing(min(float((held + of_blocks * (seconds - held)).sum() / seconds.sum()), 1))
 
     shared = blocks.shared_level("plain").only(set(run.results) if sharing.notable else set())
-    quiet = quiet_and_disturbed(blocks.level("plain"), fewest=1)["quiet"].dropna().to_dict()
+    quiet = {n: median(s.quiet) for n, s in split_rounds(blocks.level("plain")).items() if s.quiet}
     ratios = [e.value / quiet[n] for n, e in shared.estimates().items() if e.value and quiet.get(n)]
     slowdown = float(np.median(ratios)) if ratios else None
     return sharing._replace(slowdown=slowdown), {"shared_ns": shared}
 
 
-def _common_factor(medians: pd.DataFrame) -> float:
-    """Returns the points' quiet figure over their disturbed one, or NaN if they do not agree."""
-    factors = (medians["quiet"] / medians["disturbed"]).dropna()
+def _common_factor(splits: Iterable[Split]) -> float | None:
+    """Returns by what factor sharing moves the points' figures, if they agree on that."""
+    factors = [factor for split in splits if (factor := split.factor)]
     if len(factors) < _FEWEST_POINTS:
-        return np.nan
-    lower, middle, upper = factors.quantile([0.25, 0.5, 0.75])
-    return float(middle) if upper - lower <= _POINTS_AGREE * middle else np.nan
+        return None
+    lower, middle, upper = quantiles(factors, method="inclusive")
+    return middle if upper - lower <= _POINTS_AGREE * middle else None
 
 
 def on_a_quiet_core(figures: PerRound, estimates: Mapping[int, Estimate]) -> dict[int, Estimate]:
@@ -103,13 +110,19 @@ def on_a_quiet_core(figures: PerRound, estimates: Mapping[int, Estimate]) -> dic
 
     That is unknown if neither the point's own quiet rounds nor the other points can tell.
     """
+    splits = split_rounds(figures)
     # An effect that cannot be told from zero has no size to get wrong.
-    clear = [n for n, e in estimates.items() if e.value and (e.low is None or not e.contains(0))]
-    trusted = figures.trusted
-    mixed = set(trusted.loc[trusted["grade"] != Grade.QUIET, "point"]).intersection(clear)
-    if not mixed:
-        return {}
-    medians = quiet_and_disturbed(figures).loc[clear]
-    values = pd.Series({point: estimates[point].value for point in mixed})
-    factors = (medians["quiet"] / values).fillna(_common_factor(medians))
-    return {point: estimates[point].map(float(factors[point]).__mul__) for point in mixed}
+    clear = {n: e for n, e in estimates.items() if e.value and (e.low is None or not e.contains(0))}
+    common = _common_factor(splits[point] for point in clear)
+
+    def corrected(estimate: Estimate, quiet: list[float]) -> Estimate:
+        if common and len(quiet) < _FEWEST_ROUNDS:
+            return estimate.map(lambda figure: figure / common)
+        scale = median(quiet) / float(estimate) if quiet else math.nan
+        return estimate.map(lambda figure: figure * scale)
+
+    return {
+        point: corrected(estimate, splits[point].quiet)
+        for point, estimate in clear.items()
+        if splits[point].disturbed and len(splits[point].quiet) < MIN_ROUNDS
+    }

@@ -329,13 +329,15 @@ class Summary:
     def as_if_quiet(self) -> "Summary":
         """Returns the summary that a quiet core would have given, as far as the run shows that.
 
-        It leaves out the points whose own time on a quiet core is unknown.
+        It leaves out each point that has a time of which that is unknown.
         """
-        rows = [replace(r, estimates=r.estimates | r.if_quiet, if_quiet={}) for r in self.rows]
-        known = [row for row in rows if row.estimates["ns"].value is not None]
+        rows = [
+            replace(row, estimates=row.estimates | row.if_quiet, if_quiet={})
+            for row in self.rows
+            if not any(math.isnan(row.excess(name)) for name in self.analysis.times)
+        ]
         lost = Notice("Some points never had a quiet core.", Kind.UNAVAILABLE)
-        warnings = self.warnings if len(known) == len(rows) else [*self.warnings, lost]
-        return replace(self, rows=known, warnings=warnings)
+        return replace(self, rows=rows, warnings=[*self.warnings, lost])
 
     def lines(self, *across: str) -> Iterator[tuple[Params, pd.DataFrame]]:
         """Yields each set of points that differ only in `across`, after the settings they share."""

@@ -152,7 +152,7 @@ def make_study(out: Path, quick: bool, resume: bool, say: Say) -> dict[str, Any]
     check_destination(destination, chosen)
     require_extension()
     requests = study_requests(list(STUDY), quick)
-    requests |= dict(kernel_requests(_course_code(chosen), quick))
+    requests |= kernel_requests(_course_code(chosen), quick)
     with claim(out):
         return measure_and_build(requests, inputs, destination, resume, scrubber, say)
 
@@ -193,7 +193,7 @@ def measure_again(out: Path, page: str, resume: bool, say: Say) -> dict[str, Any
     effort = _EFFORT_AGAIN / budget_share(quick)
     requests = study_requests([n for n in STUDY if f"{n}.parquet" in stale], quick, effort)
     kernels = kernel_requests(_course_code(entries), quick, effort)
-    requests |= {name: request for name, request in kernels if f"{name}.parquet" in stale}
+    requests |= {name: request for name, request in kernels.items() if f"{name}.parquet" in stale}
     # A run that was put among the study's by hand cannot be made again.
     renewed = {n for n in stale if n.startswith(f"{CELL_RUNS}/") or Path(n).stem in requests}
     inputs = SiteInputs(

@@ -1,6 +1,8 @@
 """The runs of a study. It measures them once, on one schedule, and the notebooks read them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,8 +21,6 @@ from syscost.results.recording import CELL_RUNS, budget_share
 from syscost.sampling.request import Quoted, Request
 from syscost.stats.estimate import MIN_ROUNDS
 
-# A figure that a finding quotes gets more rounds until it is known to within this share.
-_PRECISION = 0.1
 # A few runs by themselves get this long in all, so that their rounds can be a second apart.
 _LEAST_TOTAL_S = 9.0
 # The budget of a run of a lesson's own C. On one schedule it need not wait between its rounds.
@@ -76,7 +76,7 @@ STUDY = {
         "sweep",
         8,
         {"treatment": ["flush", "placebo", "none"], "pattern": "reuse", "reads": _JUMP_READS},
-        {"wss": "32MiB", "reads": [*_powers(256, 262144), 393216]},
+        {"wss": "32MiB", "reads": [*_powers(256, 65536), 196608, 393216]},
     ),
     "tables": Planned(
         "sweep",
@@ -127,7 +127,12 @@ STUDY = {
         {"wss": _powers(8 * KIB, 512 * KIB)},
         {"wss": _powers(8 * KIB, 128 * KIB, 4), "footprint": [0, "128KiB", "512KiB"]},
     ),
-    "cold": Planned("cold", 3, {"pattern": ["reuse", "sparse", "code"]}),
+    "cold": Planned(
+        "cold",
+        3,
+        {"pattern": ["reuse", "sparse", "code"]},
+        {"bytes_between_calls": [0, *_powers(64 * KIB, 8 * MIB)]},
+    ),
     "cold-filter": Planned(
         "cold", 1, {"treatment": "seccomp", "bytes_between_calls": _powers(32 * KIB, 8 * MIB)}
     ),
@@ -135,41 +140,38 @@ STUDY = {
     "invalidation": Planned("invalidation", 1, {}, {"hot_pages": [64, 256]}),
 }
 
+# About a quarter of the L2 cache between calls, or about twice its size.
+_EITHER_SIDE_OF_L2 = " or ".join(
+    f"{times} / 1.3 <= bytes_between_calls / @l2 <= {times} * 1.3" for times in (0.25, 2)
+)
 # The figures that the lessons' findings quote, by their run or by the name of a lesson's kernel.
+# Where a finding takes the difference of two, each needs more than the usual precision.
 QUOTED = {
     "calls": Quoted(["ns"], "call in ('function', 'getpid')"),
-    "reach": Quoted(["translation_ns"], "pages == 'base' and entries >= 4096"),
+    "reach": Quoted(["translation_ns"], "pages == 'base' and entries >= 1024"),
     "hot-pages": Quoted(["refill_ns"], "treatment == 'flush' and 0 < hot_pages <= 256"),
-    "jump": Quoted(["refill_ns"], "treatment == 'flush' and 1024 <= reads <= 65536"),
-    "tables": Quoted(["refill_ns"], "reads >= 1024"),
+    "jump": Quoted(["refill_ns"], f"treatment == 'flush' and ({_EITHER_SIDE_OF_L2})"),
+    "tables": Quoted(["refill_ns"], _EITHER_SIDE_OF_L2),
     "seccomp": Quoted(["added_ns"], "reads <= 64"),
     "faults": Quoted(
         ["ns"],
         "pages == 'base' and order == 'sequential' and touch_every == 1 and batch in (1, 32)",
+        precision=0.04,
     ),
-    "batching": Quoted(["ns"], "batch == 64 and method != 'io_uring'"),
+    "batching": Quoted(["ns"], "batch == 64 and method != 'io_uring'", 0.04),
     "switches": Quoted(["switch_ns"], "cores == 1 and between == 'threads' and wss == 0"),
-    "mixed": Quoted(["ns", "added_ns"]),
+    "mixed": Quoted(["ns", "added_ns"], precision=0.05),
     "pollution": Quoted(
         ["direct_ns", "indirect_ns"], f"footprint == {128 * KIB} and wss == {32 * KIB}"
     ),
-    "cold": Quoted(
-        ["ns"], f"pattern == 'reuse' and {64 * KIB} <= bytes_between_calls <= {4 * MIB}"
-    ),
+    "cold": Quoted(["ns"], f"pattern == 'reuse' and ({_EITHER_SIDE_OF_L2})"),
     "itlb": Quoted(["refill_ns_per_page"], "pages == 'base' and 32 <= entries <= 512"),
-    "invalidation": Quoted(["added_ns"], "hot_pages != 64"),
+    "invalidation": Quoted(["added_ns"], "hot_pages != 64", 0.05),
     "unmap": Quoted(["ns"], "op == 'munmap'"),
 }
 
 # A stored study may lack these, and its notebooks still replay.
 LATER_RUNS = ("tables", "patterns", "wss", "wss-flush", "hit-ratio", "cold", "cold-filter")
-
-
-def with_quoted(name: str, request: Request) -> Request:
-    """Returns a request that goes on until the figures that findings quote are resolved."""
-    if name not in QUOTED:
-        return request
-    return replace(request, quoted=QUOTED[name], precision=_PRECISION)
 
 
 def study_request(name: str, quick: bool, effort: float = 1) -> Request:
@@ -180,7 +182,7 @@ def study_request(name: str, quick: bool, effort: float = 1) -> Request:
     settings = {**planned.settings, **(planned.quick if quick else {})}
     budget_s = planned.budget_s * budget_share(quick) * effort
     request = make_request(planned.experiment, settings, budget_s, MIN_ROUNDS, what_fits=True)
-    return with_quoted(name, request)
+    return replace(request, quoted=QUOTED.get(name), is_incidental=True)
 
 
 def study_requests(names: Sequence[str], quick: bool, effort: float = 1) -> dict[str, Request]:
@@ -190,18 +192,25 @@ def study_requests(names: Sequence[str], quick: bool, effort: float = 1) -> dict
     return {name: study_request(name, quick, effort) for name in names}
 
 
-def kernel_requests(code: str, quick: bool, effort: float = 1) -> Iterator[tuple[str, Request]]:
-    """Yields a name and a request for each run of C that the lessons with that `code` will ask for.
+def kernel_requests(code: str, quick: bool, effort: float = 1) -> dict[str, Request]:
+    """Returns a request for each run of C that lessons with that `code` will ask for, by its name.
 
     The reference study says which those are. A lesson then finds its run made already.
     """
+
+    def request_like(run: Run) -> Request:
+        budget_s = _OWN_KERNEL_S * budget_share(quick) * effort
+        request = make_request(stored_kernel(run), run.plan["settings"], budget_s, MIN_ROUNDS)
+        return replace(request, quoted=QUOTED.get(run.experiment), is_incidental=True)
+
     paths = [] if why_no_compiling() else sorted(REFERENCE_RUNS.glob(f"{CELL_RUNS}/measure*"))
-    for path in paths:
-        run = load_run(path)
-        if (source := run.plan.get("source", "").strip()) and source in code:
-            budget_s = _OWN_KERNEL_S * budget_share(quick) * effort
-            request = make_request(stored_kernel(run), run.plan["settings"], budget_s, MIN_ROUNDS)
-            yield f"{CELL_RUNS}/{path.stem}", with_quoted(run.experiment, request)
+    runs = {f"{CELL_RUNS}/{path.stem}": load_run(path) for path in paths}
+    asked = {
+        n: r for n, r in runs.items() if "source" in r.plan and r.plan["source"].strip() in code
+    }
+    # Each waits for the compiler.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return dict(zip(asked, pool.map(request_like, asked.values()), strict=True))
 
 
 def not_recorded(name: str, host: Host) -> Run:

@@ -12,7 +12,6 @@ from syscost.experiments.catalog import EXPERIMENTS, repeat_request
 from syscost.readers.run_files import open_run_file
 from syscost.results.recording import CELL_RUNS
 from syscost.sampling.request import Request
-from syscost.stats.estimate import MIN_ROUNDS
 from syscost.study.assembly import SiteInputs
 from syscost.study.building import build_site, check_destination
 from syscost.study.contents import (
@@ -29,7 +28,7 @@ from syscost.study.execution import Say
 from syscost.study.make import measure_and_build, remove_pending
 from syscost.study.notebooks import read_notebook, source_setting
 from syscost.study.pages.citation import DEFAULT_TITLE, Imprint
-from syscost.study.plan import LATER_RUNS, STUDY, quickened, with_quoted
+from syscost.study.plan import LATER_RUNS, QUOTED, STUDY, quickened
 from syscost.study.privacy import Scrubber
 from syscost.study.site_folder import (
     PENDING_RUNS,
@@ -184,8 +183,7 @@ def _requests(inputs: SiteInputs, quick: bool) -> dict[str, Request]:
         run = open_run_file(path)
         if run.experiment in EXPERIMENTS and run.sampled:
             request = repeat_request(run, cpu=None)
-            if not request.precision and request.rounds >= MIN_ROUNDS:
-                request = with_quoted(Path(name).stem, request)
+            request = replace(request, quoted=QUOTED.get(Path(name).stem))
             requests[Path(name).stem] = (
                 quickened(request) if quick and not inputs.quick else request
             )
