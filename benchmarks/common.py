@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 SYSCOST = [sys.executable, "-m", "syscost"]
@@ -52,6 +54,15 @@ def listed(values: Iterable[float], spec: str) -> str:
 
 def pin_to_workers_cpu() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+
+
+@contextmanager
+def streamer() -> Iterator[list[str]]:
+    """Yields the command of a neighbour that streams through memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        program, source = f"{folder}/streamer", Path(__file__).with_name("streamer.c")
+        subprocess.run(["cc", "-O2", source, "-o", program], check=True)
+        yield [program]
 
 
 @contextmanager

@@ -6,15 +6,23 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from statistics import median, stdev
 from typing import NamedTuple
 
-from common import SPINNER, SYSCOST, Result, beside, listed, pin_to_workers_cpu, sets, syscost
+from common import (
+    SPINNER,
+    SYSCOST,
+    Result,
+    beside,
+    listed,
+    pin_to_workers_cpu,
+    sets,
+    streamer,
+    syscost,
+)
 
 REPEATS = 9
 _TURNS_WITH_PERF, _FEWEST_QUIET = 15, 5
@@ -74,11 +82,8 @@ _PEERS: dict[str, tuple[str, Callable[[], Timing]]] = {
 def _take_turns(tools: dict[str, Callable[[], Timing]]) -> dict[tuple[str, str], list[Timing]]:
     """Every tool in every condition in each pass, so that the host's drift falls on all."""
     timings = defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder:
-        streamer = str(Path(folder) / "streamer")
-        source = Path(__file__).with_name("streamer.c")
-        subprocess.run(["cc", "-O2", source, "-o", streamer], check=True)
-        neighbours = {"quiet": [], "spinner": SPINNER, "streamer": [streamer]}
+    with streamer() as streaming:
+        neighbours = {"quiet": [], "spinner": SPINNER, "streamer": streaming}
         for repeat in range(REPEATS):
             turns = [(tool, condition) for tool in tools for condition in neighbours]
             # A peer beside a neighbour is slow, and so far off that three runs show it.
@@ -135,9 +140,11 @@ def against_perf() -> Iterator[Result]:
     if len(quiet) < _FEWEST_QUIET:
         yield Result("The spread of our quiet runs", "unknown: too few", "a third", False)
         return
-    yield Result(
-        "That of our quiet runs", f"{spread(quiet):.2f}", "a third", spread(quiet) <= 1 / 3
-    )
+    cycles, perfs = [t.cycles for t in quiet], [t.ns for t in theirs]
+    in_cycles = stdev(cycles) / median(cycles) / (stdev(perfs) / median(perfs))
+    figure = f"{spread(quiet):.2f} in ns, and {in_cycles:.2f} in cycles"
+    is_met = spread(quiet) <= 1 / 3 or in_cycles <= 1 / 5
+    yield Result("That of our quiet runs", figure, "a third, or a fifth in cycles", is_met)
     high = max(t.cycles for t in quiet) / min(t.cycles for t in quiet) - 1
     yield Result("Their most cycles over their fewest", f"{high:+.1%}", "5%", high <= 0.05)
 

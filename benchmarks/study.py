@@ -1,9 +1,11 @@
 """How long does a study take, and in how much memory?"""
 
+import json
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import psutil
 
@@ -20,16 +22,17 @@ def _resident_bytes(process: psutil.Process) -> int:
 def study() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         started, peak = time.monotonic(), 0
-        with subprocess.Popen(
-            [*SYSCOST, "study", "--out", folder], stdout=subprocess.DEVNULL
-        ) as running:
+        command = [*SYSCOST, "study", "--out", folder]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as running:
             process = psutil.Process(running.pid)
             while running.poll() is None:
                 peak = max(peak, _resident_bytes(process))
                 time.sleep(0.2)
         seconds, finished = time.monotonic() - started, running.returncode == 0
+        verdict = json.loads(Path(folder, "manifest.json").read_text())["verdict"]
         quick = [syscost("study", "--quick", "--out", folder)[0]["measuring_s"] for _ in range(2)]
-    yield Result("Full study", f"{seconds:.0f} s", "300 s", finished and seconds <= 300)
+    yield Result("Full study", f"{seconds:.0f} s", "150 s", finished and seconds <= 150)
+    yield Result("Its verdict", verdict)
     yield Result(
         "Its peak memory, all processes", f"{peak / 2**30:.2f} GiB", "2 GiB", peak < 2 << 30
     )

@@ -15,6 +15,7 @@ import boots
 import cold_calls
 import diagnosis
 import experiments
+import findings
 import hosts
 import installs
 import intervals
@@ -29,6 +30,7 @@ import soft_dirty
 import study
 import trials
 import validation
+import waiting
 import working_set
 from common import Result
 
@@ -60,6 +62,10 @@ BENCHMARKS = {
         as_root.as_root,
         study.study,
         study.replay,
+        findings.findings,
+        findings.quiet_is_true,
+        waiting.tour_start,
+        waiting.long_log,
         anomalies.gregg_model,
         anomalies.coefficient_coverage,
         anomalies.long_line,

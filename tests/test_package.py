@@ -9,6 +9,8 @@ import sys
 from pathlib import Path
 
 import syscost as sc
+from syscost.study.execution import notebook_paths
+from syscost.study.notebooks import code_cells, read_notebook
 
 PACKAGE = Path(sc.__file__).parent
 # A folder imports only from those before it.
@@ -114,3 +116,15 @@ def test_no_code_decides_by_matching_a_phrase():
             texts = (each.value for each in operands if isinstance(each, ast.Constant))
             matched += [(name, text) for text in texts if re.search(r"\w:? \w", str(text))]
     assert not matched
+
+
+def test_no_lesson_imports_anything_slow_before_it_starts_to_measure():
+    imports = set()
+    for path in notebook_paths():
+        cells = [cell.source for cell in code_cells(read_notebook(path))]
+        opening = next(n for n, source in enumerate(cells) if "sc.Study(" in source)
+        code = ast.parse(re.sub(r"(?m)^%.*", "", "\n".join(cells[: opening + 1])))
+        imports |= {ast.unparse(n) for n in code.body if isinstance(n, ast.Import | ast.ImportFrom)}
+    loaded = python("\n".join([*imports, "sc.Study; import sys; print(*sys.modules)"])).split()
+    assert "syscost.course.outcomes" in loaded
+    assert not {"altair", "jsonschema", "scipy", "bs4"} & set(loaded)

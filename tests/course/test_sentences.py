@@ -23,6 +23,8 @@ BESIDE = sorted(CHECKOUT.parent.glob("shared/*-study"))
 STUDIES = {"reference": "reference"} | {
     folder.name: folder for folder in (FIXTURES / "contended-study", *BESIDE)
 }
+# What `finding` adds of how far to trust it, which test_findings.py checks.
+STANDING = re.compile(r"This (holds|could not be settled)[.,].*")
 each_study = pytest.mark.parametrize("study", STUDIES)
 each_lesson = pytest.mark.parametrize("lesson", [path.name[:2] for path in notebook_paths()])
 
@@ -456,7 +458,7 @@ def test_a_lessons_figures_are_its_charts(study, lesson):
 @each_study
 def test_each_figure_is_either_checked_or_known_to_have_no_chart(study, lesson):
     known = [*CHARTED.get(lesson, ()), *UNCHARTED.get(lesson, ())]
-    patterns = [STEP, *map(compiled, known)]
+    patterns = [STEP, STANDING, *map(compiled, known)]
     paragraphs = [each for each in lessons(study)[lesson].paragraphs if not each.is_card]
     assert not {p.text: loose for p in paragraphs if (loose := unaccounted(p, patterns))}
 

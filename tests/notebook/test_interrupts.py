@@ -42,7 +42,7 @@ def cell(tmp_path):
 @pytest.mark.parametrize(
     ("earlier", "code"),
     [
-        ("", "from syscost.course import check"),
+        ("", "from syscost.course import styled"),
         ("import syscost", "import altair"),
         ('import syscost as sc; run = sc.Study("reference")["calls"]', "run.chart()"),
     ],

@@ -10,9 +10,9 @@ import syscost as sc
 from syscost.experiments.catalog import make_request
 from syscost.results.measure import measure_request
 from syscost.sampling import job, quietness, schedule
-from syscost.sampling.request import to_precision
+from syscost.sampling.request import Quoted, to_precision
 from syscost.sampling.worker import Records
-from syscost.study.pages.report import judge_study
+from syscost.study.pages.report import study_verdict, study_warnings
 
 QUIET_NS, SHARED_NS, SETS = 400, 520, 8
 
@@ -30,7 +30,7 @@ def measure(monkeypatch, tmp_path):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setenv(quietness.CACHE_VARIABLE, str(tmp_path / "cache"))
 
-    def measured(is_shared, budget=27, precision=None, scatter=0.0):
+    def measured(is_shared, budget=27, precision=None, scatter=0.0, canary=lambda: 1100, **changes):
         """`is_shared(call, round, set)` is the neighbour. The pilot is round -1."""
         rounds, dice = iter(range(-1, 999)), random.Random(1)
 
@@ -43,7 +43,7 @@ def measure(monkeypatch, tmp_path):
                 luck = 100 * (1 + dice.gauss(0, scatter))
                 metrics = {
                     "elapsed_ns": [luck * (SHARED_NS if s else QUIET_NS) for s in shared],
-                    "canary_ns": [1100 if s else 700 for s in shared],
+                    "canary_ns": [canary() if s else 700 for s in shared],
                     "khz": [3e6] * SETS,
                     "preemptions": [0] * SETS,
                 }
@@ -58,9 +58,9 @@ def measure(monkeypatch, tmp_path):
         request = make_request("syscall", {"call": "getpid,read"}, budget, counters=False)
         began = now[0]
         run = measure_request(
-            to_precision(replace(request, worker=worker), precision), None, False, False
+            to_precision(replace(request, worker=worker, **changes), precision), None, False, False
         )
-        assert now[0] - began <= 1.1 * budget
+        assert now[0] - began <= (2.2 if "quoted" in changes else 1.1) * budget
         return run
 
     return measured
@@ -92,7 +92,7 @@ def test_points_get_rounds_until_six_are_quiet_and_both_costs_are_reported(measu
 
 
 def test_the_share_of_the_time_is_the_neighbours(measure):
-    run = measure(lambda _call, _round, number: number % 2)
+    run = measure(lambda _call, _round, number: number < SETS / 2)
     assert run.to_json()["shared_core"]["share"] == pytest.approx(0.5)
     assert "for 50% of the time. While it did, the timed loop took 1.30 times as long" in " ".join(
         repr(run).split()
@@ -152,18 +152,38 @@ def test_a_precision_that_cannot_be_meant_is_refused(options):
         sc.measure("syscall", **options)
 
 
-def test_a_study_warns_once_and_only_of_the_runs_at_risk(measure):
-    runs = {"calm": measure(never), "bursts": measure(lambda _call, _round, number: number % 2)}
-    sound = judge_study({name: run._summary for name, run in runs.items()})
-    assert sound.warnings == []
-    assert sound.verdict.startswith("Every run passed its checks for noise")
-    assert "method. Another thread shared" in sound.verdict
+def rounds_by_call(run):
+    return dict(run.samples.groupby("call")["round"].nunique())
 
-    runs |= {"first": measure(always), "second": measure(always)}
-    verdict, (warning,) = judge_study({name: run._summary for name, run in runs.items()})
-    assert verdict.startswith("2 of the 4 runs passed every check of their quality. Read the")
-    assert "you rely on these runs: first, second." in verdict
-    assert "first (2 of 2 points), second (2 of 2 points)" in warning
 
-    verdict, _ = judge_study({name: run._summary for name, run in runs.items()}, others=3)
-    assert verdict.startswith("2 of the 4 planned runs passed") and "has 7 runs in all" in verdict
+def test_spare_time_goes_only_to_the_quoted_points_that_lack_quiet_rounds(measure):
+    measure(never)
+    options = {"budget": 6, "rounds": 6, "quoted": Quoted(["ns"], "call == 'read'")}
+    assert rounds_by_call(measure(never, **options)) == {"getpid": 6, "read": 6}
+    run = measure(lambda _call, number, _set: number < 6, **options)
+    assert rounds_by_call(run) == {"getpid": 6, "read": 12}
+    assert run.estimate("ns", call="read").value == QUIET_NS
+
+
+def test_spare_time_ends_though_a_quoted_point_is_never_resolved(measure):
+    run = measure(never, 6, rounds=6, scatter=0.1, quoted=Quoted(["ns"], precision=1e-6))
+    assert 6 < len(run._run.rounds) <= 13
+    assert not run.warnings
+
+
+def test_a_study_leaves_noise_to_its_findings_and_its_verdict_counts_those(measure):
+    runs = {"calm": measure(never)._summary, "shared": measure(always)._summary}
+    assert runs["shared"].warnings and study_warnings(runs) == []
+    assert study_verdict(["holds", None, "too high", "unsettled"], runs) == (
+        "Of the 3 findings that this study measured, 2 hold, though in 1 the times are too high, "
+        "and 1 could not be settled. Another thread shared the physical core for 50% of the time."
+    )
+    assert study_verdict([None], {"calm": runs["calm"]}) is None
+
+
+def test_the_floor_of_a_run_that_was_never_quiet_is_not_remembered(measure, tmp_path):
+    dice = random.Random(2)
+    run = measure(always, canary=lambda: dice.gauss(1100, 160))
+    assert set(run.table["conditions"]) == {"contended"}
+    floors = [quietness.known_floor(run.host, 0), run.plan.get("canary_floor")]
+    assert floors == [None, None]

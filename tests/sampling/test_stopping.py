@@ -204,7 +204,7 @@ def test_a_study_gets_no_part_of_a_run(tmp_path, monkeypatch):
             sc.measure,
             ["syscall"],
             {"call": "getpid", "budget": 0.1, "out": tmp_path / "run"},
-            quick=False,
+            effort=1,
         )
 
 

@@ -107,9 +107,33 @@ def test_disturbed_blocks_are_left_out_even_when_they_are_most_of_a_round(which,
 
 
 def test_contention_that_cannot_be_left_out_widens_the_interval_and_warns():
-    run = disturbed("round < 5", canary_ns=1400.0)
+    run = disturbed("round < 6", canary_ns=1400.0)
     assert run.estimate("ns") == Estimate(600, 400, 600)
     assert "shared the physical core" in noise_warnings(run)[0]
+    assert "ns +50%" in repr(run)
+    assert "moved 1 of these 1 points, by about +50%" in run.chart().to_dict()["description"]
+
+
+def test_four_quiet_rounds_are_not_swamped_by_more_that_were_shared():
+    run = disturbed("round < 5", canary_ns=1400.0)
+    assert run.estimate("ns") == Estimate(400, 400, 600)
+    assert not noise_warnings(run) and "moved" not in repr(run)
+    assert "shared core" not in run.chart().to_dict()["description"]
+
+
+def test_a_long_block_on_a_shared_core_is_not_called_quiet():
+    run = made_up_run([({"call": "getpid"}, {"plain": 400_000})], "syscall", sets=10)
+    samples = run.samples.copy()
+    samples.loc[samples["set"] >= 3, ["elapsed_ns", "canary_ns"]] *= 1.3
+    assert Measurement(replace(run, samples=samples)).estimate("ns").value == 400_000
+
+
+@pytest.mark.parametrize(("scatter", "conditions"), [(0.01, "quiet"), (0.15, "contended")])
+def test_a_canary_that_never_settles_shows_a_shared_core_with_no_other_run(scatter, conditions):
+    run = made_up_run([({"call": "getpid"}, {"plain": 400})], "syscall", sets=100)
+    dice = np.random.default_rng(1).normal(1, scatter, len(run.samples))
+    samples = run.samples.assign(canary_ns=run.samples["canary_ns"] * dice)
+    assert list(Measurement(replace(run, samples=samples)).table["conditions"]) == [conditions]
 
 
 def test_a_slower_clock_is_not_contention():

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -392,3 +393,46 @@ def test_a_path_that_the_system_refuses_is_an_ordinary_error(study):
     done = cli_here("publish", study.with_name("n" * 300))
     assert done.returncode == 2
     assert re.search("name too long|no study in", done.stderr)
+
+
+def test_a_finding_is_measured_again_by_its_own_command_and_nothing_else_is(tmp_path, monkeypatch):
+    plan = dict.fromkeys(("calls", "batching"), Planned("syscall", 0.05, {"call": "getpid"}))
+    planning = sys.modules[Planned.__module__]
+    for module in (make, planning):
+        monkeypatch.setattr(module, "STUDY", plan)
+    monkeypatch.setattr(planning, "_LEAST_TOTAL_S", 0.01)
+    monkeypatch.setattr(planning, "QUOTED", {})
+    monkeypatch.setattr(make, "course_entries", lambda recorded: [])
+    folder = tmp_path / "a study"
+    write_notebook(
+        folder / "notebooks/mine.ipynb",
+        "# Mine",
+        'import syscost as sc\nfrom syscost.course import finding\nSOURCE = "live"\n'
+        'calls, other = sc.Study(SOURCE).runs("calls", "batching")\n'
+        "own = sc.measure('syscall', call='close', budget=0.1, rounds=1)",
+        "finding('Vague.', calls, own)",
+        "finding('Sure.', other, figures=lambda run: {'a claim': 1})",
+    )
+    vague, sure = make.make_study(folder, False, False, lambda _: None)["headlines"]
+    assert (vague["standing"], sure["standing"], sure["command"]) == ("unsettled", "holds", None)
+    before = snapshot(folder / "runs")
+
+    refused = cli_here("study", "--again", "mien", "--out", folder)
+    assert refused.returncode == 2 and "Did you mean 'mine'?" in refused.stderr
+    done = cli_here(*shlex.split(vague["command"])[1:])
+    assert done.returncode == 0, done.stderr
+    after = snapshot(folder / "runs")
+    assert after.keys() == before.keys()
+    assert {name for name in after if after[name] != before[name]} == set(vague["runs"])
+    budgets = [sc.load(folder / "runs" / name).plan["budget_s"] for name in vague["runs"]]
+    assert budgets == pytest.approx([0.15, 0.3])
+    assert not (folder / "runs.partial").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [((), "There is no study in"), (("--quick",), "cannot go with --quick")]
+)
+def test_measuring_again_is_refused_with_its_cause(tmp_path, options, cause):
+    done = cli_here("study", "--again", "index", "--out", tmp_path / "none", *options)
+    assert done.returncode == 2 and cause in done.stderr
+    assert not (tmp_path / "none").exists()

@@ -24,7 +24,7 @@ import syscost as sc
 from syscost.study.runs import measure_study
 from syscost.study import plan as study_plan
 
-study_plan._QUICK_ROUNDS, study_plan.QUICK_BUDGET_SHARE = 1, 0.005
+study_plan.MIN_ROUNDS, study_plan.budget_share = 1, lambda _quick: 0.015
 study_plan.STUDY["flush"].quick["wss"] = ["256KiB", "8GiB"]
 runs = measure_study(list(study_plan.STUDY), True, Path(sys.argv[1]))
 shown = list(runs["calls"].chart()._repr_mimebundle_())

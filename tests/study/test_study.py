@@ -41,14 +41,28 @@ def articles(folder):
 
 def test_a_study_ends_in_a_verdict_and_its_notebooks_obey_its_options(study):
     assert study["verdict"] in articles(study["folder"])["index.html"].get_text()
-    assert sum("found the core quiet" in warning for warning in study["warnings"]) <= 1
+    assert not [warning for warning in study["warnings"] if "Noise" in warning]
     for path in study["folder"].glob("runs/**/*.parquet"):
         assert not sc.load(path).plan.get("counters", {}).get("wanted")
 
 
-def test_the_front_page_counts_the_runs_that_are_listed_and_marks_a_prediction(study):
-    listed = len(articles(study["folder"])["reproduce.html"].select("a[href$='.parquet']"))
-    assert f"The site has {listed} runs in all" in study["verdict"]
+def test_each_measured_finding_says_how_it_stands_and_the_verdict_counts_them(study):
+    front = " ".join(articles(study["folder"])["index.html"].get_text().split())
+    judged = [line for line in study["headlines"] if line["standing"]]
+    assert {line["page"][:2] for line in study["headlines"] if not line["standing"]} == {"04", "12"}
+    assert f"Of the {len(judged)} findings" in study["verdict"]
+    for line in judged:
+        assert line["remark"] in front and line["runs"]
+        assert bool(line["command"]) == (line["standing"] == "unsettled")
+        assert not line["command"] or f"--again {Path(line['page']).stem} --out ." in front
+
+
+def test_the_lessons_find_their_own_kernels_measured_with_the_studys_runs(study):
+    runs = map(sc.load, study["folder"].glob("runs/cells/measure*"))
+    assert [run.plan["budget_s"] < 1 for run in runs if "source" in run.plan] == [True] * 6
+
+
+def test_the_front_page_marks_a_prediction(study):
     tags = {line["page"][:2]: line["provenance"] for line in study["headlines"]}
     assert tags["03"].startswith("predicted, from runs that were") and "predicted" not in tags["01"]
 

@@ -1,9 +1,10 @@
 """Judges a finding by its own figures: whether each is resolved, and survived a shared core."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from syscost.core.errors import Kind, SyscostError, of_kind
 from syscost.results.measurement import Measurement, ResultTable
@@ -68,15 +69,18 @@ class _Figure(NamedTuple):
         return stated.high - stated.low <= 2 * allowed
 
     @property
-    def on_a_shared_core(self) -> Literal["survived", "too high", "moved"]:
+    def is_too_high(self) -> bool:
+        return self.name.endswith(_TIME) and self.excess > HARMLESS
+
+    @property
+    def survives(self) -> bool:
+        """Whether a quiet core would have given the same, or a time that is known to be lower."""
         value, quiet = self.value, self.if_quiet
         if value is None or quiet is None or isinstance(value, bool):
-            return "survived" if value == quiet else "moved"
-        if self.name.endswith(_TIME) and self.excess > HARMLESS:
-            return "too high"
+            return value == quiet
         is_inside = isinstance(self.stated, Estimate) and self.stated.contains(quiet)
         is_near = math.isclose(value, quiet, rel_tol=_SURVIVES, abs_tol=_FEW_POINTS)
-        return "survived" if is_inside or is_near else "moved"
+        return is_inside or is_near or self.is_too_high
 
     def to_json(self) -> dict[str, Any]:
         stated = self.stated.to_json() if isinstance(self.stated, Estimate) else {}
@@ -91,17 +95,13 @@ def _listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def _about(share: float) -> str:
-    return f"about {5 * round(share / 0.05)}%"
-
-
 def _doubts(figures: Sequence[_Figure]) -> Iterator[str]:
     """Yields each reason why the figures settle nothing."""
     if not figures:
         yield "the measurements gave no figure for it"
     if noisy := [figure.words for figure in figures if not figure.is_resolved]:
         yield f"the measurements of {_listed(noisy)} are too noisy"
-    if moved := [f.words for f in figures if f.is_resolved and f.on_a_shared_core == "moved"]:
+    if moved := [f.words for f in figures if f.is_resolved and not f.survives]:
         yield f"too few rounds had a quiet core to be sure of {_listed(moved)}"
 
 
@@ -109,10 +109,13 @@ def _standing(figures: Sequence[_Figure]) -> tuple[str, str]:
     """Returns the standing that some figures give their finding, and that as a sentence."""
     if doubts := list(_doubts(figures)):
         return UNSETTLED, f"This could not be settled, because {', and '.join(doubts)}."
-    high = [figure for figure in figures if figure.on_a_shared_core == "too high"]
+    high = [figure for figure in figures if figure.is_too_high]
     if not high:
         return HOLDS, "This holds."
-    times = _listed([f"{_about(figure.excess)} too high for {figure.words}" for figure in high])
+    by_size = defaultdict(list)
+    for figure in high:
+        by_size[5 * round(figure.excess / 0.05)].append(figure.words)
+    times = "; and ".join(f"about {n}% too high for {_listed(own)}" for n, own in by_size.items())
     return TOO_HIGH, f"This holds, but another thread shared the core, so the time is {times}."
 
 

@@ -101,7 +101,7 @@ def unresolved_points(run: Run, request: Request) -> set[int]:
     names, where, precision = request.quoted
     summary = summarise_as(run, request.experiment)
     sizes = {"l2": cache_bytes(run.host).get("l2", _USUAL_L2_BYTES)}
-    points = summary.table.query(where, local_dict=sizes).index if summary.rows else []
+    points = set(summary.table.query(where, local_dict=sizes).index) if summary.rows else set()
     rows = [row for row in summary.rows if row.point in points]
     found = imprecise_points(rows, names, precision)
     found |= {row.point for row in rows if row.moved(names)}
@@ -197,7 +197,9 @@ class Job:
         if not (self._adapts and self._quietness):
             return even_s
         needed = math.inf if request.precision else max(self._quietness.rounds_needed, 1)
-        return min(even_s, max(self._left_s / needed, _SHORTEST_SLOT * usual_s, self.least_slot_s))
+        # A round that is mostly its own start-up would have too few blocks to meet a lull.
+        least_s = max(_SHORTEST_SLOT * usual_s, self.least_slot_s, self.overhead_s / _SHORTEST_SLOT)
+        return min(even_s, max(self._left_s / needed, least_s))
 
     def _points_due(self) -> set[int]:
         """Returns the next round's points: all, then the unsettled, and then the quoted ones."""

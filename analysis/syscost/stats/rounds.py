@@ -23,6 +23,7 @@ _CANARY_FLOOR_QUANTILE = 0.02
 _FLOORS_DIFFER = 1.05
 # After a reading at its floor, a quiet canary's next is typically within this factor of it.
 _AT_THE_FLOOR, _STEADY, _FEWEST_DIPS = 1.02, 1.045, 10
+_LONG_BLOCK_NS = 300_000
 
 _ROUND = ["point", "round"]
 
@@ -48,16 +49,19 @@ def canary_cycles(samples: pd.DataFrame) -> "pd.Series[float]":
     return samples["canary_ns"] * (khz / 1e6 if khz.notna().any() else 1)
 
 
-def own_floor(cycles: ArrayLike) -> tuple[float, bool]:
+def own_floor(cycles: ArrayLike) -> tuple[float, bool | None]:
     """Returns the canary's floor in some consecutive blocks, and whether the core was quiet then.
 
-    On a quiet core the canary stays at its floor. Beside a busy thread it only dips that low.
+    On a quiet core the canary stays at its floor. Beside a busy thread it only dips that low. The
+    answer is None if the blocks are too few to tell.
     """
     readings = np.asarray(cycles, float)
     readings = readings[np.isfinite(readings)]
     floor = float(np.quantile(readings, _CANARY_FLOOR_QUANTILE)) if len(readings) else math.nan
     following = readings[1:][readings[:-1] <= floor * _AT_THE_FLOOR]
-    return floor, len(following) < _FEWEST_DIPS or np.median(following) <= floor * _STEADY
+    if len(following) < _FEWEST_DIPS:
+        return floor, None
+    return floor, bool(np.median(following) <= floor * _STEADY)
 
 
 def canary_floor(cycles: ArrayLike, known: float | None = None) -> float:
@@ -69,7 +73,7 @@ def canary_floor(cycles: ArrayLike, known: float | None = None) -> float:
     own, was_quiet = own_floor(cycles)
     if known:
         return min(own, _FLOORS_DIFFER * known)
-    return own if was_quiet else 0
+    return 0 if was_quiet is False else own
 
 
 def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "pd.Series[int]":
@@ -90,15 +94,18 @@ def floors_needed(samples: pd.DataFrame, canary: "pd.Series[float]") -> "pd.Seri
     """Returns, for each point of one round, the lowest floor by which that round is quiet."""
     needed = (canary / CANARY_LIMIT).mask(samples["preemptions"] > 0, np.inf)
     of_sets = needed.groupby([samples["point"], samples["set"]]).transform("max")
-    blocks = samples[["point", "arm"]].assign(needed=of_sets).sort_values("needed")
-    arms = blocks.groupby(["point", "arm"], observed=True)["needed"]
-    best = blocks[arms.cumcount() < _sets_that_decide(arms.transform("size").to_numpy())]
-    return best.groupby("point")["needed"].max()
+    blocks = samples[["point", "arm", "elapsed_ns"]].assign(needed=of_sets).sort_values("needed")
+    arms = blocks.groupby(["point", "arm"], observed=True)["elapsed_ns"]
+    enough = _sets_that_decide(arms.transform("size").to_numpy(), arms.transform("min").to_numpy())
+    return blocks[arms.cumcount() < enough].groupby("point")["needed"].max()
 
 
-def _sets_that_decide(sets: Array) -> Array:
-    """Returns how many of a round's sets must be quiet for its median to be a quiet one."""
-    return np.minimum(sets // 2 + 1, MIN_SETS)
+def _sets_that_decide(sets: Array, block_ns: Array) -> Array:
+    """Returns how many of a round's sets must be quiet for the round to count as quiet.
+
+    A point with long blocks may have only three sets, and two of those make its median a quiet one.
+    """
+    return np.where(block_ns > _LONG_BLOCK_NS, np.minimum(sets // 2 + 1, MIN_SETS), MIN_SETS)
 
 
 def _least_disturbed(groups: Array, grades: Array, enough: Array | int) -> Array:
@@ -223,10 +230,14 @@ class Blocks:
         """Returns the median of the least disturbed blocks, for each point and round."""
         known = ~np.isnan(values)
         rounds, values, grades = self._round_of[rows][known], values[known], grades[known]
-        kept = _least_disturbed(rounds, grades, _sets_that_decide(np.bincount(rounds)[rounds]))
+        kept = _least_disturbed(rounds, grades, MIN_SETS)
+        shortest = np.full(len(self._rounds), np.inf)
+        np.fmin.at(shortest, rounds, self._graded["elapsed_ns"].to_numpy(float)[rows][known])
+        enough = _sets_that_decide(np.bincount(rounds)[rounds], shortest[rounds])
+        deciding = _least_disturbed(rounds, grades, enough)
         medians = pd.Series(values[kept]).groupby(rounds[kept]).median()
         worst = np.zeros(len(self._rounds), int)
-        np.maximum.at(worst, rounds[kept], grades[kept])
+        np.maximum.at(worst, rounds[deciding], grades[deciding])
         figures = {"value": medians.to_numpy(), "grade": worst[medians.index]}
         return PerRound(pd.DataFrame(figures, self._rounds.take(medians.index.to_numpy())))
 

@@ -165,6 +165,7 @@ QUOTED = {
         ["direct_ns", "indirect_ns"], f"footprint == {128 * KIB} and wss == {32 * KIB}"
     ),
     "cold": Quoted(["ns"], f"pattern == 'reuse' and ({_EITHER_SIDE_OF_L2})"),
+    "cold-filter": Quoted(["path_ns"], _EITHER_SIDE_OF_L2),
     "itlb": Quoted(["refill_ns_per_page"], "pages == 'base' and 32 <= entries <= 512"),
     "invalidation": Quoted(["added_ns"], "hot_pages != 64", 0.05),
     "unmap": Quoted(["ns"], "op == 'munmap'"),
