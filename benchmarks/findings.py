@@ -19,7 +19,7 @@ from syscost.stats.sharing import split_rounds
 from syscost.stats.summarising import round_figures
 from syscost.stats.summary import Timed
 
-Headline = dict[str, Any]
+Study = Headline = dict[str, Any]
 
 _PASSES = 2
 # Two figures agree within the model's own tolerance, or two points of a fraction, or their noise.
@@ -55,7 +55,7 @@ def _disagreements(line: Headline, reference: Headline) -> Iterator[str]:
             yield f"{line['page']}, {name}: {value:.3g} against {other:.3g}"
 
 
-def _by_place(study: dict[str, Any]) -> dict[tuple[str, int], Headline]:
+def _by_place(study: Study) -> dict[tuple[str, int], Headline]:
     """The measured findings, by their page and their place on it."""
     found, places = {}, Counter[str]()
     for line in filter(lambda line: line["standing"], study["headlines"]):
@@ -64,9 +64,9 @@ def _by_place(study: dict[str, Any]) -> dict[tuple[str, int], Headline]:
     return found
 
 
-def _agreement(what: str, studies: list[dict], quiet: list[dict]) -> Iterator[Result]:
+def _agreement(what: str, studies: list[Study], quiet: list[Study]) -> Iterator[Result]:
     """Sets each finding that holds against the first other quiet study that settled it."""
-    agreeing, compared, faults, standings = 0, 0, [], Counter[str]()
+    agreeing, compared, faults, standings = 0, 0, list[str](), Counter[str]()
     for study in studies:
         references = [_by_place(other) for other in quiet if other is not study]
         for place, line in _by_place(study).items():
@@ -84,7 +84,7 @@ def _agreement(what: str, studies: list[dict], quiet: list[dict]) -> Iterator[Re
 
 def _survival(paths: list[str]) -> Iterator[Result]:
     """Each kind of figure in disturbed rounds, over the same points' figures in quiet rounds."""
-    factors = defaultdict(list)
+    factors = defaultdict[str, list[float]](list)
     for run in map(sc.load, paths):
         summary, stored = run._summary, run._run
         blocks = Blocks(stored.samples, stored.plan.get("canary_floor"))
@@ -104,8 +104,9 @@ def findings() -> Iterator[Result]:
     """Whole studies take turns: alone, with a spinner on their CPU, and beside a streamer."""
     studies = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, streamer() as streaming:
-        others = {"alone": ([], None), "spinner": (SPINNER, None)}
-        others["streamer"] = streaming, min(os.sched_getaffinity(0))
+        cpus = os.sched_getaffinity(0)
+        others = {"alone": ([], max(cpus)), "spinner": (SPINNER, max(cpus))}
+        others["streamer"] = streaming, min(cpus)
         for turn in range(_PASSES):
             for name in random.sample(list(others), len(others)):
                 with beside(*others[name]):

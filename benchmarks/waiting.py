@@ -47,7 +47,7 @@ def tour_start() -> Iterator[Result]:
 
 def long_log() -> Iterator[Result]:
     """The rows are made up. vmstat repeats its header as on a terminal of 24 lines."""
-    dice, lines = random.Random(1), []
+    dice, lines = random.Random(1), list[str]()
     while len(lines) < _LOG_LINES:
         free, switches = dice.randrange(10**6, 10**7), dice.randrange(10**3, 10**5)
         lines += _VMSTAT.splitlines() if len(lines) % 23 == 0 else []

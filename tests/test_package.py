@@ -127,4 +127,4 @@ def test_no_lesson_imports_anything_slow_before_it_starts_to_measure():
         imports |= {ast.unparse(n) for n in code.body if isinstance(n, ast.Import | ast.ImportFrom)}
     loaded = python("\n".join([*imports, "sc.Study; import sys; print(*sys.modules)"])).split()
     assert "syscost.course.outcomes" in loaded
-    assert not {"altair", "jsonschema", "scipy", "bs4"} & set(loaded)
+    assert not {"altair", "jsonschema", "scipy.optimize", "scipy.special", "bs4"} & set(loaded)

@@ -237,7 +237,7 @@ def test_settings_that_do_not_go_together(settings, cause):
 @pytest.mark.parametrize(
     ("stored", "says"),
     [
-        ("cells/probe-3a4e*", None),
+        ("probe-untreated*", None),
         ("cells/probe-d840*", "measured that a TLB flush after every call adds 25.9%, while"),
         ("probe-tlb-*", "adds 4.3%, while this prediction's TLB and cache terms come to 0.0%"),
     ],

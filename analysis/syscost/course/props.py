@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from IPython.display import Markdown, display
 
@@ -14,11 +14,9 @@ from syscost.core.installation import C_SOURCES, require_extension
 from syscost.course import small_server
 from syscost.course.sentences import literal, say
 from syscost.host.limits import choose_cpu
+from syscost.model.models import Model, fit, load_model
 from syscost.results.measure import measure
 from syscost.results.measurement import Measurement
-
-if TYPE_CHECKING:
-    from syscost.model.models import Model
 
 # A definition starts in the first column, perhaps under a comment, and ends at a brace there.
 _FUNCTION = re.compile(
@@ -109,7 +107,7 @@ def beside_a_neighbour(experiment: str, /, **options: Any) -> Measurement:
             spinner.kill()
 
 
-def fit_or_borrow(*runs: Measurement) -> "Model":
+def fit_or_borrow(*runs: Measurement) -> Model:
     """Returns the runs' model, or else Gregg's published one with a paragraph that says so.
 
     Args:
@@ -119,8 +117,6 @@ def fit_or_borrow(*runs: Measurement) -> "Model":
         >>> fit_or_borrow(sc.Study("reference")["seccomp"]).terms["direct"].status
         'fitted'
     """
-    from syscost.model.models import fit, load_model  # It is slow to load SciPy.
-
     try:
         return fit(*runs)
     except SyscostError as error:

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import nnls
-from scipy.special import huber
+import scipy  # It loads each of its parts on first use, which keeps a lesson quick to start.
 
 from syscost.model.observations import Observations
 from syscost.model.terms import KINDS, Flags, Floats
@@ -31,7 +30,7 @@ Columns = dict[str, Floats]
 
 def robust_loss(misses: Floats, beyond: float = _ROBUST_BEYOND) -> Floats:
     """Returns Huber's loss along the last axis, for misses in units of their errors."""
-    return np.asarray(huber(beyond, misses).sum(axis=-1))
+    return np.asarray(scipy.special.huber(beyond, misses).sum(axis=-1))
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,9 @@ def _scaled(design: Floats) -> tuple[Floats, Floats]:
 
 def _non_negative(matrices: Floats, targets: Floats, roots: Floats) -> Floats:
     problems = zip(matrices, roots[..., None], targets * roots, strict=True)
-    return np.array([nnls(matrix * root, target)[0] for matrix, root, target in problems])
+    return np.array(
+        [scipy.optimize.nnls(matrix * root, target)[0] for matrix, root, target in problems]
+    )
 
 
 def _of_any_sign(matrices: Floats, targets: Floats, roots: Floats) -> Floats:
@@ -192,7 +193,7 @@ def likely_gains(data: Observations, solution: Solution, options: Columns) -> Fl
     pulls, lengths = np.maximum(design @ target, 0), _lengths(design)
     gains = ((pulls / np.where(pulls > 0, lengths, 1)) ** 2).sum(axis=1)
     for option in np.flatnonzero((gains > 0) & (np.count_nonzero(lengths, axis=1) > 1)):
-        gains[option] = target @ target - nnls(design[option].T, target)[1] ** 2
+        gains[option] = target @ target - scipy.optimize.nnls(design[option].T, target)[1] ** 2
     return np.asarray(gains)
 
 

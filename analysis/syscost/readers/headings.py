@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from syscost.readers.prompts import Prompt, read_prompt
 from syscost.readers.report import Label, failure_in, folded, usual_spellings
-from syscost.readers.text import Text
+from syscost.readers.text import LETTER, Text
 
 _LONGEST_HEADING, _DEEPEST = 200, 4
 _NO_HEADING = "(no heading)"
@@ -96,8 +96,10 @@ class Outline:
     def __init__(self, text: Text) -> None:
         self._text = text
         self._lines = [" ".join(row.split()) for row in text.rows]
+        # Most of a long log is bare figures, which are neither a prompt nor a tool's mark.
+        self._worded = {row: line for row, line in enumerate(self._lines) if LETTER.search(line)}
         self._prompts = {
-            row: prompt for row, line in enumerate(self._lines) if (prompt := read_prompt(line))
+            row: prompt for row, line in self._worded.items() if (prompt := read_prompt(line))
         }
         headings = [h for row in range(len(self._lines)) if (h := self._heading(row))]
         self._headings = _spelt_alike(headings)
@@ -182,7 +184,7 @@ class Outline:
 
     def cases(self, mark: re.Pattern[str]) -> dict[Label, Text]:
         """Returns the text of each case, if there are several. `mark` finds a line in each run."""
-        marks = [row for row, line in enumerate(self._lines) if mark.search(line)]
+        marks = [row for row, line in self._worded.items() if mark.search(line)]
         places = list(self._places(marks)) if len(marks) > 1 else []
         labels = _labels({place for _, place in places})
         if len(set(labels.values())) < 2:

@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from syscost.readers.numbers import is_not_finite, is_number, quoted, read_grouped, read_number
+from syscost.readers.text import LETTER
 
 # Each value's events, best first.
 EVENT_NAMES = {
@@ -41,7 +42,6 @@ _NAMES = "|".join(map(re.escape, sorted(_KNOWN, key=len, reverse=True)))
 NAMED_EVENT = re.compile(
     rf"(?=[a-z])(?<![a-z])(?:{_NAMES}|{ONE_SYSCALL}\w++)(?![a-z])", re.IGNORECASE
 )
-_LETTER = re.compile(r"[a-zA-Z]")
 # With -x, an event follows its unit, or its count and an empty unit.
 _SEPARATED = re.compile(
     rf"(?:(?P<unit>msec|ns)|[0-9>])(?P<marks>[^\w<>]{{1,12}}+)"
@@ -230,7 +230,7 @@ def _from_json(line: str) -> PerfCount | None:
 
 def read_count(line: str) -> PerfCount | None:
     """Returns the count on a line, or None if it is not that of an event known here."""
-    if not _LETTER.search(line):
+    if not LETTER.search(line):
         return None
     if '"counter-value"' in line:
         return _from_json(line)

@@ -26,6 +26,7 @@ _FULL_WIDTH = re.compile(r"[\uff01-\uff5e]")
 _TO_FULL_WIDTH = 0xFEE0
 # What a mail client puts before quoted lines, and a word processor before a list's.
 _MARGIN = " >•"
+LETTER = re.compile(r"[^\W\d]")
 _FILE_ENDING = re.compile(r"\.[A-Za-z]{1,8}$")
 
 

@@ -171,7 +171,7 @@ class PerRound:
     def trusted(self) -> pd.DataFrame:
         """The rounds that count: the quiet ones, unless they are too few for an interval.
 
-        Four or five quiet ones are only topped up, with the earliest others, and not swamped.
+        Four or five quiet ones that the others would outvote are only topped up, by the earliest.
         """
         index, values = self.table.index, self.table["value"].to_numpy(float)
         points, grades = (
@@ -182,7 +182,8 @@ class PerRound:
         rows = rows[np.lexsort((grades[rows], points[rows]))]
         points, is_quiet = points[rows], grades[rows] == Grade.QUIET
         is_late = np.arange(len(rows)) - np.searchsorted(points, points) >= MIN_ROUNDS
-        is_spare = is_late & ~is_quiet & (np.bincount(points, is_quiet)[points] > MIN_ROUNDS / 2)
+        quiet, others = (np.bincount(points, kind)[points] for kind in (is_quiet, ~is_quiet))
+        is_spare = is_late & ~is_quiet & (quiet > MIN_ROUNDS / 2) & (others >= quiet)
         kept = rows[_least_disturbed(points, grades[rows], MIN_ROUNDS) & ~is_spare]
         columns = {name: index.get_level_values(name).to_numpy()[kept] for name in _ROUND}
         return pd.DataFrame(columns | {"value": values[kept], "grade": grades[kept]})
