@@ -19,7 +19,8 @@ from syscost.stats.sharing import split_rounds
 from syscost.stats.summarising import round_figures
 from syscost.stats.summary import Timed
 
-Study = Headline = dict[str, Any]
+Study = dict[str, Any]
+Headline = dict[str, Any]
 
 _PASSES = 2
 # Two figures agree within the model's own tolerance, or two points of a fraction, or their noise.

@@ -76,8 +76,12 @@ class _Figure(NamedTuple):
     def survives(self) -> bool:
         """Whether a quiet core would have given the same, or a time that is known to be lower."""
         value, quiet = self.value, self.if_quiet
-        if value is None or quiet is None or isinstance(value, bool):
-            return value == quiet
+        # A claim is judged against its own controls, which share the core too. So it stands unless
+        # the quiet rounds go against it.
+        if isinstance(value, bool):
+            return quiet is None or quiet == value
+        if value is None or quiet is None:
+            return False
         is_inside = isinstance(self.stated, Estimate) and self.stated.contains(quiet)
         is_near = math.isclose(value, quiet, rel_tol=_SURVIVES, abs_tol=_FEW_POINTS)
         return is_inside or is_near or self.is_too_high

@@ -108,7 +108,7 @@ STUDY = {
     ),
     "hit-ratio": Planned(
         "sweep",
-        1.5,
+        3,
         {"rate": 50_000, "wss": _powers(256 * KIB, 64 * MIB, 4)},
         {"wss": _powers(256 * KIB, 4 * MIB, 4)},
     ),
@@ -144,13 +144,14 @@ STUDY = {
 _EITHER_SIDE_OF_L2 = " or ".join(
     f"{times} / 1.3 <= bytes_between_calls / @l2 <= {times} * 1.3" for times in (0.25, 2)
 )
-# The figures that the lessons' findings quote, by their run or by the name of a lesson's kernel.
+# The figures that the lessons' findings and claims quote, by their run or by the name of a lesson's kernel.
 # Where a finding takes the difference of two, each needs more than the usual precision.
 QUOTED = {
     "calls": Quoted(["ns"], "call in ('function', 'getpid')"),
     "reach": Quoted(["translation_ns"], "pages == 'base' and entries >= 1024"),
     "hot-pages": Quoted(["refill_ns"], "treatment == 'flush' and 0 < hot_pages <= 256"),
     "jump": Quoted(["refill_ns"], f"treatment == 'flush' and ({_EITHER_SIDE_OF_L2})"),
+    "patterns": Quoted(["refill_ns"], _EITHER_SIDE_OF_L2),
     "tables": Quoted(["refill_ns"], _EITHER_SIDE_OF_L2),
     "seccomp": Quoted(["added_ns"], "reads <= 64"),
     "faults": Quoted(

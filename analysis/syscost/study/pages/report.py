@@ -12,9 +12,8 @@ from syscost.host.cpu import cpu_name
 from syscost.host.description import cache_bytes
 from syscost.host.mitigations import mitigated_flaws
 from syscost.model.explain.function import explain
-from syscost.model.explain.result import Anomaly, Explanation
 from syscost.results.measurement import Measurement
-from syscost.results.standing import HOLDS, TOO_HIGH, UNSETTLED, Figures, Standing, judge
+from syscost.results.standing import HOLDS, TOO_HIGH, UNSETTLED, Standing, judge
 from syscost.stats.sharing import typical_sharing
 from syscost.stats.summary import Summary
 from syscost.study.pages.chapters import chart_html
@@ -35,12 +34,6 @@ class Jump(NamedTuple):
     judged: Standing = Standing()
 
 
-def _steps(found: Explanation) -> list[Anomaly]:
-    """Returns the steps in what a flush adds to the hot pages."""
-    drawn = (step for step in found.anomalies if step.quantity == "refill_ns")
-    return [step for step in drawn if step.line.get("treatment") == "flush"]
-
-
 def the_jump(jump: Measurement, reach: Measurement) -> Jump:
     """Returns what the study's runs of those two names show of the jump."""
     try:
@@ -48,7 +41,8 @@ def the_jump(jump: Measurement, reach: Measurement) -> Jump:
         chart = jump.chart("refill_ns", "bytes_between_calls", reach=reach)
     except SyscostError as error:
         return Jump(f"This study cannot look for the jump. {error}", jump.provenance)
-    steps = _steps(found)
+    drawn = (step for step in found.anomalies if step.quantity == "refill_ns")
+    steps = [step for step in drawn if step.line.get("treatment") == "flush"]
     sentences = [
         "The loop in this chart reads some data, makes a system call, and then revisits the same "
         "few pages, its hot pages. A TLB flush after each call stands in for KPTI."
@@ -58,14 +52,9 @@ def the_jump(jump: Measurement, reach: Measurement) -> Jump:
         sentences += [found.sentence(step), f"The place of that change points to {cause}."]
     if not any(step.direction == "up" for step in steps):
         sentences.append("This run shows no jump that is clearly larger than its noise.")
-
-    def figures(run: Measurement, tlb: Measurement) -> Figures:
-        seen = steps if run is jump else _steps(explain(run, reach=tlb))
-        is_seen = any((step.cause, step.direction) == ("l2", "up") for step in seen)
-        # That no step was found does not show that there is none.
-        return {"the jump at the L2 cache's size": is_seen or None}
-
-    judged = judge([jump, reach], figures)
+    is_seen = any((step.cause, step.direction) == ("l2", "up") for step in steps)
+    # That no step was found does not show that there is none.
+    judged = judge([jump, reach], lambda *_: {"the jump at the L2 cache's size": is_seen or None})
     return Jump(" ".join(sentences), "emulated", chart_html(chart.to_dict()), judged)
 
 
