@@ -60,7 +60,7 @@ def measure(monkeypatch, tmp_path):
         run = measure_request(
             to_precision(replace(request, worker=worker, **changes), precision), None, False, False
         )
-        assert now[0] - began <= (2.2 if "quoted" in changes else 1.1) * budget
+        assert now[0] - began <= (2.7 if "quoted" in changes else 1.1) * budget
         return run
 
     return measured
@@ -167,7 +167,7 @@ def test_spare_time_goes_only_to_the_quoted_points_that_lack_quiet_rounds(measur
 
 def test_spare_time_ends_though_a_quoted_point_is_never_resolved(measure):
     run = measure(never, 6, rounds=6, scatter=0.1, quoted=Quoted(["ns"], precision=1e-6))
-    assert 6 < len(run._run.rounds) <= 13
+    assert 6 < len(run._run.rounds) <= 6 + 12
     assert not run.warnings
 
 

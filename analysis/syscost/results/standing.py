@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from syscost.core.errors import Kind, SyscostError, of_kind
+from syscost.core.errors import Kind, of_kind
 from syscost.results.measurement import Measurement, ResultTable
 from syscost.stats.estimate import Estimate
 from syscost.stats.quality import WIDE_INTERVAL
@@ -146,7 +146,8 @@ def judge(runs: Sequence[ResultTable], figures: Callable[..., Figures] | None = 
     stated = quiet = figures(*runs)
     if any(run is not other for run, other in zip(runs, quiet_runs, strict=True)):
         quiet = {}
-        with suppress(SyscostError):
+        # They may lack points, and whatever that breaks, the figures cannot be vouched for.
+        with suppress(Exception):
             quiet = figures(*quiet_runs)
     # A finding says for itself what it could not measure.
     known = [

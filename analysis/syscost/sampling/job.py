@@ -72,6 +72,7 @@ _MOST_STARTUP_SHARE = 0.4
 _SHORTEST_SLOT = 1 / 3
 # A round on spare time may sample, or wait for the core to fall quiet, for at least this long.
 _SPARE_ROUND_S = 0.4
+_TRIES = 12
 # Points on a knee never agree, so this share of a run's quoted points may stay unresolved.
 _MAY_STAY_UNRESOLVED = 0.2
 # Past this many, more rounds on spare time do little for an interval.
@@ -104,7 +105,7 @@ def unresolved_points(run: Run, request: Request) -> set[int]:
     points = set(summary.table.query(where, local_dict=sizes).index) if summary.rows else set()
     rows = [row for row in summary.rows if row.point in points]
     found = imprecise_points(rows, names, precision)
-    found |= {row.point for row in rows if row.moved(names)}
+    found |= {row.point for row in rows if row.moved(names) or math.isnan(row.excess("ns"))}
     return found if len(found) > _MAY_STAY_UNRESOLVED * len(rows) else set()
 
 
@@ -275,8 +276,7 @@ class Job:
         counting_s = COUNTING_SHARE * sampling_s if self._events and number < MIN_ROUNDS else None
         sampling_s -= counting_s or 0
         due = self._costs_for(self._points_due())
-        # A spare round times only as much as should fit into the core's lulls, and waits for them.
-        timed_s = sampling_s * (self._quietness.quiet_share / 2 if self._is_on_spare_time else 1)
+        timed_s = self._time_in_lulls(due, sampling_s) if self._is_on_spare_time else sampling_s
         visits = allocation.plan_visits(self.groups, due, timed_s, effort, seed)
         self._spare_rounds += self._is_on_spare_time
         waiting = self._waiting(visits, sampling_s, spread_s - self.overhead_s)
@@ -321,6 +321,15 @@ class Job:
         )
         self._take_stock()
         return self.run
+
+    def _time_in_lulls(self, due: dict[int, Cost], sampling_s: float) -> float:
+        """Returns the part of a spare round to time, so that the rest can wait for the lulls.
+
+        A long set seldom fits into one, so it also needs several tries.
+        """
+        assert self._quietness
+        tries_s = _TRIES * sum(cost.set_ns for cost in due.values()) / 1e9
+        return min(max(sampling_s * self._quietness.quiet_share / 2, tries_s), sampling_s / 2)
 
     def _take_stock(self) -> None:
         """Notes the floor by which the run is to be judged, and the points that need more."""

@@ -23,7 +23,7 @@ _START_S, _FILL_S = 0.02, 0.5e-9
 _ROUND_SPACING_S = 1.0
 _TICK_S = 0.25
 # Quoted points that are unresolved get rounds until all the jobs have spent this many budgets.
-_WITH_SPARE_TIME = 2
+_WITH_SPARE_TIME = 2.5
 
 
 class Journal:

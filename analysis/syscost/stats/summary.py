@@ -329,12 +329,12 @@ class Summary:
     def as_if_quiet(self) -> "Summary":
         """Returns the summary that a quiet core would have given, as far as the run shows that.
 
-        It leaves out each point that has a time of which that is unknown.
+        It leaves out each point whose own time on a quiet core is unknown.
         """
         rows = [
             replace(row, estimates=row.estimates | row.if_quiet, if_quiet={})
             for row in self.rows
-            if not any(math.isnan(row.excess(name)) for name in self.analysis.times)
+            if not math.isnan(row.excess("ns"))
         ]
         lost = Notice("Some points never had a quiet core.", Kind.UNAVAILABLE)
         return replace(self, rows=rows, warnings=[*self.warnings, lost])

@@ -117,7 +117,8 @@ STUDY = {
         1,
         {"treatment": "seccomp", "wss": "256KiB", "reads": [0, *_powers(64, 16384, 4)]},
     ),
-    "faults": Planned("faults", 4, {}, {"size": "2MiB", "batch": [1, 16, 32, 512]}),
+    # A pass over more would outlast a time slice, and so never be quiet beside a busy process.
+    "faults": Planned("faults", 3, {"size": "4MiB"}, {"size": "2MiB", "batch": [1, 16, 32, 512]}),
     "batching": Planned("batching", 1, {}, {"batch": [1, 4, 64]}),
     "switches": Planned("switches", 1, {"wss": [0, "32KiB", "128KiB"]}, {"wss": [0, "32KiB"]}),
     "mixed": Planned("mixed", 1.5, {}, {"syscalls": [0, 4], "faults": [0, 1]}),
@@ -144,11 +145,11 @@ STUDY = {
 _EITHER_SIDE_OF_L2 = " or ".join(
     f"{times} / 1.3 <= bytes_between_calls / @l2 <= {times} * 1.3" for times in (0.25, 2)
 )
-# The figures that the lessons' findings and claims quote, by their run or by the name of a lesson's kernel.
+# The figures that the lessons' findings quote, by their run or by the name of a lesson's kernel.
 # Where a finding takes the difference of two, each needs more than the usual precision.
 QUOTED = {
     "calls": Quoted(["ns"], "call in ('function', 'getpid')"),
-    "reach": Quoted(["translation_ns"], "pages == 'base' and entries >= 1024"),
+    "reach": Quoted(["translation_ns"], "pages == 'base' and 3072 <= entries <= 8192"),
     "hot-pages": Quoted(["refill_ns"], "treatment == 'flush' and 0 < hot_pages <= 256"),
     "jump": Quoted(["refill_ns"], f"treatment == 'flush' and ({_EITHER_SIDE_OF_L2})"),
     "patterns": Quoted(["refill_ns"], _EITHER_SIDE_OF_L2),
@@ -167,7 +168,7 @@ QUOTED = {
     ),
     "cold": Quoted(["ns"], f"pattern == 'reuse' and ({_EITHER_SIDE_OF_L2})"),
     "cold-filter": Quoted(["path_ns"], _EITHER_SIDE_OF_L2),
-    "itlb": Quoted(["refill_ns_per_page"], "pages == 'base' and 32 <= entries <= 512"),
+    "itlb": Quoted(["refill_ns_per_page"], "pages == 'base' and entries <= 1024"),
     "invalidation": Quoted(["added_ns"], "hot_pages != 64", 0.05),
     "unmap": Quoted(["ns"], "op == 'munmap'"),
 }

@@ -114,7 +114,7 @@ class Study:
         Args:
             make: `measure`, `simulate`, or any function that returns a run.
             args, kwargs: Its arguments. A quick study gives it an eighth of its `budget`, but
-                does not cut that below a second.
+                does not cut that below a second. It also shortens a probe's `seconds`.
 
         Example:
             >>> sc.Study("quick").run(sc.measure, "syscall", call="getpid", budget=8)
