@@ -158,7 +158,7 @@ def test_the_tlb_is_blamed_only_for_misses_that_must_happen(pages, huge_share, v
 
 
 def test_the_trial_that_a_card_suggests_keeps_the_lines_of_a_script():
-    probe = sc.load(next(REFERENCE_RUNS.glob("cells/probe-248f*")))
+    probe = sc.load(next(REFERENCE_RUNS.glob("cells/probe-3a4e*")))
     printed = str(probe).partition("trial:\n")[2].partition("Warning:")[0]
     assert "\n" in (script := probe._found.command[-1]) and shlex.split(printed)[-1] == script
 
