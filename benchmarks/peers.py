@@ -68,7 +68,9 @@ def _stress_ng() -> Timing:
 
 
 def _lmbench() -> Timing:
-    microseconds, wall_s = _printed(["lat_syscall", "null"], r"([\d.]+) microseconds")
+    """It is told how long to time for, since on a busy host it takes long to find that out."""
+    command = ["env", "ENOUGH=100000", "lat_syscall", "null"]
+    microseconds, wall_s = _printed(command, r"([\d.]+) microseconds")
     return Timing(1000 * microseconds, wall_s)
 
 
