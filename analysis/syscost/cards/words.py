@@ -1,6 +1,6 @@
 """How settings, causes, sources and shares are worded for readers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from syscost.core.quantities import Quantity
@@ -33,6 +33,11 @@ SETTING_PHRASES = {
 }
 _UNITS = {"s": 1e9, "ms": 1e6, "µs": 1e3, "ns": 1.0}
 INTERVALS = "Ranges in brackets are 95% confidence intervals."
+
+
+def in_a_list(items: Sequence[str]) -> str:
+    """Returns words such as `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def percent(estimate: Estimate) -> str:

@@ -200,10 +200,8 @@ def _curves_chart(
     chart = alt.layer(drawn.line(), drawn.intervals(), *extra, drawn.points())
     title = f"{up.short_title}, by {across.in_a_sentence}"
     sized = chart.properties(width=style.WIDTH, height=style.HEIGHT)
-    source, notes = (
-        style.source_of(summary, table),
-        [*notes, style.shared_core_note(summary, table, y)],
-    )
+    source = style.source_of(summary, table)
+    notes = [*notes, style.shared_core_note(summary, table, y)]
     return style.finish(sized, title + (", near zero" if zoom else ""), source, *notes)
 
 

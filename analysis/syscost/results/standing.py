@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from syscost.cards.words import in_a_list
 from syscost.core.errors import Kind, of_kind
 from syscost.results.measurement import Measurement, ResultTable
 from syscost.stats.estimate import Estimate
@@ -95,18 +96,14 @@ def _value(figure: Estimate | float | bool | None) -> float | bool | None:
     return figure.value if isinstance(figure, Estimate) else figure
 
 
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
 def _doubts(figures: Sequence[_Figure]) -> Iterator[str]:
     """Yields each reason why the figures settle nothing."""
     if not figures:
         yield "the measurements gave no figure for it"
     if noisy := [figure.words for figure in figures if not figure.is_resolved]:
-        yield f"the measurements of {_listed(noisy)} are too noisy"
+        yield f"the measurements of {in_a_list(noisy)} are too noisy"
     if moved := [f.words for f in figures if f.is_resolved and not f.survives]:
-        yield f"too few rounds had a quiet core to be sure of {_listed(moved)}"
+        yield f"too few rounds had a quiet core to be sure of {in_a_list(moved)}"
 
 
 def _standing(figures: Sequence[_Figure]) -> tuple[str, str]:
@@ -119,7 +116,7 @@ def _standing(figures: Sequence[_Figure]) -> tuple[str, str]:
     by_size = defaultdict(list)
     for figure in high:
         by_size[5 * round(figure.excess / 0.05)].append(figure.words)
-    times = "; and ".join(f"about {n}% too high for {_listed(own)}" for n, own in by_size.items())
+    times = "; and ".join(f"about {n}% too high for {in_a_list(own)}" for n, own in by_size.items())
     return TOO_HIGH, f"This holds, but another thread shared the core, so the time is {times}."
 
 

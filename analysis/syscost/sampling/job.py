@@ -72,6 +72,7 @@ _MOST_STARTUP_SHARE = 0.4
 _SHORTEST_SLOT = 1 / 3
 # A round on spare time may sample, or wait for the core to fall quiet, for at least this long.
 _SPARE_ROUND_S = 0.4
+# It times at least this many sets of each group, if they fit into half of that.
 _TRIES = 12
 # Points on a knee never agree, so this share of a run's quoted points may stay unresolved.
 _MAY_STAY_UNRESOLVED = 0.2

@@ -90,7 +90,8 @@ def sharing_of(run: Run, blocks: Blocks) -> tuple[Sharing | None, dict[str, PerR
     sharing = Sharing(min(float((held + of_blocks * (seconds - held)).sum() / seconds.sum()), 1))
 
     shared = blocks.shared_level("plain").only(set(run.results) if sharing.notable else set())
-    quiet = {n: median(s.quiet) for n, s in split_rounds(blocks.level("plain")).items() if s.quiet}
+    splits = split_rounds(blocks.level("plain")).items() if sharing.notable else ()
+    quiet = {point: median(split.quiet) for point, split in splits if split.quiet}
     ratios = [e.value / quiet[n] for n, e in shared.estimates().items() if e.value and quiet.get(n)]
     slowdown = float(np.median(ratios)) if ratios else None
     return sharing._replace(slowdown=slowdown), {"shared_ns": shared}

@@ -31,6 +31,7 @@ def _import_libraries() -> None:
     gc.disable()
     import altair as alt
     import ipykernel.kernelapp  # noqa: F401
+    import scipy.optimize  # noqa: F401
     from altair.utils.schemapi import disable_debug_mode
 
     from syscost.charts.renderer import interactive

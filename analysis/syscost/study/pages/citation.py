@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from syscost.cards.tables import latex_text
+from syscost.cards.words import in_a_list
 from syscost.core.errors import SyscostError
 
 DEFAULT_TITLE = "What system calls and TLB misses cost"
@@ -49,7 +50,7 @@ class Imprint:
 def citation(site: Mapping[str, Any]) -> dict[str, str]:
     """Returns a site's byline, and its reference as text and as BibTeX, from its manifest."""
     names, title, year = site["authors"], site["title"], site["date"][:4]
-    authors = " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    authors = in_a_list(names)
     made = f"Made with syscost {site['packages']['syscost']}, by {_SOFTWARE_AUTHOR}"
     opening = [f"{authors} ({year})", title] if authors else [f"{title} ({year})"]
     sentences = (
