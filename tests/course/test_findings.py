@@ -109,6 +109,12 @@ def test_a_claim_that_a_quiet_core_would_reverse_is_not_settled():
     assert judged(calls([1.3] * 4, "round < 8"), claim)["standing"] == "unsettled"
 
 
+def test_a_finding_that_names_no_figure_is_judged_by_one_point_and_not_by_two():
+    # Sharing takes getpid past close, which is the median point of a quiet core.
+    (figure,) = judged(calls([1, 1.4, 1, 1]), None)["figures"].values()
+    assert (figure["value"], figure["if_quiet"]) == pytest.approx((560, 400))
+
+
 def test_a_published_finding_is_not_judged_and_a_wrong_figure_is_refused():
     assert judged(sc.load("published:gregg-nopti"), None)["shown"] == "**Finding.** It is so."
     with pytest.raises(sc.SyscostError, match="'it' must be an estimate"):

@@ -120,15 +120,19 @@ def _standing(figures: Sequence[_Figure]) -> tuple[str, str]:
     return TOO_HIGH, f"This holds, but another thread shared the core, so the time is {times}."
 
 
-def _typical_times(*runs: ResultTable) -> Figures:
-    """Returns the figures of a finding that names none: each run's time at its median point."""
-    figures: dict[str, Estimate] = {}
-    for run in runs:
-        times = sorted(
-            (row.estimates["ns"] for row in run._summary.rows), key=lambda e: e.value or 0
-        )
-        figures |= {f"the {run.experiment} loop{_TIME}": times[len(times) // 2]} if times else {}
-    return figures
+def _typical_times(runs: Sequence[ResultTable]) -> Callable[..., Figures]:
+    """Returns the figures of a finding that names none: each run's time at its median point.
+
+    That point is chosen once, so that a quiet core's time is of the same one.
+    """
+    ordered = [sorted(r._summary.rows, key=lambda w: w.estimates["ns"].value or 0) for r in runs]
+    points = [rows[len(rows) // 2].point if rows else None for rows in ordered]
+    return lambda *given: {
+        f"the {run.experiment} loop{_TIME}": row.estimates["ns"]
+        for run, point in zip(given, points, strict=True)
+        for row in run._summary.rows
+        if row.point == point
+    }
 
 
 def judge(runs: Sequence[ResultTable], figures: Callable[..., Figures] | None = None) -> Standing:
@@ -138,7 +142,7 @@ def judge(runs: Sequence[ResultTable], figures: Callable[..., Figures] | None = 
     """
     if not any(isinstance(run, Measurement) and run._run.sampled for run in runs):
         return Standing()
-    figures = figures or _typical_times
+    figures = figures or _typical_times(runs)
     quiet_runs = [run._as_if_quiet() for run in runs]
     stated = quiet = figures(*runs)
     if any(run is not other for run, other in zip(runs, quiet_runs, strict=True)):
