@@ -10,6 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
+
+from syscost.host.limits import CPU_VARIABLE
 
 SYSCOST = [sys.executable, "-m", "syscost"]
 SPINNER = [sys.executable, "-c", "while True: pass"]
@@ -67,12 +70,16 @@ def streamer() -> Iterator[list[str]]:
 
 @contextmanager
 def beside(command: list[str], cpu: int | None = None) -> Iterator[None]:
-    """Keeps a neighbour, if there is one, running on that CPU or else on the worker's."""
+    """Keeps a neighbour, if there is one, running on that CPU.
+
+    By default it is on the worker's CPU, and the worker may not move away from it.
+    """
     if not command:
         yield
         return
     pin = pin_to_workers_cpu if cpu is None else lambda: os.sched_setaffinity(0, {cpu})
-    with subprocess.Popen(command, preexec_fn=pin) as neighbour:
+    held = {CPU_VARIABLE: str(max(os.sched_getaffinity(0)))} if cpu is None else {}
+    with mock.patch.dict(os.environ, held), subprocess.Popen(command, preexec_fn=pin) as neighbour:
         try:
             yield
         finally:

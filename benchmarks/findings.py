@@ -102,12 +102,19 @@ def _survival(paths: list[str]) -> Iterator[Result]:
 
 
 def findings() -> Iterator[Result]:
-    """Whole studies take turns: alone, with a spinner on their CPU, and beside a streamer."""
+    """Whole studies take turns: alone, with a spinner on their usual CPU, and beside a streamer.
+
+    A fourth is held to the spinner's CPU, as on a machine that has no other.
+    """
     studies = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, streamer() as streaming:
         cpus = os.sched_getaffinity(0)
-        others = {"alone": ([], max(cpus)), "spinner": (SPINNER, max(cpus))}
-        others["streamer"] = streaming, min(cpus)
+        others: dict[str, tuple[list[str], int | None]] = {
+            "alone": ([], None),
+            "spinner": (SPINNER, max(cpus)),
+            "streamer": (streaming, min(cpus)),
+            "held": (SPINNER, None),
+        }
         for turn in range(_PASSES):
             for name in random.sample(list(others), len(others)):
                 with beside(*others[name]):
@@ -117,6 +124,7 @@ def findings() -> Iterator[Result]:
         yield from _survival([p for study in studies["alone"] for p in study["runs"].values()])
     quiet, crowded = studies["alone"], studies["spinner"] + studies["streamer"]
     yield from _agreement("Beside a neighbour", crowded, quiet)
+    yield from _agreement("Held beside a spinner", studies["held"], quiet)
     yield from (r._replace(target="none", met=None) for r in _agreement("Alone", quiet, quiet))
 
 

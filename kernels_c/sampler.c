@@ -43,6 +43,7 @@ struct arm {
     /* Whether its faults and switches are counted, and the switches that an iteration makes. */
     bool audited;
     uint64_t own_switches;
+    bool has_rival;
     unsigned time_limit_s;
     struct sc_setting *setting;
 };
@@ -162,6 +163,8 @@ static void time_block(struct arm *arm, size_t position, int64_t khz)
     sc_record(metrics, "canary_ns", canary_before > canary_after ? canary_before : canary_after);
     sc_record(metrics, "khz", khz);
     sc_record(metrics, "preemptions", preempted);
+    if (arm->own_switches)
+        sc_record(metrics, "rival_runnable", arm->has_rival);
     if (times.part_ns == SC_MISSING)
         sc_record_counters(metrics);
     if (kernel->report)
@@ -224,6 +227,7 @@ static bool open_arm(struct arm *arm, const char *arm_line)
     arm->state = sc_allocate(NULL, 1, arm->kernel->state_bytes);
     if ((arm->audited = sc_has(arm_line, "own_switches")))
         arm->own_switches = sc_number(arm_line, "own_switches");
+    arm->has_rival = arm->own_switches && sc_has_rival();
     arm->time_limit_s = (unsigned)sc_number_or(arm_line, "time_limit_s", 0);
     limit_time(arm, true);
     bool ready = arm->kernel->setup(arm->state, arm_line);

@@ -128,6 +128,7 @@ void sc_record_counters(struct sc_metrics *metrics);
 void sc_report_counters(void);
 
 /* audit.c: the kernel's own count of a block's faults and switches. */
+bool sc_has_rival(void);
 void sc_start_audit(void);
 void sc_stop_audit(void);
 long sc_record_audit(struct sc_metrics *metrics, uint64_t own_switches);

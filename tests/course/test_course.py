@@ -176,6 +176,11 @@ def test_the_neighbour_competes_for_the_cpu_and_then_goes():
     assert set(psutil.Process(os.getpid()).children()) <= before
 
 
+def test_no_context_switch_beside_a_neighbour_is_called_quiet():
+    run = beside_a_neighbour("switches", cores=1, wss=0, budget=1, rounds=2, progress=False)
+    assert set(run.table["conditions"]) == {"preempted"}
+
+
 def test_a_lesson_that_may_be_a_replay_does_not_speak_of_this_machine():
     live_only = ("00", "14")
     for path in BOOK:

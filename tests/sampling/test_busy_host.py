@@ -30,15 +30,24 @@ def measure(monkeypatch, tmp_path):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setenv(quietness.CACHE_VARIABLE, str(tmp_path / "cache"))
 
-    def measured(is_shared, budget=27, precision=None, scatter=0.0, canary=lambda: 1100, **changes):
+    def measured(
+        is_shared,
+        budget=27,
+        precision=None,
+        scatter=0.0,
+        canary=lambda: 1100,
+        busy_cpus=(),
+        **changes,
+    ):
         """`is_shared(call, round, set)` is the neighbour. The pilot is round -1."""
         rounds, dice = iter(range(-1, 999)), random.Random(1)
 
-        def worker(groups, visits, _cpu, _seed, _tick=None, waiting=None):
+        def worker(groups, visits, cpu, _seed, _tick=None, waiting=None):
             number, records = next(rounds), Records([], {}, [], [])
             for group in dict.fromkeys(visit.group for visit in visits):
                 shared = [
-                    is_shared(groups[group].arms[0].args["call"], number, n) for n in range(SETS)
+                    cpu in busy_cpus or is_shared(groups[group].arms[0].args["call"], number, n)
+                    for n in range(SETS)
                 ]
                 luck = 100 * (1 + dice.gauss(0, scatter))
                 metrics = {
@@ -89,6 +98,25 @@ def test_points_get_rounds_until_six_are_quiet_and_both_costs_are_reported(measu
     assert run.estimate("shared_ns", call="read").value == SHARED_NS
     assert run.to_json()["shared_core"]["slowdown"] == pytest.approx(1.3)
     assert (run.complete, run.warnings) == (True, [])
+
+
+def test_rounds_leave_a_busy_core_unless_the_user_chose_it(measure, monkeypatch):
+    monkeypatch.setattr(quietness, "alike_cpus", lambda usual: [usual, 1000])
+    usual = measure(never)._run.plan["cpu"]
+    moved, held = (measure(never, busy_cpus=[usual], movable=free) for free in (True, False))
+    assert [log["cpu"] for log in moved._run.rounds][:3] == [usual, 1000, 1000]
+    assert moved.estimate("ns", call="read").value == QUIET_NS
+    assert {log["cpu"] for log in held._run.rounds} == {usual}
+    assert held.estimate("ns", call="read").value == SHARED_NS
+
+
+def test_a_shared_core_is_preferred_to_a_rival_whose_cpu_is_tried_again_later(monkeypatch):
+    monkeypatch.setattr(quietness, "alike_cpus", lambda _usual: [1, 0])
+    choice, chosen = quietness.CpuChoice(), []
+    for _ in range(40):
+        chosen.append(cpu := choice.best(1))
+        choice.note(cpu, held=0, shared=0.7, preempted=0.5 * cpu)
+    assert 2 <= chosen.count(1) <= 5
 
 
 def test_the_share_of_the_time_is_the_neighbours(measure):

@@ -98,7 +98,9 @@ def disturbed(which, **metrics):
     return Measurement(replace(run, samples=samples))
 
 
-@pytest.mark.parametrize("sign", [{"canary_ns": 1400.0}, {"preemptions": 1.0}])
+@pytest.mark.parametrize(
+    "sign", [{"canary_ns": 1400.0}, {"preemptions": 1.0}, {"rival_runnable": 1.0}]
+)
 @pytest.mark.parametrize("which", ["set < 7", "round < 3"])
 def test_disturbed_blocks_are_left_out_even_when_they_are_most_of_a_round(which, sign):
     run = disturbed(which, **sign)

@@ -53,7 +53,7 @@ _TAKEN = re.compile(
     + "|threads_sharing_cpu|helper_calls|quantity|value|low|high|series|label|end|pcid"
     + "|overhead|throughput_loss|syscalls_per_s|bytes_between_calls|(added_)?cycles|ns"
     + "|(added|treated|shared|refill|tax|elapsed|hot|stalled|canary|resolution)_ns"
-    + "|helper(_cpu|_span)?_ns"
+    + "|helper(_cpu|_span)?_ns|rival_runnable"
     + rf"|(sc_|{METRIC_PREFIX})\w*|\w+_(low|high)"
 )
 # The settings that belong to a treatment, and so do not become C variables.

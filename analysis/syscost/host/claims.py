@@ -81,7 +81,7 @@ def _is_wanted(cpu: int, root: Path) -> bool:
         return not _lock(_queue(cpu, root), briefly)
 
 
-def _alike(cpu: int, root: Path) -> Iterator[int]:
+def alike_cpus(cpu: int, root: Path = ROOT) -> Iterator[int]:
     """Yields `cpu`, and then the other cores that a run's description would fit as well."""
     yield cpu
     own = core_kind(cpu, root), data_caches(cpu, root)
@@ -133,7 +133,7 @@ def claim_cores(
     before = _ours.held
     with ExitStack() as held:
         if movable and len(cpus) == 1:
-            turn = _take_one(_alike(cpus[0], root), held, waiting, root)
+            turn = _take_one(alike_cpus(cpus[0], root), held, waiting, root)
             cpus = [turn.cpu]
         else:
             cores = sorted({core_of(cpu, root) for cpu in cpus})

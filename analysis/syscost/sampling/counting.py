@@ -23,7 +23,7 @@ COUNTERS_VARIABLE = "SYSCOST_COUNTERS"
 COUNTING_SHARE = 0.2
 # Under PTI without PCID, reading a counter empties the TLB. A block this long dilutes the refill.
 _FLUSHED_BLOCK_NS = 1_000_000
-_FOR_GRADING = ("canary_ns", "khz", "preemptions")
+_FOR_GRADING = ("canary_ns", "khz", "preemptions", "rival_runnable")
 _NO_PMU = "this machine has no PMU (hardware performance counters), as in most virtual machines"
 
 # perf_event_open's types of event, its generic hardware events, and its generic cache events.
@@ -207,5 +207,7 @@ def counts_only(
     metrics = [name for name in counted if name in {event.metric for event in events}]
     if not metrics or timed.empty:
         return pd.DataFrame()
-    kept = counted.dropna(subset=metrics, how="all")[[*BLOCK_COLUMNS, *_FOR_GRADING, *metrics]]
+    kept = counted.dropna(subset=metrics, how="all").filter(
+        [*BLOCK_COLUMNS, *_FOR_GRADING, *metrics]
+    )
     return kept.assign(set=(kept["set"] + timed["set"].max() + 1).astype("int32"))

@@ -22,7 +22,7 @@ from syscost.sampling.allocation import Cost
 from syscost.sampling.counting import COUNTING_SHARE, counter_plan, counting_visits, counts_only
 from syscost.sampling.declaration import Bench
 from syscost.sampling.plan import Event, Group, Visit, Waiting, other_cpus, regions_of
-from syscost.sampling.quietness import Quietness
+from syscost.sampling.quietness import CpuChoice, Quietness
 from syscost.sampling.request import (
     DEFAULT_BUDGET_S,
     DEFAULT_ROUNDS,
@@ -130,6 +130,7 @@ class Job:
         self.queued_s = self._logged_queued_s = 0.0
         self.queueing: Callable[[], None] = lambda: None
         self._quietness: Quietness | None = None
+        self.cpu_choice = CpuChoice()
         # The points that extra rounds are for, and the events whose groups could be opened.
         self._unsettled: set[int] = set()
         self._events: list[Event] = []
@@ -313,6 +314,8 @@ class Job:
                 counts = counts_only(tabulate(counted, self.groups, number), timed, self._events)
 
         self._quietness.add(timed)
+        held = log["held_s"] / (self.last_sampling_s or math.inf)
+        self.cpu_choice.note(turn.cpu, held, *self._quietness.latest_shares)
         quiet_cycles = allocation.quiet_canary_cycles(records, self._quietness.known_floor)
         self._quiet_cycles = min(self._quiet_cycles, quiet_cycles)
         tables = [table for table in (run.samples, timed, counts) if len(table)]
@@ -352,8 +355,9 @@ class Job:
         if request.in_guest:
             yield Turn(request.cpu)
             return
-        cpus = [request.cpu, *other_cpus(groups)]
-        with claim_cores(cpus, request.movable, self.queueing) as turn:
+        others = other_cpus(groups)
+        cpu = self.cpu_choice.best(request.cpu) if request.movable and not others else request.cpu
+        with claim_cores([cpu, *others], request.movable, self.queueing) as turn:
             self.queued_s += turn.waited_s
             yield turn
 

@@ -1,4 +1,7 @@
-"""Judges which rounds had a quiet core, by this run's canary and by those of earlier runs."""
+"""Judges which rounds had a quiet core, by this run's canary and by those of earlier runs.
+
+It also chooses the CPU on which the next round is most likely to have one.
+"""
 
 import hashlib
 import json
@@ -18,8 +21,16 @@ from syscost.core.errors import SyscostError
 from syscost.core.files import as_path, write_atomically
 from syscost.core.run import Run
 from syscost.core.schemas import Host
+from syscost.host.claims import alike_cpus
 from syscost.stats.estimate import MIN_ROUNDS
-from syscost.stats.rounds import CANARY_LIMIT, canary_cycles, canary_floor, floors_needed, own_floor
+from syscost.stats.rounds import (
+    CANARY_LIMIT,
+    canary_cycles,
+    canary_floor,
+    floors_needed,
+    own_floor,
+    was_preempted,
+)
 
 # Names the folder in which floors are kept. If it is empty, nothing is remembered.
 CACHE_VARIABLE = "SYSCOST_CACHE"
@@ -37,6 +48,12 @@ _FLOOR_MOVED = 0.01
 _HOPED_FOR_ROUNDS = 2
 # A run warns only if more of its points than this lack quiet rounds.
 _UNLUCKY = 0.1
+# Rounds stay on a CPU that is disturbed for no more than this share of the time.
+_TOLERABLE = 0.2
+# Another process on the CPU is worse than one on the core's other thread, and it stays longer.
+_PREEMPTION_WEIGHT = 3
+# What is known of the other CPUs fades by this factor with each round, so they are tried again.
+_FADING = 0.9
 
 
 class _Seen(msgspec.Struct, array_like=True):
@@ -78,6 +95,27 @@ def remember_floor(host: Host, run: int, cycles: float) -> None:
             write_atomically(path, msgspec.json.encode(seen[-_MOST_RUNS:]))
 
 
+class CpuChoice:
+    """Steers the rounds of one schedule away from a CPU that is busy, to one that is like it."""
+
+    def __init__(self) -> None:
+        self._disturbed: dict[int, float] = {}
+
+    def note(self, cpu: int, held: float, shared: float, preempted: float) -> None:
+        """Takes in how a round went: its share that waited for quiet, and `latest_shares`."""
+        self._disturbed = {other: _FADING * old for other, old in self._disturbed.items()}
+        self._disturbed[cpu] = held + (1 - held) * shared + _PREEMPTION_WEIGHT * preempted
+
+    def best(self, usual: int) -> int:
+        """Returns the `usual` CPU or the nearest like it that is tolerable, or else the best."""
+        tried = []
+        for cpu in alike_cpus(usual):
+            if self._disturbed.get(cpu, 0) <= _TOLERABLE:
+                return cpu
+            tried.append(cpu)
+        return min(tried, key=self._disturbed.__getitem__)
+
+
 class Quietness:
     """A count of each point's quiet rounds, kept as a run goes on.
 
@@ -97,6 +135,8 @@ class Quietness:
         self._quiet = pd.Series(0, self._results)
         # The share of all the blocks so far that had a quiet core.
         self.quiet_share = 1.0
+        # The shares of the latest round's timing that had a shared core, and that were preempted.
+        self.latest_shares = 0.0, 0.0
         self.known_floor = known_floor(self._host, self._seed) if remembers else None
         for _, blocks in run.samples.dropna(subset="elapsed_ns").groupby("round"):
             self.add(blocks)
@@ -121,6 +161,9 @@ class Quietness:
                 remember_floor(self._host, self._seed, own)
         floor = canary_floor(canaries, self.known_floor)
         self.quiet_share = float(np.mean(canaries <= CANARY_LIMIT * floor))
+        shares = blocks["elapsed_ns"] / blocks["elapsed_ns"].sum()
+        is_shared = canary > CANARY_LIMIT * floor
+        self.latest_shares = shares[is_shared].sum(), shares[was_preempted(blocks)].sum()
         self._quiet = (pd.concat(self._needed, axis=1) <= floor).sum(axis=1)
 
     @property

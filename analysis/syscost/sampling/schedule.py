@@ -12,6 +12,7 @@ from syscost.core.run import Run, load_run, save_run
 from syscost.core.units import MIB, format_number, format_size
 from syscost.sampling.job import Job
 from syscost.sampling.plan import regions_of
+from syscost.sampling.quietness import CpuChoice
 from syscost.sampling.request import declare
 
 # The multiple of the budget that earns a warning. It is well under 1.5, as the forecast is rough.
@@ -158,8 +159,10 @@ class Schedule:
     ) -> None:
         """Takes charge of the jobs. `say` is told once if one has to wait for a core."""
         self._say: Callable[[str], None] | None = say
+        cpu_choice = CpuChoice()
         for job in jobs:
             job.least_slot_s, job.queueing = _ROUND_SPACING_S / len(jobs), self._queueing
+            job.cpu_choice = cpu_choice
         self._jobs = jobs
         self._finished_round = finished_round
         self._overshoot = _Overshoot(jobs)

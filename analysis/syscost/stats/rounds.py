@@ -36,7 +36,7 @@ class Grade(IntEnum):
     QUIET = 0
     # Another thread, perhaps another guest's, shared the physical core.
     CONTENDED = 1
-    # Another process took the CPU.
+    # Another process took the CPU, or was waiting for it while a loop switched contexts.
     PREEMPTED = 2
 
 
@@ -76,6 +76,11 @@ def canary_floor(cycles: ArrayLike, known: float | None = None) -> float:
     return 0 if was_quiet is False else own
 
 
+def was_preempted(samples: pd.DataFrame) -> "pd.Series[bool]":
+    """Returns, for each block, whether another process on its CPU disturbed it."""
+    return samples.filter(["preemptions", "rival_runnable"]).gt(0).any(axis=1)
+
+
 def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "pd.Series[int]":
     """Grades each block by its canary and its preemptions.
 
@@ -85,14 +90,13 @@ def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "p
     if "canary_ns" in samples:
         canary = canary_cycles(samples)
         grades[canary > CANARY_LIMIT * canary_floor(canary, known_floor)] = int(Grade.CONTENDED)
-    if "preemptions" in samples:
-        grades[samples["preemptions"] > 0] = int(Grade.PREEMPTED)
+    grades[was_preempted(samples)] = int(Grade.PREEMPTED)
     return grades
 
 
 def floors_needed(samples: pd.DataFrame, canary: "pd.Series[float]") -> "pd.Series[float]":
     """Returns, for each point of one round, the lowest floor by which that round is quiet."""
-    needed = (canary / CANARY_LIMIT).mask(samples["preemptions"] > 0, np.inf)
+    needed = (canary / CANARY_LIMIT).mask(was_preempted(samples), np.inf)
     of_sets = needed.groupby([samples["point"], samples["set"]]).transform("max")
     blocks = samples[["point", "arm", "elapsed_ns"]].assign(needed=of_sets).sort_values("needed")
     arms = blocks.groupby(["point", "arm"], observed=True)["elapsed_ns"]
