@@ -115,6 +115,14 @@ def test_a_finding_that_names_no_figure_is_judged_by_one_point_and_not_by_two():
     assert (figure["value"], figure["if_quiet"]) == pytest.approx((560, 400))
 
 
+def test_rounds_that_were_too_close_are_named_beside_a_time_and_not_beside_a_ratio():
+    run = calls([1] * 4, "round < 0")._run
+    logs = tuple(log | {"started_s": n / 10} for n, log in enumerate(run.rounds))
+    hurried = Measurement(replace(run, rounds=logs))
+    assert "apart" in judged(hurried, a_time)["shown"]
+    assert "apart" not in judged(hurried, a_ratio)["shown"]
+
+
 def test_a_published_finding_is_not_judged_and_a_wrong_figure_is_refused():
     assert judged(sc.load("published:gregg-nopti"), None)["shown"] == "**Finding.** It is so."
     with pytest.raises(sc.SyscostError, match="'it' must be an estimate"):

@@ -26,7 +26,7 @@ _FEW_POINTS = 0.02
 # And its interval may be this wide on each side: if it holds zero, and if it is clear of zero.
 _POINTS_ABOUT_ZERO, _POINTS_CLEAR_OF_ZERO = 0.05, 0.1
 # Faults in the method, which can change any figure of the run that has them.
-_OF_THE_METHOD = (Kind.TREATMENT, Kind.PAGES, Kind.ROUNDS_TOO_CLOSE)
+_OF_THE_METHOD = (Kind.TREATMENT, Kind.PAGES)
 
 
 class Standing(NamedTuple):
@@ -156,6 +156,9 @@ def judge(runs: Sequence[ResultTable], figures: Callable[..., Figures] | None = 
         for name, figure in stated.items()
         if figure != Estimate()
     ]
-    warnings = (w for run in runs for kind in _OF_THE_METHOD for w in of_kind(kind, run.warnings))
+    # Close rounds miss the machine's drift, which moves a time and falls on both sides of a ratio.
+    has_times = any(figure.name.endswith(_TIME) for figure in known)
+    kinds = [*_OF_THE_METHOD, *([Kind.ROUNDS_TOO_CLOSE] if has_times else [])]
+    warnings = (w for run in runs for kind in kinds for w in of_kind(kind, run.warnings))
     as_json = {figure.name: figure.to_json() for figure in known}
     return Standing(*_standing(known), as_json, list(dict.fromkeys(map(str, warnings))))
