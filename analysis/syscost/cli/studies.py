@@ -1,5 +1,6 @@
 """The commands that run the notebooks, and publish results."""
 
+import atexit
 import gc
 import json
 import sys
@@ -20,12 +21,13 @@ def _say(text: str) -> None:
 
 
 def _prepare_to_build() -> None:
-    """Spares this process two costs of building a site that bring it nothing."""
+    """Spares this process the costs of building a site that bring it nothing."""
     from syscost.study.kernel_launcher import SLOW_TO_IMPORT, hide
 
     hide(SLOW_TO_IMPORT)
-    # Sphinx makes millions of objects, which the collector would keep on searching.
+    # Sphinx makes millions of objects, which the collector would keep on searching, even at exit.
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _show_site(built: dict[str, Any], as_json: bool) -> None:

@@ -128,12 +128,8 @@ STUDY = {
         {"wss": _powers(8 * KIB, 512 * KIB)},
         {"wss": _powers(8 * KIB, 128 * KIB, 4), "footprint": [0, "128KiB", "512KiB"]},
     ),
-    "cold": Planned(
-        "cold",
-        3,
-        {"pattern": ["reuse", "sparse", "code"]},
-        {"bytes_between_calls": [0, *_powers(64 * KIB, 8 * MIB)]},
-    ),
+    # Only the default sizes stop sooner for sparse work, which maps 64 times as much as it reads.
+    "cold": Planned("cold", 3, {"pattern": ["reuse", "sparse", "code"]}),
     "cold-filter": Planned(
         "cold", 1, {"treatment": "seccomp", "bytes_between_calls": _powers(32 * KIB, 8 * MIB)}
     ),
