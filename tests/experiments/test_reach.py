@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from support import made_up_run
+from support import HOST, made_up_run
 from syscost import Measurement
 from syscost.experiments.reach import ENTRIES
 
@@ -30,6 +30,19 @@ def test_levels_and_miss_costs():
         (1536, 6 << 20),
     ]
     assert np.allclose([level.miss_ns.value for level in levels], [3, 23], rtol=0.02)
+
+
+@pytest.mark.parametrize("first_rise", [2048, 3072, 4096])
+def test_noise_at_the_knee_does_not_move_the_cost_of_a_miss(first_rise):
+    def translation(count):
+        return 2 * (count > 96) + 2.5 * (count >= first_rise) + max(count - 3072, 0) / 256
+
+    points = [
+        ({"pages": "base", "entries": count}, {"packed": 2, "plain": 2 + translation(count)})
+        for count in ENTRIES
+    ]
+    run = made_up_run(points, "reach", noise=0.001, host=HOST | {"tlb_entries": 4096})
+    assert Measurement(run).tlb.last_level.miss_ns.value == pytest.approx(16.5, rel=0.02)
 
 
 @pytest.mark.parametrize(("share", "verdict"), [(0.02, "yes"), (0.35, "partly"), (0.8, "no")])

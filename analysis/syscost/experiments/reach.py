@@ -29,6 +29,8 @@ _LEAST_RISE_NS, _LEAST_RISE = 0.6, 1.0
 _MOSTLY_HITS = 0.3
 # Past this many times its size, a level misses nearly always.
 _ALL_MISSES = 2
+# Misses usually begin at this share of the size that the CPU states.
+_USUAL_KNEE = 0.75
 _LEVELS = 2
 # No first-level TLB is this large, and no second-level one is smaller.
 _FEWEST_LAST_LEVEL_ENTRIES = 256
@@ -125,7 +127,7 @@ def _estimate(row: "pd.Series[Any]") -> Estimate:
     return Estimate.of(row["translation_ns"], row["translation_ns_low"], row["translation_ns_high"])
 
 
-def _levels(curve: pd.DataFrame, page_bytes: int) -> list[Level]:
+def _levels(curve: pd.DataFrame, page_bytes: int, stated_entries: int | None) -> list[Level]:
     """Returns the TLB levels, from the knees in the curve of base pages."""
     entries, cost = curve["entries"].to_numpy(), curve["translation_ns"].to_numpy()
     levels: list[Level] = []
@@ -140,7 +142,11 @@ def _levels(curve: pd.DataFrame, page_bytes: int) -> list[Level]:
         risen = np.flatnonzero(lasting > plateau + max(_LEAST_RISE_NS, _LEAST_RISE * plateau))
         if not len(risen) or risen[0] <= start:
             break
-        beyond = np.flatnonzero(entries >= _ALL_MISSES * entries[risen[0]])
+        size = entries[risen[0]]
+        # Noise moves the first rise by a point or two, and the miss's cost would move with it.
+        if stated_entries and _FEWEST_LAST_LEVEL_ENTRIES <= size <= stated_entries:
+            size = _USUAL_KNEE * stated_entries
+        beyond = np.flatnonzero(entries >= _ALL_MISSES * size)
         top = int(beyond[0]) if len(beyond) else len(entries) - 1
         missing = lasting > plateau + _MOSTLY_HITS * (cost[top] - plateau)
         first = max(int(np.argmax(missing)), 1)
@@ -201,11 +207,12 @@ def analyse_reach(summary: Summary) -> Tlb:
     """Returns the TLB levels of a reach run, and whether huge pages extend them."""
     if summary.experiment != REACH.name:
         raise SyscostError(f"This must be a reach run, but it is a {summary.experiment} run.")
+    stated = summary.host.get("tlb_entries")
     if not summary.rows:
-        return Tlb([], [], [], summary.host.get("tlb_entries"))
+        return Tlb([], [], [], stated)
     table = summary.table
     base = table[table["pages"] == "base"].sort_values("entries")
-    levels = _levels(base, base_page_bytes(summary.host)) if len(base) else []
+    levels = _levels(base, base_page_bytes(summary.host), stated) if len(base) else []
     last = levels[-1] if levels else None
     verdicts = [
         _verdict(summary, pages, last) for pages in table["pages"].unique() if pages != "base"
@@ -216,7 +223,7 @@ def analyse_reach(summary: Summary) -> Tlb:
             "No TLB level was found. Finding one needs base pages, with the setting entries "
             "running from below the first level's size (8 is safe) to well beyond it."
         )
-    return Tlb(levels, verdicts, warnings, summary.host.get("tlb_entries"))
+    return Tlb(levels, verdicts, warnings, stated)
 
 
 def _derive(summary: Summary) -> Derived:

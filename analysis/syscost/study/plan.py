@@ -49,7 +49,7 @@ _ABOUT_L2 = sorted(_powers(512, 65536) + _powers(6144, 49152))
 
 STUDY = {
     "calls": Planned("syscall", 1.5, {}),
-    "reach": Planned("reach", 2, {}, {"entries": _powers(8, 8192)}),
+    "reach": Planned("reach", 2, {}, {"entries": [*_powers(8, 2048), 3072, 4096, 6144]}),
     "hot-pages": Planned(
         "sweep",
         3,
@@ -145,7 +145,7 @@ _EITHER_SIDE_OF_L2 = " or ".join(
 # Where a finding takes the difference of two, each needs more than the usual precision.
 QUOTED = {
     "calls": Quoted(["ns"], "call in ('function', 'getpid')"),
-    "reach": Quoted(["translation_ns"], "pages == 'base' and 3072 <= entries <= 8192"),
+    "reach": Quoted(["translation_ns"], "pages == 'base' and 2048 <= entries <= 6144"),
     "hot-pages": Quoted(["refill_ns"], "treatment == 'flush' and 0 < hot_pages <= 256"),
     "jump": Quoted(["refill_ns"], f"treatment == 'flush' and ({_EITHER_SIDE_OF_L2})"),
     "patterns": Quoted(["refill_ns"], _EITHER_SIDE_OF_L2),
