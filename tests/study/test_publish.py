@@ -19,6 +19,7 @@ from support import FIXTURES, SYSCOST, cli, cli_here, is_running, wait_until
 from syscost.core.files import claim
 from syscost.core.installation import REFERENCE_RUNS
 from syscost.core.run import load_run, save_run
+from syscost.sampling.worker import Records, Refusal
 from syscost.study import make
 from syscost.study.pages.side_by_side import side_by_side
 from syscost.study.plan import Planned
@@ -395,7 +396,9 @@ def test_a_path_that_the_system_refuses_is_an_ordinary_error(study):
     assert re.search("name too long|no study in", done.stderr)
 
 
-def test_a_finding_is_measured_again_by_its_own_command_and_nothing_else_is(tmp_path, monkeypatch):
+@pytest.fixture
+def vague_study(tmp_path, monkeypatch):
+    """A study's folder, and the first of its two findings, which is unsettled."""
     plan = dict.fromkeys(("calls", "batching"), Planned("syscall", 0.05, {"call": "getpid"}))
     planning = sys.modules[Planned.__module__]
     for module in (make, planning):
@@ -415,7 +418,13 @@ def test_a_finding_is_measured_again_by_its_own_command_and_nothing_else_is(tmp_
     )
     vague, sure = make.make_study(folder, False, False, lambda _: None)["headlines"]
     assert (vague["standing"], sure["standing"], sure["command"]) == ("unsettled", "holds", None)
+    return folder, vague
+
+
+def test_a_finding_is_measured_again_by_its_own_command_and_nothing_else_is(vague_study):
+    folder, vague = vague_study
     before = snapshot(folder / "runs")
+    shutil.copytree(folder / "runs", folder / "runs.partial")
 
     refused = cli_here("study", "--again", "mien", "--out", folder)
     assert refused.returncode == 2 and "Did you mean 'mine'?" in refused.stderr
@@ -426,7 +435,37 @@ def test_a_finding_is_measured_again_by_its_own_command_and_nothing_else_is(tmp_
     assert {name for name in after if after[name] != before[name]} == set(vague["runs"])
     budgets = [sc.load(folder / "runs" / name).plan["budget_s"] for name in vague["runs"]]
     assert budgets == pytest.approx([0.15, 0.3])
-    assert not (folder / "runs.partial").exists()
+    assert [path.name for path in folder.glob("*.partial")] == ["runs.partial"]
+    assert snapshot(folder / "runs.partial") == before
+
+
+def test_measuring_again_loses_neither_its_own_runs_nor_the_studys(vague_study, monkeypatch):
+    folder, vague = vague_study
+    before, said = snapshot(folder / "runs"), []
+
+    def fail(*_):
+        raise KeyboardInterrupt
+
+    def again(resume=False):
+        return make.measure_again(folder, "mine", resume, said.append)
+
+    with monkeypatch.context() as patch, pytest.raises(sc.SyscostError, match="in: machine"):
+        patch.setattr("syscost.host.description.machines_among", lambda _hosts: {"one", "two"})
+        again()
+    with monkeypatch.context() as patch, pytest.raises(sc.SyscostError, match="Banned here"):
+        refusal = Records([], {0: Refusal("banned here", "")}, [], [])
+        patch.setattr("syscost.sampling.worker.records_of", lambda *_: refusal)
+        again()
+    assert snapshot(folder / "runs") == before and not list(folder.glob("*.partial"))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Destination, "replace_with", fail)
+        again()
+    assert "--resume" in said[-1]
+    (cell,) = (name for name in vague["runs"] if name.startswith("cells/"))
+    waiting = sc.load(folder / "runs.mine.partial" / cell).plan["seed"]
+    again(resume=True)
+    assert sc.load(folder / "runs" / cell).plan["seed"] == waiting
 
 
 @pytest.mark.parametrize(

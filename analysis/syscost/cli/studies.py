@@ -69,7 +69,7 @@ def _show_site(built: dict[str, Any], as_json: bool) -> None:
 @click.option(
     "--again",
     metavar="PAGE",
-    help="Measure only one page's findings again, for longer, in the study that DIR holds.",
+    help="Measure only one page's findings again, on a larger budget, in the study that DIR holds.",
 )
 @cpu_option
 @counters_option

@@ -256,6 +256,12 @@ def machines_among(hosts: Iterable[Host]) -> set[str]:
     return {tag for host in hosts if (tag := host.get("machine"))}
 
 
+def machine_differences(first: Host, second: Host) -> list[str]:
+    """Returns `host_differences`, and "machine" too if the hosts are two, however alike."""
+    are_two = len(machines_among([first, second])) > 1
+    return [*host_differences(first, second), *(["machine"] if are_two else [])]
+
+
 def host_line(host: Host) -> str:
     """Returns a host in one line, such as `AMD EPYC (Zen 3), Linux 6.12, KVM guest, PTI off`."""
     parts = [cpu_name(host) or host.get("architecture") or "unknown CPU"]

@@ -15,7 +15,7 @@ from syscost.core.errors import Obstacle, SyscostError
 from syscost.core.run import BLOCK_COLUMNS, Run
 from syscost.core.schemas import Host, Plan, PlannedGroup, RoundLog
 from syscost.host.claims import Turn, claim_cores
-from syscost.host.description import cache_bytes, host_differences, machines_among
+from syscost.host.description import cache_bytes, machine_differences
 from syscost.host.limits import stolen_seconds, throttled_periods
 from syscost.sampling import allocation, pages
 from syscost.sampling.allocation import Cost
@@ -439,10 +439,7 @@ def _check_same_request(earlier: Run, request: Request) -> None:
             f"Cannot resume: the saved run is {earlier.experiment} with {settings}, which is not "
             "what was asked for. Use the same experiment and settings, or start a new run."
         )
-    changed = host_differences(earlier.host, request.host)
-    if len(machines_among([earlier.host, request.host])) > 1:
-        changed.append("machine")
-    if changed:
+    if changed := machine_differences(earlier.host, request.host):
         raise SyscostError(
             f"Cannot resume: the host has changed ({', '.join(changed)}) since the saved run "
             "began. Start a new run."

@@ -12,8 +12,9 @@ from typing import Any
 from syscost.core.errors import SyscostError, unknown_name
 from syscost.core.files import claim, write_atomically
 from syscost.core.installation import require_extension
+from syscost.core.run import load_run
 from syscost.core.units import counted
-from syscost.host.description import describe_host, host_differences
+from syscost.host.description import describe_host, machine_differences
 from syscost.host.limits import CPU_VARIABLE, choose_cpu
 from syscost.results.recording import CELL_RUNS, budget_share
 from syscost.results.standing import UNSETTLED
@@ -34,7 +35,7 @@ from syscost.study.execution import Say
 from syscost.study.notebooks import notebook_code
 from syscost.study.pages.book import FRONT_PAGE
 from syscost.study.pages.citation import Imprint
-from syscost.study.plan import STUDY, kernel_requests, study_requests
+from syscost.study.plan import STUDY, kernel_requests, spaced_out, study_request, study_requests
 from syscost.study.privacy import Scrubber
 from syscost.study.runs import measure_together
 from syscost.study.site_folder import (
@@ -59,6 +60,11 @@ def remove_pending(folder: Path, runs: Mapping[str, Path]) -> None:
             emptied.rmdir()
 
 
+def _holds_runs(folder: Path) -> bool:
+    """Returns whether a folder has any run, whole or unfinished, of a study or of its cells."""
+    return bool(run_files(folder)) or any(folder.glob("*.parquet.partial"))
+
+
 def _runs_folder(destination: Destination, resume: bool) -> Path:
     """Returns the folder to measure into. An earlier site keeps its runs until it is replaced.
 
@@ -67,11 +73,27 @@ def _runs_folder(destination: Destination, resume: bool) -> Path:
     runs, pending = destination.folder / RUNS, destination.folder / PENDING_RUNS
     if not (destination.folder / FRONT_PAGE).exists():
         return runs
-    if resume and not any(pending.glob("*.parquet*")):
+    if resume and not _holds_runs(pending):
         unfinished = {path.name: path for path in runs.glob("*.parquet.partial")}
         for name, path in (run_files(runs) | unfinished).items():
             write_atomically(pending / name, path.read_bytes())
     return pending
+
+
+def _refuse_to_lose_points(folder: Path, site_runs: Path) -> None:
+    """Raises a SyscostError if a run in `folder` lacks a point that the site's own run has."""
+
+    def obstacles(path: Path) -> set[str | None]:
+        return {point.unavailable for point in load_run(path).results.values()}
+
+    measured, before = run_files(folder), run_files(site_runs)
+    for name in sorted(measured.keys() & before.keys()):
+        if new := obstacles(measured[name]) - obstacles(before[name]) - {None}:
+            remove_pending(folder, measured)
+            raise SyscostError(
+                f"The study is left as it was, because some points of {name} could not be "
+                f"measured this time. {' '.join(sorted(map(str, new)))}"
+            )
 
 
 def measure_and_build(
@@ -81,13 +103,18 @@ def measure_and_build(
     resume: bool,
     scrubber: Scrubber,
     say: Say,
+    again: str | None = None,
 ) -> dict[str, Any]:
     """Measures the requests, builds the site on them, and returns what `build_site` does.
 
-    The runs that `inputs` already has are not measured, and are only carried along.
+    The runs that `inputs` already has are not measured, and are only carried along. The runs
+    of a page that is measured `again` wait in a folder of their own, apart from any study's.
     """
     check_destination(destination, inputs.entries)
-    folder = _runs_folder(destination, resume)
+    runs = destination.folder / RUNS
+    folder = (
+        runs.with_name(f"{RUNS}.{again}.partial") if again else _runs_folder(destination, resume)
+    )
     if not resume:
         for path in folder.glob(f"{CELL_RUNS}/*.parquet"):
             path.unlink()
@@ -97,14 +124,16 @@ def measure_and_build(
         started = time.monotonic()
         measure_together(requests, folder, resume)
         seconds, measured = time.monotonic() - started, run_files(folder)
+        if again:
+            _refuse_to_lose_points(folder, runs)
         inputs = replace(inputs, runs={**measured, **inputs.runs}, measuring_s=seconds)
         destination.claim_runs()
         built = build_site(inputs, destination, folder, scrubber, say)
     except BaseException:
-        if any(folder.glob("*.parquet*")):
+        if _holds_runs(folder):
             say(f"The rounds that finished are in {folder}. Add --resume to carry on.")
         raise
-    if folder.name == PENDING_RUNS:
+    if folder != runs:
         remove_pending(folder, measured)
     return built
 
@@ -182,7 +211,7 @@ def measure_again(out: Path, page: str, resume: bool, say: Say) -> dict[str, Any
     site.check_runs()
     stale, manifest = _runs_behind(site, page), site.manifest
     require_extension()
-    if differences := host_differences(manifest["host"], describe_host(choose_cpu())):
+    if differences := machine_differences(manifest["host"], describe_host(choose_cpu())):
         raise SyscostError(
             f"That study is of another machine, which differs in: {', '.join(differences)}. To "
             "repeat all of it here, use `syscost publish --remeasure`."
@@ -191,9 +220,13 @@ def measure_again(out: Path, page: str, resume: bool, say: Say) -> dict[str, Any
     entries = with_own(site_entries(site), loose_notebooks(out, site), scrubber)
     quick = manifest["quick"]
     effort = _EFFORT_AGAIN / budget_share(quick)
-    requests = study_requests([n for n in STUDY if f"{n}.parquet" in stale], quick, effort)
+    named = {
+        name: study_request(name, quick, effort) for name in STUDY if f"{name}.parquet" in stale
+    }
     kernels = kernel_requests(_course_code(entries), quick, effort)
-    requests |= {name: request for name, request in kernels.items() if f"{name}.parquet" in stale}
+    requests = spaced_out(
+        named | {n: kernel for n, kernel in kernels.items() if f"{n}.parquet" in stale}
+    )
     # A run that was put among the study's by hand cannot be made again.
     renewed = {n for n in stale if n.startswith(f"{CELL_RUNS}/") or Path(n).stem in requests}
     inputs = SiteInputs(
@@ -209,4 +242,4 @@ def measure_again(out: Path, page: str, resume: bool, say: Say) -> dict[str, Any
         effort=effort,
     )
     with claim(out):
-        return measure_and_build(requests, inputs, destination, resume, scrubber, say)
+        return measure_and_build(requests, inputs, destination, resume, scrubber, say, page)

@@ -184,11 +184,16 @@ def study_request(name: str, quick: bool, effort: float = 1) -> Request:
     return replace(request, quoted=QUOTED.get(name), is_incidental=True)
 
 
-def study_requests(names: Sequence[str], quick: bool, effort: float = 1) -> dict[str, Request]:
+def spaced_out(requests: Mapping[str, Request], quick: bool = False) -> dict[str, Request]:
+    """Returns requests for one schedule, with more time if their rounds would be too close."""
+    total_s = sum(request.budget_s for request in requests.values())
+    factor = max(_LEAST_TOTAL_S * budget_share(quick) / total_s, 1) if requests else 1
+    return {name: replace(each, budget_s=factor * each.budget_s) for name, each in requests.items()}
+
+
+def study_requests(names: Sequence[str], quick: bool) -> dict[str, Request]:
     """Returns the requests for some of the study's runs, which are to be measured together."""
-    total_s = sum(STUDY[name].budget_s for name in names if name in STUDY)
-    effort = max(effort, _LEAST_TOTAL_S / (total_s or _LEAST_TOTAL_S))
-    return {name: study_request(name, quick, effort) for name in names}
+    return spaced_out({name: study_request(name, quick) for name in names}, quick)
 
 
 def kernel_requests(code: str, quick: bool, effort: float = 1) -> dict[str, Request]:
