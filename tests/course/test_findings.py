@@ -123,6 +123,30 @@ def test_rounds_that_were_too_close_are_named_beside_a_time_and_not_beside_a_rat
     assert "apart" not in judged(hurried, a_ratio)["shown"]
 
 
+def test_each_of_two_runs_of_one_experiment_is_judged():
+    good, bad = calls([1] * 4, "round < 0"), calls([1.3] * 4, ALWAYS)
+    for runs in ((good, bad), (bad, good)):
+        assert f"loop of run {runs.index(bad) + 1}" in finding("It is so.", *runs).data
+
+
+def test_an_unsettled_finding_names_a_rival_and_a_lack_of_rounds():
+    run = calls([1] * 4, "round < 0")._run
+    beside_rival = Measurement(replace(run, samples=run.samples.assign(rival_runnable=1)))
+    assert "Another process was busy" in judged(beside_rival, a_time)["shown"]
+    brief = Measurement(replace(run, samples=run.samples.query("round < 3")))
+    shown = judged(brief, a_time)["shown"]
+    assert "too few rounds to give a call an interval" in shown and "process" not in shown
+
+
+def test_a_tables_own_numbers_are_figures():
+    def figures(run):
+        return {"rounds": run.table["rounds"].max(), "a claim": run.table["ns"].max() > 1}
+
+    assert judged(calls([1] * 4, "round < 0"), figures)["standing"] == "holds"
+    with pytest.raises(sc.SyscostError, match="must be a function"):
+        judged(calls([1] * 4), {"it": 1})
+
+
 def test_a_published_finding_is_not_judged_and_a_wrong_figure_is_refused():
     assert judged(sc.load("published:gregg-nopti"), None)["shown"] == "**Finding.** It is so."
     with pytest.raises(sc.SyscostError, match="'it' must be an estimate"):

@@ -108,6 +108,11 @@ def test_disturbed_blocks_are_left_out_even_when_they_are_most_of_a_round(which,
     assert not noise_warnings(run)
 
 
+def test_one_preempted_round_that_moves_no_figure_gets_no_warning():
+    assert not noise_warnings(disturbed("round < 4", preemptions=1.0))
+    assert "another process was busy" in noise_warnings(disturbed("round < 6", preemptions=1.0))[0]
+
+
 def test_contention_that_cannot_be_left_out_widens_the_interval_and_warns():
     run = disturbed("round < 6", canary_ns=1400.0)
     assert run.estimate("ns") == Estimate(600, 400, 600)

@@ -49,7 +49,11 @@ def test_a_study_ends_in_a_verdict_and_its_notebooks_obey_its_options(study):
 def test_each_measured_finding_says_how_it_stands_and_the_verdict_counts_them(study):
     front = " ".join(articles(study["folder"])["index.html"].get_text().split())
     judged = [line for line in study["headlines"] if line["standing"]]
-    assert {line["page"][:2] for line in study["headlines"] if not line["standing"]} == {"04", "12"}
+    assert {line["page"][:2] for line in study["headlines"] if not line["standing"]} == {
+        "in",
+        "04",
+        "12",
+    }
     assert f"Of the {len(judged)} findings" in study["verdict"]
     for line in judged:
         assert line["remark"] in front and line["runs"]

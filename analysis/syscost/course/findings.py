@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
 from IPython.display import Markdown
 
 from syscost.core.errors import SyscostError
@@ -24,6 +25,8 @@ _CLAIMS: dict[Outcome, Estimate | bool | None] = {
 
 def _plain(name: str, figure: object) -> Estimate | float | bool | None:
     """Returns a figure as `judge` takes it."""
+    if isinstance(figure, np.generic):
+        figure = figure.item()
     if isinstance(figure, Outcome):
         return _CLAIMS[figure]
     if figure is None or isinstance(figure, Estimate):
@@ -66,6 +69,10 @@ def finding(
     runs = (source, *others)
     if not all(isinstance(run, ResultTable) for run in runs):
         raise SyscostError("finding takes one text, and then the runs that it comes from.")
+    if not (figures is None or callable(figures)):
+        raise SyscostError(
+            "figures must be a function of the runs, so that it can be tried on their quiet rounds."
+        )
 
     def plain_figures(*given: ResultTable) -> Figures:
         assert figures

@@ -11,6 +11,7 @@ from syscost.core.errors import Kind, of_kind
 from syscost.results.measurement import Measurement, ResultTable
 from syscost.stats.estimate import Estimate
 from syscost.stats.quality import WIDE_INTERVAL
+from syscost.stats.rounds import was_preempted
 from syscost.stats.summary import HARMLESS
 
 # A number has no interval to judge. A claim is true, false, or None if it is too noisy to tell.
@@ -25,6 +26,8 @@ _SURVIVES = 0.1
 _FEW_POINTS = 0.02
 # And its interval may be this wide on each side: if it holds zero, and if it is clear of zero.
 _POINTS_ABOUT_ZERO, _POINTS_CLEAR_OF_ZERO = 0.05, 0.1
+# The kernel's own threads preempt a few percent of a run's timing, and a busy process about half.
+_RIVALS_SHARE = 0.25
 # Faults in the method, which can change any figure of the run that has them.
 _OF_THE_METHOD = (Kind.TREATMENT, Kind.PAGES)
 
@@ -58,6 +61,10 @@ class _Figure(NamedTuple):
     @property
     def excess(self) -> float:
         return (self.value or 0) / (self.if_quiet or math.nan) - 1
+
+    @property
+    def lacks_interval(self) -> bool:
+        return isinstance(self.stated, Estimate) and self.stated.low is None
 
     @property
     def is_resolved(self) -> bool:
@@ -100,7 +107,9 @@ def _doubts(figures: Sequence[_Figure]) -> Iterator[str]:
     """Yields each reason why the figures settle nothing."""
     if not figures:
         yield "the measurements gave no figure for it"
-    if noisy := [figure.words for figure in figures if not figure.is_resolved]:
+    if bare := [figure.words for figure in figures if figure.lacks_interval]:
+        yield f"there were too few rounds to give {in_a_list(bare)} an interval"
+    if noisy := [f.words for f in figures if not (f.is_resolved or f.lacks_interval)]:
         yield f"the measurements of {in_a_list(noisy)} are too noisy"
     if moved := [f.words for f in figures if f.is_resolved and not f.survives]:
         yield f"too few rounds had a quiet core to be sure of {in_a_list(moved)}"
@@ -127,12 +136,23 @@ def _typical_times(runs: Sequence[ResultTable]) -> Callable[..., Figures]:
     """
     ordered = [sorted(r._summary.rows, key=lambda w: w.estimates["ns"].value or 0) for r in runs]
     points = [rows[len(rows) // 2].point if rows else None for rows in ordered]
+    names = [f"the {run.experiment} loop" for run in runs]
+    if len(set(names)) < len(names):
+        names = [f"{name} of run {number}" for number, name in enumerate(names, 1)]
     return lambda *given: {
-        f"the {run.experiment} loop{_TIME}": row.estimates["ns"]
-        for run, point in zip(given, points, strict=True)
+        f"{name}{_TIME}": row.estimates["ns"]
+        for run, name, point in zip(given, names, points, strict=True)
         for row in run._summary.rows
         if row.point == point
     }
+
+
+def _had_a_rival(run: ResultTable) -> bool:
+    """Returns whether another process on its CPU disturbed much of a run's timing."""
+    if not (isinstance(run, Measurement) and "preemptions" in (blocks := run._run.samples)):
+        return False
+    times = blocks["elapsed_ns"]
+    return bool(times[was_preempted(blocks)].sum() > _RIVALS_SHARE * times.sum())
 
 
 def judge(runs: Sequence[ResultTable], figures: Callable[..., Figures] | None = None) -> Standing:
@@ -161,4 +181,9 @@ def judge(runs: Sequence[ResultTable], figures: Callable[..., Figures] | None = 
     kinds = [*_OF_THE_METHOD, *([Kind.ROUNDS_TOO_CLOSE] if has_times else [])]
     warnings = (w for run in runs for kind in kinds for w in of_kind(kind, run.warnings))
     as_json = {figure.name: figure.to_json() for figure in known}
-    return Standing(*_standing(known), as_json, list(dict.fromkeys(map(str, warnings))))
+    standing, remark = _standing(known)
+    if standing == UNSETTLED and any(map(_had_a_rival, runs)):
+        remark += (
+            " Another process was busy on the same CPU, so stop that before you measure again."
+        )
+    return Standing(standing, remark, as_json, list(dict.fromkeys(map(str, warnings))))

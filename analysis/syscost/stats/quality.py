@@ -28,7 +28,7 @@ def warnings_for(
         Kind.TOO_FEW_ROUNDS: _too_few_rounds(run, rows),
         Kind.ROUNDS_TOO_CLOSE: _close_rounds(run),
         Kind.PAGES: _pages(run),
-        Kind.NOISE: _noise(run, rows),
+        Kind.NOISE: _noise(run, analysis, rows),
         Kind.SHARED_CORE: _shared_core(run, analysis, rows),
         Kind.SPREAD: _spread(rows),
         Kind.IMPRECISE: _imprecise(run, analysis, rows),
@@ -137,12 +137,13 @@ def _pages(run: Run) -> Iterator[str]:
             )
 
 
-def _noise(run: Run, rows: Sequence[Row]) -> Iterator[str]:
-    if preempted := sum(row.conditions == "preempted" for row in rows):
+def _noise(run: Run, analysis: Analysis, rows: Sequence[Row]) -> Iterator[str]:
+    preempted = (row for row in rows if row.conditions == "preempted")
+    if at_risk := sum(bool(row.moved(analysis.times)) for row in preempted):
         yield (
-            f"at {preempted} of {len(rows)} points, another process interrupted nearly every "
-            "timing, so the times at those points are too high. Stop that process, or choose "
-            "another CPU with the cpu option."
+            f"at {at_risk} of {len(rows)} points, another process was busy on the same CPU in "
+            "rounds that had to be used, so the times at those points may be too high. Stop that "
+            "process, or choose another CPU with the cpu option."
         )
     if crowded := sum(log.get("crowded", False) for log in run.rounds):
         yield (

@@ -14,7 +14,7 @@ from syscost.core.schemas import Host
 from syscost.host.description import host_differences
 from syscost.results.measurement import Measurement, load
 from syscost.results.recording import CELL_RUNS
-from syscost.results.standing import UNSETTLED
+from syscost.results.standing import UNSETTLED, Standing
 from syscost.study.contents import Entry
 from syscost.study.execution import Executed
 from syscost.study.notebooks import add_pictures, cells_digest, notebook_bytes, notebook_differences
@@ -219,7 +219,7 @@ class SiteAssembler:
 
         def headline(topic: str, page: str, found: Jump | Finding) -> dict[str, Any]:
             if isinstance(found, Jump):
-                provenance, judged, files = found.provenance, found.judged._asdict(), JUMP_RUNS
+                provenance, judged, files = found.provenance, Standing()._asdict(), []
             else:
                 provenance, judged = _provenance(found, runs, host), found.about["judged"]
                 files = [n for n, run in runs.items() if run._run.identity in found.about["hosts"]]
@@ -227,7 +227,7 @@ class SiteAssembler:
             return {
                 **{"topic": topic, "text": found.text, "provenance": provenance, "page": page},
                 **judged,
-                "runs": list(files),
+                "runs": files,
                 "command": command_to_repeat(page) if can_repeat else None,
             }
 

@@ -13,7 +13,7 @@ from syscost.host.description import cache_bytes
 from syscost.host.mitigations import mitigated_flaws
 from syscost.model.explain.function import explain
 from syscost.results.measurement import Measurement
-from syscost.results.standing import HOLDS, TOO_HIGH, UNSETTLED, Standing, judge
+from syscost.results.standing import HOLDS, TOO_HIGH, UNSETTLED
 from syscost.stats.sharing import typical_sharing
 from syscost.stats.summary import Summary
 from syscost.study.pages.chapters import chart_html
@@ -31,7 +31,6 @@ class Jump(NamedTuple):
     text: str
     provenance: str
     chart: str = ""
-    judged: Standing = Standing()
 
 
 def the_jump(jump: Measurement, reach: Measurement) -> Jump:
@@ -52,10 +51,7 @@ def the_jump(jump: Measurement, reach: Measurement) -> Jump:
         sentences += [found.sentence(step), f"The place of that change points to {cause}."]
     if not any(step.direction == "up" for step in steps):
         sentences.append("This run shows no jump that is clearly larger than its noise.")
-    is_seen = any((step.cause, step.direction) == ("l2", "up") for step in steps)
-    # That no step was found does not show that there is none.
-    judged = judge([jump, reach], lambda *_: {"the jump at the L2 cache's size": is_seen or None})
-    return Jump(" ".join(sentences), "emulated", chart_html(chart.to_dict()), judged)
+    return Jump(" ".join(sentences), "emulated", chart_html(chart.to_dict()))
 
 
 def study_warnings(runs: Mapping[str, Summary]) -> list[str]:
