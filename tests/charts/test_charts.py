@@ -118,6 +118,13 @@ def test_a_tlb_is_marked_only_where_its_size_is_known():
         assert label not in marked(sweep_of(known, **beyond_it).chart(x=BYTES), BYTES)
 
 
+def test_no_size_is_marked_beyond_the_points_that_a_log_axis_keeps():
+    grid = [{"reads": 4**n, "wss": 1 << 26} for n in range(1, 11)]
+    run = made_up_sweep(grid, lambda p: (500 if p["reads"] <= 1024 else -500, 0))
+    assert max(marked(run.chart(x=BYTES, log=False), BYTES).values()) == 32 << 20
+    assert max(marked(run.chart(x=BYTES, log=True), BYTES).values()) == 32 << 10
+
+
 def test_a_reach_run_supplies_the_tlb_but_only_for_its_own_cpu(run):
     study = sc.Study("reference")
     reach, hot = study["reach"], study["hot-pages"]

@@ -154,10 +154,7 @@ def _curves_chart(
             "so there is nothing to chart."
         )
 
-    # Beyond the last point there is no room for a label.
-    on_left = curves.guides_on_left or data[x].max() in guides.values()
-    placed = landmarks.place(table, x)
-    extra = [*style.marks_at(guides, x, on_left), *placed.layers()]
+    extra = []
     # A point that may well be 0 would stretch a log axis over decades of noise.
     resolved = (data[y] > 0) & ~(data["low"] <= 0)
     is_log = (up.log if log is None else log) and not zoom and resolved.any()
@@ -183,6 +180,13 @@ def _curves_chart(
         notes += [] if zoom else extent.notes
         extra.append(style.zero_line())
 
+    # The horizontal axis spans only the points that are left, and a mark must lie on it.
+    first, last = data[x].min(), data[x].max()
+    guides = {label: at for label, at in guides.items() if first <= at <= last}
+    placed = landmarks.place(table[table[x].between(first, last)], x)
+    # Beyond the last point there is no room for a label.
+    on_left = curves.guides_on_left or last in guides.values()
+    extra[:0] = [*style.marks_at(guides, x, on_left), *placed.layers()]
     shown = {*data["series"], *levels["series"]}
     names = [name for name in table["series"].unique() if name in shown]
     across = analysis.quantity(x)
