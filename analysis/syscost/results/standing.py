@@ -11,7 +11,7 @@ from syscost.core.errors import Kind, of_kind
 from syscost.results.measurement import Measurement, ResultTable
 from syscost.stats.estimate import Estimate
 from syscost.stats.quality import WIDE_INTERVAL
-from syscost.stats.rounds import was_preempted
+from syscost.stats.rounds import share_of_time, was_preempted
 from syscost.stats.summary import HARMLESS
 
 # A number has no interval to judge. A claim is true, false, or None if it is too noisy to tell.
@@ -151,8 +151,7 @@ def _had_a_rival(run: ResultTable) -> bool:
     """Returns whether another process on its CPU disturbed much of a run's timing."""
     if not (isinstance(run, Measurement) and "preemptions" in (blocks := run._run.samples)):
         return False
-    times = blocks["elapsed_ns"]
-    return bool(times[was_preempted(blocks)].sum() > _RIVALS_SHARE * times.sum())
+    return share_of_time(blocks, was_preempted(blocks)) > _RIVALS_SHARE
 
 
 def judge(runs: Sequence[ResultTable], figures: Callable[..., Figures] | None = None) -> Standing:

@@ -29,6 +29,7 @@ from syscost.stats.rounds import (
     canary_floor,
     floors_needed,
     own_floor,
+    share_of_time,
     was_preempted,
 )
 
@@ -161,9 +162,10 @@ class Quietness:
                 remember_floor(self._host, self._seed, own)
         floor = canary_floor(canaries, self.known_floor)
         self.quiet_share = float(np.mean(canaries <= CANARY_LIMIT * floor))
-        shares = blocks["elapsed_ns"] / blocks["elapsed_ns"].sum()
-        is_shared = canary > CANARY_LIMIT * floor
-        self.latest_shares = shares[is_shared].sum(), shares[was_preempted(blocks)].sum()
+        self.latest_shares = (
+            share_of_time(blocks, canary > CANARY_LIMIT * floor),
+            share_of_time(blocks, was_preempted(blocks)),
+        )
         self._quiet = (pd.concat(self._needed, axis=1) <= floor).sum(axis=1)
 
     @property

@@ -81,6 +81,11 @@ def was_preempted(samples: pd.DataFrame) -> "pd.Series[bool]":
     return samples.filter(["preemptions", "rival_runnable"]).gt(0).any(axis=1)
 
 
+def share_of_time(samples: pd.DataFrame, chosen: "pd.Series[bool]") -> float:
+    """Returns the share of the blocks' time that the chosen ones took."""
+    return float((samples["elapsed_ns"] / samples["elapsed_ns"].sum())[chosen].sum())
+
+
 def _grade_blocks(samples: pd.DataFrame, known_floor: float | None = None) -> "pd.Series[int]":
     """Grades each block by its canary and its preemptions.
 
