@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 
 from support import ITERATIONS, SETS, TOTAL, arms_of, group_for, traced
+from syscost.sampling.plan import Visit
 
 PAGE = os.sysconf("SC_PAGESIZE")
 PAGES = 256
 SIZE = PAGES * PAGE
+# So many brief blocks that some fall between the turns of a process that wakes all the time.
+BRIEF = Visit(0, 200, 200, iterations=2)
 
 
 def usual(arm, metric):
@@ -68,9 +71,11 @@ def test_every_message_arrives_in_the_planned_calls(method, call, batch, program
 
 @pytest.mark.parametrize("between", ["threads", "processes"])
 def test_a_round_trip_switches_away_once_and_both_sides_read(between):
-    paired, alone = arms_of(group_for("switches", between=between, cores=1, wss=6400))
+    group = group_for("switches", between=between, cores=1, wss=6400)
+    paired, alone = arms_of(group)
     assert paired["checksum"] == alone["checksum"] == TOTAL * (1 + 2 * 100)
-    assert undisturbed(paired, "counted_switches") == ITERATIONS
+    paired, _ = arms_of(group, BRIEF)
+    assert undisturbed(paired, "counted_switches") == BRIEF.iterations
     assert undisturbed(paired, "preemptions") == 0
 
 
@@ -83,9 +88,9 @@ def mixed_group(**settings):
 def test_a_mixed_loop_makes_its_events_and_flushes_after_each(between, program, tmp_path):
     group = mixed_group(between=between)
     assert [arm.name for arm in group.arms] == ["plain", "treated", "inert"]
-    for arm in arms_of(group):
-        assert usual(arm, "counted_faults") == 2 * ITERATIONS
-        assert undisturbed(arm, "counted_switches") == 2 * ITERATIONS
+    for arm in arms_of(group, BRIEF):
+        assert usual(arm, "counted_faults") == 2 * BRIEF.iterations
+        assert undisturbed(arm, "counted_switches") == 2 * BRIEF.iterations
     log = traced(program, group, tmp_path, "-f", "-e", "mprotect,close", sets=1)
     iterations, span = ITERATIONS + 4, group.arms[1].args["span"] * PAGE
     assert log.count("close(-1") == 3 * iterations * 3
