@@ -1,6 +1,7 @@
 """A neighbour on the core, played by a worker that makes up its blocks."""
 
 import random
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import pytest
 
 import syscost as sc
 from syscost.experiments.catalog import make_request
+from syscost.host.claims import Turn
 from syscost.results.measure import measure_request
 from syscost.sampling import job, quietness, schedule
 from syscost.sampling.request import Quoted, to_precision
@@ -19,7 +21,7 @@ QUIET_NS, SHARED_NS, SETS = 400, 520, 8
 
 @pytest.fixture
 def measure(monkeypatch, tmp_path):
-    """Time passes only as the schedule and the worker say."""
+    """Time passes only as the schedule and the worker say, and no real core is waited for."""
     now = [0.0]
 
     def sleep(seconds):
@@ -28,6 +30,7 @@ def measure(monkeypatch, tmp_path):
     for module in (job, schedule):
         clock = SimpleNamespace(monotonic=lambda: now[0], sleep=sleep)
         monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(job, "claim_cores", lambda cpus, *_: nullcontext(Turn(cpus[0])))
     monkeypatch.setenv(quietness.CACHE_VARIABLE, str(tmp_path / "cache"))
 
     def measured(
