@@ -139,6 +139,29 @@ def test_start_up_ends_when_both_memory_and_calls_have_settled():
 
 
 @pytest.mark.parametrize(
+    ("programs", "first"),
+    [
+        ([3, 3, 3], 1),
+        ([19, 35, 39], 3),  # The last moment, so nothing is steady yet.
+        ([19, 35, 39, 39, 39, 39], 4),
+        (range(10, 200, 10), 1),  # A script whose work is to run programs.
+    ],
+)
+def test_start_up_lasts_while_a_wrapper_script_runs_programs(programs, first):
+    moments = [runs.Moment(0, Tally(), Usage(), programs=count) for count in (0, *programs)]
+    assert runs.steady_from(moments) == first
+
+
+@timed
+def test_a_short_probe_measures_the_program_and_not_its_wrapper_script():
+    wrapper = "timeout 0.25 sh -c 'while :; do /bin/true; done'; exec \"$@\""
+    program = [sys.executable, "-IS", "-c", "import os\nwhile True: os.getppid()"]
+    probe = sc.probe(["sh", "-c", wrapper, "sh", *program], **ONCE | {"seconds": 0.1})
+    with timing():
+        assert probe.values["page_faults_per_s"] < 100
+
+
+@pytest.mark.parametrize(
     ("pages", "huge_share", "verdict", "change"),
     [
         ([500] * 5, 0, "unlikely", "thp"),

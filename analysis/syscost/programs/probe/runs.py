@@ -32,6 +32,9 @@ _MOST_SETTLING_S, _LOOK_EVERY_S = 3.0, 0.05
 _GROWTH, _GROWTH_BYTES = 0.05, 1 << 20
 # Or while it makes this many times more calls, or fewer, than it goes on to make.
 _OTHER_RATE, _FEW_CALLS, _ALIKE_IN_A_ROW = 4, 20, 3
+# Or while a wrapper script, such as pyenv's, runs other programs. It does so for this many looks
+# at most, which is less than a default round. After that, running programs is the command's work.
+_WRAPPER_LOOKS = 12
 # Over a quarter of a second or more, a command that does less than both of these is only waiting.
 _LEAST_CPU_S, _LEAST_CALLS = 0.015, 50
 # So long that the shim's own calls, at the start of each slice, play no part in a trace.
@@ -112,6 +115,7 @@ class Moment(NamedTuple):
     usage: Usage
     at_s: float = 0.0
     resident_bytes: int = 0
+    programs: int = 0
 
 
 def _has_grown(earlier_bytes: int, later_bytes: int) -> bool:
@@ -128,6 +132,8 @@ def steady_from(moments: Sequence[Moment]) -> int:
     # The last of the growth is under the threshold, and is start-up too.
     if grown > 1:
         grown += 1
+    loaded = next(n for n, moment in enumerate(moments) if moment.programs == moments[-1].programs)
+    earliest = max(grown, loaded + 1 if 1 < loaded <= _WRAPPER_LOOKS else 1)
     calls = [
         _FEW_CALLS
         + max(b.tally.since(a.tally).calls.total(), b.usage.since(a.usage).reads_and_writes)
@@ -135,7 +141,7 @@ def steady_from(moments: Sequence[Moment]) -> int:
     ]
     usual = statistics.median(calls[-2 * _ALIKE_IN_A_ROW :])
     alike = [usual / _OTHER_RATE <= count <= usual * _OTHER_RATE for count in calls]
-    runs = (n for n in range(max(grown, 1), len(calls)) if all(alike[n : n + _ALIKE_IN_A_ROW]))
+    runs = (n for n in range(earliest, len(calls)) if all(alike[n : n + _ALIKE_IN_A_ROW]))
     return next(runs, len(calls))
 
 
@@ -158,7 +164,9 @@ class ProbedRun:
     def _moment(self, usage: Usage | None = None) -> Moment:
         board, size = self._board, resident_bytes(self._run.processes())
         usage = (usage or self._run.usage()).since(Usage(board.setup_s, 0, board.setup_s))
-        return Moment(board.slice_now(), board.tally(), usage, time.monotonic(), size)
+        return Moment(
+            board.slice_now(), board.tally(), usage, time.monotonic(), size, board.programs
+        )
 
     def _go(self, settling_s: float = 0.0) -> Moment:
         """Starts the command, and returns the moment after any start-up that is known."""
