@@ -100,7 +100,7 @@ def tally(**calls):
 
 
 def test_a_switch_is_counted_once_and_not_in_the_call_that_slept_too():
-    pricer = CallPricer(LOOPS, tally(poll=(500, 100, 5500)), None, None)
+    pricer = CallPricer(LOOPS, tally(poll=(500, 100, 5500)), None)
     calls = pricer.rank({"poll": 1}, 1e5)
     assert (calls[0].ns, calls[0].switch_ns) == (500, 2500)
     account = draw_up_account(E(0.5), pricer, calls, E(1e5), E(0), E(6e4))
@@ -110,7 +110,7 @@ def test_a_switch_is_counted_once_and_not_in_the_call_that_slept_too():
 
 
 def test_a_call_that_sleeps_because_it_does_more_keeps_that_time():
-    (call,) = CallPricer(LOOPS, tally(fsync=(1000, 100, 101_000)), None, None).rank({"fsync": 1}, 1)
+    (call,) = CallPricer(LOOPS, tally(fsync=(1000, 100, 101_000)), None).rank({"fsync": 1}, 1)
     assert (call.ns, call.switch_ns) == (50_000, 1000)
 
 
@@ -122,7 +122,7 @@ def test_a_loops_price_is_as_cold_as_the_work_between_calls_can_make_it():
     assert curve.coldness([4 * MIB], 1000) == curve.coldness([4096], 4 * MIB) == 1
     assert curve.coldness([4 * MIB, 4096, 4096, 4096], 2 * MIB) == 1.25
     assert curve._replace(after_waiting=[1, 3, 3, 3]).coldness([4096], 4 * MIB) == 3
-    (call,) = CallPricer(LOOPS, Tally(), None, None, coldness=2).rank({"read": 1}, 1)
+    (call,) = CallPricer(LOOPS, Tally(), None, coldness=2).rank({"read": 1}, 1)
     assert (call.ns, call.method) == (400, "priced from a loop")
 
 

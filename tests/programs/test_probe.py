@@ -28,7 +28,9 @@ from syscost.programs.launch.run import LaunchOptions, Program, ProgramRun
 from syscost.programs.probe import runs, schedule, treatment
 from syscost.programs.probe.analysis import SyscallRate, find_rate
 from syscost.programs.probe.calibration import FlushCurve, LoopCalibration
+from syscost.programs.probe.calls import CallPricer
 from syscost.programs.probe.runs import ProbedRun, Probing, Round
+from syscost.programs.probe.shim import Tally
 from syscost.programs.probe.tracer import Trace
 from syscost.programs.probe.treatment import (
     filter_cost,
@@ -129,6 +131,34 @@ def test_the_calls_are_checked_once_the_program_is_under_way():
     with timing():
         assert next(iter(probe.calls), None) == "getcwd"
         assert probe.values["syscalls_per_s"] is None
+
+
+@timed
+def test_calls_that_only_a_trace_sees_get_their_rate_from_its_times():
+    code = (
+        "import os, time\nwhile True:\n os.getcwd()\n end = time.perf_counter() + 300e-6\n"
+        " while time.perf_counter() < end: pass"
+    )
+    probe = sc.probe([sys.executable, "-IS", "-c", code], **COUNT)
+    with timing():
+        assert "from the CPU time between calls" in probe.methods["syscalls_per_s"]
+        assert probe.values["syscalls_per_s"] == approx(1 / 300e-6, rel=0.2)
+        assert list(probe.costs["method"]) == ["priced from a loop"]
+
+
+@pytest.mark.parametrize("stop_ns", [4000, 12_000, 35_000])
+def test_what_a_stop_costs_in_that_trace_is_taken_off_each_call_and_gap(stop_ns):
+    def found(call_ns, gap_ns):
+        times = {"call_ns": call_ns + stop_ns, "gap_ns": gap_ns + stop_ns, "slept": False}
+        rows = {"name": "getcwd", "result": 2, "stop_ns": [stop_ns, *[None] * 7]}
+        usage = Usage(8e-9 * (call_ns + gap_ns + 2 * stop_ns))
+        trace = Trace(Counter(getcwd=8), Counter(), False, usage, pd.DataFrame(rows | times))
+        rate = find_rate([], sc.Estimate(), sc.Estimate(), trace, "").per_cpu_s.value
+        (call,) = CallPricer(LoopCalibration(), Tally(), trace).rank({"getcwd": 1}, rate)
+        return rate, call.ns
+
+    assert found(200, 50) == (None, None)
+    assert found(40_000, 60_000) == approx((10_000, 40_000))
 
 
 def test_futex_calls_that_only_tracing_causes_are_not_counted():

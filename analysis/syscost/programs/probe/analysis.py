@@ -282,9 +282,7 @@ def _account(
     if per_cpu_s and len(touched.each) and (curve := probing.loops.cold):
         coldness = curve.coldness(list(touched.each["bytes"]), 1e9 / per_cpu_s)
     tally = sum((done.tally for done in untreated), Tally())
-    pricer = CallPricer(
-        probing.loops, tally, probing.trace, probing.empty, coldness or 1, ours.filter_ns
-    )
+    pricer = CallPricer(probing.loops, tally, probing.trace, coldness or 1, ours.filter_ns)
     calls = pricer.rank(rate.shares, per_cpu_s)
     return draw_up_account(kernel, pricer, calls, rate.per_cpu_s, faults, switches), coldness
 
@@ -354,7 +352,7 @@ def gather_results(probing: Probing) -> ProbeResults:
         treatment.without_treatment(r, probing.treatment, per_call_ns.value or 0) for r in rounds
     ]
     empty_ns = loops.call_ns.get(EMPTY_LOOP, 0)
-    rate = find_rate(plain, treated, switches, trace, why, probing.empty, empty_ns)
+    rate = find_rate(plain, treated, switches, trace, why, empty_ns)
     rate = rate.without(sum(_own_cost(probing, rate.seen_share)))
     predicted, verdict = _check_prediction(probing, table, rate, per_call_ns, treated, why)
     busy = statistics.median(done.usage.cpu_s / done.seconds for done in rounds)

@@ -29,15 +29,8 @@ _LIGHT_BYTES = 4096
 TRACING_NOISE = 0.3
 
 
-class EmptyTrace(NamedTuple):
-    """The CPU time that tracing adds within a call, and between two."""
-
-    call_ns: float
-    gap_ns: float
-
-
 def steady_mean(times: "pd.Series[int]") -> float:
-    """Returns the mean of the known times. The longest are cut back, since they hold interrupts."""
+    """Returns the known times' mean, or NaN. The longest are cut back, as they hold interrupts."""
     known = times[times >= 0].astype(float)
     return float(known.clip(upper=float(known.quantile(0.99))).mean())
 
@@ -62,7 +55,6 @@ class CallPricer:
     loops: LoopCalibration
     tally: Tally
     trace: Trace | None
-    empty: EmptyTrace | None
     # How many times costlier than in a tight loop the work between its calls makes them.
     coldness: float = 1.0
     # What the probe's own filter added to each call.
@@ -85,16 +77,14 @@ class CallPricer:
         own_ns = max(min(own_ns, whole_ns), hot_price(EMPTY_LOOP, self.loops))
         return _Price(own_ns, IN_PLACE, max(whole_ns - own_ns, 0))
 
-    def _price(self, name: str, rows: pd.DataFrame, size: float | None) -> _Price:
+    def _price(self, name: str, rows: pd.DataFrame, size: float | None, stop_ns: float) -> _Price:
         """Returns the best price that there is: in place, under ptrace or from a loop."""
         if self.tally.timed[name] >= _FEWEST_TIMINGS:
             return self._in_place(name, name in WAITING or 0 < (size or 0) <= _LIGHT_BYTES)
         # Under ptrace a sleep costs more than it would, and cannot be parted from the call.
         times = rows["call_ns"][~rows["slept"].astype(bool)]
-        if self.empty and times.ge(0).any():
-            beyond_ns = steady_mean(times) - self.empty.call_ns
-            if beyond_ns > 2 * TRACING_NOISE * self.empty.call_ns:
-                return _Price(beyond_ns + hot_price(EMPTY_LOOP, self.loops), _TRACED)
+        if (beyond_ns := steady_mean(times) - stop_ns) > 2 * TRACING_NOISE * stop_ns:
+            return _Price(beyond_ns + hot_price(EMPTY_LOOP, self.loops), _TRACED)
         if price := hot_price(name, self.loops):
             return _Price(price * self.coldness, PRICED)
         return _Price(None, "not timed")
@@ -102,7 +92,7 @@ class CallPricer:
     def rank(self, shares: Mapping[str, float], rate: float | None) -> list[CallCost]:
         """Returns every call, ordered by the total time that it takes. That order needs no rate."""
         traced, found = (self.trace or Trace(Counter(), Counter(), False)).calls, []
-        by_name = dict(list(traced.groupby("name")))
+        by_name, stop_ns = dict(list(traced.groupby("name"))), steady_mean(traced["stop_ns"])
         for name, share in shares.items():
             rows, size, failing = by_name.get(name, traced[:0]), None, None
             if len(results := rows["result"]):
@@ -110,7 +100,7 @@ class CallPricer:
                 failing = float(results.between(-511, -1).mean())
                 if name in _SIZED and results.ge(0).any():
                     size = float(results[results >= 0].median())
-            ns, method, switch_ns = self._price(name, rows, size)
+            ns, method, switch_ns = self._price(name, rows, size, stop_ns)
             per_cpu_s = None if rate is None else rate * share
             cpu_share = None if per_cpu_s is None or ns is None else per_cpu_s * ns / 1e9
             found.append(

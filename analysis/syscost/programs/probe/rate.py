@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from syscost.programs.probe.calibration import CALLS_BY_LOOP
-from syscost.programs.probe.calls import TRACING_NOISE, EmptyTrace, steady_mean
+from syscost.programs.probe.calls import TRACING_NOISE, steady_mean
 from syscost.programs.probe.runs import Round
 from syscost.programs.probe.tracer import Trace
 from syscost.stats.estimate import Estimate, across_rounds
@@ -60,12 +60,13 @@ def _without_waiting(traced: Counter[str], seen: Counter[str], switches: float) 
     return +Counter({**traced, **capped})
 
 
-def _from_traced_times(trace: Trace, empty: EmptyTrace | None, empty_ns: float) -> Estimate:
+def _from_traced_times(trace: Trace, empty_ns: float) -> Estimate:
     """Returns one over the CPU time from each call to the next, less what tracing adds."""
-    times = trace.calls[["call_ns", "gap_ns"]]
-    if not (empty and trace.usage and times.ge(0).any().all()):
+    times = trace.calls[["call_ns", "gap_ns", "stop_ns"]]
+    if not (trace.usage and times.ge(0).any().all()):
         return Estimate()
-    traced_ns, added_ns = sum(steady_mean(times[name]) for name in times), sum(empty)
+    call_ns, gap_ns, stop_ns = (steady_mean(times[name]) for name in times)
+    traced_ns, added_ns = call_ns + gap_ns, 2 * stop_ns
     # Threads that make no calls run on at full speed, so their share cannot be known.
     if traced_ns * trace.traced.total() < 0.5 * trace.usage.cpu_s * 1e9:
         return Estimate()
@@ -81,7 +82,6 @@ def find_rate(
     switches_per_cpu_s: Estimate,
     trace: Trace | None,
     why: str,
-    empty: EmptyTrace | None = None,
     empty_ns: float = 0.0,
 ) -> SyscallRate:
     """Returns the best rate that the counts allow.
@@ -139,7 +139,7 @@ def find_rate(
             "calls under ptrace; a rough figure if tracing changes the mix"
         )
         return SyscallRate(across_rounds(rate / by_io for rate in rates), shares, share, method)
-    if (rate := _from_traced_times(trace, empty, empty_ns)).value:
+    if (rate := _from_traced_times(trace, empty_ns)).value:
         method = (
             "from the CPU time between calls under ptrace, less what tracing adds; a rough figure"
         )

@@ -19,7 +19,6 @@ from syscost.programs.launch.procfs import Usage, resident_bytes
 from syscost.programs.launch.run import MOST_START_UP_S, Program, ProgramRun
 from syscost.programs.launch.starter import Effects, RunHung, RunTotals, cause_of
 from syscost.programs.probe.calibration import LoopCalibration
-from syscost.programs.probe.calls import EmptyTrace
 from syscost.programs.probe.findings import UNRESOLVED, Tax, Verdict
 from syscost.programs.probe.memory import Footprint, take_footprints
 from syscost.programs.probe.shim import SLICE_COLUMNS, Board, ShimCost, Tally
@@ -87,7 +86,6 @@ class Probing:
     footprints: list[Footprint] = field(default_factory=list)
     trace: Trace | None = None
     is_trace_refused: bool = False
-    empty: EmptyTrace | None = None
     shim: ShimCost = field(default_factory=ShimCost)
     effects: Effects = field(default_factory=Effects)
     # Whether it, or its preparation, changes anything outside its folder.

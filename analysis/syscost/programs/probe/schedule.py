@@ -25,7 +25,6 @@ from syscost.programs.launch.launcher import PREPARE_ADVICE, Launcher
 from syscost.programs.launch.run import LaunchOptions, Program, ProgramRun
 from syscost.programs.launch.starter import Effects, RunTotals
 from syscost.programs.probe.analysis import is_like_a_round
-from syscost.programs.probe.calls import EmptyTrace, steady_mean
 from syscost.programs.probe.memory import take_footprints
 from syscost.programs.probe.runs import ProbedRun, Probing, Round
 from syscost.programs.probe.shim import ShimCost
@@ -42,7 +41,6 @@ _ONE_CPU = 1.15
 _FEW_TRACED = 100
 # Each held call adds two switches and some microseconds. More in a second would show in a round.
 _MOST_HELD_PER_S = 500
-_EMPTY_CALLS = "import os\nfor _ in range(1500): os.getppid()"
 _Result = TypeVar("_Result")
 
 
@@ -51,16 +49,6 @@ def _trace_own(*words: str, shim: bool = False) -> Trace:
     program = Program(parse_command(words, "command"))
     with ProgramRun(program, LaunchOptions(known=Effects(), may_end=True)) as run:
         return ProbedRun(run).trace(60, shim=shim)
-
-
-def _empty_trace() -> EmptyTrace | None:
-    """Returns what tracing adds to a program's CPU time here, if that can be found."""
-    with contextlib.suppress(SyscostError):
-        calls = _trace_own(sys.executable, "-I", "-S", "-c", _EMPTY_CALLS).calls
-        rows = calls[calls["name"] == "getppid"]
-        if rows["call_ns"].ge(0).any():
-            return EmptyTrace(steady_mean(rows["call_ns"]), steady_mean(rows["gap_ns"]))
-    return None
 
 
 def _shim_cost(tax_steps: int, is_watched: bool) -> ShimCost:
@@ -182,7 +170,6 @@ class CommandSchedule:
         # Under ptrace a setuid program would run without its privileges.
         if is_missing and not (probing.is_trace_refused or program.command.is_setuid):
             probing.keep_trace(lambda: self._trace_from_start(first.settling_s))
-        probing.empty = _empty_trace() if probing.trace else None
 
 
 class RunningProcess:
@@ -255,6 +242,5 @@ class RunningProcess:
         elif may_trace:
             between = functools.partial(probing.keep_trace, trace)
             probing.footprints = take_footprints(self._family, count, between=between)
-            probing.empty = _empty_trace() if probing.trace else None
         else:
             probing.footprints = take_footprints(self._family, count, may_flush=False)

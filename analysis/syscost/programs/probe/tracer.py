@@ -57,11 +57,14 @@ _PATIENCE_STOPS, _MOST_SAMPLES = 400, 1024
 _BURSTS, _BURST_S, _ATTACH_EVERY_S, _MOST_LETTING_GO_S = 8, 0.09, 0.015, 0.2
 # A stop usually follows within microseconds, so the tracer looks this often before it naps.
 _LOOKS_BEFORE_A_NAP, _NAP_S = 50, 0.00002
+# One call in this many is followed by an empty stop.
+_CALLS_PER_EMPTY_STOP = 8
 # `arguments` are a call's first four. `file` is the path that it opened, which is never stored,
-# or the kind of file that it read or wrote.
+# or the kind of file that it read or wrote. `call_ns` and `gap_ns` each include one stop for the
+# tracer, and `stop_ns` is the time of the empty stop after the call, if there was one.
 _CALL_COLUMNS = [
     *("name", "by_shim", "thread", "arguments", "gap_ns"),
-    *("file", "result", "call_ns", "slept"),
+    *("file", "result", "call_ns", "slept", "stop_ns"),
 ]
 _SAMPLE_COLUMNS = ["private", "of_files", "code", "huge", "mappings", "others_ns"]
 READING = (*CALLS_BY_LOOP["read"], *CALLS_BY_LOOP["recv"])
@@ -162,6 +165,8 @@ class _Thread:
     # CPU times are -1 where they are unknown, or hold more than the program's own work.
     entered_ns: int = -1
     left_ns: int = -1
+    # The row of the call that it has just left, if an empty stop is to follow.
+    stopping_after: dict[str, Any] | None = None
 
 
 class _Sampler:
@@ -360,7 +365,19 @@ class Tracer:
             row |= {"result": result, "call_ns": call_ns, "slept": turns > state.turns + 1}
             if row["name"] in ("open", "openat") and result >= 0:
                 row["file"] = _file(thread, result)
+            if state.left_ns >= 0 and len(self._rows) % _CALLS_PER_EMPTY_STOP == 1:
+                state.stopping_after = row
+                _ptrace(_INTERRUPT, thread)
             state.row = None
+
+    def _time_empty_stop(self, thread: int, state: _Thread, row: dict[str, Any]) -> None:
+        """Notes the CPU time of a stop that came before the thread ran any more of its own code.
+
+        That time varies tenfold with where the tracer runs and how fast an idle CPU wakes, so no
+        other trace can tell it. The call is over by then, so this interrupts nothing.
+        """
+        now, _ = self._time_ns(thread)
+        row["stop_ns"], state.left_ns = now - state.left_ns, now
 
     def _handle_a_stop(self) -> bool:
         """Notes what one stopped thread is doing, and lets it go on. Returns whether one was."""
@@ -373,11 +390,14 @@ class Tracer:
             return bool(thread)
         received, event, info = os.WSTOPSIG(status), status >> 16, self._info
         state, let_go = self._threads.setdefault(thread, _Thread()), not self.is_on
+        after, state.stopping_after = state.stopping_after, None
         if event == _EVENT_STOP:
             # With any other signal, someone else has stopped it, and it must stay stopped.
             let_go |= received != signal.SIGTRAP
             if received == signal.SIGTRAP and state.interrupted:
                 _undo_interruption(thread)
+            elif after:
+                self._time_empty_stop(thread, state, after)
         elif event in (_EVENT_FORK, _EVENT_VFORK) and not self._interrupts:
             # A traced thread is woken even by a SIGCHLD that it ignores, which cuts calls short.
             let_go |= not procfs.has_sigchld(thread, "SigCgt")
