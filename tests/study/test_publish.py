@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pytest
 
 import syscost as sc
 from sites import charts_in, open_page, snapshot, write_notebook
-from support import FIXTURES, SYSCOST, cli, cli_here, is_running, wait_until
+from support import FIXTURES, SYSCOST, cli, cli_here, is_running, made_up_run, wait_until
 from syscost.core.files import claim
 from syscost.core.installation import REFERENCE_RUNS
 from syscost.core.run import load_run, save_run
@@ -466,6 +467,19 @@ def test_measuring_again_loses_neither_its_own_runs_nor_the_studys(vague_study, 
     waiting = sc.load(folder / "runs.mine.partial" / cell).plan["seed"]
     again(resume=True)
     assert sc.load(folder / "runs" / cell).plan["seed"] == waiting
+
+
+@pytest.mark.parametrize(
+    ("now", "is_refused"),
+    [([None, "Got 7 pages."], False), (["Got 9 pages."] * 2, True), (["Got 9 pages."], True)],
+)
+def test_a_run_is_replaced_only_by_one_with_as_many_points(tmp_path, now, is_refused):
+    for folder, reasons in (("site", [None, "Got 9 pages."]), ("new", now)):
+        run = made_up_run([({"reads": n}, {"plain": 1}) for n in range(len(reasons))])
+        points = (replace(p, unavailable=why) for p, why in zip(run.points, reasons, strict=True))
+        save_run(replace(run, points=tuple(points)), tmp_path / folder / "sweep.parquet")
+    with pytest.raises(sc.SyscostError, match="Got 9 pages") if is_refused else nullcontext():
+        make._refuse_to_lose_points(tmp_path / "new", tmp_path / "site")
 
 
 @pytest.mark.parametrize(

@@ -81,18 +81,18 @@ def _runs_folder(destination: Destination, resume: bool) -> Path:
 
 
 def _refuse_to_lose_points(folder: Path, site_runs: Path) -> None:
-    """Raises a SyscostError if a run in `folder` lacks a point that the site's own run has."""
+    """Raises a SyscostError if a run in `folder` measured fewer points than the site's own run."""
 
-    def obstacles(path: Path) -> set[str | None]:
-        return {point.unavailable for point in load_run(path).results.values()}
+    def obstacles(path: Path) -> list[str | None]:
+        return [point.unavailable for point in load_run(path).results.values()]
 
     measured, before = run_files(folder), run_files(site_runs)
     for name in sorted(measured.keys() & before.keys()):
-        if new := obstacles(measured[name]) - obstacles(before[name]) - {None}:
+        if (now := obstacles(measured[name])).count(None) < obstacles(before[name]).count(None):
             remove_pending(folder, measured)
             raise SyscostError(
                 f"The study is left as it was, because some points of {name} could not be "
-                f"measured this time. {' '.join(sorted(map(str, new)))}"
+                f"measured this time. {' '.join(dict.fromkeys(filter(None, now)))}".rstrip()
             )
 
 
