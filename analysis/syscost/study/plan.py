@@ -48,7 +48,7 @@ _JUMP_READS = sorted(_powers(64, 262144) + _powers(96, 393216))
 _ABOUT_L2 = sorted(_powers(512, 65536) + _powers(6144, 49152))
 
 STUDY = {
-    "calls": Planned("syscall", 1.5, {}),
+    "calls": Planned("syscall", 1, {}),
     "reach": Planned("reach", 2, {}, {"entries": [*_powers(8, 2048), 3072, 4096, 6144]}),
     "hot-pages": Planned(
         "sweep",
@@ -68,7 +68,7 @@ STUDY = {
     ),
     "flush": Planned(
         "sweep",
-        5,
+        3.5,
         {"wss": ["256KiB", "100MiB"], "pages": ["base", "thp"], "reads": [0, *_powers(64, 131072)]},
         {"wss": ["256KiB", "32MiB"], "reads": [0, *_powers(64, 65536, 4)]},
     ),
@@ -80,13 +80,13 @@ STUDY = {
     ),
     "tables": Planned(
         "sweep",
-        3,
+        2,
         {"pattern": "reuse", "wss": "64MiB", "tables": ["cold", "reread"], "reads": _ABOUT_L2},
         {"wss": "16MiB", "reads": _powers(512, 65536)},
     ),
     "patterns": Planned(
         "sweep",
-        2.5,
+        2,
         {"pattern": ["stream", "reuse", "chase"], "wss": "4MiB", "reads": _powers(512, 65536)},
         {"reads": _powers(1024, 65536)},
     ),
@@ -118,7 +118,7 @@ STUDY = {
         {"treatment": "seccomp", "wss": "256KiB", "reads": [0, *_powers(64, 16384, 4)]},
     ),
     # A pass over more would outlast a time slice, and so never be quiet beside a busy process.
-    "faults": Planned("faults", 3, {"size": "4MiB"}, {"size": "2MiB", "batch": [1, 16, 32, 512]}),
+    "faults": Planned("faults", 2, {"size": "4MiB"}, {"size": "2MiB", "batch": [1, 16, 32, 512]}),
     "batching": Planned("batching", 1, {}, {"batch": [1, 4, 64]}),
     "switches": Planned("switches", 1, {"wss": [0, "32KiB", "128KiB"]}, {"wss": [0, "32KiB"]}),
     "mixed": Planned("mixed", 1.5, {}, {"syscalls": [0, 4], "faults": [0, 1]}),
@@ -158,14 +158,14 @@ QUOTED = {
     ),
     "batching": Quoted(["ns"], "batch == 64 and method != 'io_uring'", 0.04),
     "switches": Quoted(["switch_ns"], "cores == 1 and between == 'threads' and wss == 0"),
-    "mixed": Quoted(["ns", "added_ns"], precision=0.05),
+    "mixed": Quoted(["ns", "added_ns"]),
     "pollution": Quoted(
         ["direct_ns", "indirect_ns"], f"footprint == {128 * KIB} and wss == {32 * KIB}"
     ),
     "cold": Quoted(["ns"], f"pattern == 'reuse' and ({_EITHER_SIDE_OF_L2})"),
     "cold-filter": Quoted(["path_ns"], _EITHER_SIDE_OF_L2),
     "itlb": Quoted(["refill_ns_per_page"], "pages == 'base' and entries <= 1024"),
-    "invalidation": Quoted(["added_ns"], "hot_pages != 64", 0.05),
+    "invalidation": Quoted(["added_ns"], "hot_pages != 64"),
     "unmap": Quoted(["ns"], "op == 'munmap'"),
 }
 
