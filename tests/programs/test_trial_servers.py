@@ -201,7 +201,8 @@ def test_what_a_load_changes_is_told_before_it_is_repeated(tmp_path, monkeypatch
     monkeypatch.setattr("syscost.programs.launch.run._REST_S", 0.01)
     monkeypatch.setattr(launcher, "tell", lambda text: told_after.append((log.read_text(), text)))
     trial(load=f"open('{log}', 'a').write('x')")
-    ((bursts, text),) = told_after
+    # The other tests may have the core, and the wait for it is told too.
+    ((bursts, text),) = (told for told in told_after if "Another syscost" not in told[1])
     assert bursts == "x" and f"writes {log}" in text and "its load run many times" in text
 
 
