@@ -342,6 +342,21 @@ def test_a_program_that_runs_for_a_set_time_is_recognised(command, method, is_pa
 
 
 @timed
+def test_a_set_time_is_recognised_beside_a_busy_process_of_the_same_session():
+    def pin():
+        os.sched_setaffinity(0, {choose_cpu()})
+
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"], preexec_fn=pin) as busy:
+        try:
+            command = [*SYSCOST, "trial", "--rounds", "1", "--", built("awkward"), "set-time"]
+            said = subprocess.check_output(command, preexec_fn=pin, text=True)
+        finally:
+            busy.kill()
+    with timing():
+        assert "runs for a set time" in " ".join(said.split())
+
+
+@timed
 def test_a_preload_or_a_wrapper_is_applied_only_if_it_took_hold():
     changes = ["env:LD_PRELOAD=libm.so.6", "under:env LD_PRELOAD=libnone.so", "under:true"]
     with timing():

@@ -8,6 +8,8 @@ import itertools
 import math
 import os
 import random
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -178,7 +180,7 @@ class RunMonitor:
         return self.outcome()
 
     def crowded(self, after_s: float, cpu: int) -> FinishedRun:
-        """Carries out the run, which after a while must share one CPU with this thread.
+        """Carries out the run, which after a while must share one CPU with a spinning process.
 
         By then it has sized itself to its CPUs. Set work now takes longer, and a set time does not.
         """
@@ -187,17 +189,20 @@ class RunMonitor:
         return self.outcome()
 
     def _crowd(self, after_s: float, cpu: int) -> None:
-        allowed = os.sched_getaffinity(0)
         self.run.ends(after_s)
         processes = (process for part in self.run.parts for process in part.processes())
-        try:
-            for thread in (0, *(thread for each in processes for thread in procfs.threads(each))):
-                with contextlib.suppress(OSError):
-                    os.sched_setaffinity(thread, {cpu})
-            while not self.run.ends(0) and self._may_go_on(self._limits.seconds):
-                pass
-        finally:
-            os.sched_setaffinity(0, allowed)
+        threads = [thread for each in processes for thread in procfs.threads(each)]
+        spin = f"import os\nwhile os.getppid() == {os.getpid()}: pass"
+        # With autogroups, a CPU is shared among sessions, and ours may be busy there already.
+        with subprocess.Popen([sys.executable, "-IS", "-c", spin], start_new_session=True) as rival:
+            try:
+                for thread in (rival.pid, *threads):
+                    with contextlib.suppress(OSError):
+                        os.sched_setaffinity(thread, {cpu})
+                while not self.run.ends(0.005) and self._may_go_on(self._limits.seconds):
+                    pass
+            finally:
+                rival.kill()
 
 
 # A step for the run of a given number. It returns that run's outcome, once there is one.
