@@ -1,9 +1,7 @@
 """What lessons use besides their runs: listings, a neighbour, a server and a stand-in model."""
 
 import inspect
-import os
 import re
-import subprocess
 import sys
 from typing import Any
 
@@ -14,6 +12,7 @@ from syscost.core.installation import C_SOURCES, require_extension
 from syscost.course import small_server
 from syscost.course.sentences import literal, say
 from syscost.host.limits import choose_cpu
+from syscost.host.spinner import spinning_on
 from syscost.model.models import Model, fit, load_model
 from syscost.results.measure import measure
 from syscost.results.measurement import Measurement
@@ -24,16 +23,6 @@ _FUNCTION = re.compile(
 )
 # Places that the notebooks of stored sites name, and where each function is now.
 _MOVED = {"sweep.c:stream": "working_set.c:stream"}
-
-# The neighbour. It prints a line once it is pinned, and stops by itself if this process dies.
-_SPINNER = """\
-import os, sys
-cpu, parent = map(int, sys.argv[1:])
-os.sched_setaffinity(0, {cpu})
-print(flush=True)
-while os.getppid() == parent:
-    sum(range(100_000))
-"""
 
 
 def c_source(*places: str) -> Markdown:
@@ -96,15 +85,10 @@ def beside_a_neighbour(experiment: str, /, **options: Any) -> Measurement:
     """
     require_extension()
     cpu = choose_cpu(options.pop("cpu", None))
-    command = [sys.executable, "-I", "-S", "-c", _SPINNER, str(cpu), str(os.getpid())]
-    # In its own process group, so that an interrupt reaches only this process, which ends it.
-    with subprocess.Popen(command, stdout=subprocess.PIPE, process_group=0) as spinner:
-        try:
-            assert spinner.stdout
-            spinner.stdout.readline()
-            return measure(experiment, cpu=cpu, **options)
-        finally:
-            spinner.kill()
+    with spinning_on(cpu) as spinner:
+        assert spinner.stdout
+        spinner.stdout.readline()
+        return measure(experiment, cpu=cpu, **options)
 
 
 def fit_or_borrow(*runs: Measurement) -> Model:

@@ -45,7 +45,7 @@ _Result = TypeVar("_Result")
 
 
 def _trace_own(*words: str, shim: bool = False) -> Trace:
-    """Traces a small program of syscost's own choosing, to find what tracing itself adds."""
+    """Traces a small program of syscost's own choosing, to find the calls that the shim adds."""
     program = Program(parse_command(words, "command"))
     with ProgramRun(program, LaunchOptions(known=Effects(), may_end=True)) as run:
         return ProbedRun(run).trace(60, shim=shim)

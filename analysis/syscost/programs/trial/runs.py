@@ -8,14 +8,13 @@ import itertools
 import math
 import os
 import random
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from syscost.host.limits import throttled_periods
+from syscost.host.spinner import spinning_on
 from syscost.programs.launch import procfs, starter
 from syscost.programs.launch.procfs import Usage
 from syscost.programs.launch.run import Program, ProgramRun
@@ -192,17 +191,12 @@ class RunMonitor:
         self.run.ends(after_s)
         processes = (process for part in self.run.parts for process in part.processes())
         threads = [thread for each in processes for thread in procfs.threads(each)]
-        spin = f"import os\nwhile os.getppid() == {os.getpid()}: pass"
-        # With autogroups, a CPU is shared among sessions, and ours may be busy there already.
-        with subprocess.Popen([sys.executable, "-IS", "-c", spin], start_new_session=True) as rival:
-            try:
-                for thread in (rival.pid, *threads):
-                    with contextlib.suppress(OSError):
-                        os.sched_setaffinity(thread, {cpu})
-                while not self.run.ends(0.005) and self._may_go_on(self._limits.seconds):
-                    pass
-            finally:
-                rival.kill()
+        with spinning_on(cpu, own_session=True):
+            for thread in threads:
+                with contextlib.suppress(OSError):
+                    os.sched_setaffinity(thread, {cpu})
+            while not self.run.ends(0.005) and self._may_go_on(self._limits.seconds):
+                pass
 
 
 # A step for the run of a given number. It returns that run's outcome, once there is one.
